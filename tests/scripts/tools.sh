@@ -1,0 +1,161 @@
+#!/usr/bin/env bash
+# Prints a directory that holds the programs of one group. It looks, in this order, in
+# KUBEBUILDER_ASSETS and PATH, in .tools, at conda-forge, and at the makers' releases.
+set -euo pipefail
+
+KUBERNETES=1.34.3
+ETCD=3.4.16
+HELM3=3.19.0
+HELM4=4.2.0
+ARGOCD=3.4.3
+PROMETHEUS=2.34.0
+CARGO_DENY=0.19.0
+SHELLCHECK=0.11.0
+ACTIONLINT=1.7.12
+
+say() { echo "tools.sh: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+group=${1:-}
+folder=$group
+case $group in
+control-plane | node)
+    folder=control-plane
+    programs=(etcd kube-apiserver kube-controller-manager kubectl)
+    if [[ $group == node ]]; then programs+=(kube-scheduler kubelet); fi
+    packages=("etcd=$ETCD" kubernetes-{server,client,node}"=$KUBERNETES")
+    ;;
+helm3) programs=(helm) packages=("kubernetes-helm=$HELM3") ;;
+helm4) programs=(helm) packages=("kubernetes-helm=$HELM4") ;;
+argocd) programs=(argocd) packages=("argocd-cli=$ARGOCD") ;;
+prometheus) programs=(prometheus promtool) packages=("prometheus=$PROMETHEUS") ;;
+linters)
+    programs=(cargo-deny shellcheck actionlint)
+    packages=("cargo-deny=$CARGO_DENY" "shellcheck=$SHELLCHECK" "actionlint=$ACTIONLINT")
+    ;;
+*)
+    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|prometheus|linters"
+    exit 2
+    ;;
+esac
+
+tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)/.tools
+prefix=$tools/$folder
+os=$(uname -s | tr '[:upper:]' '[:lower:]')
+arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+
+# Links the user's own programs into one directory, if they have the whole group.
+link_own() {
+    local program path paths=()
+    for program in "${programs[@]}"; do
+        path=$(PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH type -P "$program") || return 1
+        paths+=("$(cd "$(dirname "$path")" && pwd)/$program")
+    done
+    if [[ $group == helm? && $("${paths[0]}" version --short) != "v${group#helm}."* ]]; then
+        return 1
+    fi
+    mkdir -p "$tools/own/$group"
+    for path in "${paths[@]}"; do
+        # Another test may be starting this program, so a link that is right is left alone.
+        [[ $tools/own/$group/${path##*/} -ef $path ]] || ln -sf "$path" "$tools/own/$group/"
+    done
+}
+
+from_conda_forge() {
+    local client
+    for client in micromamba mamba conda; do
+        have "$client" || continue
+        say "installing ${packages[*]} with $client"
+        rm -rf "$prefix"
+        "$client" create --yes --quiet --prefix "$prefix" \
+            --override-channels --channel conda-forge "${packages[@]}" >&2 && return
+    done
+    return 1
+}
+
+get() { curl --fail --silent --show-error --location --connect-timeout 20 --retry 2 "$@"; }
+
+# download URL CHECKSUMS_URL PROGRAM...: the download is the program, or an archive that holds it.
+download() {
+    local url=$1 file=$prefix/download/${1##*/} expected actual program
+    # A checksum file is either one bare hash, or a line of "hash name" for each release file.
+    expected=$(get "$2" | awk -v name="${url##*/}" 'NF == 1 || $2 == name || $2 == "*" name { print $1 }') || return
+    get --create-dirs --output "$file" "$url" || return
+    if have sha256sum; then actual=$(sha256sum <"$file"); else actual=$(shasum -a 256 <"$file"); fi
+    if [[ ${actual%% *} != "$expected" ]]; then
+        say "$url does not match its checksum in $2"
+        return 1
+    fi
+    shift 2
+    if [[ $file == *.tar.gz ]]; then
+        tar -xzf "$file" -C "$prefix/download" || return
+        for program; do
+            install "$(find "$prefix/download" -type f -name "$program")" "$prefix/bin/$program" || return
+        done
+    else
+        install "$file" "$prefix/bin/$1" || return
+    fi
+    rm -rf "$prefix/download"
+}
+
+from_makers() {
+    local base url program version
+    have curl || return
+    say "downloading ${programs[*]} from their makers' releases"
+    rm -rf "$prefix"
+    mkdir -p "$prefix/bin"
+    case $folder in
+    control-plane)
+        for program in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
+            url=https://dl.k8s.io/release/v$KUBERNETES/bin/$os/$arch/$program
+            download "$url" "$url.sha256" "$program" || return
+        done
+        base=https://github.com/etcd-io/etcd/releases/download/v$ETCD
+        download "$base/etcd-v$ETCD-$os-$arch.tar.gz" "$base/SHA256SUMS" etcd
+        ;;
+    helm?)
+        url=https://get.helm.sh/helm-v${packages[0]#*=}-$os-$arch.tar.gz
+        download "$url" "$url.sha256sum" helm
+        ;;
+    argocd)
+        base=https://github.com/argoproj/argo-cd/releases/download/v$ARGOCD
+        download "$base/argocd-$os-$arch" "$base/cli_checksums.txt" argocd
+        ;;
+    prometheus)
+        base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS
+        download "$base/prometheus-$PROMETHEUS.$os-$arch.tar.gz" "$base/sha256sums.txt" prometheus promtool
+        ;;
+    linters)
+        # ShellCheck publishes no checksums, so it has to come from the system's packages.
+        have shellcheck && ln -s "$(type -P shellcheck)" "$prefix/bin/" || return
+        base=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT
+        download "$base/actionlint_${ACTIONLINT}_${os}_$arch.tar.gz" \
+            "$base/actionlint_${ACTIONLINT}_checksums.txt" actionlint || return
+        version=$CARGO_DENY/cargo-deny-$CARGO_DENY-$(uname -m)-unknown-$os-musl
+        url=https://github.com/EmbarkStudios/cargo-deny/releases/download/$version.tar.gz
+        download "$url" "$url.sha256" cargo-deny
+        ;;
+    esac
+}
+
+# Tests call this concurrently: one installs, and the others wait for it.
+mkdir -p "$tools"
+exec 9>"$tools/$folder.lock"
+if have flock; then flock 9; fi
+
+if link_own; then
+    echo "$tools/own/$group"
+    exit
+fi
+
+# The stamp is written last, so an interrupted install and a changed version both start afresh.
+if [[ $(cat "$prefix/stamp" 2>/dev/null) != "${packages[*]}" ]]; then
+    if ! from_conda_forge && ! from_makers; then
+        rm -rf "$prefix"
+        say "could not install ${programs[*]} for $os/$arch."
+        say "Put them on PATH, or install micromamba and run this again. Tested with: ${packages[*]}"
+        exit 1
+    fi
+    echo "${packages[*]}" >"$prefix/stamp"
+fi
+echo "$prefix/bin"
