@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints a directory that holds the programs of one group. It looks, in this order, in
-# KUBEBUILDER_ASSETS and PATH, in .tools, at conda-forge, and at the makers' releases.
+# KUBEBUILDER_ASSETS and PATH, in .tools, at conda-forge or Debian, and at the makers' releases.
 set -euo pipefail
 
 KUBERNETES=1.34.3
@@ -8,10 +8,11 @@ ETCD=3.4.16
 HELM3=3.19.0
 HELM4=4.2.0
 ARGOCD=3.4.3
-PROMETHEUS=2.34.0
+PROMETHEUS=2.42.0
 CARGO_DENY=0.19.0
 SHELLCHECK=0.11.0
 ACTIONLINT=1.7.12
+RUST=1.95
 
 say() { echo "tools.sh: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -29,12 +30,13 @@ helm3) programs=(helm) packages=("kubernetes-helm=$HELM3") ;;
 helm4) programs=(helm) packages=("kubernetes-helm=$HELM4") ;;
 argocd) programs=(argocd) packages=("argocd-cli=$ARGOCD") ;;
 prometheus) programs=(prometheus promtool) packages=("prometheus=$PROMETHEUS") ;;
+rust) programs=(cargo cargo-clippy cargo-fmt) packages=("rust=$RUST") ;;
 linters)
     programs=(cargo-deny shellcheck actionlint)
     packages=("cargo-deny=$CARGO_DENY" "shellcheck=$SHELLCHECK" "actionlint=$ACTIONLINT")
     ;;
 *)
-    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|prometheus|linters"
+    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|prometheus|linters|rust"
     exit 2
     ;;
 esac
@@ -47,6 +49,8 @@ arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 # Links the user's own programs into one directory, if they have the whole group.
 link_own() {
     local program path paths=()
+    # rustup puts cargo-clippy on PATH even without clippy, which is when this group is asked for.
+    [[ $group != rust ]] || return 1
     for program in "${programs[@]}"; do
         path=$(PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH type -P "$program") || return 1
         paths+=("$(cd "$(dirname "$path")" && pwd)/$program")
@@ -71,6 +75,28 @@ from_conda_forge() {
             --override-channels --channel conda-forge "${packages[@]}" >&2 && return
     done
     return 1
+}
+
+# conda-forge's Prometheus lacks promtool. Debian's is unpacked, not installed, so it needs no root.
+from_debian() (
+    have apt-get || return
+    say "unpacking ${programs[*]} from the system's packages"
+    rm -rf "$prefix"
+    mkdir -p "$prefix/bin" "$prefix/apt/partial" && cd "$prefix/apt" || return
+    apt=(apt-get -qq -o "Dir::State::Lists=$PWD" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update >&2
+    for program in "${programs[@]}"; do
+        # In older releases the first package brings both programs.
+        if [[ ! -x usr/bin/$program ]]; then
+            "${apt[@]}" download "$program" >&2 && dpkg-deb --extract "$program"_*.deb . || return
+        fi
+        cp "usr/bin/$program" "$prefix/bin/" || return
+    done
+    rm -rf "$prefix/apt"
+)
+
+from_packages() {
+    if [[ $group == prometheus ]]; then from_debian; else from_conda_forge; fi
 }
 
 get() { curl --fail --silent --show-error --location --connect-timeout 20 --retry 2 "$@"; }
@@ -135,6 +161,7 @@ from_makers() {
         url=https://github.com/EmbarkStudios/cargo-deny/releases/download/$version.tar.gz
         download "$url" "$url.sha256" cargo-deny
         ;;
+    *) return 1 ;;
     esac
 }
 
@@ -150,7 +177,7 @@ fi
 
 # The stamp is written last, so an interrupted install and a changed version both start afresh.
 if [[ $(cat "$prefix/stamp" 2>/dev/null) != "${packages[*]}" ]]; then
-    if ! from_conda_forge && ! from_makers; then
+    if ! from_packages && ! from_makers; then
         rm -rf "$prefix"
         say "could not install ${programs[*]} for $os/$arch."
         say "Put them on PATH, or install micromamba and run this again. Tested with: ${packages[*]}"
