@@ -1,0 +1,60 @@
+groups:
+  - name: gar-operator
+    rules:
+      - alert: GarNoLeader
+        expr: max by (job) (gar_leader) == 0 or absent(gar_leader)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No gar-operator replica is leading, so no pool scales or heals.
+          description: Check the operator's pods, their logs and their Lease.
+
+      - alert: GarPoolNotReady
+        expr: |-
+          max by (namespace, pool) (gar_pool_ready) == 0
+          unless on (namespace, pool) gar_pool_problem{reason=~"Paused|StandingBy"} == 1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} is not ready.
+          description: For the cause and the cure, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
+
+      - alert: GarPoolProblem
+        expr: max by (namespace, pool, reason) (gar_pool_problem{reason!~"Paused|StandingBy"}) == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has reported {{ $labels.reason }} for 30 minutes.
+          description: For the cause and the cure, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
+
+      - alert: GarJobsWaiting
+        expr: |-
+          max by (namespace, pool) (gar_queued_jobs) > 0
+          unless on (namespace, pool) gar_runners{state="idle"} > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has had a queue and no idle runner for 30 minutes.
+          description: Raise maxRunners, or find out why its pods are slow to start.
+
+      - alert: GarRateLimitLow
+        expr: min by (namespace, pool) (gar_github_rate_limit_remaining) < 250
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The credential of pool {{ $labels.namespace }}/{{ $labels.pool }} has under 250 GitHub requests left.
+          description: Give the pool a GitHub App of its own, or lengthen its reconciliationPeriod.
+
+      - alert: GarReconcileErrors
+        expr: sum by (reason) (rate(gar_reconcile_errors_total[10m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: gar-operator has kept failing with {{ $labels.reason }} for 30 minutes.
+          description: The leader's log names the pool and the error.

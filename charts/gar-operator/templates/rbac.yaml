@@ -1,0 +1,75 @@
+{{- define "gar-operator.poolRules" -}}
+- apiGroups: [garo.tietoevry.com]
+  resources: [githubactionrunners]
+  verbs: [get, list, watch]
+- apiGroups: [garo.tietoevry.com]
+  resources: [githubactionrunners/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, create, patch, delete]
+# Secrets are read by name, never listed.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create, update]
+# A namespace's UID marks its runners at GitHub.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+{{- end }}
+
+{{- define "gar-operator.leaseRules" -}}
+# Kubernetes cannot limit `create` to a name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ quote .Values.leaderElection.id }}]
+  verbs: [get, update]
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $name := include "gar-operator.fullname" . }}
+{{- $grants := list (dict "name" (print $name "-leader") "namespace" .Release.Namespace "rules" "gar-operator.leaseRules") }}
+{{- /* With `clusterScoped` the one namespace is "", which stands for the whole cluster. */}}
+{{- range include "gar-operator.namespaces" . | splitList "," }}
+{{- $grants = append $grants (dict "name" $name "namespace" . "rules" "gar-operator.poolRules") }}
+{{- end }}
+{{- range $grants }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "gar-operator.labels" $ | nindent 4 }}
+rules:
+  {{- include .rules $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "gar-operator.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "gar-operator.serviceAccount" $ }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- end }}
