@@ -1,0 +1,51 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+# Cluster tests mostly wait, so more of them run at once than there are cores.
+THREADS ?= 6
+NAMESPACE ?= gar-operator
+CONTAINER_TOOL ?= docker
+TAG ?= $(shell git describe --always --dirty)
+
+tools := tests/scripts/tools.sh
+
+.PHONY: help test lint demo generate install check-image check-cargo-install
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+test: ## Run the unit tests, and the cluster tests on a real control plane (FILTER=name for some)
+	@for group in control-plane helm3 helm4 argocd prometheus; do $(tools) $$group >/dev/null; done
+	cargo test --workspace --locked -- --test-threads=$(THREADS) $(FILTER)
+
+lint: ## Check format, clippy, shell scripts, workflows and the dependencies' licences
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	bin=$$($(tools) linters); PATH=$$bin:$$PATH; \
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources; \
+	actionlint; \
+	cargo-deny --workspace --locked check --config .ci/deny.toml licenses bans sources
+
+demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub
+	@$(tools) control-plane >/dev/null
+	cargo build --workspace --locked
+	cargo run --quiet --locked --package testbed --bin demo -- $(ARGS)
+
+generate: ## Rewrite the files that are generated from the Rust types and the chart
+	cargo build --workspace --locked
+	"$${CARGO_TARGET_DIR:-target}/debug/gar-operator" crd >crds/githubactionrunners.yaml
+	cp crds/githubactionrunners.yaml charts/gar-operator/files/crd.yaml
+	tests/scripts/plain-manifest.sh >charts/gar-operator.yaml
+
+install: ## Build the image, push it to IMAGE and install the chart in the current cluster (HELM_ARGS=...)
+	$(if $(IMAGE),,$(error name a repository that you can push to: make install IMAGE=registry.example.com/gar-operator))
+	$(CONTAINER_TOOL) build $(if $(PLATFORM),--platform $(PLATFORM)) --tag $(IMAGE):$(TAG) .
+	$(CONTAINER_TOOL) push $(IMAGE):$(TAG)
+	helm upgrade --install gar-operator charts/gar-operator --namespace $(NAMESPACE) --create-namespace \
+		--reset-then-reuse-values --set-string image.repository=$(IMAGE),image.tag=$(TAG) --wait $(HELM_ARGS)
+
+check-image: ## Run the Dockerfile with buildah, pulling nothing, and check the image (needs root)
+	tests/scripts/check-image.sh
+
+check-cargo-install: ## Install from the packaged crate and from git, and run a pool with each binary
+	tests/scripts/check-cargo-install.sh
