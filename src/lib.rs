@@ -1,1 +1,3 @@
 //! A Kubernetes operator for self-hosted GitHub Actions runners.
+
+pub mod crd;

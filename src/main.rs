@@ -1,1 +1,4 @@
-fn main() {}
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    print!("{}", serde_saphyr::to_string(&gar_operator::crd::definition()?)?);
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! The `GithubActionRunner` resource as users write it, and the CRD generated from it.
+
+mod spec;
+mod status;
+mod stored;
+mod values;
+
+use kube::CustomResourceExt;
+use serde_json::Value;
+
+pub use spec::*;
+pub use status::PoolStatus;
+pub use stored::StoredPool;
+pub use values::{DurationError, GoDuration, MinIdle, PodTemplate};
+
+/// Labels and annotations. Running pods carry them across upgrades, so none may change.
+pub mod keys {
+    /// Label on every pod and Secret of a pool.
+    pub const POOL: &str = "garo.tietoevry.com/pool";
+    /// Label on pods that run a job.
+    pub const BUSY: &str = "garo.tietoevry.com/busy";
+    /// On a pod: the hash of the spec that it was made from.
+    pub const REVISION: &str = "garo.tietoevry.com/revision";
+    /// On a pod: how its runner registers.
+    pub const REGISTRATION: &str = "garo.tietoevry.com/registration";
+    /// On a pod or token Secret: the API URL of the scope that it registers in.
+    pub const SCOPE: &str = "garo.tietoevry.com/scope";
+    /// On a pod: the id of the runner that the operator registered for it.
+    pub const RUNNER_ID: &str = "garo.tietoevry.com/runner-id";
+    /// On a pod: the autoscaler annotations that the user set, and the operator leaves alone.
+    pub const USER_MARKS: &str = "garo.tietoevry.com/user-marks";
+    pub const JOB_REPOSITORY: &str = "garo.tietoevry.com/job-repository";
+    pub const JOB_WORKFLOW: &str = "garo.tietoevry.com/job-workflow";
+    pub const JOB_NAME: &str = "garo.tietoevry.com/job-name";
+    pub const JOB_RUN: &str = "garo.tietoevry.com/job-run";
+    /// On the token Secret, in epoch seconds.
+    pub const TOKEN_EXPIRY: &str = "garo.tietoevry.com/expiryTimestamp";
+    /// On a pool: a new value re-reads the credential and GitHub, and ends every back-off.
+    pub const REFRESH: &str = "garo.tietoevry.com/refresh";
+    /// On a pool: a new value replaces its runners as they become idle.
+    pub const RESTART: &str = "garo.tietoevry.com/restart";
+    /// The finalizer that garo puts on pods. This operator only ever lifts it.
+    pub const GARO_FINALIZER: &str = "garo.tietoevry.com/runner-registration";
+}
+
+/// The CustomResourceDefinition, as JSON.
+pub fn definition() -> serde_json::Result<Value> {
+    let mut crd = serde_json::to_value(GithubActionRunner::crd())?;
+    use_signed_formats(&mut crd);
+    crd.sort_all_objects();
+    Ok(crd)
+}
+
+/// Kubernetes knows no unsigned formats, and warns of each one at `kubectl apply`.
+fn use_signed_formats(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            if let Some(format) = fields.get_mut("format").filter(|format| *format == "uint") {
+                *format = "int32".into();
+            }
+            fields.values_mut().for_each(use_signed_formats);
+        }
+        Value::Array(items) => items.iter_mut().for_each(use_signed_formats),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHIPPED: &str = include_str!("../../crds/githubactionrunners.yaml");
+
+    #[test]
+    fn the_shipped_crd_is_the_generated_one() {
+        let shipped: Value = serde_saphyr::from_str(SHIPPED).unwrap();
+        assert!(shipped == definition().unwrap(), "run `make generate`");
+    }
+
+    #[test]
+    fn the_crd_is_small_enough_for_client_side_apply() {
+        assert!(SHIPPED.len() < 30_000, "{} bytes", SHIPPED.len());
+    }
+
+    #[test]
+    fn every_field_is_documented() {
+        fn check(schema: &Value, path: &str) {
+            let fields = schema.get("items").unwrap_or(schema)["properties"].as_object();
+            for (name, field) in fields.into_iter().flatten() {
+                assert!(field["description"].is_string(), "{path}.{name} has no description");
+                check(field, &format!("{path}.{name}"));
+            }
+        }
+        let crd = definition().unwrap();
+        let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        assert!(root["properties"]["spec"]["properties"]["maxRunners"].is_object());
+        check(root, "");
+    }
+}

@@ -1,0 +1,218 @@
+//! The spec. Its doc comments are what `kubectl explain` prints.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{GoDuration, MinIdle, PodTemplate, PoolStatus, values::any_object};
+
+/// The runners that the pool should have, and where they register.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
+#[kube(
+    group = "garo.tietoevry.com",
+    version = "v1alpha1",
+    kind = "GithubActionRunner",
+    doc = "A pool of self-hosted GitHub Actions runners.",
+    shortname = "gar",
+    namespaced,
+    status = "PoolStatus",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Size","type":"integer","jsonPath":".status.currentSize"}"#,
+    printcolumn = r#"{"name":"Target","type":"integer","jsonPath":".status.target"}"#,
+    printcolumn = r#"{"name":"Busy","type":"integer","jsonPath":".status.busy"}"#,
+    printcolumn = r#"{"name":"Idle","type":"integer","jsonPath":".status.idle"}"#,
+    printcolumn = r#"{"name":"Starting","type":"integer","jsonPath":".status.starting"}"#,
+    printcolumn = r#"{"name":"Queued","type":"integer","priority":1,"jsonPath":".status.queued"}"#,
+    printcolumn = r#"{"name":"Orphans","type":"integer","priority":1,"jsonPath":".status.orphans"}"#,
+    printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[x_kube(
+    validation = Rule::new("self.maxRunners == 0 || self.minRunners <= self.maxRunners")
+        .message("maxRunners must be at least minRunners, or 0 to drain the pool")
+        .field_path(".maxRunners"),
+    validation = Rule::new("(has(self.organization) && self.organization != '') != (has(self.enterprise) && self.enterprise != '')")
+        .message("set exactly one of organization and enterprise")
+        .field_path(".organization"),
+    validation = Rule::new("!has(self.repository) || self.repository == '' || !has(self.enterprise) || self.enterprise == ''")
+        .message("repository goes with organization, not with enterprise")
+        .field_path(".repository"),
+    validation = Rule::new("!has(self.appRef) || !has(self.tokenRef) || !has(self.tokenRef.name) || self.tokenRef.name == ''")
+        .message("set tokenRef or appRef, not both")
+        .field_path(".appRef"),
+    validation = Rule::new("!has(self.githubUrl) || has(self.appRef) || (has(self.tokenRef) && has(self.tokenRef.name) && self.tokenRef.name != '')")
+        .message("githubUrl needs tokenRef or appRef: the operator's credential goes only to the operator's GitHub")
+        .field_path(".githubUrl")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolSpec {
+    /// The organization that the runners serve, or the owner of `repository`.
+    pub organization: Option<String>,
+    /// Serve only this repository of `organization`.
+    pub repository: Option<String>,
+    /// The enterprise that the runners serve, instead of `organization`. It needs a classic token.
+    pub enterprise: Option<String>,
+
+    /// The fewest runners that the pool keeps, busy or not.
+    #[serde(default = "one")]
+    #[schemars(range(max = 10_000))]
+    pub min_runners: usize,
+    /// The most runners that the pool may have; it stops at 10,000 whatever this says. 0 drains the pool.
+    pub max_runners: usize,
+    /// Spare runners: a number, or a percentage of the busy ones such as "25%". Default 0 for ScaleSet pools; the others keep at least 1, or they could not grow.
+    pub min_idle: Option<MinIdle>,
+    /// Recurring windows that override minRunners, minIdle or maxRunners. The first open one wins.
+    #[schemars(length(max = 64))]
+    pub schedules: Option<Vec<Schedule>>,
+
+    /// The runner pod. Any pod field works. The runner container is the one named `runner`, else the first.
+    pub pod_template_spec: PodTemplate,
+    /// Adds Docker-in-Docker as a privileged native sidecar. `{}` takes the defaults.
+    pub docker: Option<Docker>,
+
+    /// A personal access token in a Secret of this namespace. Default: the operator's credential.
+    pub token_ref: Option<TokenRef>,
+    /// A GitHub App in a Secret of this namespace, under the keys GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY.
+    pub app_ref: Option<AppRef>,
+    /// The web URL of another GitHub than the operator's, such as https://github.example.com. Only with tokenRef or appRef.
+    pub github_url: Option<String>,
+
+    /// Token (the default): pods register themselves from the Secret `<pool>-regtoken`. JIT: the operator registers each pod, for one job. ScaleSet: as JIT, and the pool follows GitHub's job queue, from zero.
+    pub registration: Option<Registration>,
+    /// The labels that `runs-on` can ask for.
+    #[schemars(length(max = 99))]
+    pub labels: Option<Vec<String>>,
+    /// The name of the runner group. Default: GitHub's default group.
+    pub runner_group: Option<String>,
+    /// The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name.
+    pub scale_set_name: Option<String>,
+
+    /// How old the view of GitHub may get. A pool in motion is looked at sooner.
+    #[serde(default = "one_minute")]
+    pub reconciliation_period: GoDuration,
+    /// How long a pod lives at least before a scale-down may take it.
+    #[serde(default = "no_time")]
+    pub min_ttl: GoDuration,
+    /// Which idle pods a scale-down takes first: the oldest (LeastRecent) or the newest (MostRecent).
+    #[serde(default)]
+    pub deletion_order: DeletionOrder,
+    /// How long a runner must have been seen idle before it is surplus. Default 2m.
+    pub scale_down_delay: Option<GoDuration>,
+    /// How long a pod may take to come online, or stay offline, before it is replaced. Default 10m.
+    pub startup_timeout: Option<GoDuration>,
+    /// How long a runner must look orphaned, in every reading, before it is pruned. Default 5m.
+    pub orphan_grace_period: Option<GoDuration>,
+    /// Also prune runners that look like this pool's but may be another cluster's. Default false.
+    pub prune_unclaimed: Option<bool>,
+    /// How long a deleted pod may take to finish its job. Default 1h; 0s turns the job guard off.
+    pub drain_timeout: Option<GoDuration>,
+    /// Replace idle runners that are older than this. Default: never.
+    pub max_runner_age: Option<GoDuration>,
+    /// Create and remove no pods. Default false.
+    pub paused: Option<bool>,
+}
+
+fn one() -> usize {
+    1
+}
+
+fn one_minute() -> GoDuration {
+    GoDuration("1m".into())
+}
+
+fn no_time() -> GoDuration {
+    GoDuration("0m".into())
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct TokenRef {
+    /// The Secret's name. Empty means the operator's credential.
+    #[serde(default)]
+    pub name: String,
+    /// The key that holds the token.
+    pub key: String,
+    /// Accepted for garo's manifests. It has no effect.
+    pub optional: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct AppRef {
+    /// The Secret's name.
+    pub name: String,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, strum::Display, strum::EnumString,
+)]
+pub enum Registration {
+    #[default]
+    Token,
+    #[serde(rename = "JIT")]
+    #[strum(serialize = "JIT")]
+    Jit,
+    ScaleSet,
+}
+
+impl Registration {
+    /// Whether the operator registers each pod, for a single job.
+    pub fn is_ephemeral(self) -> bool {
+        self != Self::Token
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum DeletionOrder {
+    #[default]
+    LeastRecent,
+    MostRecent,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Docker {
+    /// The daemon's image. Default docker:dind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// More arguments for dockerd, such as --mtu=1400.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub args: Option<Vec<String>>,
+    /// The daemon's requests and limits, as in a container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub resources: Option<Value>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    /// What status calls the window.
+    pub name: String,
+    /// An IANA time zone, such as Europe/Oslo. Default UTC.
+    pub time_zone: Option<String>,
+    /// The days on which the window opens. Default: every day.
+    pub days: Option<Vec<Day>>,
+    /// When the window opens, as HH:MM.
+    #[schemars(pattern(r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub start: String,
+    /// When it closes, as HH:MM. A time that is not after `start` is on the next day.
+    #[schemars(pattern(r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$"))]
+    pub end: String,
+    /// minRunners while the window is open.
+    #[schemars(range(max = 10_000))]
+    pub min_runners: Option<usize>,
+    /// minIdle while the window is open.
+    pub min_idle: Option<MinIdle>,
+    /// maxRunners while the window is open. It wins over a higher minRunners.
+    pub max_runners: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}

@@ -1,0 +1,72 @@
+//! The status. The operator never needs to read it back, so an old CRD that drops fields does no harm.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// Pods that are starting, idle or busy.
+    #[serde(default)]
+    pub current_size: usize,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// The size that the pool is moving to.
+    pub target: Option<usize>,
+    /// Jobs waiting for a runner: GitHub's figure in a ScaleSet pool, an estimate in the others.
+    pub queued: Option<usize>,
+    /// Pods whose runner is not online.
+    pub starting: Option<usize>,
+    /// Runners waiting for a job.
+    pub idle: Option<usize>,
+    /// Runners that run a job, in terminating pods too.
+    pub busy: Option<usize>,
+    /// Terminating pods.
+    pub leaving: Option<usize>,
+    /// Pods that failed and are not yet removed.
+    pub failed: Option<usize>,
+    /// Pods made from an earlier spec, or older than maxRunnerAge.
+    pub outdated: Option<usize>,
+    /// Pods whose job would not survive their deletion.
+    pub unguarded: Option<usize>,
+    /// This pool's runners that have no pod and wait to be pruned.
+    pub orphans: Option<usize>,
+    /// Runners with no pod that look like this pool's but may be another cluster's.
+    pub unclaimed: Option<usize>,
+    /// The name of the open window of `schedules`.
+    pub active_schedule: Option<String>,
+    /// When another window, or none, takes over.
+    pub next_schedule_change: Option<String>,
+    /// Ready, Degraded and ReconcileSuccess, and one more for each current problem.
+    #[serde(default)]
+    #[schemars(schema_with = "conditions")]
+    pub conditions: Vec<Condition>,
+}
+
+impl PoolStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+fn conditions(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": {
+            "type": "object",
+            "required": ["type", "status", "reason", "message", "lastTransitionTime"],
+            "properties": {
+                "type": { "type": "string", "description": "What the condition is about." },
+                "status": { "type": "string", "description": "True, False or Unknown." },
+                "reason": { "type": "string", "description": "The cause, in one word." },
+                "message": { "type": "string", "description": "The cause and its cure." },
+                "lastTransitionTime": { "type": "string", "format": "date-time", "description": "When `status` last changed." },
+                "observedGeneration": { "type": "integer", "format": "int64", "description": "The generation of the spec that this describes." },
+            },
+        },
+    })
+}
