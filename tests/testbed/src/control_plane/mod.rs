@@ -1,0 +1,348 @@
+//! A real etcd, kube-apiserver and kube-controller-manager.
+//!
+//! Nothing here reads the user's kubeconfig or environment. A control plane belongs to no async
+//! runtime, so tests with a runtime each can share one; a [`kube::Client`] cannot be shared so.
+
+mod audit;
+mod kubectl;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::*;
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use parking_lot::Mutex;
+use serde_json::json;
+
+pub use audit::AuditEntry;
+pub use kubectl::Kubectl;
+
+use crate::pki::ServerIdentity;
+use crate::process::{Process, Scratch, tail};
+use crate::repository;
+use crate::wait::{PATIENCE, until};
+
+/// The cluster IP of the `kubernetes` Service, which the API server's certificate covers.
+pub const SERVICE_IP: &str = "10.96.0.1";
+
+const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota";
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where the API server listens, and what it advertises.
+    pub address: IpAddr,
+    /// A free one by default.
+    pub port: Option<u16>,
+    /// Whether to record the operator's requests for [`ControlPlane::audit`].
+    pub audit: bool,
+    /// Controllers to run beside garbage collection, namespaces, service accounts and quota.
+    pub controllers: Vec<String>,
+    /// These come last on the command line, so they win.
+    pub api_server_flags: Vec<String>,
+    pub controller_manager_flags: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            address: Ipv4Addr::LOCALHOST.into(),
+            port: None,
+            audit: false,
+            controllers: Vec::new(),
+            api_server_flags: Vec::new(),
+            controller_manager_flags: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum User {
+    Admin,
+    /// Has the rights in `operator-rbac.yaml`.
+    Operator,
+}
+
+impl User {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Operator => "gar-operator",
+        }
+    }
+}
+
+pub struct ControlPlane {
+    // Fields drop in this order: clients before their servers, files last.
+    controller_manager: Mutex<Option<Process>>,
+    api_server: Mutex<Option<Process>>,
+    _etcd: Process,
+    dir: Scratch,
+    bin: PathBuf,
+    options: Options,
+    address: SocketAddr,
+    etcd_url: String,
+    authority: String,
+    token_secret: String,
+}
+
+impl ControlPlane {
+    /// Starts etcd and the API server with `crds` installed, then the controller manager. It looks
+    /// for new kinds only every 30 s, so it collects garbage late for a CRD installed afterwards.
+    pub async fn start(options: Options, crds: &[&Path]) -> Result<Self> {
+        let bin = repository::tools("control-plane")?;
+        let dir = Scratch::new()?;
+        let port = options.port.unwrap_or_else(free_port);
+        let address = SocketAddr::new(options.address, port);
+        let (etcd, etcd_url) = start_etcd(&bin, &dir)?;
+        let host = address.ip().to_string();
+        let identity = ServerIdentity::generate([&host, SERVICE_IP, "kubernetes.default.svc"])?;
+        let plane = Self {
+            controller_manager: Mutex::default(),
+            api_server: Mutex::default(),
+            _etcd: etcd,
+            dir,
+            bin,
+            options,
+            address,
+            etcd_url,
+            authority: identity.authority.clone(),
+            token_secret: crate::random_text(32),
+        };
+        plane.write_files(&identity)?;
+        plane.start_api_server().await?;
+        plane.kubectl().apply(include_str!("operator-rbac.yaml")).await?;
+        for crd in crds {
+            plane.install_crd(crd).await?;
+        }
+        plane.start_controller_manager()?;
+        Ok(plane)
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+
+    pub fn etcd_url(&self) -> &str {
+        &self.etcd_url
+    }
+
+    /// Holds kubectl, kubelet and the other programs.
+    pub fn bin(&self) -> &Path {
+        &self.bin
+    }
+
+    /// Holds the logs and `ca.crt`, and goes when the control plane does.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn token(&self, user: User) -> String {
+        format!("{}-{}", user.name(), self.token_secret)
+    }
+
+    pub fn kubeconfig(&self, user: User) -> PathBuf {
+        self.dir().join(format!("{}.kubeconfig", user.name()))
+    }
+
+    /// The text of a kubeconfig for any token, such as a service account's.
+    pub fn kubeconfig_text(&self, token: &str, namespace: &str) -> String {
+        let authority = BASE64_STANDARD.encode(&self.authority);
+        let cluster = json!({"server": self.url(), "certificate-authority-data": authority});
+        let context = json!({"cluster": "testbed", "user": "testbed", "namespace": namespace});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "testbed", "cluster": cluster}],
+            "users": [{"name": "testbed", "user": {"token": token}}],
+            "contexts": [{"name": "testbed", "context": context}],
+            "current-context": "testbed",
+        });
+        config.to_string()
+    }
+
+    /// An administrator's client for the current runtime.
+    pub async fn client(&self) -> Result<Client> {
+        let kubeconfig = Kubeconfig::read_from(self.kubeconfig(User::Admin))?;
+        let options = KubeConfigOptions::default();
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+        config.proxy_url = None;
+        Ok(config.try_into()?)
+    }
+
+    /// An administrator's kubectl.
+    pub fn kubectl(&self) -> Kubectl {
+        Kubectl {
+            program: self.bin.join("kubectl"),
+            kubeconfig: self.kubeconfig(User::Admin),
+            home: self.dir().to_owned(),
+            namespace: None,
+        }
+    }
+
+    /// Creates or replaces a CRD, and waits until it is served.
+    pub async fn install_crd(&self, manifest: &Path) -> Result<()> {
+        let file = format!("--filename={}", manifest.display());
+        let kubectl = self.kubectl();
+        kubectl.run(&["apply", "--server-side", "--force-conflicts", &file]).await?;
+        // `kubectl wait` fails outright while a new CRD has no conditions yet.
+        let wait = ["wait", "--for=condition=Established", &file];
+        until(PATIENCE, async || kubectl.run(&wait).await.ok())
+            .await
+            .with_context(|| format!("{} was never established", manifest.display()))?;
+        Ok(())
+    }
+
+    /// Creates a namespace, and waits until pods can be created in it.
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        let client = self.client().await?;
+        let namespace: Namespace = serde_json::from_value(json!({"metadata": {"name": name}}))?;
+        Api::all(client.clone()).create(&Default::default(), &namespace).await?;
+        let accounts = Api::<ServiceAccount>::namespaced(client, name);
+        if until(PATIENCE, async || accounts.get("default").await.ok()).await.is_none() {
+            let log = self.controller_manager.lock().as_ref().map(Process::log);
+            bail!("no default service account:\n{}", tail(&log.unwrap_or_default(), 20));
+        }
+        Ok(())
+    }
+
+    /// The operator's requests so far, given [`Options::audit`].
+    pub fn audit(&self) -> Result<Vec<AuditEntry>> {
+        audit::read(&self.dir().join("audit.log"))
+    }
+
+    /// Kills the API server. etcd keeps the data.
+    pub fn stop_api_server(&self) {
+        self.api_server.lock().take();
+    }
+
+    /// Starts the API server at its old address, in place of one that runs, and waits for it.
+    pub async fn start_api_server(&self) -> Result<()> {
+        self.stop_api_server();
+        let mut process = Process::spawn(&mut self.api_server(), self.dir().join("apiserver.log"))?;
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([reqwest::Certificate::from_pem(self.authority.as_bytes())?])
+            .timeout(PATIENCE)
+            .build()?;
+        let ready = until(PATIENCE, async || {
+            if process.exit_status().is_some() {
+                return Some(false);
+            }
+            let request = http.get(format!("{}/readyz", self.url()));
+            let response = request.bearer_auth(self.token(User::Admin)).send().await.ok()?;
+            response.status().is_success().then_some(true)
+        });
+        if ready.await != Some(true) {
+            bail!("kube-apiserver did not become ready:\n{}", tail(&process.log(), 20));
+        }
+        *self.api_server.lock() = Some(process);
+        Ok(())
+    }
+
+    fn write_files(&self, identity: &ServerIdentity) -> Result<()> {
+        let dir = &self.dir;
+        dir.write("ca.crt", &identity.authority)?;
+        dir.write("apiserver.crt", &identity.certificate)?;
+        dir.write("apiserver.key", &identity.key)?;
+        let signer = rcgen::KeyPair::generate()?;
+        dir.write("accounts.key", signer.serialize_pem())?;
+        dir.write("accounts.pub", signer.public_key_pem())?;
+        dir.write("audit-policy.json", audit::policy().to_string())?;
+
+        let mut tokens = String::new();
+        for (user, group) in [(User::Admin, "system:masters"), (User::Operator, "operators")] {
+            let (name, token) = (user.name(), self.token(user));
+            tokens += &format!("{token},{name},{name},{group}\n");
+            std::fs::write(self.kubeconfig(user), self.kubeconfig_text(&token, "default"))?;
+        }
+        dir.write("tokens.csv", tokens)?;
+        Ok(())
+    }
+
+    fn api_server(&self) -> Command {
+        let ip = self.address.ip();
+        let mut command = command(&self.bin, "kube-apiserver", &self.dir);
+        command.args([
+            &format!("--etcd-servers={}", self.etcd_url),
+            &format!("--bind-address={ip}"),
+            &format!("--advertise-address={ip}"),
+            &format!("--secure-port={}", self.address.port()),
+            "--tls-cert-file=apiserver.crt",
+            "--tls-private-key-file=apiserver.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--allow-privileged",
+            "--profiling=false",
+        ]);
+        if ip.is_loopback() {
+            // Endpoints may not hold a loopback address.
+            command.arg("--endpoint-reconciler-type=none");
+        }
+        if self.options.audit {
+            command.args([
+                "--audit-policy-file=audit-policy.json",
+                "--audit-log-path=audit.log",
+                "--audit-log-maxsize=10000",
+            ]);
+        }
+        command.args(&self.options.api_server_flags);
+        command
+    }
+
+    fn start_controller_manager(&self) -> Result<()> {
+        let extra = self.options.controllers.iter().map(String::as_str);
+        let controllers: Vec<_> = [CONTROLLERS].into_iter().chain(extra).collect();
+        let mut command = command(&self.bin, "kube-controller-manager", &self.dir);
+        command.args([
+            &format!("--kubeconfig={}", self.kubeconfig(User::Admin).display()),
+            &format!("--controllers={}", controllers.join(",")),
+            "--root-ca-file=ca.crt",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000",
+        ]);
+        command.args(&self.options.controller_manager_flags);
+        let log = self.dir().join("controller-manager.log");
+        *self.controller_manager.lock() = Some(Process::spawn(&mut command, log)?);
+        Ok(())
+    }
+}
+
+fn start_etcd(bin: &Path, dir: &Scratch) -> Result<(Process, String)> {
+    let [clients, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+    let mut command = command(bin, "etcd", dir);
+    command.args([
+        "--data-dir=etcd",
+        &format!("--listen-client-urls={clients}"),
+        &format!("--advertise-client-urls={clients}"),
+        &format!("--listen-peer-urls={peers}"),
+        &format!("--initial-advertise-peer-urls={peers}"),
+        &format!("--initial-cluster=default={peers}"),
+        "--unsafe-no-fsync",
+    ]);
+    Ok((Process::spawn(&mut command, dir.path().join("etcd.log"))?, clients))
+}
+
+fn command(bin: &Path, program: &str, dir: &Scratch) -> Command {
+    let mut command = Command::new(bin.join(program));
+    command.env_clear().current_dir(dir.path());
+    command
+}
+
+/// A port below the range that the kernel hands out, so that no outgoing connection takes it
+/// before the server binds it, or while the server restarts.
+fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(12_000..30_000))
+        .take(1000)
+        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .expect("a free port on the loopback interface")
+}

@@ -1,0 +1,40 @@
+# What the operator's user may do in the test bed: no more than the operator documents.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: testbed:operator
+rules:
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners]
+    verbs: [get, list, watch]
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: testbed:operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: testbed:operator
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: gar-operator

@@ -1,0 +1,190 @@
+//! GitHub as a runner program sees it.
+//!
+//! A program registers, or is handed a JIT config, and connects. It then repeats
+//! [`Connection::acquire`], [`Connection::work`] and [`Connection::finish`].
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::runners::{AddError, read_config};
+use super::world::DEFAULT_GROUP;
+use super::{GitHub, JobId, JobState, Kill, Runner};
+
+/// What `config.sh` sends. The token decides the scope.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Registration {
+    pub token: String,
+    pub name: String,
+    /// Beside the default labels.
+    pub labels: Vec<String>,
+    pub group: Option<String>,
+    pub ephemeral: bool,
+    pub replace: bool,
+}
+
+/// Why GitHub turns a runner program away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    BadToken,
+    BadName,
+    NameTaken,
+    NoSuchGroup,
+    TooManyRunners,
+    BadConfig,
+    /// The runner was deleted, or was ephemeral and has had its job.
+    RegistrationGone,
+    AlreadyConnected,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GitHub refused the runner: {self:?}")
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl GitHub {
+    /// Registers a runner, offline, and returns the config to [`connect`](Self::connect) with.
+    pub fn register(&self, registration: &Registration) -> Result<String, Refusal> {
+        let Registration { token, name, labels, group, ephemeral, replace } = registration;
+        let mut world = self.world.lock();
+        let scope = world.credentials.registration_tokens.holder(token, world.now());
+        let scope = scope.ok_or(Refusal::BadToken)?.clone();
+        let group = match group {
+            None => DEFAULT_GROUP,
+            Some(name) => {
+                (world.groups_of(&scope))
+                    .find(|group| group.name.eq_ignore_ascii_case(name))
+                    .ok_or(Refusal::NoSuchGroup)?
+                    .id
+            }
+        };
+        if *replace && let Some(old) = world.runners.named(&scope, name).map(|old| old.id) {
+            world.remove_runner(old);
+        }
+        let runner = Runner { group, ephemeral: *ephemeral, ..Runner::new(scope, name).labelled(labels) };
+        match world.add_runner(runner) {
+            Ok(runner) => Ok(runner.config(&self.url)),
+            Err(AddError::BadName) => Err(Refusal::BadName),
+            Err(AddError::NameTaken) => Err(Refusal::NameTaken),
+            Err(AddError::NoSuchGroup) => Err(Refusal::NoSuchGroup),
+            Err(AddError::Full(_)) => Err(Refusal::TooManyRunners),
+        }
+    }
+
+    /// Brings a runner online, by a JIT config or one from [`register`](Self::register).
+    pub fn connect(&self, config: &str) -> Result<Connection, Refusal> {
+        let (id, secret) = read_config(config).ok_or(Refusal::BadConfig)?;
+        let mut world = self.world.lock();
+        let runner = world.runners.by_id.get_mut(&id).ok_or(Refusal::RegistrationGone)?;
+        if runner.secret != secret {
+            return Err(Refusal::BadConfig);
+        } else if runner.online {
+            return Err(Refusal::AlreadyConnected);
+        }
+        (runner.online, runner.busy, runner.died_busy) = (true, false, false);
+        runner.connections += 1;
+        Ok(Connection {
+            github: self.clone(),
+            id,
+            name: runner.name.clone(),
+            ephemeral: runner.ephemeral,
+            bell: runner.bell.clone(),
+        })
+    }
+}
+
+/// An online runner. Dropping it takes the runner offline, keeps its registration, and kills the
+/// job that it has.
+pub struct Connection {
+    github: GitHub,
+    pub id: u64,
+    pub name: String,
+    pub ephemeral: bool,
+    bell: Arc<Notify>,
+}
+
+impl Connection {
+    /// Waits for a job and takes it. `None` means that the runner no longer exists. Cancel-safe.
+    pub async fn acquire(&self) -> Option<JobId> {
+        let job_bell = self.github.world.lock().job_bell.clone();
+        loop {
+            let (new_job, own_news) = (job_bell.notified(), self.bell.notified());
+            {
+                let mut world = self.github.world.lock();
+                let runners = &world.runners;
+                if !runners.by_id.contains_key(&self.id) && !runners.deaf.contains(&self.id) {
+                    return None;
+                } else if let Some(job) = world.take_job(self.id) {
+                    return Some(job);
+                }
+            }
+            tokio::select! {
+                () = new_job => {}
+                () = own_news => {}
+            }
+        }
+    }
+
+    /// Starts the worker, and waits until the job has nothing left to do or has been killed.
+    pub async fn work(&self) {
+        let Some(id) = self.job() else { return };
+        let duration = {
+            let job = &mut self.github.world.lock().jobs[id];
+            if job.state == JobState::Acquired {
+                job.state = JobState::Running;
+            }
+            job.spec.duration
+        };
+        let released = async {
+            loop {
+                let news = self.bell.notified();
+                if self.job().is_none() || self.github.world.lock().jobs[id].released {
+                    return;
+                }
+                news.await;
+            }
+        };
+        match duration {
+            Some(duration) => drop(tokio::time::timeout(duration, released).await),
+            None => released.await,
+        }
+    }
+
+    /// Reports the job's success. That is the end of an ephemeral runner's registration.
+    pub fn finish(&self) {
+        let mut world = self.github.world.lock();
+        let Some(runner) = world.runners.by_id.get_mut(&self.id) else { return };
+        let Some(job) = runner.job.take() else { return };
+        runner.busy = false;
+        world.end_job(job, None);
+        if self.ephemeral {
+            world.remove_runner(self.id);
+        }
+    }
+
+    pub fn job(&self) -> Option<JobId> {
+        self.github.world.lock().runners.by_id.get(&self.id)?.job
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let mut world = self.github.world.lock();
+        world.runners.deaf.remove(&self.id);
+        let Some(runner) = world.runners.by_id.get_mut(&self.id) else { return };
+        (runner.online, runner.changed) = (false, Instant::now());
+        if let Some(job) = runner.job.take() {
+            runner.died_busy = true;
+            let working = world.jobs[job].state == JobState::Running;
+            let kill = if working { Kill::ConnectionLost } else { Kill::LostBeforeWorker };
+            world.end_job(job, Some(kill));
+        }
+    }
+}

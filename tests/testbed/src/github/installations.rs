@@ -1,0 +1,101 @@
+//! The part of the REST API that takes an App's JWT.
+
+use serde_json::{Value, json};
+
+use super::auth::Installation;
+use super::rest::Page;
+use super::route::Target;
+use super::wire::{Outcome, Reply, Request};
+use super::world::World;
+use super::{Access, Scope};
+
+impl World {
+    pub fn answer_app(&mut self, request: &Request) -> Outcome {
+        let app = self.calling_app(request)?;
+        let mut own = self.credentials.installations.iter().filter(|each| each.app == app);
+        match &request.call.target {
+            Target::Scope(scope) => {
+                let exists = self.scopes.contains(scope) && !matches!(scope, Scope::Enterprise(_));
+                let found = own.find(|each| exists && each.owner == scope.owner());
+                Ok(Reply::json(200, self.installation_json(found.ok_or_else(Reply::not_found)?, request)))
+            }
+            &Target::Installation(id) => {
+                let access = own.find(|each| each.id == id).ok_or_else(Reply::not_found)?.access;
+                let (token, expires) = self.issue_installation_token(id);
+                let body = json!({
+                    "token": token,
+                    "expires_at": format!("{expires:.0}"),
+                    "permissions": permissions(access),
+                    "repository_selection": "all",
+                });
+                Ok(Reply::json(201, body))
+            }
+            _ => {
+                let own: Vec<_> = own.collect();
+                let page = Page::of(request, 0);
+                let shown = page.cut(&own).map(|each| self.installation_json(each, request)).collect();
+                let url = format!("{}/app/installations", request.api_url());
+                Ok(page.linked(Reply::json(200, shown), &url, own.len()))
+            }
+        }
+    }
+
+    fn installation_json(&self, installation: &Installation, request: &Request) -> Value {
+        let Installation { id, app, owner, access } = installation;
+        let (api, web) = (request.api_url(), &request.origin);
+        let owner_id = self.scope_id(&owner.as_str().into());
+        let user = format!("{api}/users/{owner}");
+        let mut account = json!({
+            "login": owner,
+            "id": owner_id,
+            "node_id": format!("O_{owner_id}"),
+            "type": "Organization",
+            "site_admin": false,
+            "gravatar_id": "",
+            "avatar_url": format!("{web}/avatars/{owner_id}"),
+            "html_url": format!("{web}/{owner}"),
+            "url": user,
+        });
+        for link in [
+            "events",
+            "followers",
+            "following",
+            "gists",
+            "organizations",
+            "received_events",
+            "repos",
+            "starred",
+            "subscriptions",
+        ] {
+            account[format!("{link}_url")] = format!("{user}/{link}").into();
+        }
+        json!({
+            "id": id,
+            "account": account,
+            "app_id": app,
+            "app_slug": format!("app-{app}"),
+            "target_id": owner_id,
+            "target_type": "Organization",
+            "repository_selection": "all",
+            "permissions": permissions(*access),
+            "events": [],
+            "single_file_name": null,
+            "access_tokens_url": format!("{api}/app/installations/{id}/access_tokens"),
+            "repositories_url": format!("{api}/installation/repositories"),
+            "html_url": format!("{web}/organizations/{owner}/settings/installations/{id}"),
+            "created_at": "2024-01-01T00:00:00Z",
+            "updated_at": "2024-01-01T00:00:00Z",
+            "suspended_by": null,
+            "suspended_at": null,
+        })
+    }
+}
+
+fn permissions(access: Access) -> Value {
+    let level = match access {
+        Access::None => return json!({"metadata": "read"}),
+        Access::Read => "read",
+        Access::Write => "write",
+    };
+    json!({"metadata": "read", "administration": level, "organization_self_hosted_runners": level})
+}

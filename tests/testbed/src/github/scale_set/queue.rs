@@ -1,0 +1,245 @@
+//! A scale set's message queue, and how jobs are assigned through it.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::service::{bad_request, list};
+use super::uuid;
+use crate::github::wire::{Outcome, Reply, Request};
+use crate::github::world::World;
+use crate::github::{Flow, GitHub, Job, JobId, JobState, Scope};
+
+const MESSAGES_PER_ENVELOPE: usize = 50;
+const MOST_REQUEUES: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub enum JobEvent {
+    Available,
+    Assigned,
+    Started,
+    /// With its result.
+    Completed(&'static str),
+}
+
+#[derive(Clone)]
+pub(super) struct Envelope {
+    id: u64,
+    body: String,
+    statistics: Value,
+}
+
+pub(super) async fn poll(github: &GitHub, request: &Request, id: u64) -> Outcome {
+    let (bell, settings, stalls, open) = {
+        let mut world = github.world.lock();
+        let open = world.queue_session(id, request)?.polls.clone();
+        let set = world.set(id)?;
+        set.capacity = request.header("x-scalesetmaxcapacity").and_then(|n| n.parse().ok());
+        let stalls = set.stalls;
+        (world.poll_bell.clone(), world.settings.scale_sets.clone(), stalls, open)
+    };
+    let deadline = tokio::time::Instant::now() + settings.hold;
+    loop {
+        let news = bell.notified();
+        {
+            let mut world = github.world.lock();
+            if world.set(id)?.stalls != stalls {
+                break;
+            }
+            world.queue_session(id, request)?;
+            if let Some(reply) = world.next_message(id, request)? {
+                return Ok(reply);
+            } else if deadline <= tokio::time::Instant::now() {
+                return Ok(Reply::empty(if settings.empty_poll_is_200 { 200 } else { 202 }));
+            }
+        }
+        let _ = tokio::time::timeout_at(deadline, news).await;
+    }
+    // GitHub's end of a stalled connection is gone, so it no longer keeps the session alive.
+    drop(open);
+    std::future::pending().await
+}
+
+impl World {
+    fn next_message(&mut self, id: u64, request: &Request) -> Outcome<Option<Reply>> {
+        self.assign_jobs(id);
+        let settings = self.settings.scale_sets.clone();
+        let seen = request.parameter("lastMessageId").filter(|_| settings.last_message_id_hides);
+        let set = self.set(id)?;
+        let waiting = set.unacknowledged.iter().find(|envelope| Some(envelope.id) > seen).cloned();
+        let envelope = match waiting {
+            Some(old) if settings.fresh_statistics_on_redelivery => {
+                Some(Envelope { statistics: self.statistics(id), ..old })
+            }
+            None => self.seal_envelope(id)?,
+            old => old,
+        };
+        Ok(envelope.map(|Envelope { id, body, statistics }| {
+            let kind = "RunnerScaleSetJobMessages";
+            Reply::json(200, json!({"messageId": id, "messageType": kind, "body": body, "statistics": statistics}))
+        }))
+    }
+
+    /// Puts the news that is due into an envelope. What does not fit is lost.
+    fn seal_envelope(&mut self, id: u64) -> Outcome<Option<Envelope>> {
+        let now = Instant::now();
+        let due = self.set(id)?.news.extract_if(.., |(from, _)| *from <= now);
+        let mut messages: Vec<_> = due.map(|(_, message)| message).collect();
+        if messages.is_empty() {
+            return Ok(None);
+        }
+        let statistics = self.statistics(id);
+        let set = self.set(id)?;
+        // An offer that was lost could never be acquired, so offers wait for the next envelope.
+        let overflow = messages.split_off(messages.len().min(MESSAGES_PER_ENVELOPE));
+        let offers = overflow.into_iter().filter(|message| message["messageType"] == "JobAvailable");
+        set.news.extend(offers.map(|offer| (now, offer)));
+        let envelope = Envelope { id: set.next_message_id, body: json!(messages).to_string(), statistics };
+        set.next_message_id += 1;
+        set.unacknowledged.push_back(envelope.clone());
+        Ok(Some(envelope))
+    }
+
+    /// Hands the set as many queued jobs as its capacity allows.
+    fn assign_jobs(&mut self, id: u64) {
+        let set = &self.scale_sets[&id];
+        let load = self.load(id);
+        let capacity = set.capacity.filter(|_| self.settings.scale_sets.honours_capacity);
+        let room = capacity.unwrap_or(usize::MAX).saturating_sub(load.offered + load.assigned + load.running);
+        let fits =
+            |job: &&Job| job.state == JobState::Queued && self.fits(&job.spec, &set.scope, set.group, &set.labels);
+        for job in self.jobs.waiting().filter(fits).take(room).map(|job| job.id).collect::<Vec<_>>() {
+            self.jobs[job].scale_set = Some(id);
+            match self.settings.scale_sets.flow {
+                Flow::Direct => self.assign(job),
+                Flow::Acquire => {
+                    self.jobs[job].state = JobState::Offered;
+                    self.announce(job, JobEvent::Available);
+                }
+            }
+        }
+    }
+
+    fn assign(&mut self, id: JobId) {
+        let job = &mut self.jobs[id];
+        (job.state, job.assigned_at) = (JobState::Assigned, Some(Timestamp::now()));
+        self.announce(id, JobEvent::Assigned);
+        self.job_bell.notify_waiters();
+    }
+
+    pub(super) fn requeue(&mut self, id: JobId) {
+        let job = &mut self.jobs[id];
+        (job.state, job.scale_set, job.assigned_at) = (JobState::Queued, None, None);
+        self.job_bell.notify_waiters();
+    }
+
+    pub(super) fn acknowledge(&mut self, request: &Request, id: u64, message: &str) -> Outcome {
+        self.queue_session(id, request)?;
+        let message: u64 = message.parse().map_err(bad_request)?;
+        let repeated = self.settings.scale_sets.repeated_acknowledgement_status;
+        let set = self.set(id)?;
+        let index = set.unacknowledged.iter().position(|envelope| envelope.id == message);
+        set.last_acknowledged = set.unacknowledged.remove(index.ok_or(Reply::empty(repeated))?);
+        Ok(Reply::empty(204))
+    }
+
+    pub(super) fn acquire_jobs(&mut self, request: &Request, id: u64) -> Outcome {
+        if self.settings.scale_sets.flow == Flow::Direct {
+            return Err(Reply::empty(404));
+        }
+        self.queue_session(id, request)?;
+        let wanted: Vec<JobId> = request.json().map_err(bad_request)?;
+        let won: Vec<_> = self.offers(id).map(|job| job.id).filter(|job| wanted.contains(job)).collect();
+        won.iter().for_each(|&job| self.assign(job));
+        Ok(list(won.iter().map(|job| json!(job))))
+    }
+
+    pub(super) fn acquirable_jobs(&self, id: u64) -> Reply {
+        let offers: Vec<_> = self.offers(id).map(|job| self.message(job, JobEvent::Available)).collect();
+        if offers.is_empty() { Reply::empty(204) } else { list(offers) }
+    }
+
+    fn offers(&self, id: u64) -> impl Iterator<Item = &Job> {
+        self.jobs.waiting().filter(move |job| job.state == JobState::Offered && job.scale_set == Some(id))
+    }
+
+    /// Tells the job's scale set, if it has one.
+    pub fn announce(&mut self, id: JobId, event: JobEvent) {
+        let Some(set) = self.jobs[id].scale_set else { return };
+        let message = self.message(&self.jobs[id], event);
+        let lag = match event {
+            JobEvent::Started => self.settings.scale_sets.job_started_lag,
+            _ => Duration::ZERO,
+        };
+        if let Some(set) = self.scale_sets.get_mut(&set) {
+            set.news.push((Instant::now() + lag, message));
+            self.poll_bell.notify_waiters();
+        }
+    }
+
+    fn message(&self, job: &Job, event: JobEvent) -> Value {
+        let time = |time: Option<Timestamp>| match time {
+            Some(time) => (time + self.settings.clock_offset).to_string(),
+            None => "0001-01-01T00:00:00Z".to_owned(),
+        };
+        let owner = job.spec.scope.owner();
+        let repository = match &job.spec.scope {
+            Scope::Repository(_, name) => name,
+            _ => "widgets",
+        };
+        let (kind, result) = match event {
+            JobEvent::Available => ("JobAvailable", None),
+            JobEvent::Assigned => ("JobAssigned", None),
+            JobEvent::Started => ("JobStarted", None),
+            JobEvent::Completed(result) => ("JobCompleted", Some(result)),
+        };
+        let is_direct = self.settings.scale_sets.flow == Flow::Direct;
+        let mut message = json!({
+            "messageType": kind,
+            "runnerRequestId": if is_direct { 0 } else { job.id.0 },
+            "jobId": uuid(job.id.0 as u128),
+            "ownerName": owner,
+            "repositoryName": repository,
+            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yaml@refs/heads/main"),
+            "jobDisplayName": job.spec.name,
+            "workflowRunId": 20_000_000_000 + job.id.0 as u64,
+            "eventName": "push",
+            "requestLabels": job.spec.labels,
+            "queueTime": time(Some(job.queued_at)),
+            "scaleSetAssignTime": time(job.assigned_at),
+            "runnerAssignTime": time(job.acquired_at),
+            "finishTime": time(job.ended_at),
+        });
+        if matches!(event, JobEvent::Started | JobEvent::Completed(_)) {
+            message["runnerId"] = job.runner_id.unwrap_or(0).into();
+            message["runnerName"] = job.runner_name.clone().unwrap_or_default().into();
+        }
+        if let Some(result) = result {
+            message["result"] = result.into();
+        }
+        message
+    }
+
+    pub fn age_scale_sets(&mut self) {
+        let cutoff = Timestamp::now() - self.settings.scale_sets.assignment_timeout;
+        let untaken = self.jobs.waiting().filter(|job| job.assigned_at.is_some_and(|at| at < cutoff));
+        for job in untaken.map(|job| job.id).collect::<Vec<_>>() {
+            if self.jobs[job].requeues == MOST_REQUEUES {
+                self.cancel_job(job);
+            } else {
+                self.announce(job, JobEvent::Completed("canceled"));
+                self.jobs[job].requeues += 1;
+                self.requeue(job);
+            }
+        }
+        for set in self.scale_sets.values_mut() {
+            if let Some(session) = set.session.as_mut().filter(|session| session.is_polled()) {
+                session.touch();
+                if !set.news.is_empty() {
+                    self.poll_bell.notify_waiters();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Every switch of the simulator. The defaults are a healthy github.com.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Added to every answer of the REST API and the scale-set service.
+    pub latency: Duration,
+    /// How far GitHub's clock is ahead of this machine's.
+    pub clock_offset: SignedDuration,
+    pub registration_token_lifetime: Duration,
+    pub installation_token_lifetime: Duration,
+    pub limits: Limits,
+    pub quirks: Quirks,
+    pub scale_sets: ScaleSetSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            latency: Duration::ZERO,
+            clock_offset: SignedDuration::ZERO,
+            registration_token_lifetime: Duration::from_hours(1),
+            installation_token_lifetime: Duration::from_hours(1),
+            limits: Limits::default(),
+            quirks: Quirks::default(),
+            scale_sets: ScaleSetSettings::default(),
+        }
+    }
+}
+
+/// Rate limits, counted for each personal token and each installation. `None` is no limit.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// Requests in a `window`. A 304 is free.
+    pub core: Option<u32>,
+    /// JIT registrations in a `window`, which have a bucket of their own.
+    pub registrations: Option<u32>,
+    pub window: Duration,
+    /// Points for each endpoint in a `points_window`: one for a read, five for a write.
+    pub points: Option<u32>,
+    pub points_window: Duration,
+    /// Requests in flight.
+    pub concurrency: Option<usize>,
+    /// GitHub refuses with 403 or 429.
+    pub refusal_status: u16,
+    /// Whether a secondary limit's refusal has `Retry-After`.
+    pub retry_after: bool,
+    /// Bad credentials in a `points_window` after which good ones are refused too.
+    pub bad_credentials: Option<u32>,
+    pub runners_per_scope: Option<usize>,
+}
+
+impl Limits {
+    /// As on GitHub Enterprise Server.
+    pub fn off() -> Self {
+        Self { core: None, registrations: None, points: None, concurrency: None, ..Self::default() }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            core: Some(5000),
+            registrations: Some(10_000),
+            window: Duration::from_hours(1),
+            points: Some(900),
+            points_window: Duration::from_mins(1),
+            concurrency: Some(100),
+            refusal_status: 403,
+            retry_after: true,
+            bad_credentials: None,
+            runners_per_scope: None,
+        }
+    }
+}
+
+/// Inconsistencies that touch all runners. [`super::Runner`] has those that touch one.
+#[derive(Clone, Debug)]
+pub struct Quirks {
+    /// For this long into a job, a persistent runner is shown idle and can be deleted.
+    pub busy_lag: Duration,
+    /// The same for ephemeral runners, of which it has not been reported.
+    pub ephemeral_busy_lag: Duration,
+    /// How long a runner that vanished in mid-job stays busy, and so undeletable.
+    pub dead_runner_stays_busy: Duration,
+    /// How long a new runner is missing from listings. Look-ups by name or id find it.
+    pub listing_delay: Duration,
+    /// Every listing is empty. Look-ups by id still work.
+    pub empty_listings: bool,
+    /// Shifts each page after the first: 1 skips a runner, -1 repeats one.
+    pub page_shift: isize,
+    /// Idle JIT runners are removed at this age.
+    pub idle_jit_lifetime: Option<Duration>,
+    /// The answer to deleting a runner that is gone: 404 or 204.
+    pub absent_delete_status: u16,
+    /// The older wording of the refusal to delete a busy runner.
+    pub old_busy_message: bool,
+}
+
+impl Default for Quirks {
+    fn default() -> Self {
+        Self {
+            busy_lag: Duration::ZERO,
+            ephemeral_busy_lag: Duration::ZERO,
+            dead_runner_stays_busy: Duration::from_mins(10),
+            listing_delay: Duration::ZERO,
+            empty_listings: false,
+            page_shift: 0,
+            idle_jit_lifetime: None,
+            absent_delete_status: 404,
+            old_busy_message: false,
+        }
+    }
+}
+
+/// How a job reaches a scale set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Flow {
+    /// github.com assigns it outright, and has no `acquirejobs`.
+    Direct,
+    /// GitHub Enterprise Server offers it, and assigns it once it is acquired.
+    Acquire,
+}
+
+/// What is only reported, or unknown, about the scale-set service.
+#[derive(Clone, Debug)]
+pub struct ScaleSetSettings {
+    pub flow: Flow,
+    /// How long a poll waits for a message.
+    pub hold: Duration,
+    /// A poll that found nothing gets an empty 200 in place of 202.
+    pub empty_poll_is_200: bool,
+    pub admin_token_lifetime: Duration,
+    pub queue_token_lifetime: Duration,
+    /// How long after its holder's last call a session can be taken over.
+    pub dead_session_timeout: Duration,
+    /// A lost session gives 400 `SessionExpired`, in place of 401 and then 404 on refresh.
+    pub lost_session_is_expired: bool,
+    pub first_message_id: u64,
+    /// Whether `X-ScaleSetMaxCapacity` limits the jobs assigned.
+    pub honours_capacity: bool,
+    /// Whether `lastMessageId` hides messages that were never acknowledged.
+    pub last_message_id_hides: bool,
+    /// Whether a redelivered message has today's statistics, or those of its first delivery.
+    pub fresh_statistics_on_redelivery: bool,
+    /// The answer to acknowledging a message twice.
+    pub repeated_acknowledgement_status: u16,
+    pub job_started_lag: Duration,
+    /// An assignment that no runner takes in this time is cancelled, and requeued three times.
+    pub assignment_timeout: Duration,
+    /// Without this, labels after the first vanish.
+    pub multiple_labels: bool,
+    pub patch_changes_labels: bool,
+    /// The status of `JobStillRunningException`: 400 or 409.
+    pub busy_delete_status: u16,
+    /// The answer to deleting a runner that is gone: 204 or 404.
+    pub absent_delete_status: u16,
+    pub refuses_to_delete_busy_set: bool,
+    /// Whether the REST API lists a set's runners, without labels.
+    pub listed_by_rest: bool,
+    pub byte_order_mark: bool,
+    /// `runnerSetting` in place of `RunnerSetting`.
+    pub camel_case_setting: bool,
+    /// A runner's `status` is a number in place of a string.
+    pub numeric_status: bool,
+}
+
+impl Default for ScaleSetSettings {
+    fn default() -> Self {
+        Self {
+            flow: Flow::Direct,
+            hold: Duration::from_secs(50),
+            empty_poll_is_200: false,
+            admin_token_lifetime: Duration::from_mins(17),
+            queue_token_lifetime: Duration::from_mins(50),
+            dead_session_timeout: Duration::from_secs(75),
+            lost_session_is_expired: false,
+            first_message_id: 100_000_001,
+            honours_capacity: true,
+            last_message_id_hides: false,
+            fresh_statistics_on_redelivery: false,
+            repeated_acknowledgement_status: 204,
+            job_started_lag: Duration::ZERO,
+            assignment_timeout: Duration::from_mins(5),
+            multiple_labels: true,
+            patch_changes_labels: true,
+            busy_delete_status: 400,
+            absent_delete_status: 204,
+            refuses_to_delete_busy_set: false,
+            listed_by_rest: true,
+            byte_order_mark: false,
+            camel_case_setting: false,
+            numeric_status: false,
+        }
+    }
+}

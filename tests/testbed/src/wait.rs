@@ -1,0 +1,22 @@
+//! Waiting for conditions.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+/// Far more than anything takes, so that only a real failure runs into it on a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// The first value that `probe` gives within `limit`.
+pub async fn until<T>(limit: Duration, mut probe: impl AsyncFnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + limit;
+    loop {
+        let last_try = Instant::now() >= deadline;
+        match probe().await {
+            None if !last_try => sleep(INTERVAL).await,
+            outcome => return outcome,
+        }
+    }
+}
