@@ -46,11 +46,11 @@ clock() { IFS=. read -r now _ </proc/uptime; }
 # Short, so as to get in between two jobs. Not every `sleep` takes fractions.
 nap() { sleep 0.05 || sleep 1; }
 
-# The log alone is believed for 20 seconds, so that it can never hold a pod.
+# The log alone is believed for 15 seconds, so that it can never hold a pod.
 busy() {
   scan
   clock
-  [ "$worker" ] || { [ $((now - since)) -lt 20 ] && claimed; }
+  [ "$worker" ] || { [ $((now - since)) -lt 15 ] && claimed; }
 }
 
 # Returns with the listener idle and frozen: it cannot take a job between the

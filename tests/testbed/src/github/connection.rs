@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::runners::{AddError, read_config};
-use super::world::DEFAULT_GROUP;
+use super::world::{DEFAULT_GROUP, World};
 use super::{GitHub, JobId, JobState, Kill, Runner};
 
 /// What `config.sh` sends. The token decides the scope.
@@ -113,6 +113,20 @@ pub struct Connection {
 impl Connection {
     /// Waits for a job and takes it. `None` means that the runner no longer exists. Cancel-safe.
     pub async fn acquire(&self) -> Option<JobId> {
+        self.await_job(World::take_job).await
+    }
+
+    /// Like [`acquire`](Self::acquire), but leaves the job in the queue.
+    pub async fn offer(&self) -> Option<JobId> {
+        self.await_job(|world, runner| world.next_job(runner)).await
+    }
+
+    /// Takes a job if there is one now.
+    pub fn claim(&self) -> Option<JobId> {
+        self.github.world.lock().take_job(self.id)
+    }
+
+    async fn await_job(&self, find: fn(&mut World, u64) -> Option<JobId>) -> Option<JobId> {
         let job_bell = self.github.world.lock().job_bell.clone();
         loop {
             let (new_job, own_news) = (job_bell.notified(), self.bell.notified());
@@ -121,7 +135,7 @@ impl Connection {
                 let runners = &world.runners;
                 if !runners.by_id.contains_key(&self.id) && !runners.deaf.contains(&self.id) {
                     return None;
-                } else if let Some(job) = world.take_job(self.id) {
+                } else if let Some(job) = find(&mut world, self.id) {
                     return Some(job);
                 }
             }

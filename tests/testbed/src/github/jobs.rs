@@ -165,8 +165,8 @@ impl World {
             })
     }
 
-    /// Gives the runner the oldest job that it may take.
-    pub fn take_job(&mut self, runner_id: u64) -> Option<JobId> {
+    /// The oldest job that the runner may take.
+    pub fn next_job(&self, runner_id: u64) -> Option<JobId> {
         let runner = self.runners.by_id.get(&runner_id).filter(|runner| !runner.busy)?;
         let takes = |job: &&Job| match job.state {
             JobState::Assigned => job.scale_set == runner.scale_set,
@@ -175,8 +175,12 @@ impl World {
             }
             _ => false,
         };
-        let id = self.jobs.waiting().find(takes)?.id;
+        Some(self.jobs.waiting().find(takes)?.id)
+    }
 
+    /// Gives the runner its next job.
+    pub fn take_job(&mut self, runner_id: u64) -> Option<JobId> {
+        let id = self.next_job(runner_id)?;
         let runner = self.runners.by_id.get_mut(&runner_id)?;
         (runner.busy, runner.job, runner.changed) = (true, Some(id), Instant::now());
         self.jobs.waiting.remove(&id);

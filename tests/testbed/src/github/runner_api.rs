@@ -6,6 +6,8 @@
 //! | `/register` | a [`Registration`] | `{config}` |
 //! | `/connect` | `{config}` | a line `{session, name, ephemeral}`, then blank lines for ever |
 //! | `/{session}/acquire` | | `{job}` once there is one; 410 if the runner no longer exists |
+//! | `/{session}/offer` | | the same, but the job stays in the queue |
+//! | `/{session}/claim` | | `{job}`, taken, if there is one now; else 410 |
 //! | `/{session}/work` | | starts the worker; 204 once the job has nothing left to do |
 //! | `/{session}/finish` | | 204 |
 //! | `/{session}/disconnect` | | 204 |
@@ -30,7 +32,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Connection, GitHub, Refusal, Registration};
+use super::{Connection, GitHub, JobId, Refusal, Registration};
 
 /// Writing is what reveals a peer that has gone.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -96,9 +98,15 @@ async fn connect(State(api): State<Api>, Json(body): Json<Connect>) -> Result<Bo
 #[serde(rename_all = "lowercase")]
 enum Step {
     Acquire,
+    Offer,
+    Claim,
     Work,
     Finish,
     Disconnect,
+}
+
+fn job_or_gone(job: Option<JobId>) -> Response {
+    job.map(|job| Json(json!({"job": job}))).ok_or(StatusCode::GONE).into_response()
 }
 
 async fn step(State(api): State<Api>, Path((id, step)): Path<(u64, Step)>) -> Response {
@@ -108,10 +116,9 @@ async fn step(State(api): State<Api>, Path((id, step)): Path<(u64, Step)>) -> Re
     };
     let answer = async {
         match step {
-            Step::Acquire => {
-                let job = connection.acquire().await.ok_or(StatusCode::GONE);
-                return job.map(|job| Json(json!({"job": job}))).into_response();
-            }
+            Step::Acquire => return job_or_gone(connection.acquire().await),
+            Step::Offer => return job_or_gone(connection.offer().await),
+            Step::Claim => return job_or_gone(connection.claim()),
             Step::Work => connection.work().await,
             Step::Finish => connection.finish(),
             Step::Disconnect => drop(api.sessions.lock().remove(&id)),

@@ -1,0 +1,47 @@
+//! The listener's diagnostic log, with the real program's file name and line format.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+/// How early the log shows a job.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Detail {
+    /// Before it is acquired: GitHub asks the runner to acknowledge each offer.
+    Acknowledgements,
+    /// Once it is acquired: GitHub does not ask.
+    Dispatch,
+    /// Never: the log cannot be found.
+    Nothing,
+}
+
+pub struct Log {
+    file: Option<File>,
+    pub detail: Detail,
+}
+
+impl Log {
+    pub fn create(home: &Path, detail: Detail) -> Result<Self> {
+        if detail == Detail::Nothing {
+            return Ok(Self { file: None, detail });
+        }
+        let directory = home.join("_diag");
+        fs::create_dir_all(&directory)?;
+        let name = Timestamp::now().strftime("Runner_%Y%m%d-%H%M%S-utc.log");
+        let file = Some(File::create(directory.join(name.to_string()))?);
+        Ok(Self { file, detail })
+    }
+
+    /// Writes to the file and to stdout, as the official image does.
+    pub fn info(&self, source: &str, message: &str) {
+        let now = Timestamp::now().strftime("%F %TZ");
+        let line = format!("[{now} INFO {source}] {message}\n");
+        if let Some(mut file) = self.file.as_ref() {
+            file.write_all(line.as_bytes()).expect("the log is writable");
+        }
+        print!("{line}");
+    }
+}

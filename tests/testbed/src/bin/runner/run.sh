@@ -1,0 +1,28 @@
+#!/bin/bash
+# Treats signals and exit codes as the real run.sh does. Unless RUNNER_MANUALLY_TRAP_SIG is set it
+# forwards no signal, so as process 1 it ignores SIGTERM.
+
+listen() {
+    "${0%/*}/bin/Runner.Listener" run
+    case $? in
+    2) sleep 5; return 2 ;;
+    7) return 7 ;;
+    *) return 0 ;;
+    esac
+}
+
+while :; do
+    if [[ $RUNNER_MANUALLY_TRAP_SIG ]]; then
+        set -m
+        (trap : INT; listen) &
+        trap 'kill -INT -$!' INT TERM
+        wait $!
+        status=$?
+        trap - INT TERM
+        wait
+    else
+        listen
+        status=$?
+    fi
+    ((status == 2)) || exit $status
+done
