@@ -1,11 +1,22 @@
-//! The test bed.
+//! The test bed of gar-operator: a real [`control_plane`], a simulated [`github`] and a stand-in
+//! [`kubelet`]. A [`Bed`] puts them together for one test.
 
+pub mod bed;
 pub mod control_plane;
 pub mod github;
+pub mod kubelet;
 pub mod pki;
 pub mod process;
 pub mod repository;
 pub mod wait;
+
+pub use bed::{Bed, Operator, Pool, PoolView};
+
+/// A client for plain HTTP that ignores the user's proxy.
+pub fn http_client() -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    builder.user_agent("testbed").build().expect("an HTTP client")
+}
 
 /// Lower-case letters and digits, fit for names and tokens.
 pub(crate) fn random_text(length: usize) -> String {

@@ -6,6 +6,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -126,4 +127,13 @@ impl Drop for Process {
 pub fn tail(log: &str, lines: usize) -> String {
     let all: Vec<_> = log.lines().collect();
     all[all.len().saturating_sub(lines)..].join("\n")
+}
+
+/// A port below the range that the kernel hands out, so that no outgoing connection takes it
+/// before the server binds it, or while the server restarts.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(12_000..30_000))
+        .take(1000)
+        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .expect("a free port on the loopback interface")
 }

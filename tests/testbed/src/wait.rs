@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 /// Far more than anything takes, so that only a real failure runs into it on a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-const INTERVAL: Duration = Duration::from_millis(100);
+const INTERVAL: Duration = Duration::from_millis(150);
 
 /// The first value that `probe` gives within `limit`.
 pub async fn until<T>(limit: Duration, mut probe: impl AsyncFnMut() -> Option<T>) -> Option<T> {

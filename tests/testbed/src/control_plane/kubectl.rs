@@ -1,11 +1,10 @@
 //! kubectl, tied to one kubeconfig.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Result, ensure};
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
 
 #[derive(Clone)]
 pub struct Kubectl {
@@ -32,12 +31,7 @@ impl Kubectl {
     }
 
     pub async fn run_with_input(&self, args: &[&str], input: &str) -> Result<String> {
-        let mut child = Command::new(&self.program)
-            .env_clear()
-            .env("HOME", &self.home)
-            .env("KUBECONFIG", &self.kubeconfig)
-            .args(self.namespace.iter().map(|name| format!("--namespace={name}")))
-            .args(args)
+        let mut child = tokio::process::Command::from(self.command(args))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -46,9 +40,28 @@ impl Kubectl {
         let mut stdin = child.stdin.take().expect("stdin is piped");
         // If kubectl stops reading, its exit status says why.
         let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
-        let output = tokio::join!(feed, child.wait_with_output()).1?;
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "kubectl {}: {}", args.join(" "), stderr.trim());
-        Ok(String::from_utf8(output.stdout)?)
+        stdout(args, tokio::join!(feed, child.wait_with_output()).1?)
     }
+
+    /// [`run`](Self::run) for where nothing can be awaited.
+    pub fn run_blocking(&self, args: &[&str]) -> Result<String> {
+        stdout(args, self.command(args).arg("--request-timeout=10s").output()?)
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command
+            .env_clear()
+            .env("HOME", &self.home)
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(self.namespace.iter().map(|name| format!("--namespace={name}")))
+            .args(args);
+        command
+    }
+}
+
+fn stdout(args: &[&str], output: Output) -> Result<String> {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "kubectl {}: {}", args.join(" "), stderr.trim());
+    Ok(String::from_utf8(output.stdout)?)
 }

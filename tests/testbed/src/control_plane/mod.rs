@@ -6,7 +6,7 @@
 mod audit;
 mod kubectl;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -22,7 +22,7 @@ pub use audit::AuditEntry;
 pub use kubectl::Kubectl;
 
 use crate::pki::ServerIdentity;
-use crate::process::{Process, Scratch, tail};
+use crate::process::{Process, Scratch, free_port, tail};
 use crate::repository;
 use crate::wait::{PATIENCE, until};
 
@@ -336,13 +336,4 @@ fn command(bin: &Path, program: &str, dir: &Scratch) -> Command {
     let mut command = Command::new(bin.join(program));
     command.env_clear().current_dir(dir.path());
     command
-}
-
-/// A port below the range that the kernel hands out, so that no outgoing connection takes it
-/// before the server binds it, or while the server restarts.
-fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(12_000..30_000))
-        .take(1000)
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        .expect("a free port on the loopback interface")
 }

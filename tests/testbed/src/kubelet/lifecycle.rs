@@ -1,0 +1,236 @@
+//! One pod, from binding to its removal.
+
+use std::future::pending;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
+
+use super::environment::{self, Environment};
+use super::program::Program;
+use super::status::{Exit, History, Stage};
+use super::{Mishap, Play, runner_container};
+use crate::github::GitHub;
+
+pub(super) const RETRY: Duration = Duration::from_millis(250);
+
+const NODE: &str = "stand-in";
+
+const KILLED: i32 = 137;
+const TERMINATED: i32 = 143;
+
+pub(super) struct Lifecycle {
+    pod: Pod,
+    play: Play,
+    client: Client,
+    pods: Api<Pod>,
+    github: GitHub,
+    deletion: Deletion,
+    mishaps: mpsc::UnboundedReceiver<Mishap>,
+    history: History,
+}
+
+struct Deletion(watch::Receiver<Option<Duration>>);
+
+impl Deletion {
+    /// Waits until the pod is deleted, and gives its grace period.
+    async fn begun(&self) -> Duration {
+        let mut deletion = self.0.clone();
+        deletion.wait_for(Option::is_some).await.ok().and_then(|grace| *grace).unwrap_or_default()
+    }
+
+    fn has_begun(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
+    /// `None` if the pod is deleted first.
+    async fn unless_begun<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.begun() => None,
+            done = work => Some(done),
+        }
+    }
+}
+
+impl Lifecycle {
+    pub fn new(
+        pod: Pod,
+        play: Play,
+        client: &Client,
+        github: &GitHub,
+        deletion: watch::Receiver<Option<Duration>>,
+        mishaps: mpsc::UnboundedReceiver<Mishap>,
+    ) -> Self {
+        Self {
+            pods: Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default()),
+            pod,
+            play,
+            client: client.clone(),
+            github: github.clone(),
+            deletion: Deletion(deletion),
+            mishaps,
+            history: History::new(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        if self.play == Play::Unschedulable {
+            // The API server deletes an unbound pod by itself.
+            return self.report(&Stage::Unschedulable).await;
+        }
+        self.bind().await;
+        let end = self.live().await.unwrap_or(Stage::Stopped(Exit::with(KILLED)));
+        self.report(&end).await;
+        if matches!(end, Stage::NodeLost) {
+            return;
+        }
+        self.deletion.begun().await;
+        if let Stage::RunnerEnded(exit) = end {
+            self.report(&Stage::Stopped(exit)).await;
+        }
+        let preconditions = Preconditions { uid: self.pod.uid(), resource_version: None };
+        let (name, params) = (self.pod.name_any(), DeleteParams::default().grace_period(0));
+        let params = params.preconditions(preconditions);
+        persist(|| self.pods.delete(&name, &params)).await;
+    }
+
+    /// Runs the pod to its last stage. `None` if it is deleted while no runner runs.
+    async fn live(&mut self) -> Option<Stage> {
+        match self.play {
+            Play::Rejected => return Some(Stage::Rejected),
+            Play::InitFails => return Some(Stage::InitFailed),
+            Play::UnpullableImage => {
+                let image = runner_container(&self.pod).image.as_deref().unwrap_or_default();
+                let message = format!(r#"Back-off pulling image "{image}""#);
+                return Some(Stage::Waiting("ImagePullBackOff", message));
+            }
+            Play::SlowStart(delay) => {
+                self.report(&Stage::Waiting("ContainerCreating", String::new())).await;
+                self.deletion.unless_begun(sleep(delay)).await?;
+            }
+            _ => {}
+        }
+        loop {
+            let environment = self.deletion.unless_begun(self.environment()).await?;
+            self.history.started = Timestamp::now();
+            self.report(&Stage::Running).await;
+            let exit = match self.run_runner(environment).await {
+                Stage::RunnerEnded(exit) if self.deletion.has_begun() => return Some(Stage::Stopped(exit)),
+                Stage::RunnerEnded(exit) if self.restarts_after(exit) => exit,
+                end => return Some(end),
+            };
+            self.history.last_exit = Some(exit);
+            if self.history.restarts > 0 {
+                // A tenth of the real kubelet's back-off.
+                let back_off = Duration::from_secs(1 << (self.history.restarts - 1).min(5));
+                self.report(&Stage::BackingOff).await;
+                self.deletion.unless_begun(sleep(back_off)).await?;
+            }
+            self.history.restarts += 1;
+        }
+    }
+
+    async fn environment(&self) -> Environment {
+        let mut reported = None;
+        loop {
+            match environment::resolve(&self.client, &self.pod, runner_container(&self.pod)).await {
+                Ok(environment) => return environment,
+                Err(message) if reported.as_ref() == Some(&message) => {}
+                Err(message) => {
+                    self.report(&Stage::Waiting("CreateContainerConfigError", message.clone())).await;
+                    reported = Some(message);
+                }
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Runs the runner container once.
+    async fn run_runner(&mut self, environment: Environment) -> Stage {
+        let (guarded, stubborn) = (self.is_guarded(), self.play == Play::IgnoresSigterm);
+        let deletion = &self.deletion;
+        let stop = async {
+            deletion.begun().await;
+            if stubborn {
+                pending::<()>().await;
+            }
+        };
+        let kill = async {
+            let grace = deletion.begun().await;
+            if guarded || stubborn {
+                sleep(grace).await;
+                KILLED
+            } else {
+                TERMINATED
+            }
+        };
+        let (github, pod, play) = (&self.github, &self.pod, self.play);
+        let program = Program { github, pod, play, environment, restarted: self.history.restarts > 0 };
+        Stage::RunnerEnded(tokio::select! {
+            biased;
+            code = kill => Exit::with(code),
+            code = program.run(stop) => Exit::with(code),
+            Some(mishap) = self.mishaps.recv() => match mishap {
+                Mishap::Crash(code) => Exit::with(code),
+                Mishap::OutOfMemory => Exit { reason: "OOMKilled", ..Exit::with(KILLED) },
+                Mishap::Eviction => return Stage::Evicted,
+                Mishap::NodeLoss => return Stage::NodeLost,
+            },
+        })
+    }
+
+    fn is_guarded(&self) -> bool {
+        let lifecycle = runner_container(&self.pod).lifecycle.as_ref();
+        let command = lifecycle.and_then(|hooks| hooks.pre_stop.as_ref()?.exec.as_ref()?.command.as_ref());
+        // The hook's script runs under this name.
+        command.is_some_and(|command| command.get(3).is_some_and(|name| name == "job-guard"))
+    }
+
+    fn restarts_after(&self, exit: Exit) -> bool {
+        match self.pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) {
+            Some("Never") => false,
+            Some("OnFailure") => exit.code != 0,
+            _ => true,
+        }
+    }
+
+    async fn bind(&self) {
+        let (name, params) = (self.pod.name_any(), PostParams::default());
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": name, "uid": self.pod.uid()},
+            "target": {"kind": "Node", "name": NODE},
+        });
+        persist(|| self.pods.create_subresource::<_, Value>("binding", &name, &params, &binding)).await;
+    }
+
+    async fn report(&self, stage: &Stage) {
+        let (name, params) = (self.pod.name_any(), PatchParams::default());
+        let status = self.history.status(&self.pod, stage);
+        let patch = Patch::Merge(json!({"metadata": {"uid": self.pod.uid()}, "status": status}));
+        persist(|| self.pods.patch_status(&name, &params, &patch)).await;
+    }
+}
+
+/// Repeats a write until the API server is there to take or refuse it.
+async fn persist<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
+    loop {
+        match write().await {
+            Ok(_) => return,
+            // The pod has gone, is another of the same name, or is bound already.
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return,
+            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => {
+                return eprintln!("stand-in kubelet: {}", status.message);
+            }
+            Err(_) => {}
+        }
+        sleep(RETRY).await;
+    }
+}

@@ -1,0 +1,218 @@
+//! A stand-in for the scheduler, the kubelet and the runner image, all in this process.
+//!
+//! It binds each new pod, reports its statuses, and runs a runner against the simulated GitHub with
+//! the environment that the pod's spec gives. It runs no commands and mounts no volumes: a pod with
+//! the job guard's hook is taken to wait for its job, and one without to lose it.
+
+mod environment;
+mod lifecycle;
+mod program;
+mod status;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::github::GitHub;
+use lifecycle::Lifecycle;
+
+pub const POOL_LABEL: &str = "garo.tietoevry.com/pool";
+
+/// How a pod behaves from its creation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Play {
+    #[default]
+    Normal,
+    /// Stays in `ContainerCreating` for this long.
+    SlowStart(Duration),
+    Unschedulable,
+    UnpullableImage,
+    /// The kubelet refuses it, as when the node is out of CPU.
+    Rejected,
+    /// Its first init container fails.
+    InitFails,
+    /// Runs, and never talks to GitHub.
+    NeverRegisters,
+    /// The runner container exits with this code before it registers.
+    Exits(i32),
+    /// Comes online, then exits 0 without a job.
+    ExitsIdle,
+    /// Comes online and is refused for its version: exit 7 if its environment asks for that, or 0.
+    Outdated,
+    /// Registers under a random name, whatever it is told.
+    OwnName,
+    /// Takes jobs until its grace period ends, as a wrapper script that is PID 1 does.
+    IgnoresSigterm,
+}
+
+/// What can befall a pod whose runner container runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// The runner container exits with this code.
+    Crash(i32),
+    OutOfMemory,
+    /// The kubelet evicts it, with no grace.
+    Eviction,
+    /// Its runner vanishes, it turns unready, and only force deletes it.
+    NodeLoss,
+}
+
+/// A pool's pods, counted at every change that the API server reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub created: usize,
+    /// Those that are neither being deleted nor finished.
+    pub live: usize,
+    pub peak: usize,
+}
+
+/// Dropping it stops all its runners, and leaves their pods as they are.
+pub struct Kubelet {
+    state: Arc<Mutex<State>>,
+    task: AbortHandle,
+}
+
+#[derive(Default)]
+struct State {
+    play: Play,
+    plays_by_image: HashMap<String, Play>,
+    /// By UID.
+    pods: HashMap<String, Tracked>,
+    /// By the pool label.
+    censuses: HashMap<String, Census>,
+}
+
+struct Tracked {
+    name: String,
+    pool: String,
+    is_live: bool,
+    /// The grace period, once the pod is deleted. As with a real kubelet, the first one stands.
+    deletion: watch::Sender<Option<Duration>>,
+    mishaps: mpsc::UnboundedSender<Mishap>,
+}
+
+impl Kubelet {
+    /// Takes on the pods of one namespace, or of all.
+    pub fn start(client: Client, namespace: Option<&str>, github: GitHub) -> Self {
+        let pods = match namespace {
+            Some(namespace) => Api::namespaced(client.clone(), namespace),
+            None => Api::all(client.clone()),
+        };
+        let state = Arc::<Mutex<State>>::default();
+        let task = tokio::spawn(watch_pods(pods, client, github, state.clone())).abort_handle();
+        Self { state, task }
+    }
+
+    /// Sets how pods created from now on behave.
+    pub fn play(&self, play: Play) {
+        self.state.lock().play = play;
+    }
+
+    /// The same for pods whose runner container has this image. It wins over [`Self::play`].
+    pub fn play_image(&self, image: &str, play: Play) {
+        self.state.lock().plays_by_image.insert(image.to_owned(), play);
+    }
+
+    /// Strikes now, or as soon as the pod's runner container runs.
+    pub fn strike(&self, pod: &str, mishap: Mishap) {
+        let state = self.state.lock();
+        let tracked = state.pods.values().find(|tracked| tracked.name == pod);
+        let sent = tracked.is_some_and(|tracked| tracked.mishaps.send(mishap).is_ok());
+        assert!(sent, "the kubelet runs no pod named {pod}");
+    }
+
+    pub fn census(&self, pool: &str) -> Census {
+        self.state.lock().censuses.get(pool).copied().unwrap_or_default()
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn watch_pods(pods: Api<Pod>, client: Client, github: GitHub, state: Arc<Mutex<State>>) {
+    let mut events = watcher::watcher(pods, watcher::Config::default()).boxed();
+    let mut lifecycles = JoinSet::new();
+    let mut unlisted = HashSet::new();
+    while let Some(event) = events.next().await {
+        let Ok(event) = event else {
+            tokio::time::sleep(lifecycle::RETRY).await;
+            continue;
+        };
+        let mut state = state.lock();
+        match event {
+            Event::Init => unlisted = state.pods.keys().cloned().collect(),
+            Event::InitApply(pod) | Event::Apply(pod) => {
+                let uid = pod.uid().unwrap_or_default();
+                unlisted.remove(&uid);
+                if !state.pods.contains_key(&uid) {
+                    lifecycles.spawn(state.admit(&pod, &client, &github).run());
+                }
+                let grace = pod.metadata.deletion_grace_period_seconds;
+                let grace = grace.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
+                state.update(&uid, grace, has_finished(&pod));
+            }
+            Event::InitDone => unlisted.drain().for_each(|uid| state.forget(&uid)),
+            Event::Delete(pod) => state.forget(&pod.uid().unwrap_or_default()),
+        }
+        while lifecycles.try_join_next().is_some() {}
+    }
+}
+
+impl State {
+    fn admit(&mut self, pod: &Pod, client: &Client, github: &GitHub) -> Lifecycle {
+        let image = runner_container(pod).image.as_ref();
+        let play = image.and_then(|image| self.plays_by_image.get(image)).unwrap_or(&self.play);
+        let (deletion, deleted) = watch::channel(None);
+        let (mishaps, struck) = mpsc::unbounded_channel();
+        let lifecycle = Lifecycle::new(pod.clone(), *play, client, github, deleted, struck);
+
+        let pool = pod.labels().get(POOL_LABEL).cloned().unwrap_or_default();
+        self.censuses.entry(pool.clone()).or_default().created += 1;
+        let tracked = Tracked { name: pod.name_any(), pool, is_live: false, deletion, mishaps };
+        self.pods.insert(pod.uid().unwrap_or_default(), tracked);
+        lifecycle
+    }
+
+    fn update(&mut self, uid: &str, grace: Option<Duration>, finished: bool) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        if grace.is_some() && pod.deletion.borrow().is_none() {
+            pod.deletion.send_replace(grace);
+        }
+        let was_live = std::mem::replace(&mut pod.is_live, grace.is_none() && !finished);
+        let census = self.censuses.entry(pod.pool.clone()).or_default();
+        census.live = census.live + usize::from(pod.is_live) - usize::from(was_live);
+        census.peak = census.peak.max(census.live);
+    }
+
+    fn forget(&mut self, uid: &str) {
+        self.update(uid, Some(Duration::ZERO), true);
+        self.pods.remove(uid);
+    }
+}
+
+/// The container named `runner`, else the first.
+pub fn runner_container(pod: &Pod) -> &Container {
+    let containers = &pod.spec.as_ref().expect("a pod has a spec").containers;
+    containers.iter().find(|container| container.name == "runner").unwrap_or(&containers[0])
+}
+
+fn has_finished(pod: &Pod) -> bool {
+    let Some(status) = &pod.status else { return false };
+    let runner = &runner_container(pod).name;
+    let runner_ended =
+        status.container_statuses.iter().flatten().any(|container| {
+            container.name == *runner && container.state.as_ref().is_some_and(|s| s.terminated.is_some())
+        });
+    runner_ended || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))
+}

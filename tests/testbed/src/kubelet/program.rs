@@ -1,0 +1,120 @@
+//! What runs in the runner container: the common images' entrypoints, and the runner itself.
+//!
+//! An image with `myoung34` in its name reads that image's variables. Any other behaves as garo's
+//! own image, unless it is given a JIT config.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::environment::Environment;
+use super::{Play, runner_container};
+use crate::github::{Connection, GitHub, Registration};
+use crate::random_text;
+
+/// How long a runner that gives up by itself is online first.
+const BRIEFLY: Duration = Duration::from_millis(200);
+
+pub(super) struct Program<'a> {
+    pub github: &'a GitHub,
+    pub pod: &'a Pod,
+    pub play: Play,
+    pub environment: Environment,
+    /// A restarted container takes over the registration that it left.
+    pub restarted: bool,
+}
+
+impl Program<'_> {
+    /// Runs to its exit code. Once `stop` is ready it exits, but never in mid-job.
+    pub async fn run(&self, stop: impl Future<Output = ()>) -> i32 {
+        let connection = match self.play {
+            Play::Exits(code) => return code,
+            Play::NeverRegisters => {
+                stop.await;
+                return 0;
+            }
+            _ => match self.come_online() {
+                Ok(connection) => connection,
+                Err(code) => return code,
+            },
+        };
+        if matches!(self.play, Play::ExitsIdle | Play::Outdated) {
+            tokio::time::sleep(BRIEFLY).await;
+            let tells = self.variable("ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE") == Some("1");
+            return if self.play == Play::Outdated && tells { 7 } else { 0 };
+        }
+
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut stop => return 0,
+                job = connection.acquire() => if job.is_none() { return 0 },
+            }
+            connection.work().await;
+            connection.finish();
+            if connection.ephemeral {
+                return 0;
+            }
+        }
+    }
+
+    /// The error is the container's exit code.
+    fn come_online(&self) -> Result<Connection, i32> {
+        let config = match self.variable("ACTIONS_RUNNER_INPUT_JITCONFIG") {
+            // The official image has no command of its own but a shell, which ends at once.
+            Some(_) if runner_container(self.pod).command.is_none() => return Err(0),
+            Some(config) => config.to_owned(),
+            None => self.github.register(&self.registration().ok_or(255)?).map_err(|_| 1)?,
+        };
+        // `run.sh` turns the listener's fatal errors into 0.
+        self.github.connect(&config).map_err(|_| 0)
+    }
+
+    /// `None` without a token.
+    fn registration(&self) -> Option<Registration> {
+        let image = runner_container(self.pod).image.as_deref().unwrap_or_default();
+        let random_name = || format!("github-runner-{}", random_text(13));
+        let text = |name| self.variable(name).map(str::to_owned);
+        let labels = |name| {
+            let list = self.variable(name).into_iter().flat_map(|list| list.split(','));
+            list.map(str::to_owned).collect()
+        };
+        let token = text("RUNNER_TOKEN")?;
+        let mut registration = if image.contains("myoung34") {
+            Registration {
+                token,
+                name: text("RUNNER_NAME").unwrap_or_else(random_name),
+                labels: labels("LABELS"),
+                group: text("RUNNER_GROUP"),
+                ephemeral: self.variable("EPHEMERAL").is_some(),
+                replace: true,
+            }
+        } else {
+            Registration {
+                token,
+                name: self.hostname(),
+                labels: labels("ACTIONS_RUNNER_INPUT_LABELS"),
+                group: text("ACTIONS_RUNNER_INPUT_RUNNERGROUP"),
+                ephemeral: self.variable("ACTIONS_RUNNER_INPUT_EPHEMERAL") == Some("true"),
+                replace: self.restarted,
+            }
+        };
+        if self.play == Play::OwnName {
+            registration.name = random_name();
+        }
+        Some(registration)
+    }
+
+    /// Kubernetes cuts it at 63 characters, and .NET at the first dot.
+    fn hostname(&self) -> String {
+        let set = self.pod.spec.as_ref().and_then(|spec| spec.hostname.clone());
+        let hostname = set.unwrap_or_else(|| self.pod.name_any());
+        hostname.chars().take(63).take_while(|&c| c != '.').collect()
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
