@@ -3,17 +3,17 @@ ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
 ARG RUNTIME_IMAGE=scratch
 
 FROM ${BUILD_IMAGE} AS build
-ARG TARGETARCH
 # Linked statically, so that the runtime image needs no C library.
-ENV CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/cache/target RUSTFLAGS="-C target-feature=+crt-static"
+ENV CARGO_HOME=/cache/cargo RUSTFLAGS="-C target-feature=+crt-static"
 WORKDIR /source
 COPY . .
 # The cache keeps compiled dependencies between builds. Cargo goes by file times, which
 # say nothing across checkouts, so our own sources are touched to have them always rebuilt.
-RUN --mount=type=cache,id=gar-operator-${TARGETARCH},target=/cache,sharing=locked \
-    touch src/lib.rs src/main.rs \
-    && cargo build --release --locked --target host-tuple --bin gar-operator \
-    && cp /cache/target/*/release/gar-operator /gar-operator
+RUN --mount=type=cache,id=gar-operator,target=/cache,sharing=locked \
+    host=$(rustc --print host-tuple) \
+    && touch src/lib.rs src/main.rs \
+    && cargo build --release --locked --target "$host" --target-dir "/cache/$host" --bin gar-operator \
+    && cp "/cache/$host/$host/release/gar-operator" /gar-operator
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title=gar-operator org.opencontainers.image.licenses=Apache-2.0
