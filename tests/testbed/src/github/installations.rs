@@ -55,6 +55,11 @@ impl World {
             "avatar_url": format!("{web}/avatars/{owner_id}"),
             "html_url": format!("{web}/{owner}"),
             "url": user,
+            // The published schema wants an account to have an enterprise's fields as well.
+            "name": owner,
+            "slug": owner,
+            "created_at": null,
+            "updated_at": null,
         });
         for link in [
             "events",

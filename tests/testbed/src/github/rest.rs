@@ -120,15 +120,18 @@ impl World {
         let groups: Vec<_> = self.groups_of(scope).collect();
         let page = Page::of(request, 0);
         let shown = page.cut(&groups).map(|group| {
-            json!({
+            let mut shown = json!({
                 "id": group.id,
                 "name": group.name,
                 "visibility": "all",
                 "default": group.id == DEFAULT_GROUP,
-                "inherited": false,
                 "allows_public_repositories": group.allows_public_repositories,
                 "runners_url": format!("{url}/{}/runners", group.id),
-            })
+            });
+            if matches!(scope, Scope::Organization(_)) {
+                shown["inherited"] = false.into();
+            }
+            shown
         });
         let body = json!({"total_count": groups.len(), "runner_groups": shown.collect::<Vec<_>>()});
         Ok(page.linked(Reply::json(200, body), &url, groups.len()))

@@ -77,7 +77,6 @@ impl Reply {
         let body = json!({
             "message": message.into(),
             "documentation_url": "https://docs.github.com/rest",
-            "status": status.to_string(),
         });
         Self::json(status, body)
     }
