@@ -6,7 +6,7 @@ use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use testbed::Bed;
 use testbed::control_plane::{ControlPlane, Options};
-use testbed::github::{JobId, JobSpec, JobState, Kill, ORGANIZATION};
+use testbed::github::{JobState, Kill, ORGANIZATION};
 use testbed::kubelet::{Mishap, POOL_LABEL, Play};
 
 #[tokio::test]
@@ -52,12 +52,6 @@ async fn put_registration_token(bed: &Bed) {
     bed.put_secret("regtoken", &[("RUNNER_TOKEN", &token)]).await;
 }
 
-async fn start_job(bed: &Bed) -> JobId {
-    let job = bed.github.queue_job(JobSpec::on(&["self-hosted"]));
-    bed.eventually("the job runs", async || bed.github.job(job).state == JobState::Running).await;
-    job
-}
-
 async fn shows(bed: &Bed, pod: &str, pointer: &str, value: &str) {
     bed.eventually(&format!("{pod} has {value} at {pointer}"), async || {
         json!(bed.pods().get(pod).await.unwrap().status).pointer(pointer) == Some(&json!(value))
@@ -73,9 +67,9 @@ async fn the_kubelet_lets_only_a_guarded_pod_finish_its_job() {
     let reason = "/containerStatuses/0/state/waiting/reason";
     shows(&bed, "guarded", reason, "CreateContainerConfigError").await;
     put_registration_token(&bed).await;
-    let kept = start_job(&bed).await;
+    let kept = bed.run_jobs(1, "self-hosted").await[0];
     create_pod(&bed, "bare", "Always", json!({})).await;
-    let lost = start_job(&bed).await;
+    let lost = bed.run_jobs(1, "self-hosted").await[0];
 
     bed.pods().delete_collection(&DeleteParams::default(), &Default::default()).await.unwrap();
     bed.wait_for("pool", "the bare pod gone", |pool| !pool.has_pod("bare")).await;
@@ -113,7 +107,7 @@ async fn the_kubelet_reports_each_failure_as_a_real_one_does() {
         ("stranded", Mishap::NodeLoss, "/conditions/3/status", "False"),
     ] {
         create_pod(&bed, name, "Never", json!({})).await;
-        let job = start_job(&bed).await;
+        let job = bed.run_jobs(1, "self-hosted").await[0];
         bed.kubelet.strike(name, mishap);
         shows(&bed, name, pointer, value).await;
         assert!(bed.github.job(job).is_killed());

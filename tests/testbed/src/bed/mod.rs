@@ -36,7 +36,7 @@ pub use operator::{Launch, Operator, binary as operator_binary};
 pub use pool::{Pool, PoolView};
 
 use crate::control_plane::{AuditEntry, ControlPlane, Kubectl, Options, User};
-use crate::github::{self, GitHub};
+use crate::github::{self, GitHub, JobId, JobSpec, JobState, LoggedRequest, Route};
 use crate::kubelet::{Kubelet, POOL_LABEL};
 use crate::process::Scratch;
 use crate::wait::{PATIENCE, until};
@@ -232,6 +232,26 @@ impl Bed {
     pub async fn eventually(&self, what: &str, mut check: impl AsyncFnMut() -> bool) {
         let came = until(PATIENCE, async || check().await.then_some(())).await;
         assert!(came.is_some(), "never came true: {what}");
+    }
+
+    /// Queues jobs that run until they are told to finish, and waits until they all run.
+    pub async fn run_jobs(&self, count: usize, label: &str) -> Vec<JobId> {
+        let jobs = self.github.queue_jobs(count, JobSpec::on(&[label]));
+        let runs = |&job: &JobId| self.github.job(job).state == JobState::Running;
+        self.eventually(&format!("{count} jobs run on {label}"), async || jobs.iter().all(runs)).await;
+        jobs
+    }
+
+    /// Waits until the operator has begun so many more listings of runners. Unlike a sleep, this
+    /// gives it the same chances to do something wrong however slow the machine is.
+    pub async fn readings(&self, count: usize) {
+        let begun = || {
+            let pages = self.github.requests().into_iter();
+            let listings = pages.filter(|page| matches!(page.route, Route::ListRunners | Route::ListAgents));
+            listings.filter(LoggedRequest::is_for_first_page).count()
+        };
+        let wanted = begun() + count;
+        self.eventually(&format!("{count} more listings"), async || begun() >= wanted).await;
     }
 
     /// Fails unless the check passes at every look for this long.

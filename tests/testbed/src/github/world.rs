@@ -61,6 +61,13 @@ pub struct LoggedRequest {
     pub status: Option<u16>,
 }
 
+impl LoggedRequest {
+    pub fn is_for_first_page(&self) -> bool {
+        let page = self.uri.split(['?', '&']).find_map(|part| part.strip_prefix("page="));
+        page.is_none_or(|page| page == "1")
+    }
+}
+
 impl World {
     /// The time by GitHub's clock.
     pub fn now(&self) -> Timestamp {
