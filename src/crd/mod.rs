@@ -27,6 +27,8 @@ pub mod keys {
     pub const SCOPE: &str = "garo.tietoevry.com/scope";
     /// On a pod: the id of the runner that the operator registered for it.
     pub const RUNNER_ID: &str = "garo.tietoevry.com/runner-id";
+    /// On a pod whose runner container has another name than `runner`. Webhooks can reorder containers.
+    pub const RUNNER_CONTAINER: &str = "garo.tietoevry.com/runner-container";
     /// On a pod: the autoscaler annotations that the user set, and the operator leaves alone.
     pub const USER_MARKS: &str = "garo.tietoevry.com/user-marks";
     pub const JOB_REPOSITORY: &str = "garo.tietoevry.com/job-repository";

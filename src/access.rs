@@ -1,0 +1,164 @@
+//! Which credential a pool may use, and where it is read from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    str::FromStr,
+};
+
+use k8s_openapi::api::core::v1::Secret;
+
+use crate::{
+    cluster::{self, Cluster},
+    github::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, Scope, TOKEN_KEY},
+    pool::{CredentialSource, Pool},
+    problem::{Problem, Reason, some_of},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    /// Says nothing about the credential, so the last one read still stands.
+    #[error(transparent)]
+    Unreadable(cluster::Error),
+    #[error(transparent)]
+    Unusable(#[from] Problem),
+}
+
+impl AccessError {
+    pub fn problem(&self) -> Problem {
+        match self {
+            Self::Unreadable(error) => error.problem(),
+            Self::Unusable(problem) => problem.clone(),
+        }
+    }
+}
+
+/// The operator's own credential, and who may use it.
+#[derive(Default)]
+pub struct Access {
+    /// A mounted Secret with one file for each variable. It wins over the variables, and can change.
+    pub directory: Option<PathBuf>,
+    pub allowed_owners: Option<AllowedOwners>,
+}
+
+impl Access {
+    pub async fn credential(&self, cluster: &Cluster, pool: &Pool) -> Result<Credential, AccessError> {
+        let (name, token_key) = match &pool.credential {
+            CredentialSource::Operator => {
+                self.check_owner(pool, &pool.scope)?;
+                return Ok(self.operator_credential().await?);
+            }
+            CredentialSource::Token { secret, key } => (secret, Some(key)),
+            CredentialSource::App { secret } => (secret, None),
+        };
+        let secrets = cluster.api::<Secret>(&pool.key.namespace);
+        let secret = cluster.read("read Secret", name, secrets.get_opt(name)).await.map_err(AccessError::Unreadable)?;
+        let secret = secret.ok_or_else(|| {
+            let keys = token_key.map_or(format!("keys {APP_ID_KEY} and {APP_KEY_KEY}"), |key| format!("key {key}"));
+            let namespace = &pool.key.namespace;
+            Reason::SecretMissing
+                .because(format!("There is no Secret {name} in namespace {namespace}. Create it, with the {keys}."))
+        })?;
+        let data = secret.data.unwrap_or_default();
+        let value = |key: &str| {
+            data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
+                let keys = if data.is_empty() { "none".into() } else { some_of(data.keys()) };
+                Reason::CredentialMalformed
+                    .because(format!("Secret {name} has no key {key}; its keys are: {keys}. Add the key."))
+            })
+        };
+        Ok(match token_key {
+            Some(key) => Credential::token(value(key)?).map_err(malformed(format!("Secret {name}, key {key}")))?,
+            None => {
+                Credential::app(value(APP_ID_KEY)?, value(APP_KEY_KEY)?).map_err(malformed(format!("Secret {name}")))?
+            }
+        })
+    }
+
+    /// A pool's own credential is its own business; the operator's may be limited by namespace.
+    pub fn check_owner(&self, pool: &Pool, scope: &Scope) -> Result<(), Problem> {
+        let (namespace, owner) = (&pool.key.namespace, scope.owner());
+        match &self.allowed_owners {
+            Some(allowed) if pool.credential == CredentialSource::Operator && !allowed.allows(namespace, &owner) => {
+                Err(Reason::OwnerNotAllowed.because(format!(
+                    "Pools in namespace {namespace} may not use the operator's credential for {owner}. Set tokenRef or \
+                     appRef, or have the owner added to the operator's allowed owners."
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn operator_credential(&self) -> Result<Credential, Problem> {
+        let value = async |key: &str| {
+            let from_file = match &self.directory {
+                Some(directory) => tokio::fs::read(directory.join(key)).await.ok(),
+                None => None,
+            };
+            let value = from_file.or_else(|| std::env::var_os(key).map(|value| value.into_encoded_bytes()));
+            value.filter(|value| !value.trim_ascii().is_empty())
+        };
+        let credential = match (value(APP_ID_KEY).await, value(APP_KEY_KEY).await, value(TOKEN_KEY).await) {
+            (None, None, None) => {
+                return Err(Reason::NoCredential.because(
+                    "The pool names no credential, and the operator has none. Set tokenRef or appRef, or give the \
+                     operator a GitHub App or a token.",
+                ));
+            }
+            (None, None, Some(token)) => Credential::token(&token),
+            (id, key, _) => Credential::app(&id.unwrap_or_default(), &key.unwrap_or_default()),
+        };
+        credential.map_err(malformed("The operator's credential".into()))
+    }
+}
+
+fn malformed(place: String) -> impl Fn(CredentialError) -> Problem {
+    move |error| {
+        Reason::CredentialMalformed.because(format!("{place}: {error}. Correct it; it is read again by itself."))
+    }
+}
+
+/// The owners that each namespace may use the operator's credential for: `team-a=acme,acme-labs;*=sandbox`.
+#[derive(Clone, Debug)]
+pub struct AllowedOwners(BTreeMap<String, BTreeSet<String>>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not NAMESPACE=OWNER,OWNER")]
+pub struct AllowedOwnersError(String);
+
+impl AllowedOwners {
+    fn allows(&self, namespace: &str, owner: &str) -> bool {
+        [namespace, "*"]
+            .into_iter()
+            .filter_map(|key| self.0.get(key))
+            .any(|owners| owners.contains(owner) || owners.contains("*"))
+    }
+}
+
+impl FromStr for AllowedOwners {
+    type Err = AllowedOwnersError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut allowed = BTreeMap::<_, BTreeSet<_>>::new();
+        for entry in text.split(';').map(str::trim).filter(|entry| !entry.is_empty()) {
+            let (namespace, owners) = entry.split_once('=').ok_or_else(|| AllowedOwnersError(entry.into()))?;
+            allowed
+                .entry(namespace.trim().to_owned())
+                .or_default()
+                .extend(owners.split(',').map(|owner| owner.trim().to_lowercase()));
+        }
+        Ok(Self(allowed))
+    }
+}
+
+#[test]
+fn owners_are_allowed_by_namespace() {
+    let allowed: AllowedOwners = "a = Acme, enterprises/big; *=sandbox; root=*".parse().unwrap();
+    for (namespace, owner) in
+        [("a", "acme"), ("a", "enterprises/big"), ("a", "sandbox"), ("b", "sandbox"), ("root", "any")]
+    {
+        assert!(allowed.allows(namespace, owner), "{namespace} {owner}");
+    }
+    assert!(!allowed.allows("b", "acme") && !allowed.allows("a", "big"));
+    assert!("acme".parse::<AllowedOwners>().is_err());
+}

@@ -1,0 +1,86 @@
+//! The steps of every action but creation.
+
+use super::{Effect, Fault, Outcome, World, create};
+use crate::{
+    github::{Deregistration, Registry, Runner},
+    plan::{Action, Cause, Removal},
+    pod::{self, secrets::TokenSecret},
+    pool::Pool,
+};
+
+pub(super) async fn perform(pool: &Pool, action: &Action, world: &impl World) -> Outcome {
+    let mut effects = Vec::new();
+    let fault = steps(pool, action, world, &mut effects).await.err();
+    Outcome { subject: action.subject(), effects, fault }
+}
+
+async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut Vec<Effect>) -> Result<(), Fault> {
+    let last = match action {
+        Action::Create { .. } => return Ok(()),
+        Action::CountPods => Effect::PodsCounted(world.list_pods().await?),
+        Action::Verify(name) => match world.get_pod(name).await? {
+            Some(_) => Effect::PodExists(name.clone()),
+            None => Effect::NotCreated(name.clone()),
+        },
+        Action::Adopt(pod) => {
+            world.patch_pod(&pod.name, &pod::adoption_patch(pool, pod)).await?;
+            Effect::Adopted(pod.name.clone())
+        }
+        Action::Mark { pod, busy, job } => {
+            world.patch_pod(&pod.name, &pod::marks::patch(pod, *busy, job.as_ref())).await?;
+            Effect::Marked { pod: pod.name.clone(), marks: (*busy, job.is_some()) }
+        }
+        Action::Remove(removal) => remove(removal, world, effects).await?,
+        Action::Prune { runner, registry, cause } => prune(runner, registry, *cause, world).await?,
+        Action::ReadToken => {
+            Effect::TokenRead(TokenSecret::read(pool, world.get_secret(&pool.names.token_secret).await?.as_ref()))
+        }
+        Action::RenewToken => renew_token(pool, world).await?,
+        Action::CheckTemplate => {
+            let manifest = create::manifest(pool, &world.new_pod_name(), None)?;
+            Effect::TemplateChecked(world.check_pod(&manifest).await?)
+        }
+    };
+    effects.push(last);
+    Ok(())
+}
+
+async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>) -> Result<Effect, Fault> {
+    let (name, registry) = (&removal.pod.name, &removal.registry);
+    let mut runner_id = removal.runner_id;
+    if let Some(finding) = removal.spare_if {
+        let runner = world.look_up(registry, name, runner_id).await?;
+        if runner.as_ref().is_some_and(|runner| finding.applies_to(runner)) {
+            return Ok(Effect::Spared { pod: name.clone(), runner });
+        }
+        runner_id = runner.map(|runner| runner.id);
+    }
+    if let Some(id) = runner_id.filter(|_| removal.deregister) {
+        match world.deregister(registry, id).await? {
+            Deregistration::Done => effects.push(Effect::Deregistered(name.clone())),
+            Deregistration::RefusedBusy => return Ok(Effect::Spared { pod: name.clone(), runner: None }),
+        }
+    }
+    world.delete_pod(&removal.pod, removal.grace, removal.if_unchanged).await?;
+    Ok(Effect::Stopped { pod: name.clone(), cause: removal.cause, failed_start: removal.failed_start.clone() })
+}
+
+async fn prune(runner: &Runner, registry: &Registry, cause: Cause, world: &impl World) -> Result<Effect, Fault> {
+    if world.get_pod(&runner.name).await?.is_some_and(|pod| !pod.life.is_over()) {
+        return Ok(Effect::PodExists(runner.name.clone()));
+    }
+    Ok(match world.deregister(registry, runner.id).await? {
+        Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },
+        Deregistration::RefusedBusy => Effect::StillBusy(runner.name.clone()),
+    })
+}
+
+async fn renew_token(pool: &Pool, world: &impl World) -> Result<Effect, Fault> {
+    let existing = world.get_secret(&pool.names.token_secret).await?;
+    if TokenSecret::read(pool, existing.as_ref()) == TokenSecret::Taken {
+        return Ok(Effect::TokenRead(TokenSecret::Taken));
+    }
+    let secret = pod::secrets::registration_token(pool, &world.registration_token().await?, existing);
+    world.write_secret(&secret).await?;
+    Ok(Effect::TokenRenewed(TokenSecret::read(pool, Some(&secret))))
+}

@@ -1,0 +1,70 @@
+//! Everything that an action can do to Kubernetes or GitHub, on behalf of one pool.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+
+use crate::{
+    github::{self, Deregistration, JitRunner, Registry, Runner, Token},
+    observe::TemplateCheck,
+    pod::PodFacts,
+    problem::Problem,
+};
+
+/// The operator implements it with real clients, and the simulation with a model.
+#[expect(async_fn_in_trait, reason = "callers name a concrete world, so they see whether its futures are Send")]
+pub trait World {
+    fn new_pod_name(&self) -> String;
+
+    /// The names of the pods with the pool's label that are not terminating, read past any cache.
+    async fn list_pods(&self) -> Result<Vec<Arc<str>>, Fault>;
+    /// Any pod of the namespace, read past any cache.
+    async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault>;
+    /// Returns the pod's UID.
+    async fn create_pod(&self, manifest: &Value) -> Result<String, Fault>;
+    async fn check_pod(&self, manifest: &Value) -> Result<TemplateCheck, Fault>;
+    /// A strategic merge patch.
+    async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault>;
+    /// Succeeds if the pod is already gone.
+    async fn delete_pod(&self, pod: &PodFacts, grace: Option<SignedDuration>, if_unchanged: bool) -> Result<(), Fault>;
+
+    async fn get_secret(&self, name: &str) -> Result<Option<Secret>, Fault>;
+    /// Replaces the Secret if it has a resource version, and creates it otherwise.
+    async fn write_secret(&self, secret: &Secret) -> Result<(), Fault>;
+
+    async fn registration_token(&self) -> Result<Token, Fault>;
+    async fn register(&self, name: &str) -> Result<JitRunner, Fault>;
+    async fn look_up(&self, registry: &Registry, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault>;
+    async fn deregister(&self, registry: &Registry, id: u64) -> Result<Deregistration, Fault>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// It did not happen.
+    Refused,
+    /// It did not happen, and may be tried again then.
+    Throttled { until: Timestamp },
+    /// It did not happen because the object had changed or gone. That is no one's problem.
+    Overtaken,
+    /// There was no clear answer: it may have happened.
+    Unsure,
+}
+
+impl From<github::Error> for Fault {
+    fn from(error: github::Error) -> Self {
+        let kind = match error.retry_at() {
+            Some(until) => FaultKind::Throttled { until },
+            None if error.is_transient() => FaultKind::Unsure,
+            None => FaultKind::Refused,
+        };
+        Self { kind, problem: error.problem() }
+    }
+}

@@ -1,0 +1,54 @@
+//! Pools and pods for unit tests, made by the production code from JSON.
+
+use serde_json::{Value, json};
+
+use crate::{
+    github::Endpoint,
+    pod::{self, PodFacts, WatchedPod},
+    pool::{Defaults, Pool, SpecError},
+};
+
+/// The smallest valid pool, with the fields of `overrides` on top.
+pub fn try_pool(overrides: Value) -> Result<Pool, SpecError> {
+    let mut spec = json!({
+        "organization": "acme",
+        "maxRunners": 10,
+        "podTemplateSpec": { "spec": { "containers": [{ "name": "runner", "image": "runner:1" }] } },
+    });
+    spec.as_object_mut().unwrap().extend(overrides.as_object().unwrap().clone());
+    let stored =
+        json!({ "metadata": { "name": "pool", "namespace": "ci", "uid": "pool-uid", "generation": 1 }, "spec": spec });
+    let defaults =
+        Defaults { endpoint: Endpoint::from_web_url("https://github.test").unwrap(), keep_evicted_pods: false };
+    Pool::parse(&serde_json::from_value(stored).unwrap(), "namespace-uid", &defaults)
+}
+
+pub fn pool(overrides: Value) -> Pool {
+    try_pool(overrides).unwrap()
+}
+
+#[derive(Clone)]
+pub struct TestPod(pub Value);
+
+impl TestPod {
+    /// A running pod of `pool`.
+    pub fn of(pool: &Pool, name: &str) -> Self {
+        let mut pod = Self(pod::manifest(pool, name, None).unwrap());
+        pod.0["metadata"]["uid"] = name.into();
+        pod.set_runner(json!({ "running": {} }));
+        pod
+    }
+
+    /// Sets the state of the runner container.
+    pub fn set_runner(&mut self, state: Value) {
+        self.0["status"] = json!({
+            "phase": "Running",
+            "conditions": [{ "type": "Ready", "status": if state["running"].is_object() { "True" } else { "False" } }],
+            "containerStatuses": [{ "name": "runner", "state": state }],
+        });
+    }
+
+    pub fn facts(&self) -> PodFacts {
+        PodFacts::from(&serde_json::from_value::<WatchedPod>(self.0.clone()).unwrap())
+    }
+}

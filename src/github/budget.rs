@@ -1,0 +1,189 @@
+//! GitHub's rate limits for one account: when a call may go, and how often listings may.
+
+use std::collections::{HashMap, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Operation, transport::Response};
+
+const MINUTE: SignedDuration = SignedDuration::from_mins(1);
+/// GitHub's windows last an hour, so a longer wait is a wrong header.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(61);
+/// An endpoint takes 180 writes a minute. The rest is margin for requests in flight.
+const WRITES_PER_MINUTE: usize = 172;
+/// Listings may spend this share of the hourly quota evenly, and `LISTING_BURST` of it at once.
+const LISTING_SHARE: f64 = 0.4;
+const LISTING_BURST: f64 = 0.1;
+/// An endpoint takes 900 reads a minute, and listings leave half to look-ups.
+const LISTING_PAGE_TIME: SignedDuration = SignedDuration::from_millis(134);
+
+/// The primary limit, as GitHub last stated it.
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    pub limit: u32,
+    pub remaining: u32,
+    pub resets_at: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Budget {
+    /// `None` on an Enterprise Server with its limits off.
+    quota: Option<Quota>,
+    /// When JIT registration, which has a quota of its own, may go on.
+    registration_resumes: Option<Timestamp>,
+    /// When all calls may go on after a refusal.
+    resumes: Option<Timestamp>,
+    refusals: u32,
+    writes: HashMap<Operation, VecDeque<Timestamp>>,
+    /// When the listings so far are paid for, at an even rate.
+    listings_paid_at: Option<Timestamp>,
+}
+
+impl Budget {
+    pub fn quota(&self) -> Option<Quota> {
+        self.quota
+    }
+
+    /// Counts a call, or says when to try again.
+    pub fn admit(&mut self, operation: Operation, is_write: bool, now: Timestamp) -> Result<(), Timestamp> {
+        let exhausted = match operation {
+            Operation::RegisterRunner => self.registration_resumes,
+            // These are the App's calls, not the installation's.
+            Operation::FindInstallation | Operation::MintInstallationToken => None,
+            _ => self.quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at),
+        };
+        if let Some(until) = exhausted.max(self.resumes).filter(|until| *until > now) {
+            return Err(until);
+        }
+        if is_write && self.quota.is_some() {
+            let recent = self.writes.entry(operation).or_default();
+            recent.retain(|sent| *sent + MINUTE > now);
+            if let Some(oldest) = recent.front().filter(|_| recent.len() >= WRITES_PER_MINUTE) {
+                return Err(*oldest + MINUTE);
+            }
+            recent.push_back(now);
+        }
+        Ok(())
+    }
+
+    /// Reads an answer's rate headers. If it is a refusal by either limit, says until when.
+    pub fn learn(&mut self, response: &Response, now: Timestamp) -> Option<Timestamp> {
+        let quota = stated_quota(response, now);
+        let exhausted_until = quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at);
+        match response.header("x-ratelimit-resource") {
+            Some("actions_runner_registration") => self.registration_resumes = exhausted_until,
+            _ => self.quota = quota.or(self.quota),
+        }
+        if !is_rate_refusal(response) {
+            self.refusals = 0;
+            return None;
+        }
+        let asked = retry_after(response);
+        if asked.is_none() && exhausted_until.is_some() {
+            return exhausted_until;
+        }
+        // Calls in flight together are refused together, and count as one refusal.
+        if self.resumes.is_none_or(|resumes| resumes <= now) {
+            self.resumes = Some(now + asked.unwrap_or(MINUTE * (1 << self.refusals.min(4))));
+            self.refusals += 1;
+        }
+        self.resumes
+    }
+
+    /// Counts a listing of `pages`, of which `changed` cost quota. Returns when the next may start.
+    pub fn charge_listing(&mut self, pages: u16, changed: u16, now: Timestamp) -> Timestamp {
+        let Some(quota) = self.quota else { return now };
+        let hours = |share: f64| SignedDuration::from_secs_f64(3600.0 * share / LISTING_SHARE);
+        let cost = hours(f64::from(changed) / f64::from(quota.limit.max(1))).min(LONGEST_WAIT);
+        let paid_at = self.listings_paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
+        self.listings_paid_at = Some(paid_at);
+        (paid_at - hours(LISTING_BURST)).max(now + LISTING_PAGE_TIME * i32::from(pages.saturating_sub(1)))
+    }
+}
+
+fn stated_quota(response: &Response, now: Timestamp) -> Option<Quota> {
+    let reset = Timestamp::from_second(response.number("x-ratelimit-reset")?.into()).ok()?;
+    // Measured on GitHub's clock, with a second for the header's rounding.
+    let wait = reset.duration_since(response.date().unwrap_or(now)) + SignedDuration::from_secs(1);
+    Some(Quota {
+        limit: response.number("x-ratelimit-limit")?,
+        remaining: response.number("x-ratelimit-remaining")?,
+        resets_at: now + wait.clamp(SignedDuration::from_secs(1), LONGEST_WAIT),
+    })
+}
+
+pub(super) fn retry_after(response: &Response) -> Option<SignedDuration> {
+    Some(SignedDuration::from_secs(response.number("retry-after")?.max(1).into()).min(LONGEST_WAIT))
+}
+
+fn is_rate_refusal(response: &Response) -> bool {
+    match response.status.as_u16() {
+        429 => true,
+        403 => {
+            retry_after(response).is_some()
+                || response.number("x-ratelimit-remaining") == Some(0)
+                || response.message().contains("rate limit")
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn after(seconds: i64) -> Timestamp {
+        START + SignedDuration::from_secs(seconds)
+    }
+
+    fn answer(status: u16, headers: &[(&'static str, &str)]) -> Response {
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        Response { status: status.try_into().unwrap(), headers, body: Vec::new() }
+    }
+
+    fn with_remaining(remaining: &str) -> Budget {
+        let mut budget = Budget::default();
+        let headers =
+            [("x-ratelimit-limit", "5000"), ("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", "99")];
+        budget.learn(&answer(200, &headers), START);
+        budget
+    }
+
+    #[test]
+    fn a_spent_quota_holds_calls_until_its_reset_but_not_registration() {
+        let mut budget = with_remaining("0");
+        assert_eq!(budget.admit(Operation::ListRunners, false, START), Err(after(100)));
+        assert_eq!(budget.admit(Operation::RegisterRunner, true, START), Ok(()));
+        assert_eq!(budget.admit(Operation::ListRunners, false, after(100)), Ok(()));
+    }
+
+    #[test]
+    fn a_secondary_limit_waits_as_told_or_ever_longer() {
+        let mut budget = Budget::default();
+        assert_eq!(budget.learn(&answer(429, &[]), START), Some(after(60)));
+        assert_eq!(budget.learn(&answer(429, &[]), after(60)), Some(after(180)));
+        assert_eq!(budget.learn(&answer(403, &[("retry-after", "7")]), after(180)), Some(after(187)));
+        assert_eq!(budget.admit(Operation::DeleteRunner, true, after(186)), Err(after(187)));
+    }
+
+    #[test]
+    fn writes_are_paced_only_where_github_has_limits() {
+        let admitted = |mut budget: Budget| {
+            (0..500).filter(|_| budget.admit(Operation::RegisterRunner, true, START).is_ok()).count()
+        };
+        assert_eq!(admitted(with_remaining("4000")), WRITES_PER_MINUTE);
+        assert_eq!(admitted(Budget::default()), 500);
+    }
+
+    #[test]
+    fn listings_that_always_change_spend_about_half_the_quota() {
+        let (mut budget, mut now, mut spent) = (with_remaining("5000"), START, 0);
+        while now < after(3600) {
+            now = budget.charge_listing(100, 100, now);
+            spent += 100;
+        }
+        assert!((2000..=2500).contains(&spent), "{spent}");
+    }
+}

@@ -1,0 +1,83 @@
+//! Everything that the operator asks about the runners of one scope, through either interface.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token, rest::Rest,
+    scale_set::Service,
+};
+
+pub struct Client {
+    pub account: Arc<Account>,
+    pub scope: Scope,
+    pub api: Api,
+    rest: Arc<Rest>,
+    pub(super) service: Service,
+}
+
+impl Client {
+    pub fn new(account: Arc<Account>, scope: Scope, api: Api) -> Self {
+        let rest = Arc::new(Rest::new(account.clone(), scope.clone()));
+        Self { service: Service::new(account.clone(), scope.clone(), rest.clone()), account, scope, api, rest }
+    }
+
+    pub(super) fn failed(&self, operation: Operation) -> impl Fn(Failure) -> Error {
+        move |failure| Error { operation, scope: self.scope.clone(), failure }
+    }
+
+    /// A whole listing or none, and when the rate budget allows the next.
+    pub async fn list(&self) -> Result<(Listing, Timestamp), Error> {
+        let taken_at = Timestamp::now();
+        let listed = match self.api {
+            Api::Rest => self.rest.list().await,
+            Api::ScaleSet => self.service.runners(None).await.map(|runners| (runners, taken_at)),
+        };
+        let (runners, next_allowed) = listed.map_err(self.failed(Operation::ListRunners))?;
+        Ok((Listing::new(taken_at, runners), next_allowed))
+    }
+
+    /// The runner of this name, now. Its last known `id` is tried first, since a search by name is
+    /// a listing too, and can miss; the name then finds a runner that has registered anew.
+    pub async fn look_up(&self, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Error> {
+        let by_id = match (id, self.api) {
+            (None, _) => Err(Failure::NotFound),
+            (Some(id), Api::Rest) => self.rest.get(id).await,
+            (Some(id), Api::ScaleSet) => self.service.runner(id).await,
+        };
+        let found = match (by_id, self.api) {
+            (Ok(runner), _) => Ok(vec![runner]),
+            (Err(Failure::NotFound), Api::Rest) => self.rest.look_up(name).await,
+            (Err(Failure::NotFound), Api::ScaleSet) => self.service.runners(Some(name)).await,
+            (Err(failure), _) => Err(failure),
+        };
+        Ok(found.map_err(self.failed(Operation::LookUpRunner))?.into_iter().find(|runner| &*runner.name == name))
+    }
+
+    pub async fn deregister(&self, id: u64) -> Result<Deregistration, Error> {
+        let result = match self.api {
+            Api::Rest => self.rest.deregister(id).await,
+            Api::ScaleSet => self.service.deregister(id).await,
+        };
+        result.map_err(self.failed(Operation::DeleteRunner))
+    }
+
+    pub async fn registration_token(&self) -> Result<Token, Error> {
+        self.rest.registration_token().await.map_err(self.failed(Operation::MintRegistrationToken))
+    }
+
+    /// The id of the runner group of this name, or of the default one.
+    pub async fn group_id(&self, name: Option<&str>) -> Result<u64, Error> {
+        self.rest.group_id(name).await.map_err(self.failed(Operation::ListRunnerGroups))
+    }
+
+    pub async fn register_jit(&self, name: &str, labels: &[String], group: Option<&str>) -> Result<JitRunner, Error> {
+        let group = self.group_id(group).await?;
+        self.rest.register(name, labels, group).await.map_err(self.failed(Operation::RegisterRunner))
+    }
+
+    pub async fn register_in_scale_set(&self, name: &str, set: u64) -> Result<JitRunner, Error> {
+        self.service.register(name, set).await.map_err(self.failed(Operation::RegisterRunner))
+    }
+}

@@ -1,0 +1,199 @@
+//! Credentials, read from Secrets as people really make them.
+
+use std::fmt;
+
+use aws_lc_rs::{
+    digest::{SHA256, digest},
+    signature::RsaKeyPair,
+};
+use base64::prelude::*;
+use jiff::Timestamp;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use secrecy::SecretString;
+use serde_json::json;
+
+pub const APP_ID_KEY: &str = "GITHUB_APP_INTEGRATION_ID";
+pub const APP_KEY_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
+pub const TOKEN_KEY: &str = "GITHUB_TOKEN";
+
+/// How GitHub's own tokens begin. Old ones are plain hex.
+const TOKEN_PREFIXES: [&str; 5] = ["ghp_", "github_pat_", "gho_", "ghu_", "ghs_"];
+
+#[derive(Clone)]
+pub struct Credential {
+    pub(super) kind: Kind,
+    /// Tells credentials apart without revealing them.
+    pub(super) fingerprint: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub(super) enum Kind {
+    Token(SecretString),
+    App(App),
+}
+
+#[derive(Clone)]
+pub(super) struct App {
+    id: String,
+    key: EncodingKey,
+}
+
+/// No variant quotes the value.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum CredentialError {
+    #[error("the value is empty")]
+    Empty,
+    #[error("the value is not text")]
+    NotText,
+    #[error("the value has spaces or other characters that no token has")]
+    Token,
+    #[error("{APP_ID_KEY} is neither an App id nor a client id")]
+    AppId,
+    #[error("{APP_KEY_KEY} is not an unencrypted RSA private key in PEM form, as GitHub issues them")]
+    AppKey,
+}
+
+impl Credential {
+    pub fn token(value: &[u8]) -> Result<Self, CredentialError> {
+        let is_token = |text: &str| TOKEN_PREFIXES.iter().any(|prefix| text.starts_with(prefix));
+        let token = tidy(value, is_token)?;
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(CredentialError::Token);
+        }
+        Ok(Self { fingerprint: fingerprint(token.as_bytes()), kind: Kind::Token(token.into()) })
+    }
+
+    pub fn app(id: &[u8], key: &[u8]) -> Result<Self, CredentialError> {
+        let id = tidy(id, |text| text.parse::<u64>().is_ok()).ok().and_then(app_id).ok_or(CredentialError::AppId)?;
+        let pem = tidy(key, |text| text.contains("-----BEGIN")).map_err(|_| CredentialError::AppKey)?;
+        let (der, key) = private_key(&pem).ok_or(CredentialError::AppKey)?;
+        Ok(Self { fingerprint: fingerprint(&[id.as_bytes(), &der].concat()), kind: Kind::App(App { id, key }) })
+    }
+
+    pub fn is_app(&self) -> bool {
+        matches!(self.kind, Kind::App(_))
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if self.is_app() { "Credential(App)" } else { "Credential(Token)" })
+    }
+}
+
+impl App {
+    /// Backdated, and well short of GitHub's ten minutes, so that a little skew does no harm.
+    pub(super) fn jwt(&self, github_now: Timestamp) -> jsonwebtoken::errors::Result<SecretString> {
+        let now = github_now.as_second();
+        let claims = json!({ "iss": self.id, "iat": now - 60, "exp": now + 300 });
+        jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &self.key).map(Into::into)
+    }
+}
+
+fn fingerprint(secret: &[u8]) -> Vec<u8> {
+    digest(&SHA256, secret).as_ref().to_vec()
+}
+
+/// Strips what editors and shells add, and a second layer of base64 if that uncovers what is `expected`.
+fn tidy(value: &[u8], expected: impl Fn(&str) -> bool) -> Result<String, CredentialError> {
+    fn trim(value: &[u8]) -> Option<&str> {
+        let padding = |character: char| character.is_whitespace() || "\u{feff}\"'".contains(character);
+        Some(str::from_utf8(value).ok()?.trim_matches(padding))
+    }
+    let text = trim(value).ok_or(CredentialError::NotText)?;
+    if text.is_empty() {
+        return Err(CredentialError::Empty);
+    }
+    let decoded = decode_base64(text).filter(|_| !expected(text));
+    Ok(decoded.as_deref().and_then(trim).filter(|inner| expected(inner)).unwrap_or(text).to_owned())
+}
+
+fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+}
+
+fn app_id(text: String) -> Option<String> {
+    // Helm prints a large number as 1.234567e+06.
+    if text.contains("e+") {
+        return text.parse::<f64>().ok().filter(|id| id.fract() == 0.0).map(|id| format!("{id:.0}"));
+    }
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.').then_some(text)
+}
+
+/// Reads PKCS#1 or PKCS#8 by its content, whatever became of the line breaks.
+fn private_key(pem: &str) -> Option<(Vec<u8>, EncodingKey)> {
+    let der = decode_base64(&pem.split("-----").nth(2)?.replace("\\n", "").replace("\\r", ""))?;
+    let key = if RsaKeyPair::from_der(&der).is_ok() {
+        EncodingKey::from_rsa_der(&der)
+    } else {
+        RsaKeyPair::from_pkcs8(&der).ok()?;
+        let pem = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", BASE64_STANDARD.encode(&der));
+        EncodingKey::from_rsa_pem(pem.as_bytes()).ok()?
+    };
+    Some((der, key))
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_lc_rs::{encoding::AsDer, rsa::KeySize};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn as_people_write(clean: &str) -> [String; 6] {
+        [
+            format!("{clean}\n"),
+            format!("{}\r\n", clean.replace('\n', "\r\n")),
+            format!("\u{feff}{clean}"),
+            format!("\"{clean}\""),
+            clean.replace('\n', "\\n"),
+            BASE64_STANDARD.encode(format!("{clean}\n")),
+        ]
+    }
+
+    #[test]
+    fn a_token_survives_editors_and_shells() {
+        let clean = Credential::token(b"ghp_abc123").unwrap();
+        for written in as_people_write("ghp_abc123") {
+            assert_eq!(Credential::token(written.as_bytes()).unwrap().fingerprint, clean.fingerprint, "{written:?}");
+        }
+    }
+
+    #[test]
+    fn an_app_key_survives_editors_and_shells_in_both_formats() {
+        let pkcs8 = RsaKeyPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap();
+        // PKCS#8 wraps PKCS#1 in a header of 26 bytes.
+        let formats = [("PRIVATE KEY", pkcs8.as_ref()), ("RSA PRIVATE KEY", &pkcs8.as_ref()[26..])];
+        let mut jwts = std::collections::BTreeSet::new();
+        for (label, der) in formats {
+            let pem = format!("-----BEGIN {label}-----\n{}\n-----END {label}-----", BASE64_STANDARD.encode(der));
+            for (id, key) in as_people_write("1234567").iter().zip(as_people_write(&pem)) {
+                let Kind::App(app) = Credential::app(id.as_bytes(), key.as_bytes()).unwrap().kind else { panic!() };
+                jwts.insert(secrecy::ExposeSecret::expose_secret(&app.jwt(Timestamp::UNIX_EPOCH).unwrap()).to_owned());
+            }
+        }
+        assert_eq!(jwts.len(), 1);
+    }
+
+    #[test]
+    fn an_app_id_survives_helm() {
+        assert_eq!(app_id("1.234567e+06".into()).as_deref(), Some("1234567"));
+    }
+
+    #[test]
+    fn what_cannot_be_mended_is_named() {
+        assert_eq!(Credential::token(b" \n").unwrap_err(), CredentialError::Empty);
+        assert_eq!(Credential::token(b"token: ghp_x").unwrap_err(), CredentialError::Token);
+        assert_eq!(Credential::app(b"my app", b"").unwrap_err(), CredentialError::AppId);
+        assert_eq!(Credential::app(b"1", b"ghp_x").unwrap_err(), CredentialError::AppKey);
+    }
+
+    proptest! {
+        #[test]
+        fn an_accepted_token_fits_in_a_header(value in proptest::collection::vec(0u8..140, 0..6)) {
+            if let Ok(Credential { kind: Kind::Token(token), .. }) = Credential::token(&value) {
+                prop_assert!(http::HeaderValue::from_str(secrecy::ExposeSecret::expose_secret(&token)).is_ok());
+            }
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The GitHub client: the runner REST API, and the scale-set protocol.
+
+mod account;
+mod address;
+mod budget;
+mod client;
+mod credential;
+mod error;
+mod rest;
+pub mod roster;
+mod runner;
+pub mod scale_set;
+mod transport;
+
+pub use account::{Account, Accounts};
+pub use address::{Api, Endpoint, Registry, Scope};
+pub use budget::Quota;
+pub use client::Client;
+pub use credential::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, TOKEN_KEY};
+pub use error::{Error, Failure, Operation};
+pub use runner::{Deregistration, JitRunner, Listing, Runner, Token};
+pub use transport::{HttpError, Transport};

@@ -1,0 +1,213 @@
+//! The runner endpoints of the REST API, for one scope.
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
+    transport::{Request, Response},
+};
+use crate::problem::some_of;
+
+const PER_PAGE: usize = 100;
+/// 30,000 runners: three full runner groups.
+const MOST_PAGES: u16 = 300;
+/// Repositories have no groups, and their JIT call takes this id too.
+const DEFAULT_GROUP: u64 = 1;
+const GROUP_CACHE_TIME: SignedDuration = SignedDuration::from_mins(10);
+
+pub(super) struct Rest {
+    account: Arc<Account>,
+    scope: Scope,
+    /// The pages of the last listing. An unchanged page costs no quota.
+    pages: tokio::sync::Mutex<Vec<Page>>,
+    groups: tokio::sync::Mutex<Option<(Timestamp, Vec<Group>)>>,
+}
+
+struct Page {
+    etag: Option<String>,
+    runners: Vec<Arc<Runner>>,
+    has_next: bool,
+}
+
+#[derive(Deserialize)]
+struct Runners {
+    total_count: usize,
+    runners: Vec<Arc<Runner>>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    id: u64,
+    name: String,
+}
+
+impl Rest {
+    pub fn new(account: Arc<Account>, scope: Scope) -> Self {
+        Self { account, scope, pages: Default::default(), groups: Default::default() }
+    }
+
+    fn request(&self, operation: Operation, method: Method, path: &str) -> Request {
+        self.account.request(operation, method, &format!("{}/actions/{path}", self.scope))
+    }
+
+    async fn call(&self, request: Request) -> Result<Response, Failure> {
+        self.account.call(&self.scope, &request).await
+    }
+
+    /// Every runner, and when the budget allows the next listing. Pages are asked for by number:
+    /// a `Link` header says whether there is another, and is never followed.
+    pub async fn list(&self) -> Result<(Vec<Arc<Runner>>, Timestamp), Failure> {
+        let mut pages = self.pages.lock().await;
+        let mut changed = 0;
+        for number in 1..=MOST_PAGES {
+            let index = usize::from(number - 1);
+            if let Some(page) = self.page_if_changed(number, pages.get(index)).await? {
+                changed += 1;
+                match pages.get_mut(index) {
+                    Some(cached) => *cached = page,
+                    None => pages.push(page),
+                }
+            }
+            if pages.get(index).is_none_or(|page| !page.has_next) {
+                pages.truncate(index + 1);
+                let runners = pages.iter().flat_map(|page| page.runners.iter().cloned()).collect();
+                return Ok((runners, self.account.budget.lock().charge_listing(number, changed, Timestamp::now())));
+            }
+        }
+        pages.clear();
+        Err(Failure::Malformed(format!("the list goes on past {MOST_PAGES} pages")))
+    }
+
+    async fn page_if_changed(&self, number: u16, cached: Option<&Page>) -> Result<Option<Page>, Failure> {
+        let mut request = self
+            .request(Operation::ListRunners, Method::GET, "runners")
+            .query("per_page", PER_PAGE)
+            .query("page", number);
+        let etag = cached.and_then(|page| page.etag.as_ref());
+        if let Some(etag) = etag {
+            request = request.header("if-none-match", etag);
+        }
+        let response = self.call(request).await?;
+        if response.status == StatusCode::NOT_MODIFIED && etag.is_some() {
+            return Ok(None);
+        }
+        let Runners { total_count, runners } = response.json()?;
+        let before = usize::from(number - 1) * PER_PAGE;
+        let counted_more = total_count > before + runners.len();
+        if runners.len() > PER_PAGE || (runners.is_empty() && counted_more) {
+            return Err(Failure::Malformed(format!("page {number} has {} of {total_count} runners", runners.len())));
+        }
+        if links_on(&response) && before > total_count + PER_PAGE {
+            return Err(Failure::Malformed(format!("page {number} of {total_count} runners still links to another")));
+        }
+        let has_next = links_on(&response) || (counted_more && runners.len() == PER_PAGE);
+        Ok(Some(Page { etag: response.header("etag").map(String::from), runners, has_next }))
+    }
+
+    pub async fn look_up(&self, name: &str) -> Result<Vec<Arc<Runner>>, Failure> {
+        let request = self.request(Operation::LookUpRunner, Method::GET, "runners").query("name", name);
+        Ok(self.call(request).await?.json::<Runners>()?.runners)
+    }
+
+    pub async fn get(&self, id: u64) -> Result<Arc<Runner>, Failure> {
+        self.call(self.request(Operation::LookUpRunner, Method::GET, &format!("runners/{id}"))).await?.json()
+    }
+
+    pub async fn deregister(&self, id: u64) -> Result<Deregistration, Failure> {
+        match self.call(self.request(Operation::DeleteRunner, Method::DELETE, &format!("runners/{id}"))).await {
+            Ok(response) => response.deleted(),
+            Err(Failure::NotFound) => Ok(Deregistration::Done),
+            Err(Failure::Refused { message, .. }) if message.contains("running a job") => {
+                Ok(Deregistration::RefusedBusy)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub async fn registration_token(&self) -> Result<Token, Failure> {
+        let request = self.request(Operation::MintRegistrationToken, Method::POST, "runners/registration-token");
+        self.account.read_token(&self.call(request).await?)
+    }
+
+    pub async fn register(&self, name: &str, labels: &[String], group: u64) -> Result<JitRunner, Failure> {
+        let body = json!({ "name": name, "runner_group_id": group, "labels": labels });
+        let request = self.request(Operation::RegisterRunner, Method::POST, "runners/generate-jitconfig").json(body);
+        let registered = self.call(request).await;
+        if matches!(registered, Err(Failure::NotFound | Failure::Refused { .. })) {
+            // The group may have been deleted, or made anew with another id.
+            *self.groups.lock().await = None;
+        }
+        registered?.jit_runner()
+    }
+
+    pub async fn group_id(&self, name: Option<&str>) -> Result<u64, Failure> {
+        let Some(name) = name else { return Ok(DEFAULT_GROUP) };
+        let id_in =
+            |groups: &[Group]| groups.iter().find(|group| group.name.eq_ignore_ascii_case(name)).map(|group| group.id);
+        let mut cache = self.groups.lock().await;
+        let recent = cache.as_ref().filter(|(read_at, _)| *read_at + GROUP_CACHE_TIME > Timestamp::now());
+        if let Some(id) = recent.and_then(|(_, groups)| id_in(groups)) {
+            return Ok(id);
+        }
+        let (_, groups) = cache.insert((Timestamp::now(), self.groups().await?));
+        id_in(groups).ok_or_else(|| Failure::NoSuchGroup {
+            wanted: name.to_owned(),
+            existing: some_of(groups.iter().map(|group| &group.name)),
+        })
+    }
+
+    async fn groups(&self) -> Result<Vec<Group>, Failure> {
+        #[derive(Deserialize)]
+        struct Groups {
+            total_count: usize,
+            runner_groups: Vec<Group>,
+        }
+
+        if matches!(self.scope, Scope::Repository { .. }) {
+            return Ok(vec![Group { id: DEFAULT_GROUP, name: "Default".into() }]);
+        }
+        let mut groups = Vec::new();
+        for number in 1..=MOST_PAGES {
+            let request = self.request(Operation::ListRunnerGroups, Method::GET, "runner-groups");
+            let page: Groups = self.call(request.query("per_page", PER_PAGE).query("page", number)).await?.json()?;
+            let is_last = page.runner_groups.is_empty() || groups.len() + page.runner_groups.len() >= page.total_count;
+            groups.extend(page.runner_groups.into_iter().take(PER_PAGE));
+            if is_last {
+                break;
+            }
+        }
+        Ok(groups)
+    }
+}
+
+fn links_on(response: &Response) -> bool {
+    response.header("link").is_some_and(|links| links.contains("rel=\"next\""))
+}
+
+/// The answers that the REST API and the scale-set service have in common.
+impl Response {
+    pub(super) fn jit_runner(&self) -> Result<JitRunner, Failure> {
+        #[derive(Deserialize)]
+        struct Registered {
+            runner: Runner,
+            #[serde(alias = "encodedJITConfig")]
+            encoded_jit_config: String,
+        }
+
+        let Registered { runner, encoded_jit_config } = self.json()?;
+        Ok(JitRunner { id: runner.id, config: encoded_jit_config.into() })
+    }
+
+    /// A pod is stopped on this answer, so a proxy's cheerful 200 must not pass for it.
+    pub(super) fn deleted(&self) -> Result<Deregistration, Failure> {
+        match self.status {
+            StatusCode::NO_CONTENT => Ok(Deregistration::Done),
+            status => Err(Failure::Malformed(format!("{} in place of 204", status.as_u16()))),
+        }
+    }
+}

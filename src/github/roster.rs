@@ -1,0 +1,180 @@
+//! One runner listing for all pools that share a scope and a credential, kept fresh outside their passes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, Weak},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::JoinSet};
+
+use super::{Account, Api, Client, Error, Listing, Scope, account::AccountKey};
+use crate::{backoff::backoff, pool::PoolKey};
+
+/// Asks for another pass over a pool.
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
+
+/// What is known of a scope's runners.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// The last whole listing, which outlives failed attempts.
+    pub listing: Option<Arc<Listing>>,
+    /// When that listing was complete.
+    pub listed_at: Option<Timestamp>,
+    /// Why the last attempt failed, if it did.
+    pub error: Option<Error>,
+    /// Failed attempts in a row.
+    pub failures: u32,
+    /// When the rate budget allows the next listing.
+    pub next_allowed: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Rosters {
+    live: Mutex<HashMap<(AccountKey, Scope, Api), Weak<Polled>>>,
+}
+
+/// A roster and its task, which ends when the last subscription goes.
+struct Polled {
+    roster: Arc<Roster>,
+    _task: JoinSet<()>,
+}
+
+struct Roster {
+    client: Arc<Client>,
+    reading: Mutex<Reading>,
+    last_attempt: Mutex<Option<Timestamp>>,
+    interests: Mutex<BTreeMap<PoolKey, Interest>>,
+    interests_changed: Notify,
+}
+
+struct Interest {
+    stem: String,
+    max_age: SignedDuration,
+    wake: Wake,
+}
+
+impl Rosters {
+    /// Subscribes `pool`, whose pods' names begin with `stem`. It is woken after every attempt to list.
+    pub fn subscribe(&self, client: Client, pool: &PoolKey, stem: &str, wake: Wake) -> Subscription {
+        let key = (client.account.key.clone(), client.scope.clone(), client.api);
+        let mut live = self.live.lock();
+        let polled = live.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let roster = Arc::new(Roster {
+                client: Arc::new(client),
+                reading: Mutex::default(),
+                last_attempt: Mutex::default(),
+                interests: Mutex::default(),
+                interests_changed: Notify::new(),
+            });
+            Arc::new(Polled { _task: JoinSet::from_iter([roster.clone().poll()]), roster })
+        });
+        live.retain(|_, polled| polled.strong_count() > 0);
+        live.insert(key, Arc::downgrade(&polled));
+        let interest = Interest { stem: stem.to_owned(), max_age: SignedDuration::from_mins(1), wake };
+        polled.roster.interests.lock().insert(pool.clone(), interest);
+        let subscription = Subscription { polled, pool: pool.clone() };
+        // A pool that joins must not start from a listing that is a whole period old.
+        subscription.want_within(SignedDuration::from_secs(1));
+        subscription
+    }
+}
+
+impl Roster {
+    async fn poll(self: Arc<Self>) {
+        loop {
+            let wait = self.due().map(|due| due.duration_since(Timestamp::now()));
+            match wait {
+                None => self.interests_changed.notified().await,
+                Some(wait) if wait.is_positive() => {
+                    tokio::time::timeout(wait.unsigned_abs(), self.interests_changed.notified()).await.ok();
+                }
+                Some(_) => {
+                    self.read().await;
+                    *self.last_attempt.lock() = Some(Timestamp::now());
+                    self.interests.lock().values().for_each(|interest| (interest.wake)());
+                }
+            }
+        }
+    }
+
+    fn due(&self) -> Option<Timestamp> {
+        let max_age = self.interests.lock().values().map(|interest| interest.max_age).min()?;
+        let reading = self.reading.lock();
+        let wait = if reading.failures == 0 { max_age } else { backoff(reading.failures, max_age) };
+        Some(self.last_attempt.lock().map_or(Timestamp::UNIX_EPOCH, |at| at + wait)).max(reading.next_allowed)
+    }
+
+    async fn read(&self) {
+        let result = self.client.list().await;
+        let mut reading = self.reading.lock();
+        match result {
+            Ok((listing, next_allowed)) => {
+                let listing = Some(Arc::new(listing));
+                *reading = Reading {
+                    listing,
+                    listed_at: Some(Timestamp::now()),
+                    error: None,
+                    failures: 0,
+                    next_allowed: Some(next_allowed),
+                };
+            }
+            Err(error) => {
+                reading.failures = reading.failures.saturating_add(1);
+                reading.next_allowed = error.retry_at();
+                reading.error = Some(error);
+            }
+        }
+    }
+}
+
+/// A pool holds at most one for each roster.
+pub struct Subscription {
+    polled: Arc<Polled>,
+    pool: PoolKey,
+}
+
+impl Subscription {
+    pub fn client(&self) -> &Arc<Client> {
+        &self.polled.roster.client
+    }
+
+    pub fn uses(&self, account: &Arc<Account>) -> bool {
+        Arc::ptr_eq(&self.client().account, account)
+    }
+
+    pub fn reading(&self) -> Reading {
+        self.polled.roster.reading.lock().clone()
+    }
+
+    /// Says how old this pool lets the listing get. The shortest wish counts.
+    pub fn want_within(&self, max_age: SignedDuration) {
+        let roster = &self.polled.roster;
+        if let Some(interest) = roster.interests.lock().get_mut(&self.pool)
+            && std::mem::replace(&mut interest.max_age, max_age) > max_age
+        {
+            roster.interests_changed.notify_one();
+        }
+    }
+
+    /// Asks for a listing as soon as the rate budget allows.
+    pub fn list_now(&self) {
+        *self.polled.roster.last_attempt.lock() = None;
+        self.polled.roster.interests_changed.notify_one();
+    }
+
+    /// The stems of this namespace's pools that read the same listing, this one's included.
+    pub fn stems_in_namespace(&self) -> BTreeSet<String> {
+        let interests = self.polled.roster.interests.lock();
+        let first = PoolKey { namespace: self.pool.namespace.clone(), name: String::new() };
+        let neighbours = interests.range(first..).take_while(|(pool, _)| pool.namespace == self.pool.namespace);
+        neighbours.map(|(_, interest)| interest.stem.clone()).collect()
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.polled.roster.interests.lock().remove(&self.pool);
+    }
+}

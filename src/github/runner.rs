@@ -1,0 +1,114 @@
+//! What GitHub says about runners, whichever interface said it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "WireRunner")]
+pub struct Runner {
+    pub id: u64,
+    pub name: Arc<str>,
+    pub online: bool,
+    pub busy: bool,
+    pub ephemeral: bool,
+    /// In lower case.
+    pub labels: Vec<String>,
+}
+
+/// The REST API and the scale-set service agree on these fields.
+#[derive(Deserialize)]
+struct WireRunner {
+    id: u64,
+    name: Arc<str>,
+    #[serde(default)]
+    status: Value,
+    busy: Option<bool>,
+    ephemeral: Option<bool>,
+    labels: Option<Vec<Label>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Label {
+    #[serde(default)]
+    pub name: String,
+}
+
+impl From<WireRunner> for Runner {
+    fn from(wire: WireRunner) -> Self {
+        // The service can send its enum as a number. A status that we do not know counts as online,
+        // which is the reading that destroys nothing.
+        let offline = wire.status == 1 || wire.status.as_str().is_some_and(|text| text.eq_ignore_ascii_case("offline"));
+        Self {
+            id: wire.id,
+            name: wire.name,
+            online: !offline,
+            busy: wire.busy.unwrap_or(false),
+            ephemeral: wire.ephemeral.unwrap_or(false),
+            labels: wire.labels.into_iter().flatten().map(|label| label.name.to_lowercase()).collect(),
+        }
+    }
+}
+
+/// Every runner of a scope. Pages can shift while they are read, so a runner may be missing from it.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// When the first page was asked for: nothing in the listing is older.
+    pub taken_at: Timestamp,
+    runners: BTreeMap<Arc<str>, Arc<Runner>>,
+}
+
+impl Listing {
+    pub fn new(taken_at: Timestamp, runners: impl IntoIterator<Item = Arc<Runner>>) -> Self {
+        let mut by_name = BTreeMap::<Arc<str>, Arc<Runner>>::new();
+        for runner in runners {
+            // Shifting pages repeat runners. The newest registration counts, and busy beats idle.
+            let rank = |runner: &Runner| (runner.id, runner.busy);
+            if by_name.get(&runner.name).is_none_or(|seen| rank(seen) < rank(&runner)) {
+                by_name.insert(runner.name.clone(), runner);
+            }
+        }
+        Self { taken_at, runners: by_name }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Runner>> {
+        self.runners.get(name)
+    }
+
+    pub fn runners(&self) -> impl Iterator<Item = &Arc<Runner>> {
+        self.runners.values()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deregistration {
+    /// The runner is gone, whether or not this call removed it.
+    Done,
+    RefusedBusy,
+}
+
+/// A runner that the operator registered, and the one-time config that lets a pod be it.
+#[derive(Debug)]
+pub struct JitRunner {
+    pub id: u64,
+    pub config: SecretString,
+}
+
+/// A token and its lifetime, by this machine's clock.
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub value: SecretString,
+    pub issued_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+impl Token {
+    /// Whether enough of its life is left to start another call with it.
+    pub(super) fn is_fresh(&self, now: Timestamp) -> bool {
+        let lifetime = self.expires_at.duration_since(self.issued_at);
+        self.expires_at.duration_since(now) > (lifetime / 10).abs()
+    }
+}

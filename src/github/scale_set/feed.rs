@@ -1,0 +1,303 @@
+//! A task that holds one scale set's session, mends it when it breaks, and publishes the demand.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Demand, JobEvent, session::Session, wire::ScaleSet};
+use crate::{
+    backoff::backoff,
+    github::{Client, Error, Failure, Operation, roster::Wake},
+};
+
+/// GitHub holds a poll for about 50 s, and has been seen to take 88.
+const LONGEST_POLL: Duration = Duration::from_secs(120);
+/// Keeps a server that answers at once from making the poll spin.
+const SHORTEST_QUIET_POLL: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
+const LONGEST_STANDBY_RETRY: SignedDuration = SignedDuration::from_secs(8);
+/// Events only speed up what listings show anyway, so a backlog beyond this is dropped.
+const MOST_EVENTS: usize = 20_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetSpec {
+    pub name: String,
+    pub group: Option<String>,
+    pub labels: Vec<String>,
+}
+
+impl SetSpec {
+    /// The same for every spelling of one group, the unnamed default included.
+    pub fn group_name(&self) -> String {
+        self.group.as_deref().unwrap_or("default").to_lowercase()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum FeedState {
+    #[default]
+    Connecting,
+    Live(Demand),
+    /// Someone else holds the session.
+    StandingBy,
+    Down(Error),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FeedView {
+    pub state: FeedState,
+    /// The set whose session this feed holds.
+    pub set: Option<u64>,
+    /// Labels that were asked for, and that the set does not have.
+    pub dropped_labels: Vec<String>,
+    pub last_success: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Published {
+    view: FeedView,
+    events: Vec<JobEvent>,
+}
+
+/// Dropping it closes the session.
+pub struct Feed {
+    pub client: Arc<Client>,
+    pub spec: SetSpec,
+    published: Arc<Mutex<Published>>,
+    capacity: watch::Sender<usize>,
+    stop: DropGuard,
+    task: JoinHandle<()>,
+}
+
+impl Feed {
+    pub fn start(client: Arc<Client>, spec: SetSpec, owner: String, capacity: usize, wake: Wake) -> Self {
+        let (published, stop, capacity) = (Arc::default(), CancellationToken::new(), watch::Sender::new(capacity));
+        let listener = Listener {
+            client: client.clone(),
+            spec: spec.clone(),
+            owner,
+            published: Arc::clone(&published),
+            capacity: capacity.subscribe(),
+            wake,
+            session: None,
+            longest_hold: None,
+            failures: 0,
+        };
+        Self {
+            client,
+            spec,
+            published,
+            capacity,
+            task: tokio::spawn(listener.run(stop.clone())),
+            stop: stop.drop_guard(),
+        }
+    }
+
+    pub fn view(&self) -> FeedView {
+        self.published.lock().view.clone()
+    }
+
+    pub fn take_events(&self) -> Vec<JobEvent> {
+        std::mem::take(&mut self.published.lock().events)
+    }
+
+    /// The most jobs that GitHub may assign to the set.
+    pub fn set_capacity(&self, capacity: usize) {
+        self.capacity.send_if_modified(|current| std::mem::replace(current, capacity) != capacity);
+    }
+
+    /// Frees the session, so that a successor need not wait for GitHub to time it out.
+    pub async fn close(self) {
+        drop(self.stop);
+        self.task.await.ok();
+    }
+
+    /// Deletes the set, if this feed holds its session. Close the feed next, or it makes the set anew.
+    pub async fn delete_set(&self) -> Result<(), Error> {
+        match self.view() {
+            FeedView { set: Some(set), state: FeedState::Live(_), .. } => {
+                self.client.service.delete_set(set).await.map_err(self.client.failed(Operation::WriteScaleSet))
+            }
+            FeedView { state: FeedState::Down(error), set: Some(_), .. } => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Listener {
+    client: Arc<Client>,
+    spec: SetSpec,
+    owner: String,
+    published: Arc<Mutex<Published>>,
+    capacity: watch::Receiver<usize>,
+    wake: Wake,
+    session: Option<Session>,
+    /// The longest that GitHub has held a quiet poll, which says how soon silence is a stall.
+    longest_hold: Option<Duration>,
+    failures: u32,
+}
+
+impl Listener {
+    async fn run(mut self, stop: CancellationToken) {
+        stop.run_until_cancelled(self.listen()).await;
+        if let Some(session) = &self.session
+            && let Err(failure) = session.close(&self.client.service).await
+        {
+            tracing::debug!(set = self.spec.name, %failure, "the session was not closed; GitHub will time it out");
+        }
+    }
+
+    async fn listen(&mut self) {
+        loop {
+            let result = self.connect_and_poll().await;
+            self.failures = self.failures.saturating_add(1);
+            self.longest_hold = None;
+            let wait = match result {
+                Ok(()) => {
+                    self.publish(|view| view.state = FeedState::StandingBy);
+                    backoff(self.failures, LONGEST_STANDBY_RETRY)
+                }
+                Err(error) => {
+                    tracing::debug!(set = self.spec.name, %error, "the job feed broke");
+                    let until = error.retry_at().map(|until| until.duration_since(Timestamp::now()));
+                    // One broken poll is routine, and mended before anyone need know.
+                    if self.failures > 1 {
+                        self.publish(|view| view.state = FeedState::Down(error));
+                    }
+                    backoff(self.failures, LONGEST_RETRY).max(until.unwrap_or_default())
+                }
+            };
+            sleep(wait.unsigned_abs()).await;
+        }
+    }
+
+    /// Polls until something breaks. `Ok` means that someone else holds the session.
+    async fn connect_and_poll(&mut self) -> Result<(), Error> {
+        let client = self.client.clone();
+        self.resume().await.map_err(client.failed(Operation::RefreshSession))?;
+        if self.session.is_none() {
+            self.connect().await.map_err(client.failed(Operation::OpenSession))?;
+        }
+        let Some(session) = &self.session else { return Ok(()) };
+        let (set, demand) = (session.set, session.demand());
+        self.check_labels(set).await.map_err(client.failed(Operation::WriteScaleSet))?;
+        self.publish(|view| view.set = Some(set));
+        // While polls keep failing, a session that opens does not make the feed live.
+        if !matches!(self.published.lock().view.state, FeedState::Down(Error { operation: Operation::PollJobs, .. })) {
+            self.publish_demand(demand.or(Some(Demand::default())), Vec::new());
+        }
+        self.poll(demand).await.map_err(client.failed(Operation::PollJobs))
+    }
+
+    /// Keeps the session that we have, unless GitHub says that it is gone.
+    async fn resume(&mut self) -> Result<(), Failure> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        match session.refresh(&self.client.service).await {
+            Err(Failure::NotFound | Failure::Refused { .. }) => {
+                self.session = None;
+                self.publish(|view| view.set = None);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    async fn connect(&mut self) -> Result<(), Failure> {
+        let service = &self.client.service;
+        let group = service.group_id(self.spec.group.as_deref()).await?;
+        let set = service.find_or_create_set(&self.spec.name, group, &self.spec.labels).await?;
+        self.session = Session::open(service, set.id, &self.owner).await?;
+        Ok(())
+    }
+
+    /// Only the session's holder may change the set. Enterprise Server can drop labels without a word.
+    async fn check_labels(&self, id: u64) -> Result<(), Failure> {
+        let names = |set: ScaleSet| set.labels.into_iter().flatten().map(|label| label.name).collect::<Vec<_>>();
+        let lacking = |wanted: &[String], present: &[String]| -> Vec<String> {
+            wanted.iter().filter(|label| !present.iter().any(|has| has.eq_ignore_ascii_case(label))).cloned().collect()
+        };
+        let (service, wanted) = (&self.client.service, &self.spec.labels);
+        let mut present = names(service.set(id).await?);
+        if !lacking(wanted, &present).is_empty() || !lacking(&present, wanted).is_empty() {
+            match service.relabel_set(id, wanted).await {
+                Ok(set) => present = names(set),
+                Err(Failure::Refused { .. }) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        self.publish(|view| view.dropped_labels = lacking(wanted, &present));
+        Ok(())
+    }
+
+    async fn poll(&mut self, mut demand: Option<Demand>) -> Result<(), Failure> {
+        let client = self.client.clone();
+        let service = &client.service;
+        let mut unacknowledged = None;
+        let mut offers = Vec::new();
+        while let Some(session) = &mut self.session {
+            let capacity = *self.capacity.borrow_and_update();
+            if capacity > 0 {
+                if demand.is_some_and(|demand| demand.available as usize > offers.len()) {
+                    offers.extend(session.open_offers(service).await?);
+                    offers.sort_unstable();
+                    offers.dedup();
+                }
+                if !offers.is_empty() {
+                    session.acquire(service, &offers).await?;
+                }
+            }
+            if let Some(message) = unacknowledged.take() {
+                session.acknowledge(service, message).await?;
+            }
+
+            let started = Instant::now();
+            let deadline =
+                self.longest_hold.map_or(LONGEST_POLL, |hold| (hold * 2 + Duration::from_secs(10)).min(LONGEST_POLL));
+            offers.clear();
+            let message = tokio::select! {
+                message = session.poll(service, capacity, deadline) => message?,
+                Ok(()) = self.capacity.changed() => continue,
+            };
+            let mut events = Vec::new();
+            match message {
+                Some(message) => {
+                    (offers, events) = message.open();
+                    (demand, unacknowledged) = (message.statistics, Some(message.message_id));
+                }
+                None => {
+                    if started.elapsed() >= SHORTEST_QUIET_POLL {
+                        self.longest_hold = self.longest_hold.max(Some(started.elapsed()));
+                    }
+                    sleep(SHORTEST_QUIET_POLL.saturating_sub(started.elapsed())).await;
+                    // No figure outlives one quiet poll, whatever message was lost or stale.
+                    demand = service.set(session.set).await?.statistics.or(demand);
+                }
+            }
+            self.failures = 0;
+            self.publish_demand(demand, events);
+        }
+        Ok(())
+    }
+
+    fn publish_demand(&self, demand: Option<Demand>, events: Vec<JobEvent>) {
+        let mut published = self.published.lock();
+        let room = MOST_EVENTS.saturating_sub(published.events.len());
+        published.events.extend(events.into_iter().take(room));
+        published.view.last_success = Some(Timestamp::now());
+        if let Some(demand) = demand {
+            published.view.state = FeedState::Live(demand);
+        }
+        (self.wake)();
+    }
+
+    fn publish(&self, change: impl FnOnce(&mut FeedView)) {
+        change(&mut self.published.lock().view);
+        (self.wake)();
+    }
+}

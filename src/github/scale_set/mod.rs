@@ -1,0 +1,10 @@
+//! Runner scale sets: GitHub's job queue, read by a long poll that needs no public endpoint.
+
+mod feed;
+mod service;
+mod session;
+mod wire;
+
+pub use feed::{Feed, FeedState, FeedView, SetSpec};
+pub(super) use service::Service;
+pub use wire::{Demand, Job, JobEvent, JobResult};

@@ -1,0 +1,216 @@
+//! The Actions service behind a scope: its admin token, its scale sets and its runners.
+
+use std::sync::Arc;
+
+use base64::prelude::*;
+use http::{Method, StatusCode};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::wire::{Group, List, ScaleSet};
+use crate::github::{
+    Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
+    budget::retry_after,
+    rest::Rest,
+    transport::{Authorization, Request, Response},
+};
+
+pub(super) const SETS: &str = "_apis/runtime/runnerscalesets";
+const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
+/// The service lists a whole scope in one answer.
+const LISTING_LIMIT: usize = 32 << 20;
+const WAIT_WHEN_THROTTLED: SignedDuration = SignedDuration::from_secs(10);
+
+pub struct Service {
+    account: Arc<Account>,
+    scope: Scope,
+    rest: Arc<Rest>,
+    /// Locked while it is renewed, so that concurrent calls share the result.
+    admin: tokio::sync::Mutex<Option<Admin>>,
+    throttled: Mutex<Option<(Operation, Timestamp)>>,
+}
+
+#[derive(Clone)]
+struct Admin {
+    base_url: String,
+    token: Token,
+}
+
+impl Service {
+    pub(in crate::github) fn new(account: Arc<Account>, scope: Scope, rest: Arc<Rest>) -> Self {
+        Self { account, scope, rest, admin: Default::default(), throttled: Mutex::default() }
+    }
+
+    /// A request to `path` under the service's base URL.
+    pub(super) async fn request(&self, operation: Operation, method: Method, path: &str) -> Result<Request, Failure> {
+        let url = format!("{}/{path}", self.admin(None).await?.base_url);
+        Ok(Request::new(operation, method, url).query("api-version", "6.0-preview"))
+    }
+
+    /// Calls with the admin token, which can die before its stated expiry.
+    pub(super) async fn call(&self, request: Request) -> Result<Response, Failure> {
+        let token = self.admin(None).await?.token.value;
+        match self.send(&request, token.clone()).await {
+            Err(Failure::Unauthorized(_)) => self.send(&request, self.admin(Some(&token)).await?.token.value).await,
+            other => other,
+        }
+    }
+
+    pub(super) async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
+        let throttled = *self.throttled.lock();
+        if let Some((_, until)) =
+            throttled.filter(|(held, until)| *held == request.operation && *until > Timestamp::now())
+        {
+            return Err(Failure::RateLimited { until });
+        }
+        let response = self.account.transport.send(request, &Authorization::bearer(token)).await?;
+        if response.status == StatusCode::TOO_MANY_REQUESTS {
+            let until = Timestamp::now() + retry_after(&response).unwrap_or(WAIT_WHEN_THROTTLED);
+            *self.throttled.lock() = Some((request.operation, until));
+            return Err(Failure::RateLimited { until });
+        }
+        response.accepted()
+    }
+
+    /// The service and its queue are on hosts that GitHub names, but a token never leaves TLS.
+    pub(super) fn check_url(&self, url: &str) -> Result<(), Failure> {
+        let allowed =
+            url.starts_with("https://") || (url.starts_with("http://") && !self.account.endpoint().is_encrypted());
+        allowed.then_some(()).ok_or_else(|| Failure::Malformed("it names a service URL that is not HTTPS".into()))
+    }
+
+    async fn admin(&self, rejected: Option<&SecretString>) -> Result<Admin, Failure> {
+        let mut cached = self.admin.lock().await;
+        let usable = |admin: &&Admin| {
+            admin.token.is_fresh(Timestamp::now())
+                && rejected.is_none_or(|dead| dead.expose_secret() != admin.token.value.expose_secret())
+        };
+        if let Some(admin) = cached.as_ref().filter(usable) {
+            return Ok(admin.clone());
+        }
+        *cached = None;
+        Ok(cached.insert(self.sign_in().await?).clone())
+    }
+
+    async fn sign_in(&self) -> Result<Admin, Failure> {
+        #[derive(Deserialize)]
+        struct Connection {
+            url: String,
+            token: String,
+        }
+
+        let authorization = Authorization { scheme: "RemoteAuth", token: self.rest.registration_token().await?.value };
+        let request = self
+            .account
+            .request(Operation::ReachScaleSetService, Method::POST, "actions/runner-registration")
+            .json(json!({ "url": self.account.endpoint().web_url(&self.scope), "runner_event": "register" }));
+        let response = self.account.transport.send(&request, &authorization).await?.accepted();
+        let Connection { url, token } = match response {
+            // The credential has just minted the token, so this is GitHub not knowing it yet.
+            Err(Failure::Unauthorized(why) | Failure::Forbidden(why)) => {
+                return Err(Failure::Unavailable(format!("a new registration token is not accepted ({why})")));
+            }
+            other => other?.json()?,
+        };
+        self.check_url(&url)?;
+        let expires_at = jwt_expiry(&token).ok_or_else(|| Failure::Malformed("its admin token is no JWT".into()))?;
+        Ok(Admin { base_url: url.trim_end_matches('/').to_owned(), token: self.account.token_until(token, expires_at) })
+    }
+
+    pub(in crate::github) async fn runners(&self, name: Option<&str>) -> Result<Vec<Arc<Runner>>, Failure> {
+        let request = match name {
+            Some(name) => self.request(Operation::LookUpRunner, Method::GET, AGENTS).await?.query("agentName", name),
+            None => self.request(Operation::ListRunners, Method::GET, AGENTS).await?,
+        };
+        Ok(self
+            .call(Request { body_limit: LISTING_LIMIT, ..request })
+            .await?
+            .json::<List<_>>()?
+            .value
+            .unwrap_or_default())
+    }
+
+    pub(in crate::github) async fn runner(&self, id: u64) -> Result<Arc<Runner>, Failure> {
+        self.call(self.request(Operation::LookUpRunner, Method::GET, &format!("{AGENTS}/{id}")).await?).await?.json()
+    }
+
+    pub(in crate::github) async fn deregister(&self, id: u64) -> Result<Deregistration, Failure> {
+        match self.call(self.request(Operation::DeleteRunner, Method::DELETE, &format!("{AGENTS}/{id}")).await?).await {
+            Ok(response) => response.deleted(),
+            Err(Failure::NotFound) => Ok(Deregistration::Done),
+            Err(Failure::Refused { message, .. }) if message.contains("JobStillRunning") => {
+                Ok(Deregistration::RefusedBusy)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub(in crate::github) async fn register(&self, name: &str, set: u64) -> Result<JitRunner, Failure> {
+        let request =
+            self.request(Operation::RegisterRunner, Method::POST, &format!("{SETS}/{set}/generatejitconfig")).await?;
+        match self.call(request.json(json!({ "name": name, "workFolder": "_work" }))).await {
+            Err(Failure::NotFound) => Err(Failure::Unavailable("the scale set is gone, and is being made anew".into())),
+            other => other?.jit_runner(),
+        }
+    }
+
+    pub(super) async fn group_id(&self, name: Option<&str>) -> Result<u64, Failure> {
+        if let Some(name) = name {
+            let request = self.request(Operation::ListRunnerGroups, Method::GET, "_apis/runtime/runnergroups/").await?;
+            let groups: List<Group> = self.call(request.query("groupName", name)).await?.json()?;
+            if let Some(group) = groups.value.into_iter().flatten().next() {
+                return Ok(group.id);
+            }
+        }
+        // The REST API knows the default, and can say which groups there are.
+        self.rest.group_id(name).await
+    }
+
+    pub(super) async fn find_or_create_set(
+        &self,
+        name: &str,
+        group: u64,
+        labels: &[String],
+    ) -> Result<ScaleSet, Failure> {
+        let find = self.request(Operation::ReadScaleSet, Method::GET, SETS).await?;
+        let found: List<ScaleSet> = self.call(find.query("runnerGroupId", group).query("name", name)).await?.json()?;
+        if let Some(set) = found.value.into_iter().flatten().next() {
+            return Ok(set);
+        }
+        // A pod lives for one job, so a runner that updates itself would do so for every job.
+        let set = json!({
+            "name": name, "runnerGroupId": group, "labels": wire_labels(labels),
+            "RunnerSetting": { "disableUpdate": true },
+        });
+        self.call(self.request(Operation::WriteScaleSet, Method::POST, SETS).await?.json(set)).await?.json()
+    }
+
+    pub(super) async fn set(&self, id: u64) -> Result<ScaleSet, Failure> {
+        self.call(self.request(Operation::ReadScaleSet, Method::GET, &format!("{SETS}/{id}")).await?).await?.json()
+    }
+
+    pub(super) async fn relabel_set(&self, id: u64, labels: &[String]) -> Result<ScaleSet, Failure> {
+        let request = self.request(Operation::WriteScaleSet, Method::PATCH, &format!("{SETS}/{id}")).await?;
+        self.call(request.json(json!({ "labels": wire_labels(labels) }))).await?.json()
+    }
+
+    pub(super) async fn delete_set(&self, id: u64) -> Result<(), Failure> {
+        match self.call(self.request(Operation::WriteScaleSet, Method::DELETE, &format!("{SETS}/{id}")).await?).await {
+            Ok(_) | Err(Failure::NotFound) => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+}
+
+fn wire_labels(labels: &[String]) -> Value {
+    labels.iter().map(|name| json!({ "type": "System", "name": name })).collect()
+}
+
+/// Read without verifying: the expiry only says when to fetch another token.
+fn jwt_expiry(token: &str) -> Option<Timestamp> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    Timestamp::from_second(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?).ok()
+}

@@ -1,0 +1,138 @@
+//! The one session that a scale set allows: its long poll, acknowledgements and acquisitions.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use serde_json::json;
+
+use super::{
+    Demand, Service,
+    service::SETS,
+    wire::{self, Envelope, List, Offer},
+};
+use crate::github::{
+    Failure, Operation,
+    transport::{Request, Response},
+};
+
+pub(super) struct Session {
+    pub set: u64,
+    wire: wire::Session,
+    last_message: Option<u64>,
+}
+
+impl Session {
+    /// `None` while someone else holds the set's session.
+    pub async fn open(service: &Service, set: u64, owner: &str) -> Result<Option<Self>, Failure> {
+        let request = service.request(Operation::OpenSession, Method::POST, &format!("{SETS}/{set}/sessions")).await?;
+        match service.call(request.json(json!({ "ownerName": owner }))).await {
+            Ok(response) => Ok(Some(Self { set, wire: read(service, &response)?, last_message: None })),
+            Err(Failure::Refused { status, message }) if status == 409 || message.contains("SessionConflict") => {
+                Ok(None)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// The statistics when the session was opened or last refreshed.
+    pub fn demand(&self) -> Option<Demand> {
+        self.wire.statistics
+    }
+
+    fn path(&self) -> String {
+        format!("{SETS}/{}/sessions/{}", self.set, self.wire.session_id)
+    }
+
+    pub async fn refresh(&mut self, service: &Service) -> Result<(), Failure> {
+        let request = service.request(Operation::RefreshSession, Method::PATCH, &self.path()).await?;
+        self.wire = read(service, &service.call(request).await?)?;
+        Ok(())
+    }
+
+    pub async fn close(&self, service: &Service) -> Result<(), Failure> {
+        service.call(service.request(Operation::CloseSession, Method::DELETE, &self.path()).await?).await.map(drop)
+    }
+
+    /// Calls with the queue token, which a refresh renews.
+    async fn call(&mut self, service: &Service, request: impl Fn(&Self) -> Request) -> Result<Response, Failure> {
+        let token = |session: &Self| session.wire.message_queue_access_token.clone().into();
+        match service.send(&request(self), token(self)).await {
+            Err(Failure::Unauthorized(_)) => {
+                self.refresh(service).await?;
+                service.send(&request(self), token(self)).await
+            }
+            other => other,
+        }
+    }
+
+    /// Waits for the next message. `None` means that nothing happened while GitHub held the call.
+    pub async fn poll(
+        &mut self,
+        service: &Service,
+        capacity: usize,
+        deadline: Duration,
+    ) -> Result<Option<Envelope>, Failure> {
+        let request = |session: &Self| {
+            let url = session.wire.message_queue_url.clone();
+            let request = Request { deadline, ..Request::new(Operation::PollJobs, Method::GET, url) }
+                .header("accept", "application/json; api-version=6.0-preview")
+                .header("x-scalesetmaxcapacity", capacity.to_string());
+            match session.last_message {
+                Some(id) => request.query("lastMessageId", id),
+                None => request,
+            }
+        };
+        let response = self.call(service, request).await?;
+        match response.status == StatusCode::ACCEPTED || response.content().is_empty() {
+            true => Ok(None),
+            false => response.json().map(Some),
+        }
+    }
+
+    pub async fn acknowledge(&mut self, service: &Service, message: u64) -> Result<(), Failure> {
+        let request = |session: &Self| {
+            let queue = &session.wire.message_queue_url;
+            let (path, query) = queue.split_at(queue.find('?').unwrap_or(queue.len()));
+            let url = format!("{}/{message}{query}", path.trim_end_matches('/'));
+            Request::new(Operation::AcknowledgeJobs, Method::DELETE, url)
+        };
+        match self.call(service, request).await {
+            // A redelivered message may be acknowledged already.
+            Ok(_) | Err(Failure::NotFound) => self.last_message = Some(message),
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// Offers that no message brought, since a long backlog is cut. github.com makes none.
+    pub async fn open_offers(&self, service: &Service) -> Result<Vec<i64>, Failure> {
+        let path = format!("{SETS}/{}/acquirablejobs", self.set);
+        match service.call(service.request(Operation::AcquireJobs, Method::GET, &path).await?).await {
+            Ok(response) if response.status != StatusCode::NO_CONTENT => {
+                let offers = response.json::<List<Offer>>()?.value.into_iter().flatten();
+                Ok(offers.map(|offer| offer.runner_request_id).collect())
+            }
+            Ok(_) | Err(Failure::NotFound) => Ok(Vec::new()),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub async fn acquire(&mut self, service: &Service, offers: &[i64]) -> Result<(), Failure> {
+        let path = format!("{SETS}/{}/acquirejobs", self.set);
+        let url = service.request(Operation::AcquireJobs, Method::POST, &path).await?.url;
+        let request = |_: &Self| Request::new(Operation::AcquireJobs, Method::POST, url.clone()).json(json!(offers));
+        match self.call(service, request).await {
+            Ok(_) | Err(Failure::NotFound) => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+}
+
+fn read(service: &Service, response: &Response) -> Result<wire::Session, Failure> {
+    let session: wire::Session = response.json()?;
+    service.check_url(&session.message_queue_url)?;
+    match session.session_id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
+        true => Ok(session),
+        false => Err(Failure::Malformed("its session id is no UUID".into())),
+    }
+}

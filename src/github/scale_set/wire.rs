@@ -1,0 +1,158 @@
+//! The service's messages. It may leave out or add any field.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{github::runner::Label, problem::excerpt};
+
+#[derive(Deserialize)]
+pub(super) struct List<T> {
+    pub value: Option<Vec<T>>,
+    /// Required, so that some other JSON object is not taken for an empty list.
+    #[serde(rename = "count")]
+    _count: usize,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Group {
+    pub id: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ScaleSet {
+    pub id: u64,
+    pub labels: Option<Vec<Label>>,
+    pub statistics: Option<Demand>,
+}
+
+/// A scale set's statistics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Demand {
+    /// Jobs that wait for one of the set's runners, or run on one.
+    #[serde(rename = "totalAssignedJobs")]
+    pub assigned: u32,
+    #[serde(rename = "totalRunningJobs")]
+    pub running: u32,
+    /// Jobs that an Enterprise Server offers, and assigns only once they are acquired.
+    #[serde(rename = "totalAvailableJobs")]
+    pub available: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Session {
+    pub session_id: String,
+    pub message_queue_url: String,
+    pub message_queue_access_token: String,
+    pub statistics: Option<Demand>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Envelope {
+    pub message_id: u64,
+    /// A JSON array of job messages, as a string.
+    body: Option<String>,
+    pub statistics: Option<Demand>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Offer {
+    pub runner_request_id: i64,
+}
+
+/// The job that a runner took. Workflow authors choose this text: it is cut and cleaned on arrival.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Job {
+    pub repository: String,
+    pub workflow: String,
+    pub name: String,
+    pub run: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum JobResult {
+    Succeeded,
+    Failed,
+    Canceled,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobEvent {
+    Started { runner: String, job: Job, waited: Option<SignedDuration> },
+    Completed { runner: String, result: JobResult, took: Option<SignedDuration> },
+}
+
+impl Envelope {
+    /// The offers and events inside. What cannot be read is skipped: the statistics still count.
+    pub fn open(&self) -> (Vec<i64>, Vec<JobEvent>) {
+        let messages: Vec<Value> =
+            self.body.as_ref().and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
+        let offers = messages.iter().filter(|message| message["messageType"] == "JobAvailable");
+        let offers = offers.filter_map(|offer| offer["runnerRequestId"].as_i64()).collect();
+        (offers, messages.iter().filter_map(job_event).collect())
+    }
+}
+
+fn job_event(message: &Value) -> Option<JobEvent> {
+    let text = |field: &str| excerpt(message[field].as_str().unwrap_or_default(), 250);
+    // An unset time is sent as the year 1.
+    let time = |field: &str| text(field).parse::<Timestamp>().ok().filter(|time| *time > Timestamp::UNIX_EPOCH);
+    let between = |start, end| Some(time(end)?.duration_since(time(start)?)).filter(|span| !span.is_negative());
+    let runner = Some(text("runnerName")).filter(|name| !name.is_empty())?;
+    match message["messageType"].as_str()? {
+        "JobStarted" => Some(JobEvent::Started {
+            runner,
+            job: Job {
+                repository: format!("{}/{}", text("ownerName"), text("repositoryName")),
+                workflow: text("jobWorkflowRef"),
+                name: text("jobDisplayName"),
+                run: message["workflowRunId"].as_u64().map(|run| run.to_string()).unwrap_or_default(),
+            },
+            waited: between("queueTime", "runnerAssignTime"),
+        }),
+        "JobCompleted" => Some(JobEvent::Completed {
+            runner,
+            took: between("runnerAssignTime", "finishTime"),
+            result: match text("result").to_lowercase().as_str() {
+                "succeeded" => JobResult::Succeeded,
+                "failed" => JobResult::Failed,
+                "canceled" => JobResult::Canceled,
+                _ => JobResult::Unknown,
+            },
+        }),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn odd_messages_are_skipped_and_job_text_is_cleaned() {
+        let body = json!([
+            7,
+            { "messageType": "JobTeleported", "runnerName": "a" },
+            { "messageType": "JobCompleted", "runnerName": "", "result": "canceled" },
+            { "messageType": "JobAvailable", "runnerRequestId": 42 },
+            {
+                "messageType": "JobStarted", "runnerName": "a", "ownerName": "acme", "repositoryName": "app",
+                "jobDisplayName": format!("x\u{1b}[2J\n{}", "y".repeat(9999)), "queueTime": "0001-01-01T00:00:00Z",
+                "runnerAssignTime": "2026-01-01T00:00:00Z",
+            },
+        ]);
+        let (offers, events) = Envelope { message_id: 1, body: Some(body.to_string()), statistics: None }.open();
+        assert_eq!(offers, [42]);
+        let [JobEvent::Started { job, waited: None, .. }] = &events[..] else { panic!("{events:?}") };
+        assert_eq!(job.repository, "acme/app");
+        assert!(job.name.starts_with("x [2J y") && job.name.len() == 250);
+    }
+}

@@ -1,0 +1,245 @@
+//! One HTTP exchange with GitHub: sent once, with a deadline, and read up to a limit.
+
+use std::{path::Path, time::Duration};
+
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use jiff::Timestamp;
+use octocrab::Octocrab;
+use prometheus::IntCounterVec;
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Failure, Operation};
+use crate::problem::{excerpt, with_causes};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// A page of a hundred runners has about 40 kB.
+const BODY_LIMIT: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HttpError {
+    #[error("cannot read the CA file {path}")]
+    ReadCa { path: String, source: std::io::Error },
+    #[error("the CA file {0} holds no PEM certificate")]
+    EmptyCa(String),
+    #[error("cannot set up HTTPS")]
+    Tls(#[from] reqwest::Error),
+    #[error("cannot set up the GitHub client")]
+    Client(#[from] Box<octocrab::Error>),
+}
+
+/// Shared by all accounts. It holds no credential, follows no redirect and repeats no request.
+#[derive(Clone)]
+pub struct Transport {
+    github: Octocrab,
+    requests: IntCounterVec,
+}
+
+impl Transport {
+    /// Proxy variables and `SSL_CERT_FILE` come from the environment; `extra_roots` adds to the latter.
+    /// `requests` counts calls by operation and outcome.
+    pub fn new(extra_roots: Option<&Path>, requests: IntCounterVec) -> Result<Self, HttpError> {
+        let http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_DEADLINE)
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_merge(extra_roots.map(read_roots).transpose()?.unwrap_or_default())
+            .build()?;
+        let github = Octocrab::builder().build_with_reqwest(http).map_err(Box::new)?;
+        Ok(Self { github, requests })
+    }
+
+    pub(super) async fn send(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
+        let silence = || Failure::Unavailable(format!("no answer within {} s", request.deadline.as_secs()));
+        let exchange = tokio::time::timeout(request.deadline, self.exchange(request, authorization));
+        let result = exchange.await.unwrap_or_else(|_| Err(silence()));
+        let outcome = match result.as_ref().map(|response| response.status.as_u16()) {
+            Ok(200..300) => "ok",
+            Ok(304) => "not_modified",
+            Ok(300..500) => "refused",
+            _ => "failed",
+        };
+        self.requests.with_label_values(&[request.operation.into(), outcome]).inc();
+        result
+    }
+
+    async fn exchange(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
+        let unavailable = |error: &dyn std::error::Error| Failure::Unavailable(innermost(error));
+        let mut builder = http::Request::builder()
+            .method(request.method.clone())
+            .uri(&request.url)
+            .header(header::USER_AGENT, concat!("gar-operator/", env!("CARGO_PKG_VERSION")))
+            .header(header::AUTHORIZATION, authorization.header()?);
+        for (name, value) in &request.headers {
+            builder = builder.header(*name, value);
+        }
+        let outgoing =
+            self.github.build_request(builder, request.body.as_ref()).map_err(|error| unavailable(&error))?;
+        let (head, body) = self.github.execute(outgoing).await.map_err(|error| unavailable(&error))?.into_parts();
+        let body = Limited::new(body, request.body_limit).collect().await.map_err(|error| {
+            match error.is::<LengthLimitError>() {
+                true => Failure::Malformed(format!("its body is over {} MiB", request.body_limit >> 20)),
+                false => unavailable(&*error),
+            }
+        })?;
+        let response = Response { status: head.status, headers: head.headers, body: body.to_bytes().into() };
+        tracing::debug!(
+            operation = ?request.operation,
+            status = response.status.as_u16(),
+            request_id = response.header("x-github-request-id").or(response.header("activityid")),
+            "GitHub answered",
+        );
+        Ok(response.without(&authorization.token))
+    }
+}
+
+/// The outer layers only repeat the URL, whose query can hold a session's secrets.
+fn innermost(error: &dyn std::error::Error) -> String {
+    let mut cause = error;
+    while let Some(inner) = cause.source() {
+        cause = inner;
+    }
+    excerpt(&with_causes(cause), 300)
+}
+
+fn read_roots(path: &Path) -> Result<Vec<reqwest::Certificate>, HttpError> {
+    let name = || path.display().to_string();
+    let pem = std::fs::read(path).map_err(|source| HttpError::ReadCa { path: name(), source })?;
+    let roots = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+    roots.ok_or_else(|| HttpError::EmptyCa(name()))
+}
+
+pub(super) struct Authorization {
+    pub scheme: &'static str,
+    pub token: SecretString,
+}
+
+impl Authorization {
+    pub fn bearer(token: SecretString) -> Self {
+        Self { scheme: "Bearer", token }
+    }
+
+    fn header(&self) -> Result<HeaderValue, Failure> {
+        let mut value = HeaderValue::from_str(&format!("{} {}", self.scheme, self.token.expose_secret()))
+            .map_err(|_| Failure::Malformed("it issued a token that fits in no header".into()))?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+}
+
+pub(super) struct Request {
+    pub operation: Operation,
+    pub method: Method,
+    pub url: String,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Option<Value>,
+    pub deadline: Duration,
+    pub body_limit: usize,
+}
+
+impl Request {
+    pub fn new(operation: Operation, method: Method, url: String) -> Self {
+        Self { operation, method, url, headers: Vec::new(), body: None, deadline: DEADLINE, body_limit: BODY_LIMIT }
+    }
+
+    pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+
+    pub fn query(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        // A space becomes %20, which every server reads; not all read a plus.
+        let value = url::form_urlencoded::byte_serialize(value.to_string().as_bytes()).collect::<String>();
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        self.url = format!("{}{separator}{name}={}", self.url, value.replace('+', "%20"));
+        self
+    }
+
+    pub fn json(self, body: Value) -> Self {
+        Self { body: Some(body), ..self }
+    }
+}
+
+pub(super) struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    /// A proxy's error page can echo the request, and error messages end up on the pool.
+    fn without(mut self, token: &SecretString) -> Self {
+        if !self.status.is_success() {
+            self.body = String::from_utf8_lossy(&self.body).replace(token.expose_secret(), "[redacted]").into();
+        }
+        self
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.header(name)?.trim().parse().ok()
+    }
+
+    pub fn date(&self) -> Option<Timestamp> {
+        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(self.header("date")?).ok()
+    }
+
+    /// The scale-set service starts its bodies with a byte-order mark.
+    pub fn content(&self) -> &[u8] {
+        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body)
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        // serde's own message can quote a value, and the value can be a token.
+        serde_json::from_slice(self.content()).map_err(|error| {
+            let what = match error.classify() {
+                _ if self.is_html() => "HTML, as from a proxy",
+                serde_json::error::Category::Data => "JSON of another shape",
+                serde_json::error::Category::Eof => "cut short",
+                _ => "not JSON",
+            };
+            Failure::Malformed(format!("its body is {what}"))
+        })
+    }
+
+    /// What an error body says, after the exception's name if the scale-set service gave one.
+    pub fn message(&self) -> String {
+        let text = match self.json::<Value>() {
+            Ok(body) => {
+                let exception = body["typeName"].as_str().and_then(|name| name.split(',').next()?.rsplit('.').next());
+                exception.into_iter().chain(body["message"].as_str()).collect::<Vec<_>>().join(": ")
+            }
+            Err(_) if self.is_html() => "an HTML page, as from a proxy".into(),
+            Err(_) => String::from_utf8_lossy(self.content()).into_owned(),
+        };
+        excerpt(&text, 300)
+    }
+
+    fn is_html(&self) -> bool {
+        self.content().trim_ascii_start().starts_with(b"<")
+    }
+
+    /// Turns an error status into its failure.
+    pub fn accepted(self) -> Result<Self, Failure> {
+        let status = self.status.as_u16();
+        if self.status.is_success() || self.status == StatusCode::NOT_MODIFIED {
+            return Ok(self);
+        }
+        let message = self.message();
+        Err(match status {
+            300..=399 => Failure::Moved,
+            407 | 408 | 500.. => Failure::Unavailable(format!("the answer is {status} ({message})")),
+            _ if self.is_html() => Failure::Malformed(format!("{status} with {message}")),
+            401 => Failure::Unauthorized(message),
+            403 | 404 if self.headers.contains_key("x-github-sso") || message.contains("SAML") => Failure::SsoRequired,
+            403 => Failure::Forbidden(message),
+            404 => Failure::NotFound,
+            _ => Failure::Refused { status, message },
+        })
+    }
+}

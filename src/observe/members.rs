@@ -1,0 +1,171 @@
+//! Gives each of the pool's pods its one state.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Inputs, Member, Memory, Outdated, Sight, State, Trouble, history,
+    track::{Activity, Birth, Track},
+};
+use crate::{
+    pod::{Life, Obstacle, Owner, PodFacts},
+    pool::{Pool, names::Origin},
+};
+
+/// How long a patch counts as made while the watch does not show it.
+const PATCH_LAG: SignedDuration = SignedDuration::from_secs(10);
+/// How long a JIT config's Secret may be missing when we did not write it ourselves.
+const CONFIG_LAG: SignedDuration = SignedDuration::from_secs(15);
+/// How long an ordinary start takes at most. Beyond it the pool says what it is waiting for.
+const ORDINARY_START: SignedDuration = SignedDuration::from_mins(2);
+
+/// How long a pod may wait without an error before that is worth a word.
+pub fn patience(pool: &Pool) -> SignedDuration {
+    (pool.startup_timeout / 2).min(ORDINARY_START)
+}
+
+pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Vec<Member> {
+    let pods: Vec<_> = inputs.pods.iter().filter(|pod| belongs(pool, pod)).collect();
+    history::update(pool, &pods, inputs, memory, now);
+
+    let registry = pool.registry();
+    for track in memory.tracks.values_mut() {
+        let refused = |view: &super::RegistryView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
+        let abandoned = track.registry != registry && inputs.registries.get(&track.registry).is_none_or(refused);
+        track.unreadable_since = abandoned.then(|| track.unreadable_since.unwrap_or(now));
+    }
+    let joined = pods.into_iter().filter_map(|pod| Some((pod, memory.tracks.get(&pod.name)?)));
+    joined.map(|(pod, track)| member(pool, pod, track, inputs, memory, now)).collect()
+}
+
+/// The pool label alone proves nothing: anyone can put it on a pod.
+fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
+    match &pod.owner {
+        Owner::Pool { name, .. } => *name == pool.key.name,
+        Owner::None => match pool.names.origin(&pod.name) {
+            Origin::ThisNamespace { stem } => stem == pool.names.stem,
+            origin => origin == Origin::Garo,
+        },
+        Owner::Other => false,
+    }
+}
+
+fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Member {
+    let revision = match &pod.stamp {
+        Some(stamp) => Some(&stamp.revision),
+        None => Some(&pool.revision).filter(|_| track.registration == pool.registration),
+    };
+    let created_at = match track.birth {
+        Birth::Witnessed => track.first_seen,
+        Birth::Unknown => pod.created_at.min(track.first_seen),
+    };
+    let is_recent = |patched_at: Timestamp| now < patched_at + PATCH_LAG;
+    let mut member = Member {
+        pod: pod.clone(),
+        state: State::Busy,
+        runner: track.runner.clone(),
+        registry: track.registry.clone(),
+        registration: track.registration,
+        created_at,
+        sight: sight(track, inputs),
+        needs_adoption: (pod.stamp.is_none() || pod.owner == Owner::None) && !track.adopted_at.is_some_and(is_recent),
+        guarded: pod.has_guard_hook
+            && !pool.drain_timeout.is_zero()
+            && pod.grace_period >= pool.drain_timeout
+            && revision.is_none_or(|revision| !memory.broken_hooks.contains_key(revision)),
+        outdated: if revision != Some(&pool.revision) {
+            Some(Outdated::Revision)
+        } else {
+            pool.max_runner_age.filter(|age| now >= created_at + *age).map(|_| Outdated::Age)
+        },
+        name_is_trusted: track.registration.is_ephemeral()
+            || revision.is_some_and(|revision| memory.matched_revisions.contains(revision))
+            || track.was_matched,
+        reuses_disk: pod.restarts_in_place && (pod.declares_ephemeral || track.was_ephemeral),
+        job: track.job.clone(),
+        job_is_over: track.job_is_over,
+        marked: match track.marked {
+            Some((marks, at)) if is_recent(at) => marks,
+            _ => (pod.marks.busy, pod.marks.names_job),
+        },
+    };
+    let any_matched = member.name_is_trusted || !memory.matched_revisions.is_empty();
+    member.state = state(pool, &member, track, any_matched, now);
+    member
+}
+
+fn sight(track: &Track, inputs: &Inputs) -> Sight {
+    match (track.unreadable_since, inputs.current_listing(&track.registry)) {
+        (Some(since), _) => Sight::Abandoned { since },
+        (None, None) => Sight::Lost,
+        // Either the listing is older than the pod, or it is the first to lack the runner.
+        (None, Some(_)) if track.read_at == Timestamp::MIN || (track.misses > 0 && !track.is_absent()) => {
+            Sight::Doubtful
+        }
+        (None, Some(_)) => Sight::Current(track.read_at),
+    }
+}
+
+fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, now: Timestamp) -> State {
+    let pod = &member.pod;
+    // A container that is known to be dead overrules GitHub, whose flags can outlive it by hours.
+    let can_work = matches!(pod.life, Life::Running | Life::Pending(_));
+    let is_busy = can_work && matches!(track.activity, Activity::Busy { .. });
+
+    let stopped = pod.terminating || track.stop_requested;
+    if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if *uid != pool.uid) {
+        // So does going offline, for a pod whose node may never confirm its end.
+        return State::Leaving {
+            busy: is_busy && track.is_connected(),
+            since: track.leaving_since.unwrap_or(now),
+            stopped,
+        };
+    }
+    if pod.life.is_over() {
+        return Trouble::of_ended(&pod.life).map_or(State::Finished, State::Failed);
+    }
+    let is_current = matches!(member.sight, Sight::Current(_));
+    if track.registration.is_ephemeral() && track.is_absent() && is_current {
+        return State::Failed(Trouble::RegistrationGone);
+    }
+    match track.activity {
+        _ if is_busy => State::Busy,
+        Activity::Idle { since, readings } if can_work => State::Idle { since, readings },
+        _ => not_online(pool, member, track, any_matched, now),
+    }
+}
+
+fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, now: Timestamp) -> State {
+    let life = &member.pod.life;
+    let offline_since = match track.activity {
+        Activity::Offline { since } => since,
+        Activity::Idle { .. } | Activity::Busy { .. } => track.down_since.unwrap_or(now),
+    };
+    let since = offline_since.max(track.running_since.unwrap_or(offline_since));
+    // Measured between readings, so that no time passes while GitHub cannot be read.
+    let seen_for = |start: Timestamp| match member.sight {
+        Sight::Current(read_at) => read_at.duration_since(start),
+        _ => SignedDuration::MIN,
+    };
+    if *life == Life::Pending(Obstacle::ConfigAwaited) && track.birth == Birth::Unknown && now >= since + CONFIG_LAG {
+        return State::Failed(Trouble::ConfigLost);
+    }
+    let (trouble, is_plain) = match life {
+        Life::Pending(obstacle) => {
+            (Trouble::NotStarting(obstacle.clone()), !matches!(obstacle, Obstacle::None | Obstacle::ConfigAwaited))
+        }
+        Life::Restarting(exit) if exit.is_clean() && member.reuses_disk => (Trouble::NotOnline, false),
+        Life::Restarting(exit) if exit.is_clean() => (Trouble::EndedWithoutJob, false),
+        Life::Restarting(exit) => (Trouble::Crashed(*exit), true),
+        _ if any_matched => (Trouble::NotOnline, false),
+        _ => (Trouble::NeverMatched, false),
+    };
+    if seen_for(offline_since) >= pool.startup_timeout && trouble != Trouble::NeverMatched {
+        return State::Failed(trouble);
+    }
+    // The kubelet makes a container that ends after each job wait ever longer. That is no fault.
+    let between_jobs = member.reuses_disk && track.was_matched && !is_plain;
+    let worth_a_word = is_plain || (seen_for(since) >= patience(pool) && !between_jobs);
+    State::Starting { since, trouble: worth_a_word.then_some(trouble) }
+}

@@ -1,0 +1,216 @@
+//! A pool at one moment: everything that planning and reporting go by.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Retry, Starts, Subject, TokenKnowledge, Trouble};
+use crate::{
+    crd::Registration,
+    github::{
+        Registry, Runner,
+        scale_set::{Job, JobResult},
+    },
+    pod::{Exit, PodFacts},
+};
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub members: Vec<Member>,
+    pub strays: Vec<Stray>,
+    pub queue: Queue,
+    /// Pods that were created, or may have been, and that the watch has not shown; and when to ask.
+    pub unseen: Vec<(Arc<str>, Timestamp)>,
+    /// Whether a pod has gone since the last listing.
+    pub unchecked_departures: bool,
+    pub github_is_readable: bool,
+    pub may_register: bool,
+    pub token: Option<TokenKnowledge>,
+    pub starts: Starts,
+    pub retries: BTreeMap<Subject, Retry>,
+    /// False until the pod cache has been held against the API server: it may lag a former leader.
+    pub cache_is_trusted: bool,
+    /// Whether the last attempt to create a pod succeeded.
+    pub creation_works: bool,
+    pub template_check: TemplateCheck,
+    pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
+    pub happenings: Vec<Happening>,
+}
+
+impl Snapshot {
+    pub fn count(&self, matches: impl Fn(&Member) -> bool) -> usize {
+        self.members.iter().filter(|member| matches(member)).count()
+    }
+
+    /// The pool's size: pods that run a job, or can take one now or soon.
+    pub fn size(&self) -> usize {
+        self.count(|member| member.is_starting() || member.is_idle() || member.is_busy()) + self.unseen.len()
+    }
+}
+
+/// One of the pool's pods, joined to its runner.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub pod: Arc<PodFacts>,
+    pub state: State,
+    pub runner: Option<Arc<Runner>>,
+    pub registry: Registry,
+    pub registration: Registration,
+    pub created_at: Timestamp,
+    pub sight: Sight,
+    pub needs_adoption: bool,
+    pub guarded: bool,
+    pub outdated: Option<Outdated>,
+    /// Whether the runner would have the pod's name. Some images insist on their own.
+    pub name_is_trusted: bool,
+    /// Whether an ephemeral runner restarts on the last job's disk.
+    pub reuses_disk: bool,
+    pub job: Option<Job>,
+    pub job_is_over: bool,
+    /// The busy mark that the pod has, or was just given; and whether it names the job.
+    pub marked: (bool, bool),
+}
+
+impl Member {
+    pub fn is_starting(&self) -> bool {
+        matches!(self.state, State::Starting { .. })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.state, State::Idle { .. })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, State::Busy | State::Leaving { busy: true, .. })
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.state, State::Leaving { .. })
+    }
+
+    pub fn runner_id(&self) -> Option<u64> {
+        self.runner.as_ref().map(|runner| runner.id).or(self.pod.stamp.as_ref().and_then(|stamp| stamp.runner_id))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    /// Not online: not yet, not any more, or not that we know. `since` is its last step forward.
+    Starting {
+        since: Timestamp,
+        trouble: Option<Trouble>,
+    },
+    Idle {
+        since: Timestamp,
+        readings: u32,
+    },
+    Busy,
+    /// The runner container ended well.
+    Finished,
+    Failed(Trouble),
+    /// Being deleted. `since` is when it last had a reason to stay.
+    Leaving {
+        busy: bool,
+        since: Timestamp,
+        stopped: bool,
+    },
+}
+
+/// How well GitHub's side of a pod can be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// The last attempt to list succeeded, and speaks of this moment or later.
+    Current(Timestamp),
+    /// The last listing lacks the runner, and only another can say whether it slipped between pages.
+    Doubtful,
+    Lost,
+    /// It is in a scope or a GitHub that the pool has left and can no longer read.
+    Abandoned {
+        since: Timestamp,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outdated {
+    Revision,
+    Age,
+}
+
+/// A runner with no live pod that is, or may be, the pool's. Foreign runners are not even listed here.
+#[derive(Clone, Debug)]
+pub struct Stray {
+    pub runner: Arc<Runner>,
+    pub registry: Registry,
+    pub kind: StrayKind,
+    /// For how long every reading has shown it so, and not busy. `None` while GitHub cannot be read.
+    pub seen_for: Option<SignedDuration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StrayKind {
+    /// The operator saw its pod end.
+    Departed,
+    Orphan,
+    /// Perhaps a ghost, perhaps another cluster's.
+    Unclaimed,
+}
+
+/// Jobs that wait for a runner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Estimated(usize),
+    /// `unplaced`: GitHub counts more running jobs than the pool knows busy runners.
+    Known {
+        waiting: usize,
+        unplaced: bool,
+    },
+    /// The job feed is down or another's.
+    Unknown,
+}
+
+impl Queue {
+    pub fn waiting(self) -> usize {
+        match self {
+            Self::Estimated(waiting) | Self::Known { waiting, .. } => waiting,
+            Self::Unknown => 0,
+        }
+    }
+}
+
+/// What the API server says of the fields in the pod template.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum TemplateCheck {
+    #[default]
+    Due,
+    Passed,
+    UnknownFields(String),
+}
+
+/// Something that this pass saw for the first time, for Events and metrics.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Happening {
+    CameOnline {
+        took: SignedDuration,
+    },
+    JobStarted {
+        waited: SignedDuration,
+    },
+    JobEnded {
+        took: Option<SignedDuration>,
+        result: JobResult,
+    },
+    PodFailed {
+        pod: Arc<str>,
+        trouble: Trouble,
+    },
+    OutOfMemory {
+        pod: Arc<str>,
+        exit: Exit,
+    },
+    /// A pod stays Terminating though it has no job.
+    Lingering {
+        pod: Arc<str>,
+    },
+    OrphanFound,
+}

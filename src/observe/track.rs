@@ -1,0 +1,159 @@
+//! What has been seen of one pod and its runner over time.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    crd::Registration,
+    github::{Registry, Runner, scale_set::Job},
+};
+
+/// A runner that one listing lacks may only have slipped between pages.
+const MISSES_TO_BE_ABSENT: u32 = 2;
+/// GitHub's busy flag can be false for over a minute of a job.
+const BUSY_FLAG_LAG: SignedDuration = SignedDuration::from_mins(2);
+
+#[derive(Debug)]
+pub(super) struct Track {
+    pub registry: Registry,
+    pub registration: Registration,
+    /// By our own clock. No time-out trusts the API server's.
+    pub first_seen: Timestamp,
+    pub birth: Birth,
+
+    pub runner: Option<Arc<Runner>>,
+    pub activity: Activity,
+    pub read_at: Timestamp,
+    pub misses: u32,
+    last_busy: Option<Timestamp>,
+    pub job: Option<Job>,
+    pub job_is_over: bool,
+
+    pub running_since: Option<Timestamp>,
+    /// Since when the runner container has been waiting to restart.
+    pub down_since: Option<Timestamp>,
+    pub online_at: Option<Timestamp>,
+    pub was_matched: bool,
+    pub was_ephemeral: bool,
+    pub stayed_idle: bool,
+    /// Whether it has shown that pods like it work.
+    pub proven: bool,
+
+    /// Whether its end has been dealt with.
+    pub ended: bool,
+    pub stop_requested: bool,
+    pub deregistered: bool,
+    pub leaving_since: Option<Timestamp>,
+    pub lingers: bool,
+    pub unreadable_since: Option<Timestamp>,
+    pub last_out_of_memory: Option<u32>,
+    /// The marks last written, and when. The watch may not show them yet.
+    pub marked: Option<((bool, bool), Timestamp)>,
+    pub adopted_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Birth {
+    /// This process created the pod, and its Secret if it needs one.
+    Witnessed,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Activity {
+    Offline { since: Timestamp },
+    Idle { since: Timestamp, readings: u32 },
+    Busy { since: Timestamp },
+}
+
+impl Track {
+    pub fn new(registry: Registry, registration: Registration, first_seen: Timestamp, birth: Birth) -> Self {
+        Self {
+            registry,
+            registration,
+            first_seen,
+            birth,
+            runner: None,
+            activity: Activity::Offline { since: first_seen },
+            read_at: Timestamp::MIN,
+            misses: 0,
+            last_busy: None,
+            job: None,
+            job_is_over: false,
+            running_since: None,
+            down_since: None,
+            online_at: None,
+            was_matched: false,
+            was_ephemeral: false,
+            stayed_idle: false,
+            proven: false,
+            ended: false,
+            stop_requested: false,
+            deregistered: false,
+            leaving_since: None,
+            lingers: false,
+            unreadable_since: None,
+            last_out_of_memory: None,
+            marked: None,
+            adopted_at: None,
+        }
+    }
+
+    /// Takes in what GitHub said of the runner at `at`, unless something newer is known.
+    pub fn read(&mut self, runner: Option<&Arc<Runner>>, at: Timestamp) {
+        if at <= self.read_at || (runner.is_none() && at < self.first_seen) {
+            return;
+        }
+        self.read_at = at;
+        self.misses = if runner.is_some() { 0 } else { self.misses.saturating_add(1) };
+        if runner.is_none() && !self.is_absent() {
+            return;
+        }
+        self.runner = runner.cloned();
+        self.was_matched |= runner.is_some();
+        self.was_ephemeral |= runner.is_some_and(|runner| runner.ephemeral);
+        let online = runner.is_some_and(|runner| runner.online);
+        if runner.is_some_and(|runner| runner.busy) {
+            return self.saw_busy(at);
+        }
+        self.activity = match self.activity {
+            busy @ Activity::Busy { .. } if self.must_still_be_busy(at) => busy,
+            Activity::Idle { since, readings } if online => {
+                Activity::Idle { since, readings: readings.saturating_add(1) }
+            }
+            _ if online => Activity::Idle { since: at, readings: 1 },
+            offline @ Activity::Offline { .. } => offline,
+            _ => Activity::Offline { since: at },
+        };
+    }
+
+    /// Any evidence of a job: the flag, a job message, or GitHub's refusal to deregister.
+    pub fn saw_busy(&mut self, at: Timestamp) {
+        self.last_busy = Some(at);
+        if !matches!(self.activity, Activity::Busy { .. }) {
+            self.activity = Activity::Busy { since: at };
+        }
+    }
+
+    /// A runner that takes one job does not turn idle again, unless that job was withdrawn.
+    fn must_still_be_busy(&self, at: Timestamp) -> bool {
+        let job_runs =
+            self.job.is_some() && !self.job_is_over && self.runner.as_ref().is_some_and(|runner| runner.online);
+        self.registration.is_ephemeral() && (job_runs || self.last_busy.is_some_and(|seen| at < seen + BUSY_FLAG_LAG))
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.misses >= MISSES_TO_BE_ABSENT
+    }
+
+    /// Whether the runner is online, as far as the newest evidence goes.
+    pub fn is_connected(&self) -> bool {
+        let busy_after_reading = self.last_busy.is_some_and(|seen| seen > self.read_at);
+        busy_after_reading || (!self.is_absent() && self.runner.as_ref().is_none_or(|runner| runner.online))
+    }
+
+    pub fn was_busy(&self) -> bool {
+        self.last_busy.is_some()
+    }
+}

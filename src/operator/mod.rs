@@ -1,0 +1,159 @@
+//! The running operator: watches, leadership, and the controller that runs a pass for each pool.
+
+mod finalizers;
+mod leader;
+mod links;
+mod pass;
+mod pods;
+mod pools;
+mod server;
+mod watch;
+mod world;
+
+use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+use kube::runtime::{Controller, controller::Action};
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+pub use leader::LeaseName;
+pub use server::Address;
+
+use self::{leader::Election, pass::PoolState, watch::Watches};
+use crate::{
+    access::Access,
+    cluster::Cluster,
+    github::{Accounts, HttpError, Transport, roster::Rosters},
+    pool::{Defaults, PoolKey},
+    report::Metrics,
+};
+
+/// Passes in flight, and then sessions, each get this long to end, so that a handover takes under 2 s.
+const WIND_DOWN: Duration = Duration::from_millis(500);
+
+pub struct Settings {
+    /// Empty means all.
+    pub namespaces: Vec<String>,
+    pub metrics_address: Address,
+    pub probe_address: Address,
+    pub lease: Option<LeaseName>,
+    pub defaults: Defaults,
+    pub access: Access,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find a Kubernetes cluster; set KUBECONFIG, or run in a pod")]
+    Config(#[from] kube::config::InferConfigError),
+    #[error("cannot set up the Kubernetes client")]
+    Client(#[from] kube::Error),
+    #[error(transparent)]
+    Http(#[from] HttpError),
+    #[error("cannot set up metrics")]
+    Metrics(#[from] prometheus::Error),
+    #[error("cannot listen on {address}")]
+    Listen { address: String, source: std::io::Error },
+    #[error("cannot listen for signals")]
+    Signals(#[source] std::io::Error),
+}
+
+/// What all passes share.
+struct Operator {
+    cluster: Cluster,
+    defaults: Defaults,
+    access: Access,
+    watches: Arc<Watches>,
+    accounts: Accounts,
+    rosters: Rosters,
+    metrics: Arc<Metrics>,
+    /// Kept by name, so that a pool that is deleted and made anew carries on where it was.
+    states: Mutex<HashMap<PoolKey, Arc<tokio::sync::Mutex<PoolState>>>>,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(settings: Settings) -> Result<(), Error> {
+    let shutdown = shutdown_on_signal().map_err(Error::Signals)?;
+    let mut config = kube::Config::infer().await?;
+    // The proxy variables are for GitHub, and kube has just read them too.
+    config.proxy_url = None;
+    let cluster = Cluster::connect(config)?;
+    let metrics = Arc::new(Metrics::new()?);
+    let transport = Transport::new(settings.ca_file.as_deref(), metrics.github_requests.clone())?;
+    let (watches, _watching) = Watches::start(&cluster, &settings.namespaces);
+    let _serving = server::start(&settings.metrics_address, &settings.probe_address, &metrics, &watches).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, github = %settings.defaults.endpoint, "starting");
+
+    let mut election = settings.lease.map(|lease| Election::new(cluster.clone(), lease));
+    let operator = Arc::new(Operator {
+        cluster,
+        defaults: settings.defaults,
+        access: settings.access,
+        watches,
+        accounts: Accounts::new(transport),
+        rosters: Rosters::default(),
+        metrics,
+        states: Mutex::default(),
+    });
+    match &mut election {
+        None => lead(&operator, shutdown).await,
+        Some(election) => {
+            while shutdown.run_until_cancelled(election.win()).await.is_some() {
+                let term = shutdown.child_token();
+                let hold = async {
+                    term.run_until_cancelled(election.hold()).await;
+                    term.cancel();
+                };
+                tokio::join!(lead(&operator, term.clone()), hold);
+            }
+            election.resign().await;
+        }
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Acts on pools until `term` ends, then forgets them: another leader may change anything.
+async fn lead(operator: &Arc<Operator>, term: CancellationToken) {
+    operator.metrics.leader.set(1);
+
+    let pools = &operator.watches.pools;
+    let controller = Controller::for_stream(stream::pending(), pools.store())
+        .reconcile_on(pools.start_waking())
+        .graceful_shutdown_on(term.clone().cancelled_owned())
+        .run(pass::reconcile, |_, never: &Infallible, _| -> Action { match *never {} }, operator.clone())
+        // The only error left is a wake-up for a pool that has gone.
+        .for_each(|_| async {});
+    let overdue = async {
+        term.cancelled().await;
+        tokio::time::sleep(WIND_DOWN).await;
+    };
+    tokio::select! {
+            () = controller => {}
+            () = overdue => {}
+    () = finalizers::lift_forever(operator) => {}
+        }
+
+    pools.stop_waking();
+    operator.metrics.leader.set(0);
+    let states = std::mem::take(&mut *operator.states.lock());
+    let closing = join_all(states.values().map(|state| async { state.lock().await.close().await }));
+    tokio::time::timeout(WIND_DOWN, closing).await.ok();
+    states.keys().for_each(|pool| operator.metrics.forget(pool));
+}
+
+fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let cancel_on_exit = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(cancel_on_exit);
+    });
+    Ok(shutdown)
+}

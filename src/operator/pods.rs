@@ -1,0 +1,94 @@
+//! The pods that carry a pool label, reduced to their facts and indexed by pool.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use kube::{ResourceExt, runtime::watcher::Event};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::watch::{Reach, covers};
+use crate::{
+    crd::keys,
+    pod::{PodFacts, WatchedPod},
+};
+
+/// A namespace, and a value of the pool label.
+type Group = (String, String);
+type Index = HashMap<Group, BTreeMap<Arc<str>, Arc<PodFacts>>>;
+
+#[derive(Default)]
+pub(super) struct PodCache {
+    index: Mutex<Index>,
+    pub saw_garo_finalizer: Notify,
+}
+
+/// A list in progress. It replaces the cached pods only when it is whole.
+#[derive(Default)]
+pub(super) struct Relist(Index);
+
+impl PodCache {
+    pub fn of_pool(&self, namespace: &str, label: &str) -> Vec<Arc<PodFacts>> {
+        let index = self.index.lock();
+        index
+            .get(&(namespace.to_owned(), label.to_owned()))
+            .map(|pods| pods.values().cloned().collect())
+            .unwrap_or_default()
+    }
+
+    /// With their namespaces.
+    pub fn with_garo_finalizer(&self) -> Vec<(String, Arc<PodFacts>)> {
+        let index = self.index.lock();
+        let all = index.iter().flat_map(|((namespace, _), pods)| pods.values().map(move |pod| (namespace, pod)));
+        all.filter(|(_, pod)| pod.has_garo_finalizer).map(|(namespace, pod)| (namespace.clone(), pod.clone())).collect()
+    }
+
+    /// Returns the group that changed, if it was a single one.
+    pub fn apply(&self, reach: &Reach, event: Event<WatchedPod>, relist: &mut Relist) -> Option<Group> {
+        match event {
+            Event::Apply(pod) => {
+                let (group, facts) = (group_of(&pod), Arc::new(PodFacts::from(&pod)));
+                let mut index = self.index.lock();
+                let is_new_here =
+                    index.entry(group.clone()).or_default().insert(facts.name.clone(), facts.clone()).is_none();
+                // Someone may have changed its label, which the watch shows as an ordinary update.
+                if is_new_here {
+                    let others = index.iter_mut().filter(|(other, _)| other.0 == group.0 && other.1 != group.1);
+                    others.for_each(|(_, pods)| drop(pods.remove(&facts.name)));
+                }
+                if facts.has_garo_finalizer {
+                    self.saw_garo_finalizer.notify_one();
+                }
+                return Some(group);
+            }
+            Event::Delete(pod) => {
+                let group = group_of(&pod);
+                let mut index = self.index.lock();
+                let pods = index.get_mut(&group)?;
+                pods.remove(pod.name_any().as_str());
+                if pods.is_empty() {
+                    index.remove(&group);
+                }
+                return Some(group);
+            }
+            Event::Init => relist.0.clear(),
+            Event::InitApply(pod) => {
+                let facts = Arc::new(PodFacts::from(&pod));
+                relist.0.entry(group_of(&pod)).or_default().insert(facts.name.clone(), facts);
+            }
+            Event::InitDone => {
+                let mut index = self.index.lock();
+                index.retain(|(namespace, _), _| !covers(reach, namespace));
+                index.extend(std::mem::take(&mut relist.0));
+                self.saw_garo_finalizer.notify_one();
+            }
+        }
+        None
+    }
+}
+
+fn group_of(pod: &WatchedPod) -> Group {
+    (pod.namespace().unwrap_or_default(), pod.labels().get(keys::POOL).cloned().unwrap_or_default())
+}

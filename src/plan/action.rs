@@ -1,0 +1,109 @@
+//! What a plan can ask for. An action says all that the executor needs, so that it decides nothing.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use crate::{
+    github::{Registry, Runner, scale_set::Job},
+    observe::{Subject, Trouble},
+    pod::PodFacts,
+};
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Hold the pod cache against the API server, before this process first creates a pod.
+    CountPods,
+    /// `at_once` is how many may be tried before one has succeeded.
+    Create {
+        count: usize,
+        at_once: usize,
+    },
+    /// Ask the API server about a pod that the watch has not shown.
+    Verify(Arc<str>),
+    Adopt(Arc<PodFacts>),
+    Mark {
+        pod: Arc<PodFacts>,
+        busy: bool,
+        job: Option<Job>,
+    },
+    Remove(Removal),
+    /// Deregister a runner, if the API server agrees that no live pod has its name.
+    Prune {
+        runner: Arc<Runner>,
+        registry: Registry,
+        cause: Cause,
+    },
+    ReadToken,
+    RenewToken,
+    /// Have the API server name any field of the template that it does not know.
+    CheckTemplate,
+}
+
+impl Action {
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::CountPods | Self::Create { .. } => Subject::Creation,
+            Self::Verify(name) => Subject::Pod(name.clone()),
+            Self::Remove(removal) => Subject::Pod(removal.pod.name.clone()),
+            Self::Adopt(pod) | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
+            Self::Prune { runner, .. } => Subject::Runner(runner.name.clone()),
+            Self::ReadToken | Self::RenewToken => Subject::Token,
+            Self::CheckTemplate => Subject::Template,
+        }
+    }
+}
+
+/// The steps that remove a pod: look, deregister, delete. Any of them can still spare it.
+#[derive(Clone, Debug)]
+pub struct Removal {
+    pub pod: Arc<PodFacts>,
+    pub registry: Registry,
+    pub runner_id: Option<u64>,
+    pub cause: Cause,
+    /// Look the runner up first, and spare the pod if it is found so.
+    pub spare_if: Option<Finding>,
+    /// Deregister the runner next. GitHub's refusal spares the pod.
+    pub deregister: bool,
+    /// The grace period to ask for, if not the pod's own. Only the first delete can choose it.
+    pub grace: Option<SignedDuration>,
+    /// Delete the pod only if it has not changed, since it was judged by a status that may be stale.
+    pub if_unchanged: bool,
+    /// Set if the removal counts as a failed start.
+    pub failed_start: Option<Trouble>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Busy,
+    OnlineOrBusy,
+    Registered,
+}
+
+impl Finding {
+    pub fn applies_to(self, runner: &Runner) -> bool {
+        match self {
+            Self::Busy => runner.busy,
+            Self::OnlineOrBusy => runner.online || runner.busy,
+            Self::Registered => true,
+        }
+    }
+}
+
+/// Why a pod or a runner is removed, in logs, Events and metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Finished,
+    Failed,
+    OutOfMemory,
+    StartupTimeout,
+    RegistrationGone,
+    Surplus,
+    Outdated,
+    TooOld,
+    /// The runner of a pod that ended.
+    PodGone,
+    Orphan,
+    Unclaimed,
+}

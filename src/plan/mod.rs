@@ -1,0 +1,173 @@
+//! Plan: a pure function from pool, snapshot and time to actions.
+//!
+//! Each concern adds its own actions, and none can veto another's: a runner that disagrees with the
+//! pods is one more thing to do, never a reason to do nothing.
+
+mod action;
+mod pace;
+mod removal;
+mod scale;
+#[cfg(test)]
+mod tests;
+mod token;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use action::{Action, Cause, Finding, Removal};
+use scale::Scale;
+
+use crate::{
+    crd::Registration,
+    observe::{Member, Snapshot, State, StrayKind, Subject, TemplateCheck},
+    pool::{Mode, Pool},
+};
+
+/// Limits for one pass, so that it ends soon and the next starts from a fresh snapshot.
+const MOST_CREATIONS: usize = 256;
+const MOST_ACTIONS: usize = 256;
+const MOST_PRUNES: usize = 32;
+const CREATIONS_AT_ONCE: usize = 16;
+/// After this many failed starts in a row, one pod at a time finds out whether they have stopped.
+const FAILURES_TO_PROBE: u32 = 3;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub actions: Vec<Action>,
+    pub target: usize,
+    /// Pods that the pool should create, whether or not it can.
+    pub shortfall: usize,
+    /// Whether creation waits because `maxRunners` pods are terminating and still Ready.
+    pub held_by_terminating_pods: bool,
+    /// How old the runner listing may get.
+    pub look_within: SignedDuration,
+    /// When to plan again if nothing else happens.
+    pub wake_at: Timestamp,
+}
+
+pub fn plan(pool: &Pool, snapshot: &Snapshot, now: Timestamp) -> Plan {
+    let bounds = pool.size.at(now);
+    let target = if pool.mode == Mode::Deleted { 0 } else { scale::target(pool, snapshot, bounds) };
+    let scale = Scale::new(pool, snapshot, bounds.max, target, now);
+    let is_active = pool.mode == Mode::Active;
+    let shortfall = if is_active { scale.shortfall() } else { 0 };
+    let draining = snapshot.count(|member| member.is_leaving() && member.pod.ready);
+    let held_by_terminating_pods = shortfall > 0 && draining >= bounds.max;
+
+    let mut agenda = Agenda { snapshot, now, actions: Vec::new(), wake_at: now + pool.period };
+    if pool.mode != Mode::Deleted {
+        keep_house(pool, &mut agenda);
+    }
+    if is_active {
+        let can_register =
+            snapshot.may_register && (pool.registration.is_ephemeral() || token::is_usable(snapshot.token, now));
+        if can_register && shortfall > 0 && !held_by_terminating_pods {
+            create(shortfall, &mut agenda);
+        }
+        let can_replace =
+            can_register && draining < bounds.max && creation_resumes_at(snapshot).is_none_or(|at| at <= now);
+        remove(pool, scale.removals(can_replace), &mut agenda);
+    }
+    prune(pool, &mut agenda);
+    if pool.mode != Mode::Deleted {
+        snapshot.members.iter().filter_map(mark).for_each(|action| agenda.add(action));
+    }
+    for (name, verify_at) in &snapshot.unseen {
+        agenda.add_at(*verify_at, Action::Verify(name.clone()));
+    }
+
+    let look_within = pace::look_within(pool, snapshot, is_active && scale.has_excess(), now);
+    let wake_at = pool.size.next_change(now).map_or(agenda.wake_at, |change| change.min(agenda.wake_at));
+    Plan { actions: agenda.actions, target, shortfall, held_by_terminating_pods, look_within, wake_at }
+}
+
+/// Collects the actions that are due, and the time of the first that is not.
+struct Agenda<'a> {
+    snapshot: &'a Snapshot,
+    now: Timestamp,
+    actions: Vec<Action>,
+    wake_at: Timestamp,
+}
+
+impl Agenda<'_> {
+    fn add(&mut self, action: Action) {
+        self.add_at(self.now, action);
+    }
+
+    fn add_at(&mut self, at: Timestamp, action: Action) {
+        let at = self.snapshot.retries.get(&action.subject()).map_or(at, |retry| retry.at.max(at));
+        if at <= self.now && self.actions.len() < MOST_ACTIONS {
+            self.actions.push(action);
+        } else {
+            self.wake_at = self.wake_at.min(at.max(self.now));
+        }
+    }
+}
+
+fn keep_house(pool: &Pool, agenda: &mut Agenda) {
+    let snapshot = agenda.snapshot;
+    if pool.registration == Registration::Token && snapshot.may_register {
+        let (action, at) = token::next_step(pool, snapshot.token, agenda.now);
+        agenda.add_at(at, action);
+    }
+    if snapshot.template_check == TemplateCheck::Due {
+        agenda.add(Action::CheckTemplate);
+    }
+}
+
+fn creation_resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
+    snapshot.starts.resumes_at().max(snapshot.retries.get(&Subject::Creation).map(|retry| retry.at))
+}
+
+fn create(shortfall: usize, agenda: &mut Agenda) {
+    let snapshot = agenda.snapshot;
+    let on_trial = snapshot.count(Member::is_starting) + snapshot.unseen.len();
+    let count = match snapshot.starts.failures >= FAILURES_TO_PROBE {
+        true => usize::from(on_trial == 0),
+        false => shortfall.min(MOST_CREATIONS),
+    };
+    let at_once = if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 };
+    if count > 0 {
+        let action = if snapshot.cache_is_trusted { Action::Create { count, at_once } } else { Action::CountPods };
+        agenda.add_at(creation_resumes_at(snapshot).unwrap_or(agenda.now), action);
+    }
+}
+
+fn remove(pool: &Pool, unwanted: Vec<Removal>, agenda: &mut Agenda) {
+    let (snapshot, now) = (agenda.snapshot, agenda.now);
+    let is_dead_or_abandoned = |member: &Member| {
+        let may_leave =
+            snapshot.github_is_readable && !member.is_leaving() && member.pod.life == crate::pod::Life::Running;
+        removal::of_dead(pool, member).or_else(|| removal::of_abandoned(pool, member, now).filter(|_| may_leave))
+    };
+    let dead = snapshot.members.iter().filter_map(is_dead_or_abandoned);
+    dead.chain(unwanted).for_each(|removal| agenda.add(Action::Remove(removal)));
+}
+
+fn prune(pool: &Pool, agenda: &mut Agenda) {
+    let limit = agenda.actions.len() + MOST_PRUNES;
+    for stray in &agenda.snapshot.strays {
+        let (cause, grace) = match stray.kind {
+            StrayKind::Departed => (Cause::PodGone, SignedDuration::ZERO),
+            StrayKind::Orphan => (Cause::Orphan, pool.orphan_grace_period),
+            StrayKind::Unclaimed if pool.prune_unclaimed => (Cause::Unclaimed, pool.orphan_grace_period),
+            StrayKind::Unclaimed => continue,
+        };
+        if stray.seen_for.is_some_and(|seen_for| seen_for >= grace) && agenda.actions.len() < limit {
+            agenda.add(Action::Prune { runner: stray.runner.clone(), registry: stray.registry.clone(), cause });
+        }
+    }
+}
+
+fn mark(member: &Member) -> Option<Action> {
+    let pod = member.pod.clone();
+    let busy = match member.state {
+        State::Finished | State::Failed(_) | State::Leaving { .. } => return None,
+        _ if member.needs_adoption => return Some(Action::Adopt(pod)),
+        State::Busy if member.job_is_over => return None,
+        State::Busy => true,
+        State::Idle { .. } | State::Starting { .. } => false,
+    };
+    let (marked_busy, names_job) = member.marked;
+    let job = member.job.clone().filter(|_| busy);
+    (busy != marked_busy || (job.is_some() && !names_job)).then_some(Action::Mark { pod, busy, job })
+}

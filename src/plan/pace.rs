@@ -1,0 +1,47 @@
+//! How fresh the pool needs its view of GitHub: the period at rest, and less while it is in motion.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    observe::{Member, Queue, READINGS_TO_STAY_IDLE, Sight, Snapshot, State, StrayKind, lingers_at, patience},
+    pod::Life,
+    pool::Pool,
+};
+
+const SOON: SignedDuration = SignedDuration::from_secs(1);
+const BRISK: SignedDuration = SignedDuration::from_secs(5);
+
+pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, has_excess: bool, now: Timestamp) -> SignedDuration {
+    if !snapshot.github_is_readable {
+        return pool.period;
+    }
+    // A third of a wait, so that it is seen to end soon after it does.
+    let during = |wait: SignedDuration| wait / 3;
+    let is_pruned = |kind| kind == StrayKind::Orphan || (kind == StrayKind::Unclaimed && pool.prune_unclaimed);
+    let awaits_pruning = snapshot.strays.iter().any(|stray| {
+        is_pruned(stray.kind) && stray.seen_for.is_some_and(|seen_for| seen_for < pool.orphan_grace_period)
+    });
+    let wishes = [
+        snapshot.unchecked_departures.then_some(SOON),
+        matches!(snapshot.queue, Queue::Estimated(1..) | Queue::Known { unplaced: true, .. }).then_some(BRISK),
+        has_excess.then(|| during(pool.scale_down_delay)),
+        awaits_pruning.then(|| during(pool.orphan_grace_period)),
+    ];
+    let for_members = snapshot.members.iter().map(|member| for_member(pool, member, now));
+    wishes.into_iter().chain(for_members).flatten().fold(pool.period, SignedDuration::min).max(SOON)
+}
+
+fn for_member(pool: &Pool, member: &Member, now: Timestamp) -> Option<SignedDuration> {
+    let is_running = member.pod.life == Life::Running;
+    match member.state {
+        State::Idle { readings, .. } if readings < READINGS_TO_STAY_IDLE => Some(SOON),
+        State::Idle { .. } | State::Busy if member.sight == Sight::Doubtful => Some(BRISK),
+        // The longer a runner has failed to appear, the less likely the next second brings it.
+        State::Starting { since, .. } if is_running => Some(now.duration_since(since) / 8),
+        State::Starting { .. } => Some(patience(pool) / 2),
+        State::Leaving { busy: false, since, .. } if is_running && now < lingers_at(pool, since) + BRISK * 2 => {
+            Some(BRISK)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,150 @@
+//! How many pods to add, and which to take away: scaling and rollouts are one sum.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Cause, Removal, removal};
+use crate::{
+    crd::{DeletionOrder, Registration},
+    observe::{Member, Outdated, Queue, Snapshot, State},
+    pool::{Bounds, Pool},
+};
+
+/// Busy + queued + spare, held within the bounds.
+pub(super) fn target(pool: &Pool, snapshot: &Snapshot, bounds: Bounds) -> usize {
+    let busy = snapshot.count(Member::is_busy);
+    // Without a queue, only a spare runner being taken shows that more are needed.
+    let least_spare = usize::from(pool.registration != Registration::ScaleSet);
+    (busy + snapshot.queue.waiting() + bounds.spare.beside(busy).max(least_spare)).clamp(bounds.min, bounds.max)
+}
+
+pub(super) struct Scale<'a> {
+    pool: &'a Pool,
+    snapshot: &'a Snapshot,
+    now: Timestamp,
+    max: usize,
+    target: usize,
+    size: usize,
+    /// The part of `size` that is due to be replaced.
+    superseded: usize,
+    /// Pods that count against `maxRunners`. One that is being removed counts until that is done.
+    slots: usize,
+    /// In the order in which they should go.
+    candidates: Vec<&'a Member>,
+}
+
+impl<'a> Scale<'a> {
+    pub fn new(pool: &'a Pool, snapshot: &'a Snapshot, max: usize, target: usize, now: Timestamp) -> Self {
+        let holds_slot = |member: &Member| match member.state {
+            State::Leaving { busy, stopped, .. } => busy || !stopped,
+            _ => !removal::is_kept_for_inspection(pool, member),
+        };
+        let mut candidates: Vec<_> =
+            snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();
+        candidates.sort_by_key(|member| member.created_at);
+        if pool.deletion_order == DeletionOrder::MostRecent {
+            candidates.reverse();
+        }
+        Self {
+            pool,
+            snapshot,
+            now,
+            max,
+            target,
+            size: snapshot.size(),
+            superseded: snapshot.count(is_superseded),
+            slots: snapshot.count(holds_slot) + snapshot.unseen.len(),
+            candidates,
+        }
+    }
+
+    /// How many pods to create. A rollout adds a quarter of the target at a time.
+    pub fn shortfall(&self) -> usize {
+        let surge = (self.target / 4).max(1);
+        self.missing().min((self.target + surge).saturating_sub(self.size)).min(self.max.saturating_sub(self.slots))
+    }
+
+    fn missing(&self) -> usize {
+        self.target.saturating_sub(self.size - self.superseded)
+    }
+
+    /// Whether some pod should go as soon as it has been idle for long enough.
+    pub fn has_excess(&self) -> bool {
+        self.superseded > 0 || (self.size > self.target && !self.candidates.is_empty())
+    }
+
+    /// `can_replace` says whether a new pod could be created right now.
+    pub fn removals(&self, can_replace: bool) -> Vec<Removal> {
+        let mut removals: Vec<_> = self.replaced_before_online().collect();
+        // No removal leaves fewer runners online than the target, so a broken image empties no pool.
+        let online = self.snapshot.count(|member| member.is_idle() || member.is_busy());
+        let mut spare = online.saturating_sub(self.target);
+        if self.snapshot.queue == Queue::Unknown {
+            // Any runner may be needed, so only `maxRunners` takes one away.
+            spare = online.saturating_sub(self.max);
+        }
+
+        let must_make_room = can_replace
+            && self.missing() > 0
+            && self.size >= self.max
+            && self.snapshot.unseen.is_empty()
+            && self.snapshot.count(Member::is_starting) == 0;
+        let retired: Vec<_> = self.retirements().take(spare.max(usize::from(must_make_room))).collect();
+        spare = spare.saturating_sub(retired.len());
+        removals.extend(retired);
+
+        let over_max = (self.size - removals.len()).saturating_sub(self.max);
+        let excess = match self.snapshot.queue {
+            Queue::Unknown => over_max,
+            _ => (self.size - self.superseded).saturating_sub(self.target),
+        };
+        removals.extend(self.surplus(excess, over_max, spare));
+        removals
+    }
+
+    /// Correcting the template replaces stuck pods at once.
+    fn replaced_before_online(&self) -> impl Iterator<Item = Removal> {
+        let stuck = self.candidates.iter().filter(|member| member.is_starting() && is_superseded(member));
+        stuck.filter_map(|member| removal::of_starting(member, Cause::Outdated))
+    }
+
+    fn retirements(&self) -> impl Iterator<Item = Removal> {
+        self.candidates.iter().filter_map(|member| {
+            let cause = if member.outdated? == Outdated::Age { Cause::TooOld } else { Cause::Outdated };
+            removal::of_idle(self.pool, self.snapshot, member, cause, SignedDuration::ZERO)
+        })
+    }
+
+    /// Pods that are not online go first. Those above `maxRunners` wait for no delay.
+    fn surplus(&self, excess: usize, over_max: usize, mut spare: usize) -> Vec<Removal> {
+        let current = || self.candidates.iter().filter(|member| !is_superseded(member));
+        let mut removals = Vec::new();
+        for member in current().filter(|member| member.is_starting()).chain(current().filter(|member| member.is_idle()))
+        {
+            if removals.len() == excess || (member.is_idle() && spare == 0) {
+                break;
+            }
+            let (min_ttl, delay) = match removals.len() < over_max {
+                true => (SignedDuration::ZERO, SignedDuration::ZERO),
+                false => (self.pool.min_ttl, self.pool.scale_down_delay),
+            };
+            let age = self.now.duration_since(member.created_at);
+            let removal = match member.is_idle() {
+                true => removal::of_idle(self.pool, self.snapshot, member, Cause::Surplus, delay),
+                false => removal::of_starting(member, Cause::Surplus).filter(|_| age >= delay),
+            };
+            if let Some(removal) = removal.filter(|_| age >= min_ttl) {
+                spare -= usize::from(member.is_idle());
+                removals.push(removal);
+            }
+        }
+        removals
+    }
+}
+
+fn is_superseded(member: &Member) -> bool {
+    match member.outdated {
+        Some(Outdated::Revision) => member.is_idle() || member.is_starting(),
+        Some(Outdated::Age) => member.is_idle(),
+        None => false,
+    }
+}

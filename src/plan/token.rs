@@ -1,0 +1,49 @@
+//! When to read and renew a `Token` pool's registration token.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Action;
+use crate::{observe::TokenKnowledge, pod::secrets::TokenSecret, pool::Pool};
+
+/// Half a token's life, so that a pod that is slow to start, or restarts, still finds a good one.
+const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(30);
+/// What a token that could not be renewed must have left for a new pod to be worth starting.
+const LEAST_LIFE: SignedDuration = SignedDuration::from_mins(5);
+const LONGEST_UNREAD: SignedDuration = SignedDuration::from_mins(1);
+/// The garbage collector may have been about to delete the Secret that we just took over.
+const SECOND_LOOK: SignedDuration = SignedDuration::from_secs(3);
+
+/// What to do next about the token, and when.
+pub(super) fn next_step(pool: &Pool, known: Option<TokenKnowledge>, now: Timestamp) -> (Action, Timestamp) {
+    let Some(known) = known else { return (Action::ReadToken, now) };
+    let read_at = match known.renewed_at == Some(known.read_at) {
+        true => known.read_at + SECOND_LOOK,
+        false => known.read_at + pool.period.min(LONGEST_UNREAD),
+    };
+    match renew_at(known, now) {
+        Some(renew_at) if renew_at <= read_at.max(now) => (Action::RenewToken, renew_at),
+        _ => (Action::ReadToken, read_at),
+    }
+}
+
+pub(super) fn is_usable(known: Option<TokenKnowledge>, now: Timestamp) -> bool {
+    known.is_some_and(|known| match known.secret {
+        TokenSecret::Unusable | TokenSecret::Taken => false,
+        TokenSecret::Inherited { expires_at } | TokenSecret::Current { expires_at } => {
+            expires_at.duration_since(now) > LEAST_LIFE || renew_at(known, now).is_some_and(|renew_at| now < renew_at)
+        }
+    })
+}
+
+fn renew_at(known: TokenKnowledge, now: Timestamp) -> Option<Timestamp> {
+    match known.secret {
+        TokenSecret::Taken => None,
+        TokenSecret::Unusable | TokenSecret::Inherited { .. } => Some(now),
+        TokenSecret::Current { expires_at } => {
+            let by_margin = expires_at.checked_sub(RENEWAL_MARGIN).unwrap_or(now);
+            // A token that is issued with less than the margin must not be renewed in a loop.
+            let half_used = known.renewed_at.map(|at| at + (expires_at.duration_since(at) / 2).max(SECOND_LOOK));
+            Some(by_margin).max(half_used)
+        }
+    }
+}

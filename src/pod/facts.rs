@@ -1,0 +1,123 @@
+//! What the operator keeps of a live pod.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use kube::{Resource, ResourceExt};
+
+use super::{Exit, Life, RUNNER_CONTAINER, WatchedPod, guard, marks::Marks, wire::Container};
+use crate::{
+    crd::{GithubActionRunner, Registration, keys},
+    github::Registry,
+};
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub name: Arc<str>,
+    pub uid: String,
+    pub resource_version: String,
+    pub owner: Owner,
+    pub created_at: Timestamp,
+    /// `None` on a pod of garo's that is not yet adopted.
+    pub stamp: Option<Stamp>,
+    pub marks: Marks,
+    pub life: Life,
+    pub ready: bool,
+    pub terminating: bool,
+    pub has_garo_finalizer: bool,
+    pub has_guard_hook: bool,
+    pub grace_period: SignedDuration,
+    /// Whether the kubelet starts the runner container again, on the same disk, when it ends well.
+    pub restarts_in_place: bool,
+    /// Whether the variables of the common images make the runner take one job only.
+    pub declares_ephemeral: bool,
+    /// How often the runner container had been restarted when it last ran out of memory.
+    pub out_of_memory: Option<(u32, Exit)>,
+}
+
+/// The pod's controller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    None,
+    Pool { uid: String, name: String },
+    Other,
+}
+
+/// What the operator noted on a pod that it made or adopted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub revision: String,
+    pub registration: Registration,
+    pub registry: Registry,
+    pub runner_id: Option<u64>,
+}
+
+impl From<&WatchedPod> for PodFacts {
+    fn from(pod: &WatchedPod) -> Self {
+        let runner_name = pod.annotations().get(keys::RUNNER_CONTAINER).map_or(RUNNER_CONTAINER, String::as_str);
+        let containers = &pod.spec.containers;
+        let runner = containers.iter().find(|container| container.name == runner_name).or(containers.first());
+        let status =
+            runner.and_then(|runner| pod.status.container_statuses.iter().find(|status| status.name == runner.name));
+        let last_exit = status.and_then(|status| match (&status.state.terminated, &status.last_state.terminated) {
+            (Some(now), _) => Some((status.restart_count, Exit::of(now))),
+            (None, last) => {
+                let restarted = u32::from(status.state.running.is_some());
+                Some((status.restart_count.saturating_sub(restarted), Exit::of(last.as_ref()?)))
+            }
+        });
+        Self {
+            name: pod.name_any().into(),
+            uid: pod.uid().unwrap_or_default(),
+            resource_version: pod.resource_version().unwrap_or_default(),
+            owner: owner(pod),
+            created_at: pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            stamp: stamp(pod),
+            marks: Marks::read(pod.labels(), pod.annotations()),
+            life: Life::of(pod, status),
+            ready: pod.status.condition("Ready", "True").is_some(),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            has_garo_finalizer: pod.finalizers().iter().any(|finalizer| finalizer == keys::GARO_FINALIZER),
+            has_guard_hook: runner
+                .is_some_and(|runner| runner.lifecycle["preStop"]["exec"]["command"][3] == guard::NAME),
+            grace_period: SignedDuration::from_secs(
+                pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
+            ),
+            restarts_in_place: matches!(pod.spec.restart_policy.as_deref(), None | Some("Always")),
+            declares_ephemeral: runner.is_some_and(declares_ephemeral),
+            out_of_memory: last_exit.filter(|(_, exit)| exit.out_of_memory),
+        }
+    }
+}
+
+fn owner(pod: &WatchedPod) -> Owner {
+    match pod.owner_references().iter().find(|owner| owner.controller == Some(true)) {
+        None => Owner::None,
+        Some(owner) if owner.kind == GithubActionRunner::kind(&()) => {
+            Owner::Pool { uid: owner.uid.clone(), name: owner.name.clone() }
+        }
+        Some(_) => Owner::Other,
+    }
+}
+
+fn stamp(pod: &WatchedPod) -> Option<Stamp> {
+    let note = |key| pod.annotations().get(key);
+    let registration = note(keys::REGISTRATION)?.parse().ok()?;
+    Some(Stamp {
+        revision: note(keys::REVISION)?.clone(),
+        registration,
+        registry: Registry::new(note(keys::SCOPE)?.clone(), registration),
+        runner_id: note(keys::RUNNER_ID).and_then(|id| id.parse().ok()),
+    })
+}
+
+fn declares_ephemeral(runner: &Container) -> bool {
+    runner.env.iter().any(|variable| match variable.name.as_str() {
+        // myoung34's image takes any value for yes, even "false".
+        "EPHEMERAL" => !variable.value.is_empty(),
+        "ACTIONS_RUNNER_INPUT_EPHEMERAL" => variable.value.eq_ignore_ascii_case("true"),
+        _ => false,
+    })
+}

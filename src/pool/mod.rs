@@ -1,0 +1,124 @@
+//! A valid pool: its spec with defaults filled in and every value parsed.
+
+pub mod names;
+mod parse;
+mod size;
+
+use std::fmt::{self, Display};
+
+use jiff::SignedDuration;
+
+pub use names::Names;
+pub use size::{Bounds, Size, Spare};
+
+use crate::{
+    crd::{DeletionOrder, Docker, Registration},
+    github::{Endpoint, Registry, Scope},
+    problem::{Problem, Reason},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PoolKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl PoolKey {
+    pub fn of(metadata: &kube::api::ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+}
+
+impl Display for PoolKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub key: PoolKey,
+    pub uid: String,
+    pub generation: i64,
+    pub names: Names,
+    pub mode: Mode,
+    /// The value of the refresh annotation.
+    pub refresh: Option<String>,
+
+    pub endpoint: Endpoint,
+    pub scope: Scope,
+    pub credential: CredentialSource,
+    pub registration: Registration,
+    pub labels: Vec<String>,
+    pub runner_group: Option<String>,
+    pub scale_set_name: String,
+
+    /// The pod template, as JSON text.
+    pub template: String,
+    pub docker: Option<Docker>,
+    /// Stands for everything that the user chose about a pod. Pods of another revision are replaced.
+    pub revision: String,
+
+    pub size: Size,
+    pub deletion_order: DeletionOrder,
+    pub prune_unclaimed: bool,
+    pub keep_evicted_pods: bool,
+    pub period: SignedDuration,
+    pub min_ttl: SignedDuration,
+    pub scale_down_delay: SignedDuration,
+    pub startup_timeout: SignedDuration,
+    pub orphan_grace_period: SignedDuration,
+    pub drain_timeout: SignedDuration,
+    pub max_runner_age: Option<SignedDuration>,
+}
+
+impl Pool {
+    /// Where the pool's new runners register.
+    pub fn registry(&self) -> Registry {
+        Registry::new(self.endpoint.scope_url(&self.scope), self.registration)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Active,
+    Paused,
+    /// Kubernetes removes the pods; only their registrations are left to the operator.
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CredentialSource {
+    Operator,
+    Token { secret: String, key: String },
+    App { secret: String },
+}
+
+/// What a pool takes from the operator's own settings.
+#[derive(Clone, Debug)]
+pub struct Defaults {
+    pub endpoint: Endpoint,
+    pub keep_evicted_pods: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("spec.{field}: {why}")]
+pub struct SpecError {
+    field: String,
+    why: String,
+}
+
+impl SpecError {
+    fn new(field: impl Into<String>, why: impl Display) -> Self {
+        Self { field: field.into(), why: why.to_string() }
+    }
+}
+
+impl From<SpecError> for Problem {
+    fn from(error: SpecError) -> Self {
+        Reason::InvalidSpec.because(format!("{error}. Correct the field; until then the pool keeps its pods."))
+    }
+}

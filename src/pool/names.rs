@@ -1,0 +1,137 @@
+//! The names that a pool gives to things, and by which it knows them again.
+//!
+//! Running pods and registered runners carry these names across upgrades: the format may not change.
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+/// Kubernetes' alphabet for generated names: with no vowels, it spells no words.
+const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const TAG_LENGTH: usize = 8;
+const RANDOM_LENGTH: usize = 6;
+const HASH_LENGTH: usize = 6;
+/// A pod's name is its hostname, and a label's value has the same limit.
+const LONGEST_LABEL: usize = 63;
+const LONGEST_OBJECT_NAME: usize = 253;
+const LONGEST_STEM: usize = LONGEST_LABEL - TAG_LENGTH - RANDOM_LENGTH - 2;
+
+/// `length` characters (at most 32) that stand for `text`.
+pub fn hash(text: &str, length: usize) -> String {
+    let sum = digest(&SHA256, text.as_bytes());
+    sum.as_ref().iter().take(length).map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
+}
+
+/// The value of the pool label: the pool's name, if that fits.
+pub fn label_value(pool: &str) -> String {
+    fit(pool, LONGEST_LABEL)
+}
+
+fn fit(name: &str, limit: usize) -> String {
+    if name.len() <= limit { name.to_owned() } else { abbreviate(name, limit) }
+}
+
+/// The hash keeps apart names that differ only in what is cut or replaced.
+fn abbreviate(name: &str, limit: usize) -> String {
+    let start: String = name.replace('.', "-").chars().take(limit - HASH_LENGTH - 1).collect();
+    format!("{start}-{}", hash(name, HASH_LENGTH))
+}
+
+/// What a runner's name says about who made it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Origin<'a> {
+    /// A pool of this namespace, the one with this stem.
+    ThisNamespace {
+        stem: &'a str,
+    },
+    /// This operator, in another namespace or cluster.
+    OtherNamespace,
+    /// garo, for a pool of this name, in any cluster.
+    Garo,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub label: String,
+    pub token_secret: String,
+    /// How the names of the pool's pods begin.
+    pub stem: String,
+    tag: String,
+    garo_prefix: String,
+}
+
+impl Names {
+    pub fn new(pool: &str, namespace_uid: &str) -> Self {
+        const SECRET_SUFFIX: &str = "-regtoken";
+        Self {
+            label: label_value(pool),
+            token_secret: fit(pool, LONGEST_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
+            // The runner program cuts its hostname at the first dot.
+            stem: if pool.contains('.') { abbreviate(pool, LONGEST_STEM) } else { fit(pool, LONGEST_STEM) },
+            tag: hash(namespace_uid, TAG_LENGTH),
+            // The API server cuts `generateName` to 58 characters.
+            garo_prefix: format!("{pool}-pod-").chars().take(58).collect(),
+        }
+    }
+
+    pub fn new_pod(&self, random: &mut fastrand::Rng) -> String {
+        let suffix: String = (0..RANDOM_LENGTH).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])).collect();
+        format!("{}-{}-{suffix}", self.stem, self.tag)
+    }
+
+    pub fn origin<'a>(&self, name: &'a str) -> Origin<'a> {
+        let generated = |part: &str, length| part.len() == length && part.bytes().all(|byte| ALPHABET.contains(&byte));
+        let garo_suffix = |part: &str| part.len() == 5 && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let mut parts = name.rsplitn(3, '-');
+        match (parts.next(), parts.next(), parts.next()) {
+            (_, Some(tag), Some(stem)) if tag == self.tag => Origin::ThisNamespace { stem },
+            (Some(random), Some(tag), Some(_)) if generated(tag, TAG_LENGTH) && generated(random, RANDOM_LENGTH) => {
+                Origin::OtherNamespace
+            }
+            _ if name.strip_prefix(&self.garo_prefix).is_some_and(garo_suffix) => Origin::Garo,
+            _ => Origin::Unknown,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn pod_of(names: &Names) -> String {
+        names.new_pod(&mut fastrand::Rng::with_seed(1))
+    }
+
+    #[test]
+    fn the_stored_format_is_stable() {
+        let names = Names::new("ci.linux", "0b0e3c5e-5d0c-4d0e-9d53-3f6c1f6f2a11");
+        assert_eq!((names.stem.as_str(), names.tag.as_str()), ("ci-linux-jnjngt", "s2rqcpkn"));
+    }
+
+    #[test]
+    fn a_pool_knows_its_runners_from_lookalikes() {
+        let pool = Names::new("pool", "here");
+        assert_eq!(pool.origin(&pod_of(&pool)), Origin::ThisNamespace { stem: "pool" });
+        assert_eq!(
+            pool.origin(&pod_of(&Names::new("pool-large", "here"))),
+            Origin::ThisNamespace { stem: "pool-large" }
+        );
+        assert_eq!(pool.origin(&pod_of(&Names::new("pool", "there"))), Origin::OtherNamespace);
+        assert_eq!(pool.origin("pool-pod-x7k2p"), Origin::Garo);
+        assert_eq!(pool.origin("pool-large-pod-x7k2p"), Origin::Unknown);
+        assert_eq!(pool.origin("pool-pod-pod-x7k2p"), Origin::Unknown);
+    }
+
+    proptest! {
+        #[test]
+        fn any_pool_name_gives_legal_and_distinct_names(pool in "[a-z][a-z0-9.-]{0,250}[a-z]") {
+            let (names, longer) = (Names::new(&pool, "uid"), Names::new(&format!("{pool}x"), "uid"));
+            let pod = pod_of(&names);
+            prop_assert!(pod.len() <= 63 && !pod.contains('.'));
+            prop_assert!(names.label.len() <= 63 && names.token_secret.len() <= 253);
+            prop_assert_eq!(names.origin(&pod), Origin::ThisNamespace { stem: &names.stem });
+            prop_assert!(names.stem != longer.stem && names.label != longer.label);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Everything that can hold a pool back, in words that say what to do.
+
+use std::fmt::Display;
+
+/// The cause of a problem. Each name is a condition's type and reason, an Event's reason and a
+/// metric's label. The worst come first.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::EnumIter,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+pub enum Reason {
+    InvalidSpec,
+    NoCredential,
+    SecretMissing,
+    CredentialMalformed,
+    OwnerNotAllowed,
+    CredentialRejected,
+    PermissionDenied,
+    SsoRequired,
+    AppNotInstalled,
+    ScopeNotFound,
+    ClockSkew,
+    RunnerGroupNotFound,
+    RegistrationRefused,
+    KubernetesRefused,
+    PodRefused,
+    TokenSecretTaken,
+
+    GitHubUnavailable,
+    RateLimited,
+    JobFeedDown,
+    ImagePullFailed,
+    Unschedulable,
+    PodNotStarting,
+    RunnerNeverRegistered,
+    RunnerNameMismatch,
+    RunnerOutdated,
+    RunnerExitedEarly,
+    PodsFailing,
+    PodsTerminating,
+    UnknownTemplateField,
+
+    StaleCrd,
+    OrphanUndeletable,
+    UnclaimedRunners,
+    OutOfMemory,
+    PollingStretched,
+    EphemeralRestartsInPlace,
+    LabelsDropped,
+    StandingBy,
+    Paused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// The pool cannot make runners: it is not `Ready`.
+    Blocking,
+    /// The pool works, but not as it should: it is `Degraded`.
+    Degrading,
+    /// Worth knowing.
+    Notice,
+}
+
+impl Reason {
+    pub fn severity(self) -> Severity {
+        if self < Self::GitHubUnavailable {
+            Severity::Blocking
+        } else if self < Self::StaleCrd {
+            Severity::Degrading
+        } else {
+            Severity::Notice
+        }
+    }
+
+    pub fn because(self, message: impl Display) -> Problem {
+        Problem { severity: self.severity(), reason: self, message: excerpt(&message.to_string(), MESSAGE_BYTES) }
+    }
+}
+
+/// An Event's note may have 1 kB.
+const MESSAGE_BYTES: usize = 1000;
+
+/// Sorts worst first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub severity: Severity,
+    pub reason: Reason,
+    /// The cause and its cure.
+    pub message: String,
+}
+
+impl Problem {
+    /// The same problem, while it may still be part of ordinary operation.
+    pub fn as_notice(self) -> Self {
+        Self { severity: Severity::Notice, ..self }
+    }
+}
+
+/// Text from outside, made safe for a log line or a terminal: one line of at most `max_bytes`.
+pub fn excerpt(text: &str, max_bytes: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    let text = text.trim();
+    let (kept, mark) = match text.len() > max_bytes {
+        true => (&text[..text.floor_char_boundary(max_bytes.saturating_sub(ELLIPSIS.len()))], ELLIPSIS),
+        false => (text, ""),
+    };
+    kept.replace(char::is_control, " ") + mark
+}
+
+/// An error with its causes, which say more than the outermost message.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(5).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn severity_changes_at_the_documented_reasons() {
+        assert_eq!(Reason::TokenSecretTaken.severity(), Severity::Blocking);
+        assert_eq!(Reason::GitHubUnavailable.severity(), Severity::Degrading);
+        assert_eq!(Reason::UnknownTemplateField.severity(), Severity::Degrading);
+        assert_eq!(Reason::StaleCrd.severity(), Severity::Notice);
+    }
+
+    proptest! {
+        #[test]
+        fn an_excerpt_is_one_bounded_line(text in "(?s).{0,40}", max in 3usize..40) {
+            let line = excerpt(&text, max);
+            prop_assert!(line.len() <= max && !line.contains(char::is_control));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Logs what a pass saw and did, and chooses which of it deserves a Kubernetes Event.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    execute::{Effect, FaultKind, Outcome},
+    observe::Happening,
+    plan::Cause,
+    pool::Pool,
+    problem::{Reason, some_of},
+};
+
+#[derive(Debug)]
+pub(super) struct Note {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Note {
+    pub fn normal(reason: &'static str, message: String) -> Self {
+        Self { is_warning: false, reason, message }
+    }
+
+    pub fn warning(reason: &'static str, message: String) -> Self {
+        Self { is_warning: true, reason, message }
+    }
+}
+
+pub(super) fn of_happening(pool: &Pool, happening: &Happening) -> Option<Note> {
+    let note = match happening {
+        Happening::PodFailed { pod, trouble } => Note::warning("PodFailed", trouble.problem(pod).message),
+        Happening::OutOfMemory { pod, exit } => {
+            Note::warning(Reason::OutOfMemory.into(), format!("The runner in pod {pod} ended with {exit}."))
+        }
+        Happening::Lingering { pod } => Note::warning(
+            "StuckTerminating",
+            format!(
+                "Pod {pod} has no job but is still terminating. Most likely its image has no /bin/sh for the job guard \
+                 and ignores SIGTERM, or its node is gone. A live node kills it after drainTimeout ({:#}).",
+                pool.drain_timeout
+            ),
+        ),
+        _ => return None,
+    };
+    tracing::warn!(reason = note.reason, "{}", note.message);
+    Some(note)
+}
+
+/// One note for each kind of thing done. The end of an ephemeral pod is routine, and gets none.
+pub(super) fn of_outcomes(outcomes: &[Outcome], target: usize) -> Vec<Note> {
+    let mut created = Vec::new();
+    let mut removed = BTreeMap::<Cause, Vec<&Arc<str>>>::new();
+    for Outcome { subject, effects, fault } in outcomes {
+        for effect in effects {
+            log(effect);
+            match effect {
+                Effect::Created(pod) => created.push(pod),
+                Effect::Stopped { pod: name, cause, .. } | Effect::Pruned { runner: name, cause } => {
+                    removed.entry(*cause).or_default().push(name);
+                }
+                _ => {}
+            }
+        }
+        // A fault that matters becomes a problem of the pool, which is logged once.
+        if let Some(fault) = fault.as_ref().filter(|fault| fault.kind != FaultKind::Overtaken) {
+            tracing::debug!(?subject, "{}", fault.problem);
+        }
+    }
+    let scaled_up = (!created.is_empty())
+        .then(|| Note::normal("Scaling", format!("Created {} for a target of {target}.", some_of(created))));
+    let removals = removed.into_iter().filter_map(|(cause, names)| {
+        let names = some_of(names);
+        match cause {
+            Cause::Surplus => Some(Note::normal("Scaling", format!("Removed {names} for a target of {target}."))),
+            Cause::Outdated | Cause::TooOld => Some(Note::normal("Replaced", format!("Removed {names}: {cause}."))),
+            Cause::Orphan | Cause::Unclaimed => {
+                Some(Note::normal("Pruned", format!("Deregistered {names}: {cause}, with no pod.")))
+            }
+            _ => None,
+        }
+    });
+    scaled_up.into_iter().chain(removals).collect()
+}
+
+fn log(effect: &Effect) {
+    match effect {
+        Effect::Created(pod) => tracing::info!(%pod, "created a pod"),
+        Effect::Adopted(pod) => tracing::info!(%pod, "adopted a pod"),
+        Effect::Stopped { pod, cause, .. } => tracing::info!(%pod, %cause, "removed a pod"),
+        Effect::Spared { pod, .. } => tracing::info!(%pod, "kept a pod after a second look at its runner"),
+        Effect::Pruned { runner, cause } => tracing::info!(%runner, %cause, "deregistered a runner"),
+        Effect::TokenRenewed(_) => tracing::info!("renewed the registration token"),
+        _ => {}
+    }
+}

@@ -1,0 +1,12 @@
+//! Report: what a pass found and did, as status, Events, logs and metrics.
+
+mod events;
+mod metrics;
+mod problems;
+mod reporter;
+mod status;
+
+pub use metrics::Metrics;
+pub use problems::problems;
+pub use reporter::Reporter;
+pub use status::{blocked_status, status};

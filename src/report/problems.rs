@@ -1,0 +1,183 @@
+//! Everything that holds a pool back, gathered from one snapshot and its plan.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    execute::FaultKind,
+    github::scale_set::FeedState,
+    observe::{Inputs, Member, Snapshot, State, StrayKind, Subject, TemplateCheck, Trouble, patience},
+    plan::Plan,
+    pod::{Obstacle, secrets::TokenSecret},
+    pool::{Mode, Pool},
+    problem::{Problem, Reason, Severity, some_of},
+};
+
+/// How long failed starts stay on a pool that no longer lacks runners.
+const FAILURE_MEMORY: SignedDuration = SignedDuration::from_mins(1);
+const OUT_OF_MEMORY_MEMORY: SignedDuration = SignedDuration::from_hours(1);
+/// Pods that are merely stopping hold creation back for less than this.
+const ORDINARY_STOP: SignedDuration = SignedDuration::from_secs(40);
+
+/// Messages hold no clock or count that moves by itself, so a pool at rest writes no status.
+pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    problems.extend(listing(pool, inputs));
+    problems.extend(feed(pool, inputs));
+    problems.extend(failed_actions(snapshot, plan));
+    problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
+    problems.extend(failed_starts(snapshot, plan, now));
+    problems.extend(strays(pool, snapshot));
+
+    if snapshot.token.is_some_and(|token| token.secret == TokenSecret::Taken) {
+        problems.push(Reason::TokenSecretTaken.because(format!(
+            "Secret {} exists and is not this pool's, so it is left alone. Delete it, or rename the pool.",
+            pool.names.token_secret
+        )));
+    }
+    if let TemplateCheck::UnknownFields(fields) = &snapshot.template_check {
+        problems.push(Reason::UnknownTemplateField.because(format!(
+            "podTemplateSpec has what this cluster does not know, and drops: {fields}. Correct the spelling or indentation."
+        )));
+    }
+    let is_slow_to_stop =
+        |member: &Member| matches!(member.state, State::Leaving { since, .. } if now >= since + ORDINARY_STOP);
+    if plan.held_by_terminating_pods && snapshot.members.iter().any(is_slow_to_stop) {
+        problems.push(Reason::PodsTerminating.because(
+            "As many pods as maxRunners are terminating and still Ready, so none is created. They go by drainTimeout \
+             at the latest; `kubectl describe pod` shows whether their preStop hook failed.",
+        ));
+    }
+    if let Some((pod, exit, _)) =
+        snapshot.last_out_of_memory.as_ref().filter(|(.., at)| now < *at + OUT_OF_MEMORY_MEMORY)
+    {
+        let message = format!("The runner in pod {pod} ran out of memory ({exit}). Raise its memory limit.");
+        problems.push(Reason::OutOfMemory.because(message));
+    }
+    if snapshot.members.iter().any(|member| member.reuses_disk) {
+        problems.push(Reason::EphemeralRestartsInPlace.because(
+            "The runners are ephemeral, but their pods restart in place, so each job inherits the last one's volumes. \
+             Use `registration: JIT`, or set `restartPolicy: Never` in podTemplateSpec.",
+        ));
+    }
+    if pool.mode == Mode::Paused {
+        problems.push(Reason::Paused.because("No pod is created or removed. Set `paused: false` to resume."));
+    }
+    problems
+}
+
+fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
+    let reading = &inputs.registries.get(&pool.registry())?.reading;
+    if let Some(error) = &reading.error {
+        // A lone server error is routine, and the next attempt follows within a second.
+        return (!error.is_transient() || reading.failures > 1).then(|| error.problem());
+    }
+    let wait = reading.next_allowed?.duration_since(reading.listed_at?);
+    (wait > pool.period).then(|| {
+        Reason::PollingStretched.because(
+            "Runners are listed less often than reconciliationPeriod, to stay within GitHub's rate limit, so the pool \
+             reacts late. Use a narrower scope, or a credential with a higher limit.",
+        )
+    })
+}
+
+fn feed(pool: &Pool, inputs: &Inputs) -> Vec<Problem> {
+    let Some(feed) = &inputs.feed else { return Vec::new() };
+    let set = &pool.scale_set_name;
+    let state = match &feed.state {
+        FeedState::Connecting | FeedState::Live(_) => None,
+        FeedState::StandingBy => Some(Reason::StandingBy.because(format!(
+            "Another operator holds the session of scale set {set}, or one that died has not yet timed out. This pool \
+             takes over when it frees. To run beside it instead, set another scaleSetName."
+        ))),
+        FeedState::Down(error) if error.is_lasting() => Some(error.problem()),
+        FeedState::Down(error) => Some(Reason::JobFeedDown.because(format!(
+            "The job queue cannot be read: {error}. The pool keeps its runners and reconnects by itself. If GitHub is \
+             up, check that the proxy lets a request stay open for two minutes."
+        ))),
+    };
+    let dropped = (!feed.dropped_labels.is_empty()).then(|| {
+        Reason::LabelsDropped.because(format!(
+            "Scale set {set} does not have the labels {}, so no job that asks for them comes here. Enterprise Server \
+             needs 3.21, or 3.18 with custom labels enabled; otherwise choose a new scaleSetName.",
+            some_of(&feed.dropped_labels)
+        ))
+    });
+    state.into_iter().chain(dropped).collect()
+}
+
+fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Problem> {
+    snapshot.retries.iter().filter_map(|(subject, retry)| {
+        let fault = retry.fault.as_ref()?;
+        let is_worth_saying = match (subject, fault.kind) {
+            (Subject::Runner(_) | Subject::Template, _) | (_, FaultKind::Overtaken) => false,
+            (Subject::Creation, _) if plan.shortfall == 0 => false,
+            (_, FaultKind::Unsure) => retry.failures > 1,
+            (_, FaultKind::Refused | FaultKind::Throttled { .. }) => true,
+        };
+        is_worth_saying.then(|| fault.problem.clone())
+    })
+}
+
+fn of_pod(pool: &Pool, member: &Member, now: Timestamp) -> Option<Problem> {
+    let State::Starting { since, trouble: Some(trouble) } = &member.state else { return None };
+    let problem = trouble.problem(&member.pod.name);
+    // Waiting a while for a node is how a cluster scales up.
+    let awaits_node =
+        matches!(trouble, Trouble::NotStarting(Obstacle::Unschedulable(_))) && now < *since + patience(pool);
+    Some(if awaits_node { problem.as_notice() } else { problem })
+}
+
+fn failed_starts(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Option<Problem> {
+    let (starts, last) = (&snapshot.starts, snapshot.starts.last.as_ref()?);
+    let lacks_runners = snapshot.count(|member| member.is_idle() || member.is_busy()) < plan.target;
+    if !lacks_runners && now > starts.resumes_at()? + FAILURE_MEMORY {
+        return None;
+    }
+    let problem =
+        last.problem.reason.because(format!("{} New pods are started ever more slowly until one works.", last.problem));
+    // One eviction or crash is part of life in a cluster.
+    let may_be_chance =
+        starts.failures == 1 && matches!(problem.reason, Reason::PodsFailing | Reason::RunnerExitedEarly);
+    Some(if may_be_chance { problem.as_notice() } else { problem })
+}
+
+fn strays(pool: &Pool, snapshot: &Snapshot) -> Vec<Problem> {
+    let refusals: Vec<_> = snapshot
+        .strays
+        .iter()
+        .filter_map(|stray| {
+            let name = &stray.runner.name;
+            let fault = snapshot.retries.get(&Subject::Runner(name.clone()))?.fault.as_ref()?;
+            (!matches!(fault.kind, FaultKind::Throttled { .. })).then_some((name, &fault.problem))
+        })
+        .collect();
+    let undeletable = refusals.first().map(|(_, problem)| {
+        let cause = problem.message.split(". ").next().unwrap_or_default();
+        Reason::OrphanUndeletable.because(format!(
+            "Runners with no pod cannot be deleted: {} ({cause}). They cost no capacity and are retried. Remove them \
+             in GitHub's runner settings, or wait: GitHub expires offline runners within 14 days.",
+            some_of(refusals.iter().map(|(name, _)| name))
+        ))
+    });
+    let unclaimed: Vec<_> = snapshot.strays.iter().filter(|stray| stray.kind == StrayKind::Unclaimed).collect();
+    let unclaimed = (!unclaimed.is_empty() && !pool.prune_unclaimed).then(|| {
+        Reason::UnclaimedRunners.because(format!(
+            "Runners that look like this pool's have no pod here: {}. They may be another cluster's, so they are kept. \
+             If they are ghosts, set `pruneUnclaimed: true`, or run `gar-operator drop <runner>`.",
+            some_of(unclaimed.iter().map(|stray| &stray.runner.name))
+        ))
+    });
+    undeletable.into_iter().chain(unclaimed).collect()
+}
+
+/// The worst problem of each reason, worst first. Among equals the first one given wins.
+pub(super) fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
+    problems.sort_by_key(|problem| (problem.reason, problem.severity));
+    problems.dedup_by_key(|problem| problem.reason);
+    problems.sort_by_key(|problem| problem.severity);
+    problems
+}
+
+pub(super) fn worst(problems: &[Problem]) -> Option<&Problem> {
+    problems.first().filter(|problem| problem.severity != Severity::Notice)
+}

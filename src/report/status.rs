@@ -1,0 +1,127 @@
+//! The status that a pool should have. Pure: the same pool gives the same status, to the second.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::problems::{distinct, worst};
+use crate::{
+    crd::{PoolStatus, Registration},
+    observe::{Member, Queue, Snapshot, State, StrayKind},
+    plan::Plan,
+    pool::{Mode, Pool},
+    problem::{Problem, Reason, Severity},
+};
+
+pub const READY: &str = "Ready";
+const DEGRADED: &str = "Degraded";
+/// garo's condition, which its users' scripts wait for.
+const RECONCILE_SUCCESS: &str = "ReconcileSuccess";
+
+pub fn status(
+    pool: &Pool,
+    snapshot: &Snapshot,
+    plan: &Plan,
+    problems: Vec<Problem>,
+    previous: &PoolStatus,
+    now: Timestamp,
+) -> PoolStatus {
+    let (idle, busy) = (snapshot.count(Member::is_idle), snapshot.count(Member::is_busy));
+    let unclaimed = snapshot.strays.iter().filter(|stray| stray.kind == StrayKind::Unclaimed).count();
+    let is_live = |member: &Member| member.is_starting() || member.is_idle() || member.state == State::Busy;
+    let awaits_feed = pool.registration == Registration::ScaleSet && snapshot.queue == Queue::Unknown;
+    let capacity = match idle + busy {
+        1.. => Capacity::Online,
+        0 if pool.mode == Mode::Paused || problems.iter().any(|problem| problem.reason == Reason::StandingBy) => {
+            Capacity::NotWanted
+        }
+        0 if plan.target > 0 || awaits_feed => Capacity::Missing,
+        0 => Capacity::NotWanted,
+    };
+    PoolStatus {
+        current_size: snapshot.size(),
+        observed_generation: Some(pool.generation),
+        target: Some(plan.target),
+        queued: Some(snapshot.queue.waiting()),
+        starting: Some(snapshot.count(Member::is_starting) + snapshot.unseen.len()),
+        idle: Some(idle),
+        busy: Some(busy),
+        leaving: Some(snapshot.count(Member::is_leaving)),
+        failed: Some(snapshot.count(|member| matches!(member.state, State::Failed(_)))),
+        outdated: Some(snapshot.count(|member| is_live(member) && member.outdated.is_some())),
+        unguarded: Some(snapshot.count(|member| is_live(member) && !member.guarded)),
+        orphans: Some(snapshot.strays.len() - unclaimed),
+        unclaimed: Some(unclaimed),
+        active_schedule: pool.size.active_schedule(now).map(String::from),
+        next_schedule_change: pool.size.next_change(now).map(|change| change.to_string()),
+        conditions: conditions(problems, capacity, pool.generation, previous, now),
+    }
+}
+
+/// The status of a pool that cannot even be observed. Its `pods` stay as they are.
+pub fn blocked_status(
+    generation: i64,
+    pods: usize,
+    problems: Vec<Problem>,
+    previous: &PoolStatus,
+    now: Timestamp,
+) -> PoolStatus {
+    PoolStatus {
+        current_size: pods,
+        observed_generation: Some(generation),
+        conditions: conditions(problems, Capacity::Missing, generation, previous, now),
+        ..PoolStatus::default()
+    }
+}
+
+#[derive(PartialEq)]
+enum Capacity {
+    Online,
+    NotWanted,
+    Missing,
+}
+
+fn conditions(
+    problems: Vec<Problem>,
+    capacity: Capacity,
+    generation: i64,
+    previous: &PoolStatus,
+    now: Timestamp,
+) -> Vec<Condition> {
+    let problems = distinct(problems);
+    let condition = |kind: &str, holds: bool, reason: &str, message: &str| {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = previous.condition(kind).filter(|before| before.status == status);
+        // The API server stores whole seconds.
+        let changed = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message.into(),
+            last_transition_time: unchanged.map_or(changed, |before| before.last_transition_time.clone()),
+            observed_generation: Some(generation),
+        }
+    };
+    let because =
+        |kind: &str, holds, problem: &Problem| condition(kind, holds, problem.reason.into(), &problem.message);
+
+    let worst = worst(&problems);
+    let blocking = worst.filter(|problem| problem.severity == Severity::Blocking);
+    // Once ready, a pool stays so while runners come and go, or Argo CD's health would flap.
+    let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == "True");
+    let ready = match blocking.or(worst.filter(|_| capacity == Capacity::Missing)) {
+        Some(problem) => because(READY, false, problem),
+        None if was_ready || capacity != Capacity::Missing => condition(READY, true, "Serving", "The pool is serving."),
+        None => condition(READY, false, "Starting", "The pool is waiting for its first runner."),
+    };
+    let degraded = match worst {
+        Some(problem) => because(DEGRADED, true, problem),
+        None => condition(DEGRADED, false, "None", "Nothing holds the pool back."),
+    };
+    let reconciled = match worst.filter(|problem| problem.reason <= Reason::RateLimited) {
+        Some(problem) => because(RECONCILE_SUCCESS, false, problem),
+        None => condition(RECONCILE_SUCCESS, true, "Reconciled", "The last pass succeeded."),
+    };
+    let each = problems.iter().map(|problem| because(problem.reason.into(), true, problem));
+    [ready, degraded, reconciled].into_iter().chain(each).collect()
+}
