@@ -38,7 +38,7 @@ githubapp:
 # The GitHub owners that each namespace may reach with the operator's credential. Empty: no limit.
 #   team-a: [acme]
 #   platform: [acme, enterprises/acme-corp]
-#   "*": [acme-sandbox]
+#   "*": [acme-sandbox]    # open to every namespace
 allowedOwners: {}
 
 # For the operator's calls to GitHub. Kubernetes is always reached directly.

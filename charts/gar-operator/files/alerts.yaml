@@ -51,10 +51,10 @@ groups:
           description: Give the pool a GitHub App of its own, or lengthen its reconciliationPeriod.
 
       - alert: GarReconcileErrors
-        expr: sum by (reason) (rate(gar_reconcile_errors_total[10m])) > 0
+        expr: sum by (namespace, pool, reason) (rate(gar_reconcile_errors_total[10m])) > 0
         for: 30m
         labels:
           severity: warning
         annotations:
-          summary: gar-operator has kept failing with {{ $labels.reason }} for 30 minutes.
-          description: The leader's log names the pool and the error.
+          summary: Actions on pool {{ $labels.namespace }}/{{ $labels.pool }} have failed with {{ $labels.reason }} for 30 minutes.
+          description: The pool's Events and the leader's log have the errors.
