@@ -1,3 +1,7 @@
 //! Tests on a real control plane. They form one binary so that they can share it.
 
+mod allowed_owners;
+mod failover;
+mod packaging;
+mod proxy;
 mod test_bed;

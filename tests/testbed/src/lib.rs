@@ -5,6 +5,7 @@ pub mod bed;
 pub mod control_plane;
 pub mod github;
 pub mod kubelet;
+pub mod network;
 pub mod pki;
 pub mod process;
 pub mod repository;

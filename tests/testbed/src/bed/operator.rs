@@ -120,6 +120,11 @@ impl Operator {
         Some(get(&self.probes, path).await.ok()?.status().as_u16())
     }
 
+    /// As `host:port`.
+    pub fn metrics_address(&self) -> &str {
+        &self.metrics
+    }
+
     /// The text of `/metrics`.
     pub async fn metrics(&self) -> String {
         let response = get(&self.metrics, "/metrics").await.expect("an answer from /metrics");

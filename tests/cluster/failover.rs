@@ -1,0 +1,110 @@
+//! Two replicas, and what happens when the leader goes.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::json;
+use testbed::bed::Launch;
+use testbed::control_plane::User;
+use testbed::github::{Effect, Fault, JobSpec, JobState, Route};
+use testbed::network::Link;
+use testbed::{Bed, Operator, Pool};
+
+/// Several passes of a pool, during which a deposed leader could still do harm.
+const AFTERMATH: Duration = Duration::from_secs(4);
+
+fn replica(bed: &Bed) -> Launch {
+    bed.operator().arg("--enable-leader-election")
+}
+
+async fn leads(operator: &Operator) -> bool {
+    operator.probe("/healthz").await.is_some() && operator.metric("gar_leader", &[]).await == Some(1.0)
+}
+
+/// A leader, then a ready standby.
+async fn pair(bed: &Bed, first: Launch) -> (Operator, Operator) {
+    let leader = first.start().await;
+    bed.eventually("the first replica leads", async || leads(&leader).await).await;
+    let standby = replica(bed).start().await;
+    bed.eventually("the standby is ready", async || standby.probe("/readyz").await == Some(200)).await;
+    assert!(!leads(&standby).await);
+    (leader, standby)
+}
+
+/// Ends the leader during a job, and returns how long the pool went without one.
+async fn handover(end: impl AsyncFnOnce(&mut Operator)) -> Duration {
+    let bed = Bed::new().await;
+    let (mut leader, standby) = pair(&bed, replica(&bed)).await;
+    bed.apply(&Pool::token("pool").with(json!({"maxRunners": 2}))).await;
+    let job = bed.github.queue_job(JobSpec::on(&["self-hosted"]));
+    let before = bed.settled("pool", 2).await.pod_names();
+
+    let start = Instant::now();
+    let succession = async {
+        bed.eventually("the standby leads", async || leads(&standby).await).await;
+        start.elapsed()
+    };
+    let ((), gap) = tokio::join!(end(&mut leader), succession);
+
+    bed.edit("pool", json!({"minRunners": 3, "maxRunners": 3})).await;
+    let after = bed.settled("pool", 3).await;
+    assert!(before.iter().all(|pod| after.has_pod(pod)));
+    assert_eq!(bed.github.job(job).state, JobState::Running);
+    println!("the standby led after {gap:?}");
+    gap
+}
+
+#[tokio::test]
+async fn sigterm_hands_over_within_two_seconds() {
+    let gap = handover(async |leader| assert!(leader.terminate().await.success())).await;
+    assert!(gap < Duration::from_secs(2), "{gap:?}");
+}
+
+#[tokio::test]
+async fn after_sigkill_the_standby_leads_within_twenty_seconds() {
+    let gap = handover(async |leader| leader.kill().await).await;
+    assert!(gap < Duration::from_secs(20), "{gap:?}");
+}
+
+#[tokio::test]
+async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes() {
+    let bed = Bed::new().await;
+    let (mut leader, standby) = pair(&bed, replica(&bed)).await;
+    // The leader will have decided on four pods, and be waiting for its first registration.
+    bed.github.inject(Fault::new(Effect::DelayReply(Duration::from_secs(3))).on(Route::JitConfig).times(1));
+    bed.apply(&Pool::jit("pool").with(json!({"minRunners": 4, "maxRunners": 4}))).await;
+    bed.eventually("the pass is under way", async || !bed.github.runners().is_empty()).await;
+    leader.freeze();
+
+    bed.eventually("the standby leads", async || leads(&standby).await).await;
+    let pods = bed.settled("pool", 4).await.pod_names();
+    leader.thaw();
+    bed.holds("the pods stay as they are", AFTERMATH, async || bed.pool("pool").await.pod_names() == pods).await;
+    assert_eq!(bed.kubelet.census("pool").peak, 4);
+    assert!(leads(&standby).await && !leads(&leader).await);
+}
+
+#[tokio::test]
+async fn a_leader_cut_off_from_kubernetes_stops_before_the_standby_starts() -> Result<()> {
+    let bed = Bed::new().await;
+    let link = Link::start(bed.plane.url().trim_start_matches("https://").parse()?).await?;
+    let kubeconfig = bed.plane.kubeconfig_text(&bed.plane.token(User::Operator), &bed.namespace);
+    let kubeconfig = kubeconfig.replace(&bed.plane.url(), &format!("https://{}", link.address()));
+    let behind_link = replica(&bed).env("KUBECONFIG", bed.scratch.write("linked", kubeconfig)?);
+    let (leader, standby) = pair(&bed, behind_link).await;
+    bed.apply(&Pool::token("pool").with(json!({"maxRunners": 3}))).await;
+    bed.settled("pool", 1).await;
+
+    // It still sees GitHub, so it wants more pods for these jobs.
+    link.cut();
+    bed.github.queue_jobs(3, JobSpec::on(&["self-hosted"]));
+    bed.eventually("the standby leads", async || leads(&standby).await).await;
+    assert!(!leads(&leader).await);
+    let pods = bed.settled("pool", 3).await.pod_names();
+
+    link.restore();
+    bed.holds("the pods stay as they are", AFTERMATH, async || bed.pool("pool").await.pod_names() == pods).await;
+    assert_eq!(bed.kubelet.census("pool").peak, 3);
+    assert!(bed.github.killed_jobs().is_empty());
+    Ok(())
+}

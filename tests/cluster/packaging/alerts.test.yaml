@@ -1,0 +1,98 @@
+# For `promtool test rules`. Each alert has series that must raise it and series that must not.
+rule_files: [../../../charts/gar-operator/files/alerts.yaml]
+
+tests:
+  - name: a standby alone is no leader, but a handover is no alarm
+    interval: 1m
+    input_series:
+      - {series: 'gar_leader{job="stuck", pod="a"}', values: 0x10}
+      - {series: 'gar_leader{job="fine", pod="a"}', values: 1x4 0x5}
+      - {series: 'gar_leader{job="fine", pod="b"}', values: 0x5 1x4}
+    alert_rule_test:
+      - {alertname: GarNoLeader, eval_time: 4m}
+      - alertname: GarNoLeader
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: stuck}
+            exp_annotations: &no-leader
+              summary: No gar-operator replica is leading, so no pool scales or heals.
+              description: Check the operator's pods, their logs and their Lease.
+
+  - name: an operator that is gone is no leader
+    interval: 1m
+    alert_rule_test:
+      - alertname: GarNoLeader
+        eval_time: 6m
+        exp_alerts:
+          - {exp_labels: {severity: critical}, exp_annotations: *no-leader}
+
+  - name: a broken pool alerts and a paused one does not
+    interval: 1m
+    input_series:
+      - {series: 'gar_pool_ready{namespace="ci", pool="fine"}', values: 0x3 1x40}
+      - {series: 'gar_pool_ready{namespace="ci", pool="broken"}', values: 0x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="broken", reason="SecretMissing"}', values: 1x40}
+      - {series: 'gar_pool_ready{namespace="ci", pool="paused"}', values: 0x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="paused", reason="Paused"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: GarPoolNotReady, eval_time: 14m}
+      - alertname: GarPoolNotReady
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ci, pool: broken}
+            exp_annotations:
+              summary: Pool ci/broken is not ready.
+              description: For the cause and the cure, run kubectl describe gar -n ci broken
+      - {alertname: GarPoolProblem, eval_time: 29m}
+      - alertname: GarPoolProblem
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: broken, reason: SecretMissing}
+            exp_annotations:
+              summary: Pool ci/broken has reported SecretMissing for 30 minutes.
+              description: For the cause and the cure, run kubectl describe gar -n ci broken
+
+  - name: a queue alerts only while no runner is idle
+    interval: 1m
+    input_series:
+      - {series: 'gar_queued_jobs{namespace="ci", pool="full"}', values: 7x40}
+      - {series: 'gar_runners{namespace="ci", pool="full", state="idle"}', values: 0x40}
+      - {series: 'gar_queued_jobs{namespace="ci", pool="lively"}', values: 2x40}
+      - {series: 'gar_runners{namespace="ci", pool="lively", state="idle"}', values: 0x15 1 0x25}
+      - {series: 'gar_queued_jobs{namespace="ci", pool="empty"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GarJobsWaiting
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: full}
+            exp_annotations:
+              summary: Pool ci/full has had a queue and no idle runner for 30 minutes.
+              description: Raise maxRunners, or find out why its pods are slow to start.
+
+  - name: a spent rate limit alerts
+    interval: 1m
+    input_series:
+      - {series: 'gar_github_rate_limit_remaining{namespace="ci", pool="spent"}', values: 100x15}
+      - {series: 'gar_github_rate_limit_remaining{namespace="ci", pool="reset"}', values: 100x5 5000x10}
+    alert_rule_test:
+      - alertname: GarRateLimitLow
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: spent}
+            exp_annotations:
+              summary: The credential of pool ci/spent has under 250 GitHub requests left.
+              description: Give the pool a GitHub App of its own, or lengthen its reconciliationPeriod.
+
+  - name: steady errors alert and a burst does not
+    interval: 1m
+    input_series:
+      - {series: 'gar_reconcile_errors_total{namespace="ci", pool="steady", reason="PodRefused"}', values: 0+1x40}
+      - {series: 'gar_reconcile_errors_total{namespace="ci", pool="burst", reason="PodRefused"}', values: 0 50x40}
+    alert_rule_test:
+      - alertname: GarReconcileErrors
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: steady, reason: PodRefused}
+            exp_annotations:
+              summary: Actions on pool ci/steady have failed with PodRefused for 30 minutes.
+              description: The pool's Events and the leader's log have the errors.

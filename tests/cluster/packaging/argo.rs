@@ -1,0 +1,142 @@
+//! What Argo CD sees of a pool. The health check runs in the real `argocd`.
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use kube::api::{WatchEvent, WatchParams};
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+use testbed::github::{JobSpec, JobState, TOKEN};
+use testbed::kubelet::Play;
+use testbed::{Bed, Pool};
+
+use super::tools::{Tool, items, object, objects, read, text};
+
+/// The health and the message that Argo CD shows for this object.
+async fn health(pool: &Value) -> Result<(String, String)> {
+    let argocd = Tool::new("argocd", "argocd")?;
+    let (file, check) = (argocd.file("pool.json", pool)?, "--argocd-cm-path=examples/argo-cd/health.yaml");
+    let answer = argocd.run(&["admin", "settings", "resource-overrides", "health", &file, check]).await?;
+    let field = |name| answer.lines().find_map(|line| line.strip_prefix(name)).context(answer.clone());
+    Ok((field("STATUS: ")?.into(), field("MESSAGE: ")?.into()))
+}
+
+#[tokio::test]
+async fn health_follows_a_pool_through_its_life() -> Result<()> {
+    let bed = Bed::new().await;
+    bed.kubelet.play_image("slow", Play::NeverRegisters);
+    bed.apply(&Pool::token("pool").image("slow").with(json!({"tokenRef": {"name": "late"}}))).await;
+    assert_eq!(health(&bed.pool("pool").await.object).await?.0, "Progressing");
+
+    let mut operator = bed.operator().start().await;
+    let broken = bed.wait_for("pool", "SecretMissing", |pool| pool.is("SecretMissing")).await;
+    let (status, message) = health(&broken.object).await?;
+    assert_eq!(status, "Degraded");
+    assert!(message.contains("late"), "{message}");
+
+    bed.put_secret("late", &[("GH_TOKEN", TOKEN)]).await;
+    let starting = bed.wait_for("pool", "starting", |pool| pool.count("starting") == 1 && !pool.is("Degraded")).await;
+    assert_eq!(health(&starting.object).await?.0, "Progressing");
+
+    bed.apply(&Pool::token("pool")).await;
+    assert_eq!(health(&bed.settled("pool", 1).await.object).await?.0, "Healthy");
+
+    bed.edit("pool", json!({"paused": true})).await;
+    let paused = bed.wait_for("pool", "Paused", |pool| pool.is("Paused")).await;
+    assert_eq!(health(&paused.object).await?.0, "Suspended");
+
+    operator.terminate().await;
+    bed.edit("pool", json!({"paused": false})).await;
+    assert_eq!(health(&bed.pool("pool").await.object).await?.0, "Progressing");
+    Ok(())
+}
+
+#[tokio::test]
+async fn health_does_not_flap_while_pools_scale() -> Result<()> {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    let pools = [(Pool::token("token"), 1), (Pool::jit("jit"), 1), (Pool::scale_set("set"), 0)];
+    for (pool, size) in &pools {
+        bed.apply(&pool.clone().with(json!({"labels": [pool.name()], "scaleDownDelay": "1s"}))).await;
+        bed.settled(pool.name(), *size).await;
+    }
+    let start = bed.pools().list(&Default::default()).await?.metadata.resource_version.unwrap_or_default();
+
+    for (pool, _) in &pools {
+        bed.github.queue_jobs(3, JobSpec::on(&[pool.name()]));
+    }
+    for (pool, _) in &pools {
+        bed.wait_for(pool.name(), "three busy runners", |pool| pool.count("busy") == 3).await;
+    }
+    bed.github.finish_jobs();
+    bed.eventually("all jobs succeed", async || bed.github.count_jobs(JobState::Succeeded) == 9).await;
+    for (pool, size) in &pools {
+        bed.wait_for(pool.name(), "its old size", |pool| pool.has_settled_at(*size) && pool.count("busy") == 0).await;
+    }
+
+    // A watch from before replays every status written since. The check reads only conditions.
+    let history: Vec<_> = bed.pools().watch(&WatchParams::default().timeout(2), &start).await?.try_collect().await?;
+    assert!(history.len() >= 2 * pools.len());
+    let mut judged = Vec::new();
+    for event in history {
+        let WatchEvent::Modified(pool) = event else { continue };
+        let pool = json!(pool);
+        let conditions = items(&pool["status"]["conditions"]);
+        let verdicts: Vec<_> = conditions.map(|it| [it["type"].clone(), it["status"].clone()]).collect();
+        let inputs = json!([verdicts, pool["status"]["observedGeneration"], pool["metadata"]["generation"]]);
+        if !judged.contains(&inputs) {
+            assert_eq!(health(&pool).await?.0, "Healthy", "{pool:#}");
+            judged.push(inputs);
+        }
+    }
+    assert!(!judged.is_empty());
+    Ok(())
+}
+
+fn assert_untracked_child(child: &impl Resource, owner: &str) {
+    let marks = format!("{:?} {:?}", child.labels(), child.annotations());
+    assert!(!marks.contains("tracked"), "{} inherited: {marks}", child.name_any());
+    let owners: Vec<_> = child.owner_references().iter().map(|owner| &owner.name).collect();
+    assert_eq!(owners, [owner]);
+}
+
+#[tokio::test]
+async fn children_carry_no_tracking_marks_and_a_reapply_shows_no_diff() -> Result<()> {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    for mut pool in [Pool::token("token"), Pool::jit("jit")] {
+        pool.0["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "tracked"});
+        pool.0["metadata"]["annotations"] = json!({"argocd.argoproj.io/tracking-id": "tracked"});
+        let (name, manifest) = (pool.name(), pool.0.to_string());
+        bed.kubectl().apply(&manifest).await?;
+        let view = bed.settled(name, 1).await;
+
+        let pod = view.pods[0].name_any();
+        let (secret, owner) = if name == "token" { ("token-regtoken", name) } else { (&*pod, &*pod) };
+        assert_untracked_child(&view.pods[0], name);
+        assert_untracked_child(&bed.secrets().get(secret).await?, owner);
+
+        let kubectl = Tool::new("control-plane", "kubectl")?.on(&bed.plane);
+        let file = kubectl.file("pool.json", &manifest)?;
+        kubectl.run(&["diff", "--namespace", &bed.namespace, "-f", &file]).await?;
+        assert_eq!(view.object["metadata"]["generation"], 1);
+        assert!(view.object["metadata"]["finalizers"].is_null());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_example_applications_render_to_valid_objects() -> Result<()> {
+    let bed = Bed::new().await;
+    let application = object(&read("examples/argo-cd/application.yaml")?, "Application")?;
+    let set = object(&read("examples/argo-cd/applicationset.yaml")?, "ApplicationSet")?;
+    let mut all = objects(&read("examples/argo-cd/health.yaml")?)?;
+    for source in [&application["spec"]["source"], &set["spec"]["template"]["spec"]["source"]] {
+        let (helm, values) = (Tool::new("helm3", "helm")?, &source["helm"]["valuesObject"]);
+        all.extend(objects(&helm.render(text(&source["path"]), &bed.namespace, values).await?)?);
+    }
+    // Client-side, as Argo CD applies by default. That is what a large CRD fails.
+    let stream: String = all.iter().map(Value::to_string).collect();
+    let apply = ["apply", "--validate=strict", "--dry-run=server", "-f", "-"];
+    bed.kubectl().run_with_input(&apply, &stream).await?;
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! Every example is valid, and runs.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use testbed::github::{Access, App, ORGANIZATION, TOKEN};
+use testbed::{Bed, repository};
+
+use super::tools::{POOL_CHART, Tool, object, text};
+
+#[tokio::test]
+async fn every_example_passes_strict_validation_and_becomes_a_ready_pool() -> Result<()> {
+    let bed = Bed::new().await;
+    let app = App::generate(123_456);
+    bed.github.add_scope("acme/website");
+    bed.github.install_app(&app, ORGANIZATION, Access::Write);
+    bed.put_secret("github", &[("token", TOKEN)]).await;
+    let (id, key) = (app.id.to_string(), app.pkcs1_pem());
+    bed.put_secret("github-app", &[("GITHUB_APP_INTEGRATION_ID", &id), ("GITHUB_APP_PRIVATE_KEY", &key)]).await;
+
+    let values = json!({"spec": {"organization": ORGANIZATION}});
+    let mut manifests = vec![Tool::new("helm4", "helm")?.render(POOL_CHART, &bed.namespace, &values).await?];
+    for entry in std::fs::read_dir(repository::path("examples"))? {
+        let path = entry?.path();
+        if path.is_file() {
+            let manifest = std::fs::read_to_string(&path)?;
+            assert!(manifest.starts_with("# "), "{} does not say what it is for", path.display());
+            manifests.push(manifest.replace("https://github.example.com", &bed.github.url()));
+        }
+    }
+    assert!(manifests.len() > 1);
+
+    let _operator = bed.operator().env("GITHUB_TOKEN", TOKEN).start().await;
+    let mut pools = Vec::<Value>::new();
+    for manifest in &manifests {
+        let strict = ["create", "--validate=strict", "--warnings-as-errors", "-f", "-"];
+        bed.kubectl().run_with_input(&strict, manifest).await?;
+        pools.push(object(manifest, "GithubActionRunner")?);
+    }
+    for pool in &pools {
+        let name = text(&pool["metadata"]["name"]);
+        let view = bed.wait_for(name, "Ready", |pool| pool.is("Ready")).await;
+        // The API server does not look inside the template, but the operator does.
+        assert!(!view.is("Degraded"), "{name}: {}", view.message("Degraded"));
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! Runs the commands of `docs/migration.md`, from garo's real CRD and with busy pods.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use testbed::bed::Parts;
+use testbed::control_plane::{ControlPlane, Options};
+use testbed::github::{JobSpec, JobState, ORGANIZATION};
+use testbed::kubelet::POOL_LABEL;
+use testbed::{Bed, Pool, repository};
+
+use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output, read};
+
+const LEASE: &str = "4ef9cd91.tietoevry.com";
+const GAROS_PODS: [&str; 2] = ["pool-pod-b2c4d", "pool-pod-x7z9q"];
+
+/// Runs the shell blocks under one heading, after the page's own variables.
+async fn follow(shell: &Tool, heading: &str) -> Result<String> {
+    let page = read("docs/migration.md")?;
+    let mut sections = page.split("\n## ");
+    let preamble = sections.next().context("an empty page")?;
+    let section = sections.find(|section| section.starts_with(heading)).context("no such heading")?;
+    let blocks = [preamble, section].into_iter().flat_map(|text| text.split("```sh\n").skip(1));
+    let script: String = blocks.filter_map(|block| block.split("```").next()).collect();
+
+    let mut bash = shell.command("bash")?;
+    bash.current_dir(shell.home.path()).env("POOL", "pool").env("POOL_NAMESPACE", "garo");
+    output(bash.args(["-euc", &script])).await
+}
+
+/// garo as its chart installs it: the CRD from `crds/`, and a Deployment. That runs nothing here.
+async fn install_garo(helm: &Tool, bed: &Bed, crd: &Path) -> Result<()> {
+    let chart = helm.home.path().join("garo");
+    for folder in ["crds", "templates"] {
+        std::fs::create_dir_all(chart.join(folder))?;
+    }
+    helm.file("garo/Chart.yaml", json!({"apiVersion": "v2", "name": "garo", "version": "2.8.1"}))?;
+    helm.file("garo/crds/crd.yaml", std::fs::read_to_string(crd)?)?;
+    let labels = json!({"app.kubernetes.io/instance": "garo"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "garo", "image": "garo"}]}});
+    let deployment = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "garo", "labels": labels},
+        "spec": {"selector": {"matchLabels": labels}, "template": pod},
+    });
+    helm.file("garo/templates/deployment.yaml", deployment)?;
+    let values = json!({
+        "image": {"repository": "quay.io/evryfs/github-actions-runner-operator", "tag": "v0.11.1"},
+        "github": {"apiEndpoint": bed.github.api_url()},
+        "githubapp": {"enabled": false, "integrationId": "", "privateKey": null},
+    });
+    helm.with_values(&["install", "garo", &chart.display().to_string(), "-n", "garo"], &values).await?;
+    Ok(())
+}
+
+/// A pool with the pods and the Secret that garo makes, each pod running a job.
+async fn start_garos_pool(bed: &Bed) -> Result<()> {
+    let pool = Pool::token("pool").with(json!({"maxRunners": 3}));
+    bed.eventually("garo's CRD is served", async || bed.try_apply(&pool).await.is_ok()).await;
+    let uid = &bed.pool("pool").await.object["metadata"]["uid"];
+    let owner = json!({
+        "apiVersion": pool.0["apiVersion"], "kind": pool.0["kind"], "name": "pool", "uid": uid, "controller": true,
+    });
+    let metadata = |name| json!({"name": name, "labels": {POOL_LABEL: "pool"}, "ownerReferences": [owner]});
+    let token = json!({"RUNNER_TOKEN": bed.github.registration_token(ORGANIZATION)});
+    let secret = json!({"metadata": metadata("pool-regtoken"), "stringData": token});
+    bed.secrets().create(&Default::default(), &serde_json::from_value(secret)?).await?;
+    for name in GAROS_PODS {
+        let mut pod = json!({"metadata": metadata(name), "spec": pool.0["spec"]["podTemplateSpec"]["spec"]});
+        pod["metadata"]["finalizers"] = json!(["garo.tietoevry.com/runner-registration"]);
+        bed.pods().create(&Default::default(), &serde_json::from_value(pod)?).await?;
+    }
+    bed.github.queue_jobs(2, JobSpec::on(&["self-hosted"]));
+    bed.eventually("both jobs run", async || bed.github.count_jobs(JobState::Running) == 2).await;
+    Ok(())
+}
+
+async fn renew_garos_lease(bed: &Bed, seconds: u32) {
+    let now = format!("{:.6}", jiff::Timestamp::now());
+    let spec = json!({"holderIdentity": "garo", "leaseDurationSeconds": seconds, "renewTime": now});
+    let lease = Patch::Apply(
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec}),
+    );
+    let leases = Api::<Lease>::namespaced(bed.client.clone(), &bed.namespace);
+    leases.patch(LEASE, &PatchParams::apply("garo"), &lease).await.expect("the Lease is still garo's");
+}
+
+async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
+    let Some(garos_crd) = repository::reference("garo-crd.yaml") else { return Ok(()) };
+    let plane = ControlPlane::start(Options::default(), &[]).await?.into();
+    let bed = Bed::from(Parts { plane: Some(plane), namespace: Some("garo".into()), github: None }).await;
+    let (helm, kubectl) = (Tool::new(helm_version, "helm")?.on(&bed.plane), bed.kubectl());
+    std::os::unix::fs::symlink(repository::path("charts"), helm.home.path().join("charts"))?;
+    install_garo(&helm, &bed, &garos_crd).await?;
+    start_garos_pool(&bed).await?;
+    let get = async |kind, name, path| kubectl.run(&["get", kind, name, &format!("-o=jsonpath={{{path}}}")]).await;
+    let argo_keeps_the_crd = async || {
+        let options = get("crd", CRD, r".metadata.annotations.argocd\.argoproj\.io/sync-options").await?;
+        anyhow::Ok(options == "Delete=false,Prune=false")
+    };
+
+    assert!(!argo_keeps_the_crd().await?);
+    follow(&helm, "1.").await?;
+    assert!(argo_keeps_the_crd().await?);
+
+    follow(&helm, "2.").await?;
+    assert_eq!(get("deployment", "garo", ".spec.replicas").await?, "0");
+
+    let refusal = helm.run(&["install", "gar-operator", OPERATOR_CHART, "-n", "garo"]).await.unwrap_err();
+    assert!(refusal.to_string().contains("invalid ownership metadata"), "{refusal}");
+    follow(&helm, "3.").await?;
+    assert!(argo_keeps_the_crd().await?);
+    assert!(get("crd", CRD, "..properties.spec.properties.paused.type").await? == "boolean", "the CRD is still garo's");
+    assert!(get("deployment", "gar-operator", "..image").await?.starts_with("registry.example.com/gar-operator:"));
+
+    // A garo that is slow to stop keeps the new operator waiting, but only in its own namespace.
+    renew_garos_lease(&bed, 600).await;
+    let elsewhere = bed.operator().env("WATCH_NAMESPACE", "default").arg("--enable-leader-election");
+    let elsewhere = elsewhere.arg("--leader-election-namespace=default").start().await;
+    bed.eventually("one elsewhere leads", async || elsewhere.metric("gar_leader", &[]).await == Some(1.0)).await;
+    let _operator = deployed(&bed, "gar-operator").await?.start().await;
+    bed.holds("the new operator waits for garo", Duration::from_secs(3), async || {
+        bed.pool("pool").await.status().is_null()
+    })
+    .await;
+    renew_garos_lease(&bed, 1).await;
+
+    follow(&helm, "4.").await?;
+    let adopted = bed.settled("pool", 3).await;
+    assert!(GAROS_PODS.iter().all(|name| adopted.has_pod(name)));
+    assert_eq!(adopted.count("unguarded"), 2);
+    bed.wait_for("pool", "no finalizers", |pool| pool.pods.iter().all(|pod| pod.finalizers().is_empty())).await;
+    assert_eq!(bed.github.count_jobs(JobState::Running), 2);
+
+    bed.edit("pool", json!({"scaleDownDelay": "1s"})).await;
+    let way_back = follow(&helm, "The way back");
+    let jobs_end = async {
+        bed.wait_for("pool", "only the busy pods", |pool| pool.is_observed() && pool.pods.len() == 2).await;
+        bed.github.finish_jobs();
+    };
+    tokio::join!(way_back, jobs_end).0?;
+    assert_eq!(bed.github.count_jobs(JobState::Succeeded), 2);
+    bed.eventually("no runner is left to stop garo", async || bed.github.runners().is_empty()).await;
+    assert_eq!(get("gar", "pool", ".spec.maxRunners").await?, "3");
+    assert_eq!(get("deployment", "garo", ".spec.replicas").await?, "1");
+
+    // What the first step guards against.
+    kubectl.run(&["delete", "crd", CRD]).await?;
+    assert!(bed.pool("pool").await.object.is_null());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_manuals_steps_lose_no_job_with_helm_3() -> Result<()> {
+    migrate_and_go_back("helm3").await
+}
+
+#[tokio::test]
+async fn the_manuals_steps_lose_no_job_with_helm_4() -> Result<()> {
+    migrate_and_go_back("helm4").await
+}
