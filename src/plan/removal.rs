@@ -59,7 +59,7 @@ pub(super) fn of_dead(pool: &Pool, member: &Member) -> Option<Removal> {
     })
 }
 
-pub(super) fn is_kept_for_inspection(pool: &Pool, member: &Member) -> bool {
+fn is_kept_for_inspection(pool: &Pool, member: &Member) -> bool {
     pool.keep_evicted_pods && matches!(member.state, State::Failed(Trouble::PodFailed { evicted: true, .. }))
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Scale<'a> {
     size: usize,
     /// The part of `size` that is due to be replaced.
     superseded: usize,
-    /// Pods that count against `maxRunners`. One that is being removed counts until that is done.
+    /// Pods that count against `maxRunners`. One that still runs anything counts until it is deleted.
     slots: usize,
     /// In the order in which they should go.
     candidates: Vec<&'a Member>,
@@ -35,8 +35,9 @@ pub(super) struct Scale<'a> {
 impl<'a> Scale<'a> {
     pub fn new(pool: &'a Pool, snapshot: &'a Snapshot, max: usize, target: usize, now: Timestamp) -> Self {
         let holds_slot = |member: &Member| match member.state {
+            _ if member.pod.has_ended => false,
             State::Leaving { busy, stopped, .. } => busy || !stopped,
-            _ => !removal::is_kept_for_inspection(pool, member),
+            _ => true,
         };
         let mut candidates: Vec<_> =
             snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();

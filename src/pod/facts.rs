@@ -24,6 +24,8 @@ pub struct PodFacts {
     pub stamp: Option<Stamp>,
     pub marks: Marks,
     pub life: Life,
+    /// Whether every container has ended for good, sidecars too.
+    pub has_ended: bool,
     pub ready: bool,
     pub terminating: bool,
     pub has_garo_finalizer: bool,
@@ -77,6 +79,7 @@ impl From<&WatchedPod> for PodFacts {
             stamp: stamp(pod),
             marks: Marks::read(pod.labels(), pod.annotations()),
             life: Life::of(pod, status),
+            has_ended: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),
             ready: pod.status.condition("Ready", "True").is_some(),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             has_garo_finalizer: pod.finalizers().iter().any(|finalizer| finalizer == keys::GARO_FINALIZER),
