@@ -2,6 +2,7 @@
 
 mod allowed_owners;
 mod failover;
+mod jobs;
 mod packaging;
 mod proxy;
 mod test_bed;

@@ -1,0 +1,100 @@
+//! The job feed mends itself.
+
+use std::time::Duration;
+
+use serde_json::json;
+use testbed::{
+    Bed, Operator, Pool,
+    github::{Fault, Flow, GitHub, Route, ScaleSetSettings},
+    kubelet::Play,
+};
+
+use super::{all_succeed, nothing_leaked, short_job};
+
+/// A pool at zero whose poll GitHub has held, and let go, at least once.
+async fn listening(change: impl FnOnce(&mut ScaleSetSettings)) -> (Bed, Operator) {
+    let bed = Bed::new().await;
+    bed.github.configure(|settings| {
+        settings.scale_sets.hold = Duration::from_secs(1);
+        change(&mut settings.scale_sets);
+    });
+    let operator = bed.operator().start().await;
+    bed.apply(&Pool::scale_set("pool").with(json!({"scaleDownDelay": "1s"}))).await;
+    bed.eventually("a second poll", async || bed.github.requests_to(Route::Poll).len() >= 2).await;
+    (bed, operator)
+}
+
+async fn recovers_from(faults: &[fn(&GitHub)], change: impl FnOnce(&mut ScaleSetSettings)) {
+    let (bed, _operator) = listening(change).await;
+    for fault in faults {
+        bed.eventually("a poll is open", async || bed.github.scale_set("pool").is_some_and(|set| set.is_polled)).await;
+        fault(&bed.github);
+        bed.github.queue_jobs(2, short_job("pool"));
+        all_succeed(&bed).await;
+    }
+    nothing_leaked(&bed, 0).await;
+}
+
+const FAULTS: [fn(&GitHub); 4] = [
+    GitHub::expire_access_tokens,
+    |github| github.lose_session("pool"),
+    |github| github.redeliver("pool"),
+    |github| github.delete_scale_set("pool"),
+];
+
+#[tokio::test]
+async fn dead_tokens_a_lost_session_redelivery_and_a_deleted_set_stop_no_job() {
+    recovers_from(&FAULTS, |_| {}).await;
+}
+
+#[tokio::test]
+async fn the_same_holds_with_every_reported_oddity_switched_on() {
+    recovers_from(&FAULTS, |settings| {
+        settings.flow = Flow::Acquire;
+        settings.empty_poll_is_200 = true;
+        settings.lost_session_is_expired = true;
+        settings.honours_capacity = false;
+        settings.last_message_id_hides = true;
+        settings.repeated_acknowledgement_status = 404;
+        settings.job_started_lag = Duration::from_secs(1);
+        settings.busy_delete_status = 409;
+        settings.absent_delete_status = 404;
+        settings.refuses_to_delete_busy_set = true;
+        settings.listed_by_rest = false;
+        settings.byte_order_mark = true;
+        settings.camel_case_setting = true;
+        settings.numeric_status = true;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_poll_that_stalls_silently_is_given_up() {
+    recovers_from(&[|github| github.stall_polls("pool")], |_| {}).await;
+}
+
+#[tokio::test]
+async fn lost_messages_and_a_lost_pod_leave_no_job_queued() {
+    let (bed, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
+    bed.kubelet.play(Play::Rejected);
+    bed.github.queue_jobs(3, short_job("pool"));
+    bed.github.lose_messages("pool");
+    bed.eventually("a pod is lost", async || bed.kubelet.census("pool").created > 0).await;
+    bed.kubelet.play(Play::Normal);
+    all_succeed(&bed).await;
+    nothing_leaked(&bed, 0).await;
+}
+
+#[tokio::test]
+async fn while_the_feed_is_down_the_pool_keeps_its_runners_and_says_so() {
+    let (bed, _operator) = listening(|_| {}).await;
+    bed.edit("pool", json!({"minRunners": 2})).await;
+    let before = bed.settled("pool", 2).await;
+    bed.github.inject(Fault::status(503).on(Route::Poll));
+    bed.wait_for("pool", "JobFeedDown", |pool| pool.is("JobFeedDown") && pool.is("Degraded")).await;
+    bed.edit("pool", json!({"minRunners": 0})).await;
+    bed.readings(4).await;
+    assert_eq!(bed.pool("pool").await.pod_names(), before.pod_names());
+    bed.github.heal();
+    assert!(!bed.settled("pool", 0).await.is("JobFeedDown"));
+}

@@ -1,0 +1,118 @@
+//! The operator's side of keeping jobs alive: marks, and the order of a scale-down. The hook itself
+//! runs in `tests/node`.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use serde_json::json;
+use testbed::{
+    Bed, Pool,
+    github::{Effect, Fault, JobSpec, Route},
+    kubelet::Play,
+};
+
+use super::{BUSY_LABEL, all_succeed, busy_pod, running};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+#[tokio::test]
+async fn a_busy_pod_pins_its_node_and_an_idle_one_releases_it() {
+    let (bed, _operator, _) = running(Pool::token("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (job, pod) = busy_pod(&bed, "self-hosted").await;
+    assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("false", "true"));
+    bed.github.finish_job(job);
+    let pool = bed.wait_for("pool", "the label goes", |pool| !pool.pods[0].labels().contains_key(BUSY_LABEL)).await;
+    assert_eq!(pool.pods[0].annotations()[SAFE_TO_EVICT], "true");
+    assert!(!pool.pods[0].annotations().contains_key(DO_NOT_DISRUPT));
+}
+
+#[tokio::test]
+async fn an_autoscaler_annotation_from_the_template_is_respected() {
+    let template = json!({"podTemplateSpec": {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}});
+    let (bed, _operator, _) = running(Pool::jit("pool").with(template), 1).await;
+    let (_, pod) = busy_pod(&bed, "pool").await;
+    assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("true", "true"));
+}
+
+/// A job arrives while the operator's call on `route`, the first step of a removal, is under way.
+async fn a_job_wins_the_race_with_a_scale_down(pool: Pool, route: Route) {
+    let (bed, _operator, before) = running(pool.with(json!({"scaleDownDelay": "0s"})), 1).await;
+    bed.github.inject(Fault::new(Effect::Delay(Duration::from_secs(3))).on(route));
+    bed.edit("pool", json!({"maxRunners": 0})).await;
+    bed.eventually("the removal has begun", async || !bed.github.requests_to(route).is_empty()).await;
+    let (job, pod) = busy_pod(&bed, "self-hosted").await;
+    assert_eq!((pod.name_any(), pod.metadata.deletion_timestamp), (before.pod_names().remove(0), None));
+    bed.github.heal();
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+    bed.settled("pool", 0).await;
+}
+
+#[tokio::test]
+async fn githubs_refusal_to_deregister_keeps_an_ephemeral_pod() {
+    a_job_wins_the_race_with_a_scale_down(Pool::jit("pool"), Route::DeleteRunner).await;
+}
+
+#[tokio::test]
+async fn a_fresh_look_up_keeps_a_persistent_pod_that_just_took_a_job() {
+    a_job_wins_the_race_with_a_scale_down(Pool::token("pool"), Route::GetRunner).await;
+}
+
+#[tokio::test]
+async fn a_guarded_pod_is_stopped_first_so_a_wrong_busy_flag_kills_no_job() {
+    let (bed, _operator, pool) = running(Pool::token("pool"), 1).await;
+    bed.github.alter_runner(&pool.pod_names()[0], |runner| runner.shown_idle = true);
+    let job = bed.run_jobs(1, "self-hosted").await[0];
+    bed.edit("pool", json!({"maxRunners": 0})).await;
+    let pool = bed.wait_for("pool", "the pod is stopped", |pool| pool.pod_names().is_empty()).await;
+    assert_eq!(pool.pods[0].metadata.deletion_grace_period_seconds, Some(3600));
+    bed.readings(3).await;
+    assert!(bed.github.requests_to(Route::DeleteRunner).is_empty());
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+    bed.eventually("the runner is deregistered", async || bed.github.runners().is_empty()).await;
+}
+
+#[tokio::test]
+async fn one_wrong_idle_reading_does_not_remove_an_unguarded_pod() {
+    let pool = Pool::token("pool").with(json!({"drainTimeout": "0s", "scaleDownDelay": "0s", "maxRunners": 1}));
+    let (bed, _operator, pool) = running(pool, 1).await;
+    assert_eq!(pool.count("unguarded"), 1);
+    let (job, pod) = busy_pod(&bed, "self-hosted").await;
+    bed.edit("pool", json!({"maxRunners": 0})).await;
+    bed.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = true);
+    bed.readings(1).await;
+    bed.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = false);
+    bed.readings(4).await;
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+}
+
+#[tokio::test]
+async fn a_deleted_pod_counts_while_its_job_runs() {
+    let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (job, pod) = busy_pod(&bed, "pool").await;
+    bed.pods().delete(&pod.name_any(), &Default::default()).await.unwrap();
+    bed.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::ZERO));
+    bed.readings(3).await;
+    let pool = bed.pool("pool").await;
+    assert_eq!((pool.pods.len(), pool.count("leaving"), pool.count("busy")), (1, 1, 1));
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_stays_terminating_with_no_job_gets_an_event() {
+    let bed = Bed::new().await;
+    bed.kubelet.play(Play::IgnoresSigterm);
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool").with(json!({"drainTimeout": "40s"}))).await;
+    let pod = bed.settled("pool", 1).await.pod_names().remove(0);
+    bed.pods().delete(&pod, &Default::default()).await.unwrap();
+    let explains =
+        |note: &String| [pod.as_str(), "/bin/sh", "drainTimeout (40s)"].iter().all(|part| note.contains(part));
+    bed.eventually("an Event", async || bed.events("pool").await.iter().any(|event| event.note.iter().any(explains)))
+        .await;
+    bed.wait_for("pool", "its sibling counts as unguarded", |pool| pool.count("unguarded") == 1).await;
+}

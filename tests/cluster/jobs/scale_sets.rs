@@ -1,0 +1,188 @@
+//! `registration: ScaleSet`: scaling on the real queue, and who holds the set.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use serde_json::json;
+use testbed::{
+    Bed, Operator, Pool,
+    bed::Parts,
+    github::{Flow, JobSpec, JobState, ORGANIZATION, Route},
+    kubelet::Play,
+};
+
+use super::{all_succeed, busy_pod, nothing_leaked, running, short_job};
+
+fn from_zero(max: usize) -> Pool {
+    Pool::scale_set("pool").with(json!({"maxRunners": max, "scaleDownDelay": "1s", "orphanGracePeriod": "2s"}))
+}
+
+async fn bed_with(flow: Flow) -> Bed {
+    let bed = Bed::new().await;
+    bed.github.configure(|settings| settings.scale_sets.flow = flow);
+    bed
+}
+
+async fn runs_a_burst(flow: Flow) {
+    let bed = bed_with(flow).await;
+    let operator = bed.operator().start().await;
+    // The long period shows that the feed drives the pool, and no timer.
+    bed.apply(&from_zero(20).with(json!({"reconciliationPeriod": "1m"}))).await;
+    bed.settled("pool", 0).await;
+    assert_eq!(bed.kubelet.census("pool").created, 0);
+    bed.github.queue_jobs(200, short_job("pool"));
+    all_succeed(&bed).await;
+    nothing_leaked(&bed, 0).await;
+    let census = bed.kubelet.census("pool");
+    assert!(census.peak <= 20 && census.created <= 220, "{census:?}");
+    assert_eq!(operator.complaints(), Vec::<String>::new());
+}
+
+#[tokio::test]
+async fn two_hundred_jobs_run_from_zero_on_github_com() {
+    runs_a_burst(Flow::Direct).await;
+}
+
+#[tokio::test]
+async fn two_hundred_jobs_run_from_zero_on_an_enterprise_server() {
+    runs_a_burst(Flow::Acquire).await;
+}
+
+#[tokio::test]
+async fn a_slow_pod_is_kept_while_its_job_waits() {
+    for flow in [Flow::Direct, Flow::Acquire] {
+        let bed = bed_with(flow).await;
+        bed.kubelet.play(Play::SlowStart(Duration::from_secs(6)));
+        let _operator = bed.operator().start().await;
+        bed.apply(&from_zero(5)).await;
+        bed.run_jobs(1, "pool").await;
+        assert_eq!(bed.kubelet.census("pool").created, 1);
+    }
+}
+
+async fn replica(bed: &Bed) -> Operator {
+    bed.operator().arg("--enable-leader-election").start().await
+}
+
+async fn survives_the_leaders_death(flow: Flow) {
+    let bed = bed_with(flow).await;
+    bed.github.configure(|settings| settings.scale_sets.dead_session_timeout = Duration::from_secs(20));
+    let mut leader = replica(&bed).await;
+    bed.apply(&from_zero(10)).await;
+    bed.settled("pool", 0).await;
+    let _standby = replica(&bed).await;
+    bed.github.queue_jobs(60, JobSpec::on(&["pool"]).lasting(Duration::from_millis(500)));
+    bed.eventually("the burst is under way", async || bed.github.count_jobs(JobState::Succeeded) >= 5).await;
+    leader.kill().await;
+    assert!(bed.github.count_jobs(JobState::Succeeded) < 60);
+    all_succeed(&bed).await;
+    nothing_leaked(&bed, 0).await;
+    assert!(bed.kubelet.census("pool").peak <= 10);
+}
+
+#[tokio::test]
+async fn killing_the_leader_in_mid_burst_loses_no_job_on_github_com() {
+    survives_the_leaders_death(Flow::Direct).await;
+}
+
+#[tokio::test]
+async fn killing_the_leader_in_mid_burst_loses_no_job_on_an_enterprise_server() {
+    survives_the_leaders_death(Flow::Acquire).await;
+}
+
+#[tokio::test]
+async fn a_job_message_marks_its_pod_with_cleaned_text() {
+    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let name = format!("build\u{1b}[2J\n{}", "x".repeat(300_000));
+    bed.github.queue_job(JobSpec { name, ..JobSpec::on(&["pool"]) });
+    let note = |key: &str| format!("garo.tietoevry.com/job-{key}");
+    let is_noted = |pool: &testbed::PoolView| pool.pods.iter().any(|pod| pod.annotations().contains_key(&note("name")));
+    let pod = bed.wait_for("pool", "a pod names its job", is_noted).await.pods.remove(0);
+    let notes = pod.annotations();
+    assert_eq!(notes[&note("repository")], "acme/widgets");
+    assert!(notes[&note("name")].starts_with("build [2J x") && notes[&note("name")].len() == 250);
+    assert!(!notes[&note("workflow")].is_empty() && notes[&note("run")].parse::<u64>().is_ok());
+}
+
+#[tokio::test]
+async fn an_existing_set_is_adopted_and_runs_on_follows_the_name_and_labels() {
+    let bed = Bed::new().await;
+    let id = bed.github.add_scale_set(ORGANIZATION, "from-arc");
+    let _operator = bed.operator().start().await;
+    bed.apply(&from_zero(5).with(json!({"scaleSetName": "from-arc"}))).await;
+    bed.github.queue_job(short_job("from-arc"));
+    all_succeed(&bed).await;
+    bed.edit("pool", json!({"labels": ["linux", "big"]})).await;
+    bed.github.queue_job(JobSpec::on(&["big", "linux"]).lasting(Duration::ZERO));
+    all_succeed(&bed).await;
+    assert_eq!(bed.github.scale_sets().iter().map(|set| set.id).collect::<Vec<_>>(), [id]);
+}
+
+#[tokio::test]
+async fn labels_that_an_enterprise_server_drops_are_named() {
+    let bed = Bed::new().await;
+    bed.github.configure(|settings| settings.scale_sets.multiple_labels = false);
+    let _operator = bed.operator().start().await;
+    bed.apply(&from_zero(5).with(json!({"labels": ["linux", "big"]}))).await;
+    let pool = bed.wait_for("pool", "LabelsDropped", |pool| pool.is("LabelsDropped")).await;
+    assert!(pool.message("LabelsDropped").contains("labels big,"));
+}
+
+#[tokio::test]
+async fn a_second_cluster_stands_by_and_takes_over_when_the_first_shuts_down() {
+    let (first, mut active, _) = running(from_zero(5), 0).await;
+    let held = first.github.scale_set("pool").unwrap();
+    let second = Bed::from(Parts { github: Some(first.github.clone()), ..Parts::default() }).await;
+    let _standby = second.operator().start().await;
+    second.apply(&from_zero(5).with(json!({"minRunners": 1, "labels": ["pool", "other"]}))).await;
+    second.wait_for("pool", "StandingBy", |pool| pool.is("StandingBy")).await;
+    first.github.queue_job(short_job("pool"));
+    all_succeed(&first).await;
+    let now = first.github.scale_set("pool").unwrap();
+    assert_eq!((&now.session_id, &now.labels), (&held.session_id, &held.labels));
+    assert_eq!(second.kubelet.census("pool").created, 0);
+
+    active.terminate().await;
+    assert_eq!(first.github.requests_to(Route::DeleteSession).len(), 1);
+    assert!(!second.settled("pool", 1).await.is("StandingBy"));
+}
+
+#[tokio::test]
+async fn deleting_a_pool_that_stands_by_leaves_the_set_alone() {
+    let bed = Bed::new().await;
+    bed.github.add_scale_set(ORGANIZATION, "pool");
+    bed.github.hold_session("pool", "elsewhere");
+    let operator = bed.operator().start().await;
+    bed.apply(&from_zero(5)).await;
+    bed.wait_for("pool", "StandingBy", |pool| pool.is("StandingBy")).await;
+    bed.delete("pool").await;
+    bed.eventually("the pool is wound up", async || operator.log().contains("its runners are gone")).await;
+    assert_eq!(bed.github.scale_set("pool").unwrap().session_owner.as_deref(), Some("elsewhere"));
+}
+
+#[tokio::test]
+async fn deleting_a_pool_removes_its_set_after_its_last_job() {
+    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let (job, _) = busy_pod(&bed, "pool").await;
+    bed.delete("pool").await;
+    bed.eventually("it takes no more jobs", async || bed.github.scale_set("pool").unwrap().capacity == Some(0)).await;
+    bed.readings(12).await;
+    assert!(bed.github.scale_set("pool").is_some());
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+    bed.eventually("the set goes", async || bed.github.scale_sets().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_pool_recreated_at_once_keeps_its_set() {
+    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let id = bed.github.scale_set("pool").unwrap().id;
+    bed.delete("pool").await;
+    bed.readings(1).await;
+    bed.apply(&from_zero(5)).await;
+    bed.readings(12).await;
+    bed.github.queue_job(short_job("pool"));
+    all_succeed(&bed).await;
+    assert_eq!(bed.github.scale_set("pool").unwrap().id, id);
+    assert!(bed.github.requests_to(Route::DeleteSet).is_empty());
+}
