@@ -7,6 +7,7 @@
 # Mount ids are unique on a node and anyone may read them, so they tell this
 # container's processes from others in a shared process namespace.
 read -r here _ </proc/self/mountinfo
+seen=''
 
 scan() {
   listeners='' worker=''
@@ -14,7 +15,7 @@ scan() {
     read -r name <$p/comm || continue
     case $name in Runner.*) read -r there _ <$p/mountinfo || continue ;; *) continue ;; esac
     case $there:$name in
-      "$here:Runner.Listener") listeners="$listeners ${p#/proc/}" ;;
+      "$here:Runner.Listener") listeners="$listeners ${p#/proc/}" seen=1 ;;
       "$here:Runner.Worker") worker=$p ;;
     esac
   done
@@ -75,15 +76,17 @@ freeze() {
 
 stop() {
   freeze
+  echo $now >/var/run/job-guard/stopped
   kill -$1 $listeners
   kill -CONT $listeners
 } 2>/dev/null
 
-# Sidecars wait while this count moves. It ends with the container.
+# Sidecars wait while this count moves, or until `stopped` is written.
 (
   umask 022
   while echo $((beat += 1)) 1<>/var/run/job-guard/heartbeat && sleep 1; do :; done
 ) >/dev/null 2>&1 &
+heart=$!
 
 status=0
 if [ $# -gt 0 ]; then
@@ -94,8 +97,10 @@ if [ $# -gt 0 ]; then
   "$@" || status=$?
 fi
 stop INT
+kill $heart 2>/dev/null
 
 # A wrapper that ignores SIGTERM may yet start a listener, and one that was
-# started in the background ignores SIGINT.
-(while sleep 2; do stop TERM; done) >/dev/null 2>&1 &
+# started in the background ignores SIGINT. This has to end with the listener:
+# run.sh, as process 1, can be left waiting for every process that it inherits.
+(while { [ "$listeners" ] || [ ! "$seen" ]; } && sleep 2; do stop TERM; done) >/dev/null 2>&1 &
 exit $status
