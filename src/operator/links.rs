@@ -167,12 +167,13 @@ impl Links {
                 && feed.spec.name.eq_ignore_ascii_case(&spec.name)
                 && feed.spec.group_name() == spec.group_name()
         };
+        let mut unclosed = None;
         for feed in self.retired_feeds.extract_if(.., is_same_set).collect::<Vec<_>>() {
-            feed.close().await;
+            unclosed = feed.close().await.or(unclosed);
         }
         if pool.mode != Mode::Deleted {
-            self.feed =
-                Some(Feed::start(client, spec, operator.cluster.identity.clone(), capacity, waker(operator, pool)));
+            let owner = operator.cluster.identity.clone();
+            self.feed = Some(Feed::start(client, spec, owner, capacity, unclosed, waker(operator, pool)));
         }
     }
 

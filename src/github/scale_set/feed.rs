@@ -65,6 +65,10 @@ struct Published {
     events: Vec<JobEvent>,
 }
 
+/// A session that its feed could not close, as when the credential was revoked. It shuts everyone out
+/// until GitHub times it out, unless a successor closes it.
+pub struct UnclosedSession(Session);
+
 /// Dropping it closes the session.
 pub struct Feed {
     pub client: Arc<Client>,
@@ -72,11 +76,18 @@ pub struct Feed {
     published: Arc<Mutex<Published>>,
     capacity: watch::Sender<usize>,
     stop: DropGuard,
-    task: JoinHandle<()>,
+    task: JoinHandle<Option<UnclosedSession>>,
 }
 
 impl Feed {
-    pub fn start(client: Arc<Client>, spec: SetSpec, owner: String, capacity: usize, wake: Wake) -> Self {
+    pub fn start(
+        client: Arc<Client>,
+        spec: SetSpec,
+        owner: String,
+        capacity: usize,
+        unclosed: Option<UnclosedSession>,
+        wake: Wake,
+    ) -> Self {
         let (published, stop, capacity) = (Arc::default(), CancellationToken::new(), watch::Sender::new(capacity));
         let listener = Listener {
             client: client.clone(),
@@ -86,6 +97,7 @@ impl Feed {
             capacity: capacity.subscribe(),
             wake,
             session: None,
+            unclosed,
             longest_hold: None,
             failures: 0,
         };
@@ -113,9 +125,9 @@ impl Feed {
     }
 
     /// Frees the session, so that a successor need not wait for GitHub to time it out.
-    pub async fn close(self) {
+    pub async fn close(self) -> Option<UnclosedSession> {
         drop(self.stop);
-        self.task.await.ok();
+        self.task.await.ok().flatten()
     }
 
     /// Deletes the set, if this feed holds its session. Close the feed next, or it makes the set anew.
@@ -138,19 +150,19 @@ struct Listener {
     capacity: watch::Receiver<usize>,
     wake: Wake,
     session: Option<Session>,
+    unclosed: Option<UnclosedSession>,
     /// The longest that GitHub has held a quiet poll, which says how soon silence is a stall.
     longest_hold: Option<Duration>,
     failures: u32,
 }
 
 impl Listener {
-    async fn run(mut self, stop: CancellationToken) {
+    async fn run(mut self, stop: CancellationToken) -> Option<UnclosedSession> {
         stop.run_until_cancelled(self.listen()).await;
-        if let Some(session) = &self.session
-            && let Err(failure) = session.close(&self.client.service).await
-        {
-            tracing::debug!(set = self.spec.name, %failure, "the session was not closed; GitHub will time it out");
-        }
+        let Some(session) = self.session else { return self.unclosed };
+        let failure = session.close(&self.client.service).await.err()?;
+        tracing::debug!(set = self.spec.name, %failure, "the session was not closed");
+        Some(UnclosedSession(session))
     }
 
     async fn listen(&mut self) {
@@ -212,6 +224,11 @@ impl Listener {
         let service = &self.client.service;
         let group = service.group_id(self.spec.group.as_deref()).await?;
         let set = service.find_or_create_set(&self.spec.name, group, &self.spec.labels).await?;
+        if let Some(UnclosedSession(session)) = &self.unclosed
+            && matches!(session.close(service).await, Ok(()) | Err(Failure::NotFound))
+        {
+            self.unclosed = None;
+        }
         self.session = Session::open(service, set.id, &self.owner).await?;
         Ok(())
     }
