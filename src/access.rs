@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    io::ErrorKind,
+    path::{Path, PathBuf},
     str::FromStr,
 };
 
@@ -92,13 +93,13 @@ impl Access {
     async fn operator_credential(&self) -> Result<Credential, Problem> {
         let value = async |key: &str| {
             let from_file = match &self.directory {
-                Some(directory) => tokio::fs::read(directory.join(key)).await.ok(),
+                Some(directory) => read_if_present(&directory.join(key)).await?,
                 None => None,
             };
             let value = from_file.or_else(|| std::env::var_os(key).map(|value| value.into_encoded_bytes()));
-            value.filter(|value| !value.trim_ascii().is_empty())
+            Ok::<_, Problem>(value.filter(|value| !value.trim_ascii().is_empty()))
         };
-        let credential = match (value(APP_ID_KEY).await, value(APP_KEY_KEY).await, value(TOKEN_KEY).await) {
+        let credential = match (value(APP_ID_KEY).await?, value(APP_KEY_KEY).await?, value(TOKEN_KEY).await?) {
             (None, None, None) => {
                 return Err(Reason::NoCredential.because(
                     "The pool names no credential, and the operator has none. Set tokenRef or appRef, or give the \
@@ -109,6 +110,17 @@ impl Access {
             (id, key, _) => Credential::app(&id.unwrap_or_default(), &key.unwrap_or_default()),
         };
         credential.map_err(malformed("The operator's credential".into()))
+    }
+}
+
+async fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
+    match tokio::fs::read(path).await {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Reason::CredentialMalformed.because(format!(
+            "The operator cannot read its credential {}: {error}. Correct the mount or its file mode.",
+            path.display()
+        ))),
     }
 }
 
@@ -161,4 +173,15 @@ fn owners_are_allowed_by_namespace() {
     }
     assert!(!allowed.allows("b", "acme") && !allowed.allows("a", "big"));
     assert!("acme".parse::<AllowedOwners>().is_err());
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #[test]
+    fn rules_allow_nothing_that_they_do_not_name(rules in "(a|b|acme|other|[=,; ]){0,12}") {
+        if let Ok(allowed) = rules.parse::<AllowedOwners>() {
+            let is_named = rules.split(';').any(|rule| rule.trim_start().starts_with('b') && rule.contains("acme"));
+            proptest::prop_assert!(is_named || !allowed.allows("b", "acme"));
+        }
+    }
 }

@@ -81,13 +81,22 @@ impl Reason {
         }
     }
 
+    /// A message that is too long loses its middle, since it ends in the cure.
     pub fn because(self, message: impl Display) -> Problem {
-        Problem { severity: self.severity(), reason: self, message: excerpt(&message.to_string(), MESSAGE_BYTES) }
+        let text = message.to_string();
+        let message = if text.len() <= MESSAGE_BYTES {
+            excerpt(&text, MESSAGE_BYTES)
+        } else {
+            let end = &text[text.ceil_char_boundary(text.len() - CURE_BYTES)..];
+            excerpt(&text, MESSAGE_BYTES - CURE_BYTES) + &excerpt(end, CURE_BYTES)
+        };
+        Problem { severity: self.severity(), reason: self, message }
     }
 }
 
 /// An Event's note may have 1 kB.
 const MESSAGE_BYTES: usize = 1000;
+const CURE_BYTES: usize = 300;
 
 /// Sorts worst first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -153,6 +162,13 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn a_message_fits_an_event_and_keeps_its_start_and_its_cure(value in "(?s).{0,1200}") {
+            let Problem { message, .. } = Reason::InvalidSpec.because(format!("field {value} is wrong. Correct it."));
+            prop_assert!(message.len() <= MESSAGE_BYTES && !message.contains(char::is_control));
+            prop_assert!(message.starts_with("field ") && message.ends_with("is wrong. Correct it."));
+        }
+
         #[test]
         fn an_excerpt_is_one_bounded_line(text in "(?s).{0,40}", max in 3usize..40) {
             let line = excerpt(&text, max);

@@ -16,7 +16,7 @@ pub const APP_ID_KEY: &str = "GITHUB_APP_INTEGRATION_ID";
 pub const APP_KEY_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
 pub const TOKEN_KEY: &str = "GITHUB_TOKEN";
 
-/// How GitHub's own tokens begin. Old ones are plain hex.
+/// How GitHub's own tokens begin. Old ones are forty hex digits.
 const TOKEN_PREFIXES: [&str; 5] = ["ghp_", "github_pat_", "gho_", "ghu_", "ghs_"];
 
 #[derive(Clone)]
@@ -55,7 +55,10 @@ pub enum CredentialError {
 
 impl Credential {
     pub fn token(value: &[u8]) -> Result<Self, CredentialError> {
-        let is_token = |text: &str| TOKEN_PREFIXES.iter().any(|prefix| text.starts_with(prefix));
+        let is_token = |text: &str| {
+            TOKEN_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+                || (text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        };
         let token = tidy(value, is_token)?;
         if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(CredentialError::Token);
@@ -64,7 +67,8 @@ impl Credential {
     }
 
     pub fn app(id: &[u8], key: &[u8]) -> Result<Self, CredentialError> {
-        let id = tidy(id, |text| text.parse::<u64>().is_ok()).ok().and_then(app_id).ok_or(CredentialError::AppId)?;
+        let is_id = |text: &str| text.parse::<u64>().is_ok() || text.starts_with("Iv");
+        let id = tidy(id, is_id).ok().and_then(app_id).ok_or(CredentialError::AppId)?;
         let pem = tidy(key, |text| text.contains("-----BEGIN")).map_err(|_| CredentialError::AppKey)?;
         let (der, key) = private_key(&pem).ok_or(CredentialError::AppKey)?;
         Ok(Self { fingerprint: fingerprint(&[id.as_bytes(), &der].concat()), kind: Kind::App(App { id, key }) })
@@ -96,16 +100,29 @@ fn fingerprint(secret: &[u8]) -> Vec<u8> {
 
 /// Strips what editors and shells add, and a second layer of base64 if that uncovers what is `expected`.
 fn tidy(value: &[u8], expected: impl Fn(&str) -> bool) -> Result<String, CredentialError> {
-    fn trim(value: &[u8]) -> Option<&str> {
-        let padding = |character: char| character.is_whitespace() || "\u{feff}\"'".contains(character);
-        Some(str::from_utf8(value).ok()?.trim_matches(padding))
-    }
-    let text = trim(value).ok_or(CredentialError::NotText)?;
+    let text = read_text(value).ok_or(CredentialError::NotText)?;
     if text.is_empty() {
         return Err(CredentialError::Empty);
     }
-    let decoded = decode_base64(text).filter(|_| !expected(text));
-    Ok(decoded.as_deref().and_then(trim).filter(|inner| expected(inner)).unwrap_or(text).to_owned())
+    let decoded = decode_base64(&text).filter(|_| !expected(&text));
+    Ok(decoded.as_deref().and_then(read_text).filter(|inner| expected(inner)).unwrap_or(text))
+}
+
+fn read_text(value: &[u8]) -> Option<String> {
+    // Windows PowerShell writes UTF-16.
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        char::decode_utf16(rest.as_chunks().0.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+    };
+    let text = match value {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => str::from_utf8(value).ok()?.to_owned(),
+    };
+    let padding = |character: char| {
+        character.is_whitespace() || "\u{feff}\"'\u{2018}\u{2019}\u{201c}\u{201d}".contains(character)
+    };
+    // No credential has a backslash, so these are line breaks that were escaped on the way.
+    Some(text.replace("\\n", "\n").replace("\\r", "\r").trim_matches(padding).to_owned())
 }
 
 fn decode_base64(text: &str) -> Option<Vec<u8>> {
@@ -122,7 +139,7 @@ fn app_id(text: String) -> Option<String> {
 
 /// Reads PKCS#1 or PKCS#8 by its content, whatever became of the line breaks.
 fn private_key(pem: &str) -> Option<(Vec<u8>, EncodingKey)> {
-    let der = decode_base64(&pem.split("-----").nth(2)?.replace("\\n", "").replace("\\r", ""))?;
+    let der = decode_base64(pem.split("-----").nth(2)?)?;
     let key = if RsaKeyPair::from_der(&der).is_ok() {
         EncodingKey::from_rsa_der(&der)
     } else {
@@ -140,22 +157,29 @@ mod tests {
 
     use super::*;
 
-    fn as_people_write(clean: &str) -> [String; 6] {
-        [
+    fn as_people_write(clean: &str) -> Vec<Vec<u8>> {
+        let utf16 = format!("\u{feff}{clean}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let texts = [
             format!("{clean}\n"),
             format!("{}\r\n", clean.replace('\n', "\r\n")),
             format!("\u{feff}{clean}"),
             format!("\"{clean}\""),
-            clean.replace('\n', "\\n"),
+            format!("{clean}\n").replace('\n', "\\n"),
             BASE64_STANDARD.encode(format!("{clean}\n")),
-        ]
+        ];
+        texts.into_iter().map(String::into_bytes).chain([utf16]).collect()
     }
 
     #[test]
     fn a_token_survives_editors_and_shells() {
-        let clean = Credential::token(b"ghp_abc123").unwrap();
-        for written in as_people_write("ghp_abc123") {
-            assert_eq!(Credential::token(written.as_bytes()).unwrap().fingerprint, clean.fingerprint, "{written:?}");
+        for token in ["ghp_abc123", &"0a".repeat(20)] {
+            for written in as_people_write(token) {
+                assert_eq!(
+                    Credential::token(&written).unwrap().fingerprint,
+                    fingerprint(token.as_bytes()),
+                    "{written:?}"
+                );
+            }
         }
     }
 
@@ -168,7 +192,7 @@ mod tests {
         for (label, der) in formats {
             let pem = format!("-----BEGIN {label}-----\n{}\n-----END {label}-----", BASE64_STANDARD.encode(der));
             for (id, key) in as_people_write("1234567").iter().zip(as_people_write(&pem)) {
-                let Kind::App(app) = Credential::app(id.as_bytes(), key.as_bytes()).unwrap().kind else { panic!() };
+                let Kind::App(app) = Credential::app(id, &key).unwrap().kind else { panic!() };
                 jwts.insert(secrecy::ExposeSecret::expose_secret(&app.jwt(Timestamp::UNIX_EPOCH).unwrap()).to_owned());
             }
         }
@@ -189,6 +213,11 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn a_mangled_key_is_named(key in r"(-----(BEGIN|END) (RSA )?PRIVATE KEY-----|-----|\\n|\n|MII[A-Za-z0-9+/=]{0,40}|\PC){0,8}") {
+            prop_assert_eq!(Credential::app(b"1", key.as_bytes()).unwrap_err(), CredentialError::AppKey);
+        }
+
         #[test]
         fn an_accepted_token_fits_in_a_header(value in proptest::collection::vec(0u8..140, 0..6)) {
             if let Ok(Credential { kind: Kind::Token(token), .. }) = Credential::token(&value) {

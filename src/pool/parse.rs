@@ -143,6 +143,8 @@ fn scope(spec: &PoolSpec) -> Result<Scope, SpecError> {
                 Some((prefix, rest)) if !rest.is_empty() && prefix.eq_ignore_ascii_case(&owner) => rest,
                 _ => repository,
             };
+            // As copied from a clone URL. GitHub lets no repository's name end so.
+            let repository = repository.strip_suffix(".git").unwrap_or(repository);
             Ok(Scope::Repository { name: name("repository", repository)?, owner })
         }
         (None, None, Some(enterprise)) => Ok(Scope::Enterprise(name("enterprise", enterprise)?)),
@@ -164,6 +166,8 @@ fn labels(written: &[String]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::fixtures::{pool, try_pool};
 
@@ -216,6 +220,34 @@ mod tests {
             json!({ "docker": {} }),
         ] {
             assert_ne!(pool(other).revision, base);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn labels_come_out_tidy_and_stay_so(written in prop::collection::vec("[aAbB, \t]{0,6}", 0..5)) {
+            let tidy = labels(&written);
+            let distinct: std::collections::BTreeSet<_> = tidy.iter().map(|label| label.to_lowercase()).collect();
+            prop_assert!(distinct.len() == tidy.len() && !distinct.contains(""));
+            prop_assert_eq!(labels(&[tidy.join(" , ")]), tidy);
+        }
+
+        #[test]
+        fn any_sizes_and_schedule_are_refused_or_give_sound_bounds(
+            (min, max) in (0u32..20_000, prop::sample::select(vec![0, 5, u32::MAX])),
+            spare in "-?[0-9]{0,11}%?",
+            [start, end] in prop::array::uniform2("[0-2]?[0-9]:[0-6][0-9]|[0-9:apm ]{0,5}"),
+            zone in "UTC|Pacific/Apia|Australia/Lord_Howe|\\PC{0,4}",
+            second in 0i64..4_000_000_000,
+        ) {
+            let window = json!({ "name": "w", "timeZone": zone, "start": start, "end": end, "minRunners": min });
+            if let Ok(pool) = try_pool(json!({ "maxRunners": max, "minIdle": spare, "schedules": [window] })) {
+                let now = jiff::Timestamp::from_second(second).unwrap();
+                let bounds = pool.size.at(now);
+                prop_assert!(bounds.min <= bounds.max && bounds.max <= 10_000);
+                prop_assert!(bounds.spare.beside(bounds.max) >= bounds.spare.beside(0));
+                prop_assert!(pool.size.next_change(now).is_none_or(|change| change > now));
+            }
         }
     }
 }
