@@ -15,7 +15,7 @@ use super::{
     Credential, Endpoint, Failure, Operation, Quota, Scope, Token, Transport,
     budget::Budget,
     credential::{App, Kind},
-    transport::{Authorization, Request, Response},
+    transport::{Authorization, Request, Response, take_turn},
 };
 
 /// Hands out the same [`Account`] for the same credential, for as long as someone holds it.
@@ -131,7 +131,7 @@ impl Account {
             id: u64,
         }
 
-        let mut cached = self.installation_token.lock().await;
+        let mut cached = take_turn(&self.installation_token).await?;
         let is_rejected =
             |token: &Token| rejected.is_some_and(|dead| dead.expose_secret() == token.value.expose_secret());
         if let Some(token) = cached.as_ref().filter(|token| token.is_fresh(Timestamp::now()) && !is_rejected(token)) {

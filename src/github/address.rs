@@ -207,6 +207,15 @@ mod tests {
 
     proptest! {
         #[test]
+        fn an_accepted_url_keeps_its_host_and_takes_a_scope(text in r"https?://[a-c.:@\\%?#/\[\]18 ]{1,10}(/api/v3)?/?") {
+            if let Ok(endpoint) = Endpoint::from_web_url(&text) {
+                let called = Url::parse(&endpoint.scope_url(&Scope::Organization("acme".into()))).unwrap();
+                prop_assert_eq!(called.origin(), Url::parse(text.trim()).unwrap().origin());
+                prop_assert_eq!((called.path(), called.query(), called.username()), ("/api/v3/orgs/acme", None, ""));
+            }
+        }
+
+        #[test]
         fn no_name_escapes_its_place_in_a_url(text in "[a-zA-Z./?#%\\\\@ _-]{0,6}") {
             if let Some(name) = Scope::name(&text) {
                 let endpoint = Endpoint::from_web_url("https://github.com").unwrap();

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Operation, transport::Response};
@@ -68,7 +69,8 @@ impl Budget {
 
     /// Reads an answer's rate headers. If it is a refusal by either limit, says until when.
     pub fn learn(&mut self, response: &Response, now: Timestamp) -> Option<Timestamp> {
-        let quota = stated_quota(response, now);
+        // A rejected credential is told the small quota of anonymous callers, which is not its own.
+        let quota = stated_quota(response, now).filter(|_| response.status != StatusCode::UNAUTHORIZED);
         let exhausted_until = quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at);
         match response.header("x-ratelimit-resource") {
             Some("actions_runner_registration") => self.registration_resumes = exhausted_until,
@@ -122,7 +124,8 @@ fn is_rate_refusal(response: &Response) -> bool {
         403 => {
             retry_after(response).is_some()
                 || response.number("x-ratelimit-remaining") == Some(0)
-                || response.message().contains("rate limit")
+                // The second is the pause after too many bad credentials, which hits good ones too.
+                || ["rate limit", "login attempts"].iter().any(|words| response.message().contains(words))
         }
         _ => false,
     }
@@ -130,6 +133,8 @@ fn is_rate_refusal(response: &Response) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     const START: Timestamp = Timestamp::UNIX_EPOCH;
@@ -185,5 +190,30 @@ mod tests {
             spent += 100;
         }
         assert!((2000..=2500).contains(&spent), "{spent}");
+    }
+
+    #[test]
+    fn the_quota_stated_with_a_401_holds_nothing_back() {
+        let mut budget = Budget::default();
+        let headers = [("x-ratelimit-limit", "60"), ("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "3000")];
+        budget.learn(&answer(401, &headers), START);
+        assert_eq!(budget.admit(Operation::ListRunners, false, START), Ok(()));
+    }
+
+    proptest! {
+        #[test]
+        fn no_header_holds_calls_back_for_much_over_an_hour(
+            status in prop::sample::select(vec![200, 403, 429]),
+            values in prop::array::uniform4("0|1|4294967295|-?[0-9]{1,12}|[ -~]{0,5}"),
+            date in "(01 Jan 0001|01 Jan 1970|30 Dec 9999) 00:00:00 GMT|soon",
+        ) {
+            let names = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset", "retry-after"];
+            let mut headers: Vec<_> = names.into_iter().zip(values.iter().map(String::as_str)).collect();
+            headers.push(("date", &date));
+            let mut budget = Budget::default();
+            budget.learn(&answer(status, &headers), START);
+            prop_assert_eq!(budget.admit(Operation::ListRunners, false, START + LONGEST_WAIT), Ok(()));
+            prop_assert!(budget.charge_listing(300, 300, START) <= START + LONGEST_WAIT);
+        }
     }
 }

@@ -46,6 +46,8 @@ impl Client {
             (Some(id), Api::Rest) => self.rest.get(id).await,
             (Some(id), Api::ScaleSet) => self.service.runner(id).await,
         };
+        // The id can come from a pod's annotation, and so be another runner's.
+        let by_id = by_id.and_then(|runner| if &*runner.name == name { Ok(runner) } else { Err(Failure::NotFound) });
         let found = match (by_id, self.api) {
             (Ok(runner), _) => Ok(vec![runner]),
             (Err(Failure::NotFound), Api::Rest) => self.rest.look_up(name).await,

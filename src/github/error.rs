@@ -48,6 +48,8 @@ pub enum Failure {
     Unavailable(String),
     #[error("the answer is not GitHub's: {0}")]
     Malformed(String),
+    #[error("the scope's list is over the operator's limit of {0}")]
+    TooLarge(String),
     #[error("the rate limit holds calls back until {until:.0}")]
     RateLimited { until: Timestamp },
     #[error("GitHub rejects the credential ({0})")]
@@ -74,7 +76,7 @@ pub enum Failure {
 impl Error {
     /// Whether the same call may well work in a moment.
     pub fn is_transient(&self) -> bool {
-        matches!(self.failure, Failure::Unavailable(_) | Failure::Malformed(_))
+        matches!(self.failure, Failure::Unavailable(_) | Failure::Malformed(_) | Failure::TooLarge(_))
     }
 
     /// Whether it will fail again until someone changes something.
@@ -95,6 +97,10 @@ impl Error {
             Failure::Unavailable(_) | Failure::Malformed(_) => (
                 Reason::GitHubUnavailable,
                 "The operator keeps trying. If GitHub is up, check its URL, the proxy and the CA.".into(),
+            ),
+            Failure::TooLarge(_) => (
+                Reason::GitHubUnavailable,
+                "Remove runners that are no longer used, or give the pool a narrower scope.".into(),
             ),
             Failure::RateLimited { .. } => (
                 Reason::RateLimited,

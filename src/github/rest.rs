@@ -9,13 +9,15 @@ use serde_json::json;
 
 use super::{
     Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
-    transport::{Request, Response},
+    runner::{LISTING_BYTES, MOST_RUNNERS},
+    transport::{Request, Response, take_turn},
 };
 use crate::problem::some_of;
 
 const PER_PAGE: usize = 100;
-/// 30,000 runners: three full runner groups.
-const MOST_PAGES: u16 = 300;
+const MOST_PAGES: u16 = (MOST_RUNNERS / PER_PAGE) as u16;
+const MOST_GROUP_PAGES: u16 = 30;
+const LONGEST_GROUP_NAME: usize = 1000;
 /// Repositories have no groups, and their JIT call takes this id too.
 const DEFAULT_GROUP: u64 = 1;
 const GROUP_CACHE_TIME: SignedDuration = SignedDuration::from_mins(10);
@@ -32,6 +34,7 @@ struct Page {
     etag: Option<String>,
     runners: Vec<Arc<Runner>>,
     has_next: bool,
+    bytes: usize,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +66,7 @@ impl Rest {
     /// a `Link` header says whether there is another, and is never followed.
     pub async fn list(&self) -> Result<(Vec<Arc<Runner>>, Timestamp), Failure> {
         let mut pages = self.pages.lock().await;
-        let mut changed = 0;
+        let (mut changed, mut bytes) = (0, 0);
         for number in 1..=MOST_PAGES {
             let index = usize::from(number - 1);
             if let Some(page) = self.page_if_changed(number, pages.get(index)).await? {
@@ -73,14 +76,19 @@ impl Rest {
                     None => pages.push(page),
                 }
             }
+            bytes += pages.get(index).map_or(0, |page| page.bytes);
+            if bytes > LISTING_BYTES {
+                // The pages stay cached, so that the next attempt costs no quota.
+                pages.truncate(index + 1);
+                return Err(Failure::TooLarge(format!("{} MiB", LISTING_BYTES >> 20)));
+            }
             if pages.get(index).is_none_or(|page| !page.has_next) {
                 pages.truncate(index + 1);
                 let runners = pages.iter().flat_map(|page| page.runners.iter().cloned()).collect();
                 return Ok((runners, self.account.budget.lock().charge_listing(number, changed, Timestamp::now())));
             }
         }
-        pages.clear();
-        Err(Failure::Malformed(format!("the list goes on past {MOST_PAGES} pages")))
+        Err(Failure::too_many_runners())
     }
 
     async fn page_if_changed(&self, number: u16, cached: Option<&Page>) -> Result<Option<Page>, Failure> {
@@ -97,6 +105,9 @@ impl Rest {
             return Ok(None);
         }
         let Runners { total_count, runners } = response.json()?;
+        if total_count > MOST_RUNNERS {
+            return Err(Failure::too_many_runners());
+        }
         let before = usize::from(number - 1) * PER_PAGE;
         let counted_more = total_count > before + runners.len();
         if runners.len() > PER_PAGE || (runners.is_empty() && counted_more) {
@@ -106,7 +117,12 @@ impl Rest {
             return Err(Failure::Malformed(format!("page {number} of {total_count} runners still links to another")));
         }
         let has_next = links_on(&response) || (counted_more && runners.len() == PER_PAGE);
-        Ok(Some(Page { etag: response.header("etag").map(String::from), runners, has_next }))
+        Ok(Some(Page {
+            etag: response.header("etag").map(String::from),
+            runners,
+            has_next,
+            bytes: response.body.len(),
+        }))
     }
 
     pub async fn look_up(&self, name: &str) -> Result<Vec<Arc<Runner>>, Failure> {
@@ -149,7 +165,7 @@ impl Rest {
         let Some(name) = name else { return Ok(DEFAULT_GROUP) };
         let id_in =
             |groups: &[Group]| groups.iter().find(|group| group.name.eq_ignore_ascii_case(name)).map(|group| group.id);
-        let mut cache = self.groups.lock().await;
+        let mut cache = take_turn(&self.groups).await?;
         let recent = cache.as_ref().filter(|(read_at, _)| *read_at + GROUP_CACHE_TIME > Timestamp::now());
         if let Some(id) = recent.and_then(|(_, groups)| id_in(groups)) {
             return Ok(id);
@@ -172,16 +188,17 @@ impl Rest {
             return Ok(vec![Group { id: DEFAULT_GROUP, name: "Default".into() }]);
         }
         let mut groups = Vec::new();
-        for number in 1..=MOST_PAGES {
+        for number in 1..=MOST_GROUP_PAGES {
             let request = self.request(Operation::ListRunnerGroups, Method::GET, "runner-groups");
             let page: Groups = self.call(request.query("per_page", PER_PAGE).query("page", number)).await?.json()?;
-            let is_last = page.runner_groups.is_empty() || groups.len() + page.runner_groups.len() >= page.total_count;
-            groups.extend(page.runner_groups.into_iter().take(PER_PAGE));
+            let is_last = page.runner_groups.len() < PER_PAGE || usize::from(number) * PER_PAGE >= page.total_count;
+            let listed = page.runner_groups.into_iter().take(PER_PAGE);
+            groups.extend(listed.filter(|group| group.name.len() <= LONGEST_GROUP_NAME));
             if is_last {
-                break;
+                return Ok(groups);
             }
         }
-        Ok(groups)
+        Err(Failure::TooLarge(format!("{} runner groups", usize::from(MOST_GROUP_PAGES) * PER_PAGE)))
     }
 }
 

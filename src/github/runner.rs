@@ -5,7 +5,20 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Failure;
+
+/// The most runners that one scope may have: three full runner groups.
+pub(super) const MOST_RUNNERS: usize = 30_000;
+/// The most that all answers of one listing may add up to. A runner takes about 400 bytes.
+pub(super) const LISTING_BYTES: usize = 32 << 20;
+
+impl Failure {
+    pub(super) fn too_many_runners() -> Self {
+        Self::TooLarge(format!("{MOST_RUNNERS} runners"))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "WireRunner")]
@@ -24,8 +37,7 @@ pub struct Runner {
 struct WireRunner {
     id: u64,
     name: Arc<str>,
-    #[serde(default)]
-    status: Value,
+    status: Option<Box<RawValue>>,
     busy: Option<bool>,
     ephemeral: Option<bool>,
     labels: Option<Vec<Label>>,
@@ -41,7 +53,8 @@ impl From<WireRunner> for Runner {
     fn from(wire: WireRunner) -> Self {
         // The service can send its enum as a number. A status that we do not know counts as online,
         // which is the reading that destroys nothing.
-        let offline = wire.status == 1 || wire.status.as_str().is_some_and(|text| text.eq_ignore_ascii_case("offline"));
+        let offline =
+            wire.status.is_some_and(|status| status.get() == "1" || status.get().eq_ignore_ascii_case(r#""offline""#));
         Self {
             id: wire.id,
             name: wire.name,

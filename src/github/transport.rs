@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use octocrab::Octocrab;
 use prometheus::IntCounterVec;
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::{Failure, Operation};
 use crate::problem::{excerpt, with_causes};
@@ -52,9 +53,8 @@ impl Transport {
     }
 
     pub(super) async fn send(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
-        let silence = || Failure::Unavailable(format!("no answer within {} s", request.deadline.as_secs()));
         let exchange = tokio::time::timeout(request.deadline, self.exchange(request, authorization));
-        let result = exchange.await.unwrap_or_else(|_| Err(silence()));
+        let result = exchange.await.unwrap_or_else(|_| Err(silence(request.deadline)));
         let outcome = match result.as_ref().map(|response| response.status.as_u16()) {
             Ok(200..300) => "ok",
             Ok(304) => "not_modified",
@@ -93,6 +93,16 @@ impl Transport {
         );
         Ok(response.without(&authorization.token))
     }
+}
+
+/// Locks a cache that its holder fills from GitHub. If GitHub hangs, those who wait give up together,
+/// and do not each spend a deadline of their own in turn.
+pub(super) async fn take_turn<T>(cache: &Mutex<T>) -> Result<MutexGuard<'_, T>, Failure> {
+    tokio::time::timeout(DEADLINE, cache.lock()).await.map_err(|_| silence(DEADLINE))
+}
+
+fn silence(deadline: Duration) -> Failure {
+    Failure::Unavailable(format!("no answer within {} s", deadline.as_secs()))
 }
 
 /// The outer layers only repeat the URL, whose query can hold a session's secrets.
@@ -168,6 +178,13 @@ pub(super) struct Response {
     pub body: Vec<u8>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ErrorBody {
+    type_name: Option<String>,
+    message: Option<String>,
+}
+
 impl Response {
     /// A proxy's error page can echo the request, and error messages end up on the pool.
     fn without(mut self, token: &SecretString) -> Self {
@@ -209,10 +226,10 @@ impl Response {
 
     /// What an error body says, after the exception's name if the scale-set service gave one.
     pub fn message(&self) -> String {
-        let text = match self.json::<Value>() {
-            Ok(body) => {
-                let exception = body["typeName"].as_str().and_then(|name| name.split(',').next()?.rsplit('.').next());
-                exception.into_iter().chain(body["message"].as_str()).collect::<Vec<_>>().join(": ")
+        let text = match self.json::<ErrorBody>() {
+            Ok(ErrorBody { type_name, message }) => {
+                let exception = type_name.as_deref().and_then(|name| name.split(',').next()?.rsplit('.').next());
+                exception.into_iter().chain(message.as_deref()).collect::<Vec<_>>().join(": ")
             }
             Err(_) if self.is_html() => "an HTML page, as from a proxy".into(),
             Err(_) => String::from_utf8_lossy(self.content()).into_owned(),
@@ -235,11 +252,59 @@ impl Response {
             300..=399 => Failure::Moved,
             407 | 408 | 500.. => Failure::Unavailable(format!("the answer is {status} ({message})")),
             _ if self.is_html() => Failure::Malformed(format!("{status} with {message}")),
+            // A 404 says that a runner is gone, and a pod is stopped on that. An ingress has a 404 too.
+            404 if !self.content().is_empty() && self.json::<ErrorBody>().is_err() => {
+                Failure::Malformed(format!("404 with {message:?}"))
+            }
             401 => Failure::Unauthorized(message),
             403 | 404 if self.headers.contains_key("x-github-sso") || message.contains("SAML") => Failure::SsoRequired,
             403 => Failure::Forbidden(message),
             404 => Failure::NotFound,
             _ => Failure::Refused { status, message },
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn answer(status: u16, body: impl Into<Vec<u8>>) -> Response {
+        Response { status: status.try_into().unwrap(), headers: HeaderMap::new(), body: body.into() }
+    }
+
+    #[test]
+    fn only_githubs_own_404_means_absence() {
+        let failure = |body| answer(404, body).accepted().err();
+        for githubs in ["", r#"{"message":"Not Found"}"#] {
+            assert_eq!(failure(githubs), Some(Failure::NotFound));
+        }
+        for anothers in ["default backend - 404", "404 page not found", "<h1>Not Found</h1>"] {
+            assert!(matches!(failure(anothers), Some(Failure::Malformed(_))), "{anothers}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_refusal_gives_one_short_line_without_the_token(
+            status in 305u16..600,
+            before in r#"(\{"message":")?(?s:.){0,320}"#,
+            after in r#"(?s:.){0,20}("\})?"#,
+        ) {
+            let response = answer(status, format!("{before}ghp_marker{after}")).without(&"ghp_marker".into());
+            let said = response.accepted().err().unwrap().to_string();
+            prop_assert!(said.len() < 2000 && !said.contains(char::is_control) && !said.contains("ghp_"), "{}", said);
+        }
+
+        #[test]
+        fn no_value_escapes_its_place_in_a_query(value in "(?s:.){0,12}|[&=#?%+ /a]{0,8}") {
+            let request = Request::new(Operation::LookUpRunner, Method::GET, "https://github.example/x".into());
+            let url = url::Url::parse(&request.query("name", &value).query("page", 1).url).unwrap();
+            let pairs: Vec<_> = url.query_pairs().into_owned().collect();
+            prop_assert_eq!(pairs, [("name".to_owned(), value), ("page".into(), "1".into())]);
+            prop_assert_eq!((url.path(), url.fragment()), ("/x", None));
+        }
     }
 }

@@ -15,13 +15,12 @@ use crate::github::{
     Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
     budget::retry_after,
     rest::Rest,
-    transport::{Authorization, Request, Response},
+    runner::{LISTING_BYTES, MOST_RUNNERS},
+    transport::{Authorization, Request, Response, take_turn},
 };
 
 pub(super) const SETS: &str = "_apis/runtime/runnerscalesets";
 const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
-/// The service lists a whole scope in one answer.
-const LISTING_LIMIT: usize = 32 << 20;
 const WAIT_WHEN_THROTTLED: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Service {
@@ -83,7 +82,7 @@ impl Service {
     }
 
     async fn admin(&self, rejected: Option<&SecretString>) -> Result<Admin, Failure> {
-        let mut cached = self.admin.lock().await;
+        let mut cached = take_turn(&self.admin).await?;
         let usable = |admin: &&Admin| {
             admin.token.is_fresh(Timestamp::now())
                 && rejected.is_none_or(|dead| dead.expose_secret() != admin.token.value.expose_secret())
@@ -125,12 +124,10 @@ impl Service {
             Some(name) => self.request(Operation::LookUpRunner, Method::GET, AGENTS).await?.query("agentName", name),
             None => self.request(Operation::ListRunners, Method::GET, AGENTS).await?,
         };
-        Ok(self
-            .call(Request { body_limit: LISTING_LIMIT, ..request })
-            .await?
-            .json::<List<_>>()?
-            .value
-            .unwrap_or_default())
+        // The service lists a whole scope in one answer.
+        let listed: List<_> = self.call(Request { body_limit: LISTING_BYTES, ..request }).await?.json()?;
+        let runners = listed.value.unwrap_or_default();
+        if runners.len() > MOST_RUNNERS { Err(Failure::too_many_runners()) } else { Ok(runners) }
     }
 
     pub(in crate::github) async fn runner(&self, id: u64) -> Result<Arc<Runner>, Failure> {
