@@ -5,4 +5,5 @@ mod failover;
 mod jobs;
 mod packaging;
 mod proxy;
+mod resilience;
 mod test_bed;

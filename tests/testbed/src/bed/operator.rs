@@ -105,6 +105,22 @@ impl Operator {
         until(PATIENCE, async || self.process.exit_status()).await.expect("the operator exits")
     }
 
+    /// The bytes in memory that are not its program's, by Linux's account.
+    pub fn heap(&self) -> u64 {
+        self.memory_figure("RssAnon:")
+    }
+
+    /// The most bytes that it has had in memory, its program's included.
+    pub fn peak_memory(&self) -> u64 {
+        self.memory_figure("VmHWM:")
+    }
+
+    fn memory_figure(&self, name: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a running operator");
+        let kib = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
+        kib.map(|kib: u64| kib << 10).expect("a figure in kB")
+    }
+
     pub fn log(&self) -> String {
         self.process.log()
     }

@@ -1,0 +1,73 @@
+//! The operator under faults and bad input. Cases are pools, side by side in one bed, which also
+//! shows that none harms another.
+
+mod answers;
+mod credentials;
+mod leaks;
+mod outages;
+mod rate_limits;
+mod security;
+mod specs;
+
+use serde_json::json;
+use testbed::github::{Access, App, Grant, ORGANIZATION};
+use testbed::{Bed, Pool, PoolView};
+
+const APP_ID: &str = "GITHUB_APP_INTEGRATION_ID";
+const APP_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
+
+/// The token that [`with_own_token`] gives to a pool. No pool's token contains another's.
+fn token_of(pool: &str) -> String {
+    format!("ghp_{pool}_0123456789abcdefghij")
+}
+
+/// With a token of its own, a pool shares no listing or budget, and a fault can single it out.
+async fn with_own_token(bed: &Bed, pool: Pool) -> Pool {
+    let token = token_of(pool.name());
+    bed.github.add_token(&token, Grant::default());
+    with_token_secret(bed, pool, &token).await
+}
+
+/// Writes `value` to a Secret of the pool's name, under the key `token`.
+async fn with_token_secret(bed: &Bed, pool: Pool, value: &str) -> Pool {
+    let name = pool.name().to_owned();
+    bed.put_secret(&name, &[("token", value)]).await;
+    pool.with(json!({"tokenRef": {"name": name, "key": "token"}}))
+}
+
+/// Installs a new App, and writes it to the Secret `app`.
+async fn install_app(bed: &Bed) -> App {
+    let app = App::generate(1_234_567);
+    bed.github.install_app(&app, ORGANIZATION, Access::Write);
+    put_app_secret(bed, &app).await;
+    app
+}
+
+async fn put_app_secret(bed: &Bed, app: &App) {
+    bed.put_secret("app", &[(APP_ID, &app.id.to_string()), (APP_KEY, &app.pkcs1_pem())]).await;
+}
+
+fn with_app(pool: Pool, secret: &str) -> Pool {
+    pool.with(json!({"tokenRef": null, "appRef": {"name": secret}}))
+}
+
+fn with_operators_credential(pool: Pool) -> Pool {
+    pool.with(json!({"tokenRef": null}))
+}
+
+/// For pools that only have to come up: at rest they cost the test nothing.
+fn unhurried(pool: Pool) -> Pool {
+    pool.with(json!({"reconciliationPeriod": "1m"}))
+}
+
+/// Waits until the pool has this problem, and its message has these words.
+async fn says(bed: &Bed, pool: &str, reason: &str, words: &str) -> PoolView {
+    let what = format!("{reason}, saying {words:?}");
+    bed.wait_for(pool, &what, |pool| pool.is(reason) && pool.message(reason).contains(words)).await
+}
+
+/// Waits until the pool has settled at this size with nothing holding it back.
+async fn is_well(bed: &Bed, pool: &str, runners: usize) -> PoolView {
+    let what = format!("{runners} runners, and not Degraded");
+    bed.wait_for(pool, &what, |pool| pool.has_settled_at(runners) && !pool.is("Degraded")).await
+}

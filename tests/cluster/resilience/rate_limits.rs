@@ -1,0 +1,86 @@
+//! Many pools share one credential, and others share it with them.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use testbed::github::{Fault, ORGANIZATION, Reply, Route, Runner};
+use testbed::{Bed, Pool};
+
+use super::{install_app, is_well, says, token_of, with_app, with_own_token};
+
+#[tokio::test]
+async fn pools_at_rest_share_one_listing_that_costs_no_quota() {
+    let bed = Bed::new().await;
+    install_app(&bed).await;
+    for number in 0..150 {
+        bed.github.add_runner(Runner::new(ORGANIZATION, &format!("foreign-{number}")));
+    }
+    let pools = ["a", "b", "c"].map(Pool::token).into_iter().chain(["d", "e", "f"].map(Pool::jit));
+    let pools: Vec<_> = pools.map(|pool| with_app(pool, "app")).collect();
+    let operator = bed.operator().start().await;
+    for pool in &pools {
+        bed.apply(pool).await;
+    }
+    for pool in &pools {
+        bed.settled(pool.name(), 1).await;
+    }
+    bed.readings(2).await;
+
+    let earlier = bed.github.requests().len();
+    bed.readings(5).await;
+    let at_rest = bed.github.requests().split_off(earlier);
+    for request in &at_rest {
+        assert!(request.route == Route::ListRunners && request.uri.contains("per_page=100"), "{request:?}");
+        assert!(request.status.is_none_or(|status| status == 304), "{request:?}");
+    }
+    let listings: Vec<_> = at_rest.iter().filter(|request| request.is_for_first_page()).collect();
+    assert!(listings.is_sorted_by(|earlier, later| earlier.at + SignedDuration::from_secs(1) <= later.at));
+    assert_eq!(bed.github.requests_to(Route::InstallationToken).len(), 1);
+    assert_eq!(bed.github.requests_to(Route::RegistrationToken).len(), 3);
+
+    let is_metered = |route| matches!(route, Route::ListRunners | Route::RegistrationToken | Route::FindRunner);
+    let spent = bed.github.requests().iter().filter(|each| is_metered(each.route) && each.status != Some(304)).count();
+    let remaining = operator.metric("gar_github_rate_limit_remaining", &[("pool", "a")]).await;
+    assert_eq!(remaining, Some(5000.0 - spent as f64));
+}
+
+#[tokio::test]
+async fn a_refused_credential_is_silent_for_as_long_as_github_asks() {
+    const WAIT: SignedDuration = SignedDuration::from_secs(6);
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    let names = ["spent", "secondary", "too-many"];
+    bed.apply(&Pool::jit("neighbour")).await;
+    // JIT registration has a quota of its own, so only a secondary limit holds it back.
+    for pool in [Pool::token(names[0]), Pool::jit(names[1]), Pool::jit(names[2])] {
+        bed.apply(&with_own_token(&bed, pool).await).await;
+    }
+    for name in names {
+        bed.settled(name, 1).await;
+    }
+
+    let reset = Timestamp::from_second((Timestamp::now() + WAIT).as_second()).unwrap();
+    let spent = Reply::error(403, "API rate limit exceeded")
+        .header("x-ratelimit-limit", 5000)
+        .header("x-ratelimit-remaining", 0)
+        .header("x-ratelimit-reset", reset.as_second());
+    let slow_down = |status| Reply::error(status, "Slow down").header("retry-after", WAIT.as_secs());
+    for (name, reply) in names.into_iter().zip([spent, slow_down(403), slow_down(429)]) {
+        bed.github.inject(Fault::answer(reply).matching(&token_of(name)));
+    }
+    for name in names {
+        says(&bed, name, "RateLimited", "holds calls back until").await;
+        // Work that is waiting must wait too.
+        bed.edit(name, json!({"minRunners": 2})).await;
+    }
+    bed.run_jobs(2, "neighbour").await;
+    bed.github.heal();
+
+    for name in names {
+        is_well(&bed, name, 2).await;
+        let mut requests = bed.github.requests();
+        requests.retain(|request| request.credential == token_of(name));
+        let refused = requests.iter().position(|request| matches!(request.status, Some(403 | 429))).unwrap();
+        let resumes = if name == "spent" { reset } else { requests[refused].at + WAIT };
+        assert!(requests[refused + 1].at >= resumes, "{name} called at {}", requests[refused + 1].at);
+    }
+}
