@@ -9,7 +9,7 @@ TAG ?= $(shell git describe --always --dirty)
 
 tools := tests/scripts/tools.sh
 
-.PHONY: help test lint demo generate install check-image check-cargo-install
+.PHONY: help test soak chaos lint demo generate install check-image check-cargo-install
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -17,6 +17,12 @@ help: ## List these targets
 test: ## Run the unit tests, and the cluster tests on a real control plane (FILTER=name for some)
 	@for group in control-plane helm3 helm4 argocd prometheus; do $(tools) $$group >/dev/null; done
 	cargo test --workspace --locked -- --test-threads=$(THREADS) $(FILTER)
+
+soak: chaos ## Run the long checks
+
+chaos: ## Run two replicas under faults for ten minutes (ARGS='--seconds N --seed N')
+	@$(tools) control-plane >/dev/null
+	cargo test --workspace --locked --test chaos -- $(ARGS)
 
 lint: ## Check format, clippy, shell scripts, workflows and the dependencies' licences
 	cargo fmt --all --check

@@ -1,0 +1,48 @@
+//! The three credentials in use: a pool's token, a pool's App, and the operator's own token.
+
+use testbed::Bed;
+use testbed::bed::{TOKEN_KEY, TOKEN_SECRET};
+use testbed::github::{Access, App, Grant, ORGANIZATION};
+
+pub const APP_SECRET: &str = "app";
+const APP_ID: u64 = 1_234_567;
+
+pub struct Credentials {
+    tokens: [String; 2],
+    app: App,
+}
+
+impl Credentials {
+    /// The first ones, which both GitHub and the cluster know.
+    pub async fn issue(bed: &Bed) -> Self {
+        let first = Self::mint(bed);
+        bed.github.install_app(&first.app, ORGANIZATION, Access::Write);
+        first.store(bed).await;
+        first
+    }
+
+    fn mint(bed: &Bed) -> Self {
+        let tokens = [(); 2].map(|()| format!("ghp_{:032x}", fastrand::u128(..)));
+        tokens.iter().for_each(|token| bed.github.add_token(token, Grant::default()));
+        Self { tokens, app: App::generate(APP_ID) }
+    }
+
+    /// Has GitHub take new credentials in place of these, and of every token made from them.
+    pub fn revoke(&mut self, bed: &Bed) {
+        let old = std::mem::replace(self, Self::mint(bed));
+        old.tokens.iter().for_each(|token| bed.github.revoke_token(token));
+        bed.github.add_app(&self.app);
+        bed.github.expire_access_tokens();
+    }
+
+    /// Puts them where the operator reads them.
+    pub async fn store(&self, bed: &Bed) {
+        let [pools, operators] = &self.tokens;
+        bed.put_secret(TOKEN_SECRET, &[(TOKEN_KEY, pools)]).await;
+        let (id, key) = (self.app.id.to_string(), self.app.pkcs1_pem());
+        bed.put_secret(APP_SECRET, &[("GITHUB_APP_INTEGRATION_ID", &id), ("GITHUB_APP_PRIVATE_KEY", &key)]).await;
+        // The kubelet, too, swaps a mounted Secret in one step.
+        let staged = bed.scratch.write("staged", operators).expect("a file");
+        std::fs::rename(staged, bed.scratch.path().join("GITHUB_TOKEN")).expect("a renamed file");
+    }
+}

@@ -1,0 +1,149 @@
+//! What goes wrong, and when.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use kube::api::{WatchEvent, WatchParams};
+use serde_json::{Value, json};
+use testbed::Bed;
+use testbed::github::{Effect, Fault, Reply};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::credentials::Credentials;
+use crate::replicas::Replicas;
+
+/// From the start of one fault to that of the next, unless the first takes longer.
+const INTERVAL: Duration = Duration::from_secs(20);
+const SPELL: Duration = Duration::from_secs(8);
+const LONGER_THAN_THE_LEASE: Duration = Duration::from_secs(18);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Mishap {
+    KillLeader,
+    StopLeader,
+    FreezeLeader,
+    RestartApiServer,
+    CompactWatches,
+    RotateCredentials,
+    RevokeCredentials,
+    GitHubHangs,
+    GitHubFails,
+    GitHubLosesReplies,
+    GitHubThrottles,
+}
+
+use Mishap::*;
+
+/// These can end a leader's term, and a new leader starts with new memory.
+const IN_THE_CLUSTER: [Mishap; 5] = [KillLeader, StopLeader, FreezeLeader, RestartApiServer, CompactWatches];
+const AT_GITHUB: [Mishap; 6] =
+    [RotateCredentials, RevokeCredentials, GitHubHangs, GitHubFails, GitHubLosesReplies, GitHubThrottles];
+
+pub struct Chaos<'a> {
+    bed: &'a Bed,
+    credentials: Credentials,
+    pub replicas: Replicas,
+    random: fastrand::Rng,
+    began: Instant,
+    struck: BTreeMap<Mishap, usize>,
+}
+
+impl<'a> Chaos<'a> {
+    pub fn new(bed: &'a Bed, credentials: Credentials, replicas: Replicas, seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self { bed, credentials, replicas, random, began: Instant::now(), struck: BTreeMap::new() }
+    }
+
+    /// Every fault strikes at least once, however short the run. The last two fifths have only those
+    /// at GitHub, so that one leader lasts; returns its memory, in bytes, after each of them.
+    pub async fn run(&mut self, duration: Duration) -> Vec<u64> {
+        let mut deck = Vec::new();
+        let mut to_come: Vec<_> = IN_THE_CLUSTER.into();
+        while !to_come.is_empty() || self.began.elapsed() < duration * 3 / 5 {
+            let mishap = self.draw(&mut deck, &[&[KillLeader][..], &IN_THE_CLUSTER, &AT_GITHUB].concat());
+            to_come.retain(|other| *other != mishap);
+            self.strike(mishap, duration).await;
+        }
+
+        let (mut deck, mut memory) = (Vec::new(), Vec::new());
+        while memory.len() < AT_GITHUB.len() || self.began.elapsed() < duration {
+            let mishap = self.draw(&mut deck, &AT_GITHUB);
+            self.strike(mishap, duration).await;
+            memory.push(self.replicas.leader().await.heap());
+        }
+        memory
+    }
+
+    pub fn summary(&self) -> String {
+        let counts: Vec<_> = self.struck.iter().map(|(mishap, times)| format!("{mishap:?} {times}")).collect();
+        format!("{} faults: {}", self.struck.values().sum::<usize>(), counts.join(", "))
+    }
+
+    fn draw(&mut self, deck: &mut Vec<Mishap>, cards: &[Mishap]) -> Mishap {
+        if deck.is_empty() {
+            deck.extend(cards);
+        }
+        deck.swap_remove(self.random.usize(..deck.len()))
+    }
+
+    async fn strike(&mut self, mishap: Mishap, duration: Duration) {
+        let next = Instant::now() + INTERVAL.min(duration / 30);
+        let github = &self.bed.github;
+        let waiting = github.jobs().iter().filter(|job| job.acquired_at.is_none()).count();
+        println!("{:4} s  {waiting:3} jobs waiting  {mishap:?}", self.began.elapsed().as_secs());
+        *self.struck.entry(mishap).or_default() += 1;
+        let spell_of = async |fault| {
+            github.inject(fault);
+            sleep(SPELL).await;
+            github.heal();
+        };
+        match mishap {
+            KillLeader => self.replicas.leader().await.kill().await,
+            StopLeader => assert!(self.replicas.leader().await.terminate().await.success()),
+            FreezeLeader => {
+                let leader = self.replicas.leader().await;
+                leader.freeze();
+                sleep(LONGER_THAN_THE_LEASE).await;
+                leader.thaw();
+            }
+            RestartApiServer => self.bed.plane.start_api_server().await.expect("an API server"),
+            CompactWatches => self.compact_watches().await,
+            RotateCredentials | RevokeCredentials => {
+                self.credentials.revoke(self.bed);
+                if mishap == RevokeCredentials {
+                    sleep(SPELL).await;
+                }
+                self.credentials.store(self.bed).await;
+            }
+            GitHubHangs => spell_of(Fault::new(Effect::Hang)).await,
+            GitHubFails => spell_of(Fault::status(502)).await,
+            GitHubLosesReplies => spell_of(Fault::new(Effect::LoseReply)).await,
+            GitHubThrottles => spell_of(Fault::answer(Reply::error(429, "Slow down").header("retry-after", 5))).await,
+        }
+        self.replicas.replace_ended(self.bed, usize::from(matches!(mishap, KillLeader | StopLeader))).await;
+        sleep_until(next).await;
+    }
+
+    /// Drops etcd's history while no watch is connected, so that none can resume.
+    async fn compact_watches(&self) {
+        let (plane, pods) = (&self.bed.plane, self.bed.pods());
+        let listed = pods.list_metadata(&Default::default()).await.expect("a list of pods");
+        plane.stop_api_server();
+        let etcd = async |call: &str, body: Value| -> Value {
+            let request = testbed::http_client().post(format!("{}/v3/kv/{call}", plane.etcd_url())).json(&body);
+            let response = request.send().await.and_then(|response| response.error_for_status());
+            response.expect("an answer from etcd").json().await.expect("JSON from etcd")
+        };
+        // A watch resumes from the revision after its last, so that one has to go too.
+        etcd("put", json!({"key": "AA=="})).await;
+        let written = etcd("put", json!({"key": "AA=="})).await;
+        etcd("compaction", json!({"revision": written["header"]["revision"]})).await;
+        plane.start_api_server().await.expect("an API server");
+
+        let version = listed.metadata.resource_version.unwrap_or_default();
+        let watch = pods.watch(&WatchParams::default(), &version).await.expect("a watch");
+        let first = std::pin::pin!(watch).try_next().await;
+        assert!(matches!(&first, Ok(Some(WatchEvent::Error(status))) if status.code == 410), "{first:?}");
+    }
+}

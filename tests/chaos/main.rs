@@ -1,0 +1,102 @@
+//! Two replicas of the real binary serve three kinds of pool while everything around them breaks.
+//!
+//! `make chaos ARGS='--seconds N --seed N'`. The seed fixes the jobs and the order of
+//! the faults, but not the timing of real processes.
+
+mod credentials;
+mod faults;
+mod load;
+mod replicas;
+mod verdict;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use serde_json::json;
+use testbed::bed::{Parts, crd};
+use testbed::control_plane::{ControlPlane, Options};
+use testbed::{Bed, Pool};
+
+use credentials::Credentials;
+use faults::Chaos;
+use replicas::Replicas;
+
+const POOLS: [&str; 3] = ["token", "jit", "scale-set"];
+const MIN_RUNNERS: usize = 1;
+const MAX_RUNNERS: usize = 16;
+
+#[derive(Parser)]
+struct Arguments {
+    /// How long jobs arrive and faults strike.
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(60..))]
+    seconds: u64,
+    #[arg(long, default_value_t = fastrand::u64(..1_000_000))]
+    seed: u64,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { seconds, seed } = Arguments::parse();
+    let duration = Duration::from_secs(seconds);
+    println!("{seconds} s of chaos, seed {seed}");
+
+    let bed = bed().await;
+    let credentials = Credentials::issue(&bed).await;
+    let replicas = Replicas::start(&bed).await;
+    for pool in pools() {
+        bed.apply(&pool).await;
+    }
+    for pool in POOLS {
+        bed.settled(pool, MIN_RUNNERS).await;
+    }
+
+    let mut chaos = Chaos::new(&bed, credentials, replicas, seed);
+    let (memory, ()) = tokio::join!(chaos.run(duration), load::queue_jobs(&bed.github, duration, seed));
+    let checks = verdict::check(&bed, &mut chaos.replicas, &memory, Instant::now()).await;
+    println!("\n{}", chaos.summary());
+    checks.iter().for_each(|check| println!("{check}"));
+    if checks.iter().all(|check| check.holds) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("{}", bed.report());
+    ExitCode::FAILURE
+}
+
+async fn bed() -> Bed {
+    // Watches are then served from etcd's history, so they survive a restart unless it is compacted.
+    let options = Options { api_server_flags: vec!["--watch-cache=false".into()], ..Options::default() };
+    let plane = ControlPlane::start(options, &[&crd()]).await.expect("a control plane");
+    let bed = Bed::from(Parts { plane: Some(plane.into()), ..Parts::default() }).await;
+    // Rate limits stay as on github.com. Lifetimes are cut, so that they end many times in a run.
+    bed.github.configure(|github| {
+        github.latency = Duration::from_millis(40);
+        github.quirks.busy_lag = Duration::from_millis(500);
+        github.installation_token_lifetime = Duration::from_secs(90);
+        github.scale_sets.admin_token_lifetime = Duration::from_secs(70);
+        github.scale_sets.queue_token_lifetime = Duration::from_secs(50);
+        github.scale_sets.dead_session_timeout = Duration::from_secs(15);
+        github.scale_sets.hold = Duration::from_secs(5);
+    });
+    bed
+}
+
+/// One pool of each kind, and one for each kind of credential.
+fn pools() -> [Pool; 3] {
+    let [token, jit, scale_set] = POOLS;
+    [
+        Pool::token(token).with(json!({"labels": [token]})),
+        Pool::jit(jit).with(json!({"tokenRef": null, "appRef": {"name": credentials::APP_SECRET}})),
+        Pool::scale_set(scale_set).with(json!({"tokenRef": null})),
+    ]
+    .map(|pool| {
+        pool.with(json!({
+            "minRunners": MIN_RUNNERS,
+            "maxRunners": MAX_RUNNERS,
+            "reconciliationPeriod": "2s",
+            "scaleDownDelay": "2s",
+            "orphanGracePeriod": "10s",
+            "startupTimeout": "45s",
+        }))
+    })
+}

@@ -1,0 +1,52 @@
+//! Two operators with leader election, as a Deployment keeps them.
+
+use testbed::wait::{PATIENCE, until};
+use testbed::{Bed, Operator};
+
+pub struct Replicas {
+    running: [Operator; 2],
+    /// The logs of those that were replaced.
+    past_logs: String,
+    pub unasked_exits: usize,
+}
+
+impl Replicas {
+    pub async fn start(bed: &Bed) -> Self {
+        Self { running: [launch(bed).await, launch(bed).await], past_logs: String::new(), unasked_exits: 0 }
+    }
+
+    /// Waits until one of them leads.
+    pub async fn leader(&mut self) -> &mut Operator {
+        let running = &self.running;
+        let index = until(PATIENCE, async || {
+            for (index, replica) in running.iter().enumerate() {
+                if replica.metric("gar_leader", &[]).await == Some(1.0) {
+                    return Some(index);
+                }
+            }
+            None
+        });
+        let index = index.await.expect("a replica leads");
+        &mut self.running[index]
+    }
+
+    /// Starts another in place of each that has ended. `expected` of them were told to.
+    pub async fn replace_ended(&mut self, bed: &Bed, expected: usize) {
+        let mut ended = 0;
+        for replica in &mut self.running {
+            if !replica.is_running() {
+                ended += 1;
+                self.past_logs += &std::mem::replace(replica, launch(bed).await).log();
+            }
+        }
+        self.unasked_exits += ended - expected;
+    }
+
+    pub fn logs(&self) -> String {
+        self.running.iter().fold(self.past_logs.clone(), |logs, replica| logs + &replica.log())
+    }
+}
+
+async fn launch(bed: &Bed) -> Operator {
+    bed.operator().arg("--enable-leader-election").env("GAR_CREDENTIAL_DIR", bed.scratch.path()).start().await
+}

@@ -1,0 +1,160 @@
+//! What must hold once the faults have stopped. The simulator and the API server are the witnesses.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use kube::ResourceExt;
+use testbed::Bed;
+use testbed::bed::TOKEN_SECRET;
+use testbed::github::JobState;
+use testbed::wait::{PATIENCE, until};
+
+use crate::credentials::APP_SECRET;
+use crate::replicas::Replicas;
+use crate::{MAX_RUNNERS, MIN_RUNNERS, POOLS};
+
+/// What the allocator may keep of its busiest moment.
+const MEMORY_SLACK: u64 = 2 << 20;
+
+pub struct Check {
+    promise: &'static str,
+    pub holds: bool,
+    figures: String,
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:6}  {:20}  {}", if self.holds { "ok" } else { "FAILED" }, self.promise, self.figures)
+    }
+}
+
+pub async fn check(bed: &Bed, replicas: &mut Replicas, memory: &[u64], calm_since: Instant) -> Vec<Check> {
+    let mut checks = vec![jobs_all_run(bed, calm_since).await, no_job_is_killed(bed), pools_come_to_rest(bed).await];
+    checks.push(nothing_leaks(bed, "nothing leaked").await);
+    for pool in POOLS {
+        bed.delete(pool).await;
+    }
+    checks.push(nothing_leaks(bed, "clean deletion").await);
+    replicas.replace_ended(bed, 0).await;
+    checks.extend([no_overshoot(bed), no_panic(replicas), memory_is_flat(memory)]);
+    checks
+}
+
+/// A backlog may take its time, for as long as it shrinks.
+async fn jobs_all_run(bed: &Bed, calm_since: Instant) -> Check {
+    let unfinished = || bed.github.jobs().iter().filter(|job| job.ended_at.is_none()).count();
+    let mut left = unfinished();
+    while left > 0
+        && let Some(fewer) = until(PATIENCE, async || Some(unfinished()).filter(|&now| now < left)).await
+    {
+        left = fewer;
+    }
+    let jobs = bed.github.jobs();
+    let mut waits: Vec<_> =
+        jobs.iter().filter_map(|job| Some(job.acquired_at?.duration_since(job.queued_at))).collect();
+    waits.sort();
+    let wait =
+        |percent: usize| waits.get(waits.len().saturating_sub(1) * percent / 100).map_or(0, |wait| wait.as_secs());
+    let succeeded = bed.github.count_jobs(JobState::Succeeded);
+    Check {
+        promise: "none left queued",
+        holds: succeeded == jobs.len(),
+        figures: format!(
+            "{succeeded} of {} jobs succeeded, the last {} s after the faults; median wait {} s, longest {} s",
+            jobs.len(),
+            calm_since.elapsed().as_secs(),
+            wait(50),
+            wait(100),
+        ),
+    }
+}
+
+fn no_job_is_killed(bed: &Bed) -> Check {
+    let killed: Vec<_> = bed.github.killed_jobs().into_iter().map(|job| (job.runner_name, job.state)).collect();
+    Check { promise: "no job killed", holds: killed.is_empty(), figures: format!("killed: {killed:?}") }
+}
+
+async fn pools_come_to_rest(bed: &Bed) -> Check {
+    let began = Instant::now();
+    let restless = lasting(async || {
+        let mut restless = Vec::new();
+        for name in POOLS {
+            let pool = bed.pool(name).await;
+            restless.extend((!pool.has_settled_at(MIN_RUNNERS) || pool.is("Degraded")).then(|| name.to_owned()));
+        }
+        restless
+    });
+    let restless = restless.await;
+    let figures = format!("after {} s more, not at their target: {restless:?}", began.elapsed().as_secs());
+    Check { promise: "no pool wedged", holds: restless.is_empty(), figures }
+}
+
+/// Every pod, Secret, runner and scale set belongs to something that exists.
+async fn nothing_leaks(bed: &Bed, promise: &'static str) -> Check {
+    let left = lasting(async || {
+        let all = Default::default();
+        let pools: BTreeSet<_> =
+            bed.pools().list(&all).await.expect("pools").iter().map(|pool| pool.name_any()).collect();
+        let pods: BTreeSet<_> = bed.pods().list(&all).await.expect("pods").iter().map(|pod| pod.name_any()).collect();
+        let is_pools = |name: &str| pools.iter().any(|pool| name.starts_with(pool));
+        let is_needed = |secret: &str| {
+            [TOKEN_SECRET, APP_SECRET].contains(&secret)
+                || pods.contains(secret)
+                || secret.strip_suffix("-regtoken").is_some_and(is_pools)
+        };
+
+        let secrets = bed.secrets().list_metadata(&all).await.expect("Secrets").into_iter().map(|each| each.name_any());
+        let runners = bed.github.runners().into_iter().map(|runner| runner.name);
+        let sets = bed.github.scale_sets().into_iter().map(|set| set.name);
+        (pods.iter().filter(|name| !is_pools(name)).map(|name| format!("pod {name}")))
+            .chain(secrets.filter(|name| !is_needed(name)).map(|name| format!("Secret {name}")))
+            .chain(runners.filter(|name| !pods.contains(name)).map(|name| format!("runner {name}")))
+            .chain(sets.filter(|name| !is_pools(name)).map(|name| format!("scale set {name}")))
+            .collect()
+    });
+    let left = left.await;
+    Check { promise, holds: left.is_empty(), figures: format!("left over: {left:?}") }
+}
+
+/// The complaints that do not go away in time.
+async fn lasting(complaints: impl AsyncFn() -> Vec<String>) -> Vec<String> {
+    const LIMIT: Duration = Duration::from_secs(120);
+    match until(LIMIT, async || complaints().await.is_empty().then_some(())).await {
+        Some(()) => Vec::new(),
+        None => complaints().await,
+    }
+}
+
+fn no_overshoot(bed: &Bed) -> Check {
+    let censuses = POOLS.map(|pool| bed.kubelet.census(pool));
+    let (peaks, created) = (censuses.map(|census| census.peak), censuses.map(|census| census.created));
+    Check {
+        promise: "no overshoot",
+        holds: peaks.iter().all(|&peak| peak <= MAX_RUNNERS),
+        figures: format!("most live pods {peaks:?} of {MAX_RUNNERS}; pods created {created:?}"),
+    }
+}
+
+fn no_panic(replicas: &Replicas) -> Check {
+    let logs = replicas.logs();
+    let panics: Vec<_> = logs.lines().filter(|line| line.contains("panicked")).collect();
+    Check {
+        promise: "no panic",
+        holds: panics.is_empty() && replicas.unasked_exits == 0,
+        figures: format!("{} unasked exits; panics: {panics:?}", replicas.unasked_exits),
+    }
+}
+
+/// The last third of the samples may not rise above the ones before.
+fn memory_is_flat(samples: &[u64]) -> Check {
+    let third = samples.len() / 3;
+    let most = |samples: &[u64]| samples.iter().copied().max().unwrap_or_default();
+    let (warm, last) = (most(&samples[..2 * third]), most(&samples[2 * third..]));
+    let mib: Vec<_> = samples.iter().map(|&bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20))).collect();
+    Check {
+        promise: "flat memory",
+        holds: last <= warm + MEMORY_SLACK,
+        figures: format!("the last leader's heap, in MiB: {}", mib.join(" ")),
+    }
+}
