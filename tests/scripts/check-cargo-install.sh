@@ -8,11 +8,11 @@ checkout=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# Unoptimized and in one target directory, so that dependencies are compiled once.
+# Unoptimized and in the checkout's target directory, so that most dependencies are compiled already.
 check() {
     local root=$work/$1
     shift
-    (cd "$work" && cargo install --quiet --locked --debug --target-dir "$checkout/target/install" --root "$root" "$@")
+    (cd "$work" && cargo install --quiet --locked --debug --target-dir "$checkout/target" --root "$root" "$@")
     GAR_OPERATOR_BIN=$root/bin/gar-operator cargo test --workspace --locked --test cluster -- \
         --exact packaging::examples::every_example_passes_strict_validation_and_becomes_a_ready_pool | tee "$work/log"
     grep --quiet ' 1 passed' "$work/log"
