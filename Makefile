@@ -35,7 +35,7 @@ lint: ## Check format, clippy, shell scripts, workflows and the dependencies' li
 demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub
 	@$(tools) control-plane >/dev/null
 	cargo build --workspace --locked
-	cargo run --quiet --locked --package testbed --bin demo -- $(ARGS)
+	"$${CARGO_TARGET_DIR:-target}/debug/demo" $(ARGS)
 
 generate: ## Rewrite the files that are generated from the Rust types and the chart
 	cargo build --workspace --locked
