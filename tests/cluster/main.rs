@@ -4,6 +4,7 @@ mod allowed_owners;
 mod failover;
 mod jobs;
 mod packaging;
+mod pools;
 mod proxy;
 mod resilience;
 mod test_bed;

@@ -1,0 +1,183 @@
+//! What garo's users bring with them: manifests, an old CRD, and running pods.
+
+use std::path::PathBuf;
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use testbed::bed::{Parts, crd, private_plane};
+use testbed::github::{JobState, ORGANIZATION, TOKEN};
+use testbed::process::Scratch;
+use testbed::{Bed, Pool, repository};
+
+use super::*;
+
+/// A bed with the namespace, organization and Secret that garo's sample names, and the sample applied.
+async fn with_the_sample(plane: Option<PathBuf>) -> Option<Bed> {
+    let sample = repository::reference("garo-sample-pool.yaml")?;
+    let plane = match plane {
+        Some(crd) => Some(private_plane(&crd).await),
+        None => None,
+    };
+    let bed = Bed::from(Parts { plane, namespace: Some("actions-runner".into()), github: None }).await;
+    bed.github.add_scope("yourOrg");
+    bed.put_secret("actions-runner", &[("GH_TOKEN", TOKEN)]).await;
+    bed.kubectl().run(&["apply", "-f", sample.to_str().unwrap()]).await.unwrap();
+    Some(bed)
+}
+
+#[tokio::test]
+async fn garos_sample_runs_unchanged() {
+    let Some(bed) = with_the_sample(None).await else { return };
+    let _operator = bed.operator().start().await;
+    let pool = bed.settled("runner-pool", 1).await;
+    assert!(pool.is("ReconcileSuccess") && !pool.is("Degraded"));
+    assert_eq!(pool.count("currentSize"), 1);
+
+    let pod = &pool.pods[0];
+    assert_eq!(pod.labels()[POOL_LABEL], "runner-pool");
+    assert_eq!(pod.annotations()["prometheus.io/port"], "3903");
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    assert_eq!(containers.map(|each| &each.name).collect::<Vec<_>>(), ["runner", "docker", "exporter"]);
+
+    let job = bed.github.queue_job(testbed::github::JobSpec::on(&[ANY]).in_scope("yourOrg/app"));
+    bed.github.finish_job(job);
+    bed.eventually("a job succeeds", async || bed.github.job(job).state == JobState::Succeeded).await;
+}
+
+#[tokio::test]
+async fn a_pool_under_garos_crd_runs_before_and_after_ours_replaces_it() {
+    let Some(garos) = repository::reference("garo-crd.yaml") else { return };
+    let Some(bed) = with_the_sample(Some(garos)).await else { return };
+    let _operator = bed.operator().start().await;
+    let before = bed
+        .wait_for("runner-pool", "one runner, and the CRD called stale", |pool| {
+            pool.online() == 1 && pool.count("currentSize") == 1 && pool.is("Ready") && pool.is("StaleCrd")
+        })
+        .await;
+    assert!(before.is("ReconcileSuccess"));
+
+    bed.kubectl().run(&["apply", "-f", crd().to_str().unwrap()]).await.unwrap();
+    bed.eventually("the API server takes a new field", async || {
+        let patch = r#"--patch={"spec":{"minIdle":2}}"#;
+        let edited = bed.kubectl().run(&["patch", "gar", "runner-pool", "--type=merge", patch]).await;
+        edited.is_ok() && bed.pool("runner-pool").await.object["spec"]["minIdle"] == 2
+    })
+    .await;
+    let after = bed.wait_for("runner-pool", "two runners", |pool| pool.has_settled_at(2) && !pool.is("StaleCrd")).await;
+    assert!(after.has_pod(&before.pod_names()[0]), "the upgrade replaced the pod");
+}
+
+/// A bed whose CRD is ours cut down to garo's fields, with no validation rules.
+async fn with_an_old_crd() -> Bed {
+    fn drop_rules(schema: &mut Value) {
+        if let Some(fields) = schema.as_object_mut() {
+            fields.remove("x-kubernetes-validations");
+            fields.values_mut().for_each(drop_rules);
+        }
+    }
+
+    let mut old: Value = serde_saphyr::from_str(&std::fs::read_to_string(crd()).unwrap()).unwrap();
+    let root = old.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties").unwrap();
+    drop_rules(root);
+    let spec = "deletionOrder maxRunners minRunners minTtl organization podTemplateSpec \
+                reconciliationPeriod repository tokenRef";
+    for (part, kept) in [("spec", spec), ("status", "conditions currentSize")] {
+        let fields = root[part]["properties"].as_object_mut().unwrap();
+        fields.retain(|field, _| kept.split(' ').any(|name| name == field));
+    }
+    let dir = Scratch::new().unwrap();
+    Bed::private(&dir.write("crd.json", old.to_string()).unwrap()).await
+}
+
+#[tokio::test]
+async fn an_old_crd_and_an_empty_listing_cause_no_runaway() {
+    let bed = with_an_old_crd().await;
+    bed.github.configure(|settings| settings.quirks.empty_listings = true);
+    let _operator = bed.operator().start().await;
+    let pool = Pool::token("pool").with(json!({"minRunners": 2, "maxRunners": 3, "minIdle": 3}));
+    let stored = bed.pools().create(&Default::default(), &serde_json::from_value(pool.0).unwrap()).await;
+    assert_eq!(stored.unwrap().data["spec"].get("minIdle"), None);
+
+    assert!(problem(&bed, "pool", "StaleCrd").await.contains("CRD"));
+    bed.wait_for("pool", "two runners online", |pool| pool.online() == 2).await;
+    bed.readings(3).await;
+    let earlier = bed.audit().len();
+    bed.readings(5).await;
+    // One write a period finds out whether the CRD has been upgraded. More would be a hot loop.
+    let calls = bed.audit().split_off(earlier);
+    let writes: Vec<_> = calls.iter().filter(|call| call.object.subresource == "status").map(|call| call.at).collect();
+    assert!(writes.windows(2).all(|pair| pair[0].duration_until(pair[1]).as_millis() >= 900), "{writes:?}");
+    assert_eq!(bed.kubelet.census("pool").created, 2);
+}
+
+#[tokio::test]
+async fn an_invalid_stored_pool_says_so_keeps_its_pods_and_stops_no_other() {
+    let bed = with_an_old_crd().await;
+    let mut operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool").with(json!({"minRunners": 2}))).await;
+    let pods = bed.wait_for("pool", "two runners online", |pool| pool.online() == 2).await.pod_names();
+
+    operator.kill().await;
+    bed.edit("pool", json!({"minTtl": "1 day"})).await;
+    bed.apply(&Pool::token("inverted").with(json!({"minRunners": 3, "maxRunners": 2}))).await;
+    bed.apply(&Pool::token("healthy")).await;
+    let _operator = bed.operator().start().await;
+
+    assert!(problem(&bed, "pool", "InvalidSpec").await.contains("minTtl"));
+    assert!(problem(&bed, "inverted", "InvalidSpec").await.contains("maxRunners"));
+    bed.wait_for("healthy", "Ready", |pool| pool.online() == 1 && pool.is("Ready")).await;
+    bed.readings(3).await;
+    let invalid = bed.pool("pool").await;
+    assert!(!invalid.is("Ready") && !invalid.is("ReconcileSuccess"));
+    assert_eq!((invalid.pod_names(), invalid.online()), (pods.clone(), 2));
+
+    bed.edit("pool", json!({"minTtl": "24h"})).await;
+    let cured = bed.wait_for("pool", "Ready", |pool| pool.is("Ready") && !pool.is("InvalidSpec")).await;
+    assert_eq!(cured.pod_names(), pods);
+}
+
+#[tokio::test]
+async fn running_garo_pods_are_adopted_without_a_restart() {
+    let bed = Bed::new().await;
+    bed.apply(&Pool::token("pool").with(json!({"minRunners": 2, "scaleDownDelay": "1s"}))).await;
+    let owner = bed.pool("pool").await.object;
+    let secret = json!({
+        "metadata": {
+            "name": "pool-regtoken",
+            "labels": {POOL_LABEL: "pool"},
+            "annotations": {"garo.tietoevry.com/expiryTimestamp": "1"},
+            "ownerReferences": [{
+                "apiVersion": owner["apiVersion"],
+                "kind": owner["kind"],
+                "name": "pool",
+                "uid": owner["metadata"]["uid"],
+                "controller": true,
+            }],
+        },
+        "stringData": {"RUNNER_TOKEN": bed.github.registration_token(ORGANIZATION)},
+    });
+    bed.secrets().create(&Default::default(), &serde_json::from_value(secret).unwrap()).await.unwrap();
+    for name in ["pool-pod-b4n9z", "pool-pod-x7k2p"] {
+        create_garo_pod(&bed, name, &owner).await;
+    }
+    let job = bed.run_jobs(1, ANY).await[0];
+    bed.wait_for("pool", "both online", |pool| pool.online() == 2).await;
+
+    let _operator = bed.operator().start().await;
+    bed.wait_for("pool", "both adopted, and the finalizer lifted", |pool| {
+        pool.has_settled_at(2) && pool.pods.iter().all(|pod| pod.finalizers().is_empty())
+    })
+    .await;
+    bed.readings(3).await;
+    let pool = bed.pool("pool").await;
+    assert_eq!([pool.count("busy"), pool.count("unguarded"), pool.count("outdated")], [1, 2, 0]);
+    assert_eq!(bed.kubelet.census("pool").created, 2);
+
+    bed.edit("pool", json!({"maxRunners": 0})).await;
+    bed.wait_for("pool", "only the busy pod", |pool| pool.pods.len() == 1).await;
+    assert_eq!(bed.github.job(job).state, JobState::Running);
+    bed.github.finish_job(job);
+    bed.wait_for("pool", "no pods", |pool| pool.pods.is_empty()).await;
+    deregistered(&bed, &pool.pod_names()).await;
+    assert_eq!(bed.github.job(job).state, JobState::Succeeded);
+}

@@ -1,0 +1,186 @@
+//! How the operator treats GitHub, and what it makes of misleading answers.
+
+use std::time::Duration;
+
+use serde_json::json;
+use testbed::github::{Effect, Fault, ORGANIZATION, Reply, Route, Runner};
+use testbed::{Bed, Pool};
+
+use super::*;
+
+/// They sort before the pool's runners, and so push those to later pages.
+fn add_strangers(bed: &Bed, count: usize) {
+    for index in 0..count {
+        bed.github.add_runner(Runner::new(ORGANIZATION, &format!("laptop-{index}")));
+    }
+}
+
+/// Settings under which a pool soon replaces a pod whose runner it believes to be missing.
+fn impatient() -> serde_json::Value {
+    json!({"startupTimeout": "2s", "orphanGracePeriod": "1s"})
+}
+
+async fn assert_untouched(bed: &Bed, pods: usize) {
+    let census = bed.kubelet.census("pool");
+    assert_eq!((census.created, census.live, bed.pool("pool").await.online()), (pods, pods, pods));
+    assert!(bed.github.requests_to(Route::DeleteRunner).is_empty());
+}
+
+#[tokio::test]
+async fn pools_share_one_listing_that_reads_every_page_and_is_free_at_rest() {
+    let bed = Bed::new().await;
+    add_strangers(&bed, 250);
+    let _operator = bed.operator().start().await;
+    let names = ["one", "two", "three", "four"];
+    for name in names {
+        bed.apply(&Pool::token(name)).await;
+    }
+    for name in names {
+        bed.settled(name, 1).await;
+    }
+    bed.readings(2).await;
+
+    let earlier = bed.github.requests().len();
+    bed.readings(5).await;
+    let at_rest = bed.github.requests().split_off(earlier);
+    assert!(at_rest.iter().all(|call| call.status.is_none_or(|status| status == 304)), "{at_rest:?}");
+    assert!(at_rest.iter().any(|call| call.uri.contains("page=3")));
+    let starts: Vec<_> = at_rest.iter().filter(|call| call.is_for_first_page()).map(|call| call.at).collect();
+    assert!(starts.windows(2).all(|pair| pair[0].duration_until(pair[1]).as_millis() >= 900), "{starts:?}");
+}
+
+#[tokio::test]
+async fn a_runner_missing_from_the_listing_is_looked_up_and_kept() {
+    let (bed, _operator, pool) = running_pool(2, json!({})).await;
+    bed.github.alter_runner(&pool.pod_names()[0], |runner| runner.unlisted = true);
+    bed.edit("pool", impatient()).await;
+    bed.readings(8).await;
+    assert_untouched(&bed, 2).await;
+    let looked_up = |route| !bed.github.requests_to(route).is_empty();
+    assert!(looked_up(Route::GetRunner) || looked_up(Route::FindRunner));
+}
+
+#[tokio::test]
+async fn a_new_runner_that_is_slow_to_be_listed_is_kept() {
+    let (bed, _operator, _) = running_pool(1, json!({})).await;
+    bed.github.configure(|settings| settings.quirks.listing_delay = Duration::from_hours(1));
+    bed.edit("pool", json!({"minRunners": 2})).await;
+    bed.wait_for("pool", "two online", |pool| pool.online() == 2).await;
+    bed.edit("pool", impatient()).await;
+    bed.readings(8).await;
+    assert_untouched(&bed, 2).await;
+}
+
+#[tokio::test]
+async fn pages_that_skip_or_repeat_a_runner_change_nothing() {
+    let (bed, _operator, _) = running_pool(3, json!({})).await;
+    add_strangers(&bed, 99);
+    bed.edit("pool", impatient()).await;
+    for shift in [1, -1] {
+        bed.github.configure(|settings| settings.quirks.page_shift = shift);
+        bed.readings(6).await;
+        assert_untouched(&bed, 3).await;
+    }
+    assert_eq!(bed.settled("pool", 3).await.count("idle"), 3);
+}
+
+#[tokio::test]
+async fn a_listing_that_breaks_off_is_not_taken_for_the_whole() {
+    let (bed, _operator, _) = running_pool(2, json!({})).await;
+    add_strangers(&bed, 150);
+    bed.github.inject(Fault::status(502).matching("page=2"));
+    bed.edit("pool", impatient()).await;
+    assert!(problem(&bed, "pool", "GitHubUnavailable").await.contains("502"));
+    bed.readings(5).await;
+    assert_untouched(&bed, 2).await;
+
+    bed.github.heal();
+    bed.wait_for("pool", "health", |pool| pool.has_settled_at(2) && !pool.is("Degraded")).await;
+}
+
+#[tokio::test]
+async fn a_pod_whose_runner_is_really_gone_is_replaced() {
+    let (bed, _operator, pool) = running_pool(1, json!({})).await;
+    let deaf = &pool.pod_names()[0];
+    bed.github.lose_registration(deaf);
+    bed.edit("pool", json!({"startupTimeout": "5s"})).await;
+    bed.wait_for("pool", "another runner", |pool| pool.has_settled_at(1) && !pool.has_pod(deaf)).await;
+}
+
+#[tokio::test]
+async fn a_github_that_hangs_for_one_pool_delays_no_other_and_is_given_up_on() {
+    let bed = Bed::new().await;
+    bed.github.inject(Fault::new(Effect::Hang).matching("/repos/"));
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("stuck").with(json!({"repository": "widgets"}))).await;
+    bed.eventually("a call hangs", async || !bed.github.requests().is_empty()).await;
+    bed.apply(&Pool::token("pool")).await;
+    bed.settled("pool", 1).await;
+    assert_eq!(bed.pool("stuck").await.online(), 0);
+
+    bed.github.heal();
+    bed.settled("stuck", 1).await;
+}
+
+#[tokio::test]
+async fn an_exhausted_quota_is_shown_and_waited_out() {
+    let bed = Bed::new().await;
+    bed.github.configure(|settings| settings.limits.window = Duration::from_secs(20));
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool")).await;
+    bed.settled("pool", 1).await;
+
+    bed.github.reset_rate_limits();
+    bed.github.configure(|settings| (settings.limits.core, settings.limits.window) = (Some(0), Duration::from_secs(8)));
+    problem(&bed, "pool", "RateLimited").await;
+    bed.github.configure(|settings| settings.limits.core = Some(5000));
+    bed.wait_for("pool", "health", |pool| !pool.is("Degraded")).await;
+    assert_silent_after_refusal(&bed, 403, 6);
+}
+
+#[tokio::test]
+async fn retry_after_is_obeyed() {
+    let (bed, _operator, _) = running_pool(1, json!({})).await;
+    let refusal = Reply::error(429, "You have exceeded a secondary rate limit.").header("retry-after", 6);
+    bed.github.inject(Fault::answer(refusal).times(1));
+    problem(&bed, "pool", "RateLimited").await;
+    bed.wait_for("pool", "health", |pool| !pool.is("Degraded")).await;
+    assert_silent_after_refusal(&bed, 429, 6);
+}
+
+fn assert_silent_after_refusal(bed: &Bed, status: u16, seconds: i64) {
+    let calls = bed.github.requests();
+    let refused = calls.iter().position(|call| call.status == Some(status)).unwrap();
+    let silence = calls[refused].at.duration_until(calls[refused + 1].at);
+    assert!(silence.as_secs() >= seconds, "the next call came after {silence:#}");
+}
+
+/// The pauses between the first three calls to a route.
+async fn pauses_between_tries(bed: &Bed, route: Route) -> [i128; 2] {
+    bed.eventually("a third try", async || bed.github.requests_to(route).len() >= 3).await;
+    let calls = bed.github.requests_to(route);
+    [0, 1].map(|index| calls[index].at.duration_until(calls[index + 1].at).as_millis())
+}
+
+#[tokio::test]
+async fn a_failed_post_is_not_repeated_blindly() {
+    let bed = Bed::new().await;
+    bed.github.inject(Fault::status(503).on(Route::RegistrationToken).times(1));
+    bed.github.inject(Fault::new(Effect::LoseReply).on(Route::RegistrationToken).times(1));
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool")).await;
+    let pauses = pauses_between_tries(&bed, Route::RegistrationToken).await;
+    assert!(pauses.iter().all(|&pause| pause >= 500), "{pauses:?} ms");
+    bed.settled("pool", 1).await;
+}
+
+#[tokio::test]
+async fn a_registration_that_github_calls_invalid_is_shown_and_not_hammered() {
+    let bed = Bed::new().await;
+    bed.github.inject(Fault::answer(Reply::error(400, "The name is not valid")).on(Route::JitConfig));
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::jit("pool")).await;
+    assert!(problem(&bed, "pool", "RegistrationRefused").await.contains("The name is not valid"));
+    let pauses = pauses_between_tries(&bed, Route::JitConfig).await;
+    assert!(pauses.iter().all(|&pause| pause >= 500), "{pauses:?} ms");
+}

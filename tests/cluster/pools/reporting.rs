@@ -1,0 +1,86 @@
+//! What the operator shows of itself, and which namespaces it serves.
+
+use serde_json::{Value, json};
+use testbed::bed::{Parts, crd};
+use testbed::{Bed, Pool};
+
+use super::*;
+
+#[tokio::test]
+async fn status_columns_events_and_metrics_describe_a_working_pool() {
+    let (bed, operator, _) = running_pool(3, json!({})).await;
+    bed.run_jobs(1, ANY).await;
+    let pool = bed.wait_for("pool", "one busy", |pool| pool.count("busy") == 1).await;
+    assert_eq!(["currentSize", "target", "idle", "starting"].map(|field| pool.count(field)), [3, 3, 2, 0]);
+    assert_eq!(["Ready", "ReconcileSuccess", "Degraded"].map(|kind| pool.is(kind)), [true, true, false]);
+    let conditions = pool.status()["conditions"].as_array().unwrap();
+    assert!(conditions.len() == 3 && conditions.iter().all(|each| each["observedGeneration"] == 1), "{conditions:?}");
+
+    let table = bed.kubectl().run(&["get", "gar"]).await.unwrap();
+    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().take(6).collect()).collect();
+    assert_eq!(rows, [["NAME", "READY", "SIZE", "TARGET", "BUSY", "IDLE"], ["pool", "True", "3", "3", "1", "2"]]);
+    bed.eventually("an Event", async || !bed.events("pool").await.is_empty()).await;
+
+    assert_eq!([operator.probe("/healthz").await, operator.probe("/readyz").await], [Some(200); 2]);
+    assert_eq!(operator.metric("gar_runners", &[("pool", "pool"), ("state", "idle")]).await, Some(2.0));
+}
+
+#[tokio::test]
+async fn at_rest_the_operator_logs_and_writes_nothing() {
+    let (bed, operator, _) = running_pool(2, json!({})).await;
+    let writes = || bed.audit().iter().filter(|call| call.is_write()).count();
+    bed.readings(3).await;
+    let before = (operator.log(), writes());
+    bed.readings(5).await;
+    assert_eq!((operator.log(), writes()), before);
+    assert_eq!(operator.complaints(), [""; 0]);
+}
+
+#[tokio::test]
+async fn logs_can_be_json() {
+    let bed = Bed::new().await;
+    let mut operator = bed.operator().arg("--log-format=json").start().await;
+    bed.apply(&Pool::token("json-pool")).await;
+    bed.settled("json-pool", 1).await;
+    operator.terminate().await;
+
+    let log = operator.log();
+    assert!(log.contains("json-pool"));
+    for line in log.lines() {
+        assert!(serde_json::from_str::<Value>(line).is_ok_and(|entry| entry["level"].is_string()), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn the_operator_serves_the_listed_namespaces_or_all() {
+    let first = Bed::private(&crd()).await;
+    let beside = async || {
+        Bed::from(Parts { plane: Some(first.plane.clone()), namespace: None, github: Some(first.github.clone()) }).await
+    };
+    let (second, unlisted) = (beside().await, beside().await);
+    for bed in [&unlisted, &first, &second] {
+        bed.apply(&Pool::token("pool")).await;
+    }
+    let list = format!("{}, {}", first.namespace, second.namespace);
+    let mut operator = first.operator().env("WATCH_NAMESPACE", list).start().await;
+    first.settled("pool", 1).await;
+    second.settled("pool", 1).await;
+    assert!(unlisted.audit().is_empty() && unlisted.pool("pool").await.status().is_null());
+
+    operator.kill().await;
+    let _operator = first.operator().env("WATCH_NAMESPACE", "").start().await;
+    unlisted.settled("pool", 1).await;
+}
+
+#[tokio::test]
+async fn the_operator_is_alive_but_not_ready_until_it_can_read_the_cluster() {
+    let bed = Bed::private(&crd()).await;
+    bed.apply(&Pool::token("pool")).await;
+    bed.plane.stop_api_server();
+    let operator = bed.operator().start().await;
+    assert_eq!(operator.probe("/readyz").await, Some(503));
+
+    bed.plane.start_api_server().await.unwrap();
+    bed.eventually("readiness", async || operator.probe("/readyz").await == Some(200)).await;
+    bed.settled("pool", 1).await;
+}

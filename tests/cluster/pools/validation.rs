@@ -1,0 +1,75 @@
+//! What the CRD refuses, and mistakes that only the operator can see.
+
+use serde_json::json;
+use testbed::{Bed, Pool};
+
+use super::*;
+
+#[tokio::test]
+async fn bad_input_is_refused_at_apply_time_with_the_field_named() {
+    let bed = Bed::new().await;
+    let containers = |containers| json!({"podTemplateSpec": {"spec": {"containers": containers}}});
+    for (field, spec) in [
+        ("spec.maxRunners", json!({"minRunners": 3, "maxRunners": 2})),
+        ("spec.maxRunners", json!({"maxRunners": null})),
+        ("spec.minRunners", json!({"minRunners": -1})),
+        ("spec.minTtl", json!({"minTtl": "1d"})),
+        ("spec.reconciliationPeriod", json!({"reconciliationPeriod": "30"})),
+        ("spec.scaleDownDelay", json!({"scaleDownDelay": "-5m"})),
+        ("spec.minIdle", json!({"minIdle": "many"})),
+        ("spec.organization", json!({"enterprise": "acme-corp"})),
+        ("spec.organization", json!({"organization": null})),
+        ("spec.repository", json!({"organization": null, "enterprise": "acme-corp", "repository": "widgets"})),
+        ("spec.appRef", json!({"appRef": {"name": "app"}})),
+        ("spec.githubUrl", json!({"tokenRef": null, "githubUrl": "http://127.0.0.1"})),
+        ("spec.registration", json!({"registration": "jit"})),
+        ("spec.podTemplateSpec", containers(json!([]))),
+        ("spec.podTemplateSpec", containers(json!(null))),
+    ] {
+        let refusal = bed.try_apply(&Pool::token("pool").with(spec.clone())).await;
+        assert!(refusal.as_ref().is_err_and(|message| message.contains(field)), "{spec}: {refusal:?}");
+    }
+}
+
+#[tokio::test]
+async fn any_go_duration_is_accepted_and_garos_defaults_apply() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    let bare = Pool::token("pool").with(json!({"minRunners": null, "reconciliationPeriod": null}));
+    bed.apply(&bare).await;
+    let spec = bed.pool("pool").await.object["spec"].take();
+    let defaults = ["minRunners", "reconciliationPeriod", "minTtl", "deletionOrder"].map(|field| &spec[field]);
+    assert_eq!(json!(defaults), json!([1, "1m", "0m", "LeastRecent"]));
+
+    for duration in ["0", "1h30m", "1.5h", ".5s", "+90s", "300ms", "10us", "10µs", "1h0m0.000000001s"] {
+        bed.apply(&bare.clone().with(json!({"minTtl": duration}))).await;
+        let pool = bed.wait_for("pool", "the spec observed", PoolView::is_observed).await;
+        assert_eq!(pool.message("InvalidSpec"), "", "{duration}");
+    }
+}
+
+#[tokio::test]
+async fn a_misspelt_template_field_is_named_on_the_pool_until_it_is_corrected() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool").pod_spec(json!({"nodeSelektor": {"disk": "ssd"}}))).await;
+    assert!(problem(&bed, "pool", "UnknownTemplateField").await.contains("nodeSelektor"));
+
+    bed.apply(&Pool::token("pool").pod_spec(json!({"nodeSelector": {"disk": "ssd"}}))).await;
+    bed.wait_for("pool", "a corrected pod", |pool| {
+        let selects = |pod: &k8s_openapi::api::core::v1::Pod| json!(pod.spec)["nodeSelector"]["disk"] == "ssd";
+        pool.has_settled_at(1) && selects(&pool.pods[0]) && !pool.is("UnknownTemplateField")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn kubectl_explains_the_fields() {
+    let bed = Bed::new().await;
+    // The API server publishes a new CRD's schema a moment after it serves the resource.
+    bed.eventually("minIdle is explained", async || {
+        let explained = bed.kubectl().run(&["explain", "gar.spec.minIdle"]).await;
+        explained.is_ok_and(|text| text.contains("Spare runners"))
+    })
+    .await;
+}

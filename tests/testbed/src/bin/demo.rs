@@ -1,0 +1,157 @@
+//! Shows the real operator at work on a real control plane, with GitHub and the kubelet simulated.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use kube::api::DeleteParams;
+use serde_json::json;
+use testbed::bed::{Parts, crd, private_plane};
+use testbed::control_plane::User;
+use testbed::github::{JobSpec, JobState, ORGANIZATION, Runner};
+use testbed::kubelet::Play;
+use testbed::{Bed, Operator, Pool, PoolView};
+
+/// A `Token` pool, as garo's users write it.
+const CLASSIC: &str = "classic";
+/// A `ScaleSet` pool.
+const ON_DEMAND: &str = "on-demand";
+
+const COLUMNS: [&str; 6] = ["target", "starting", "idle", "busy", "queued", "orphans"];
+
+/// Shows a pool coming up, growing, healing and shrinking, and another scaling from zero.
+#[derive(Parser)]
+#[command(name = "demo")]
+struct Arguments {
+    /// Stay up afterwards, for your own kubectl, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    println!("Starting etcd, kube-apiserver, kube-controller-manager and gar-operator.");
+    println!("Those are real. GitHub, the kubelet and the runners are simulated.");
+    let mut demo = Demo::start().await;
+    demo.come_up().await;
+    demo.grow().await;
+    demo.heal().await?;
+    demo.shrink().await;
+    demo.scale_from_zero().await;
+    demo.sum_up().await?;
+    if arguments.keep {
+        demo.stay_up().await?;
+    }
+    Ok(())
+}
+
+struct Demo {
+    operator: Operator,
+    bed: Bed,
+    began: Instant,
+}
+
+impl Demo {
+    async fn start() -> Self {
+        let began = Instant::now();
+        let plane = Some(private_plane(&crd()).await);
+        let bed = Bed::from(Parts { plane, namespace: Some("demo".into()), github: None }).await;
+        bed.kubelet.play(Play::SlowStart(Duration::from_secs(1)));
+        Self { operator: bed.operator().start().await, bed, began }
+    }
+
+    async fn come_up(&self) {
+        stage("1. A pool comes up: minRunners 2, maxRunners 8, and delays of seconds for minutes.");
+        let spec = json!({"minRunners": 2, "maxRunners": 8, "scaleDownDelay": "3s", "orphanGracePeriod": "3s"});
+        self.bed.apply(&Pool::token(CLASSIC).with(spec)).await;
+        self.follow(CLASSIC, "two runners", |pool| pool.has_settled_at(2)).await;
+    }
+
+    async fn grow(&self) {
+        stage("2. Seven jobs arrive, and it grows.");
+        self.bed.github.queue_jobs(7, JobSpec::on(&["self-hosted"]));
+        self.follow(CLASSIC, "seven busy", |pool| pool.has_settled_at(8) && pool.count("busy") == 7).await;
+    }
+
+    async fn heal(&mut self) -> Result<()> {
+        stage(
+            "3. While the operator is down, its idle pod is force-deleted. GitHub is left with three\n   dangling runners, and fails to delete one of them.",
+        );
+        self.operator.kill().await;
+        let Bed { github, .. } = &self.bed;
+        let idle = github.runners().into_iter().find(|runner| !runner.busy).expect("a spare runner").name;
+        self.bed.pods().delete(&idle, &DeleteParams::default().grace_period(0)).await?;
+        github.alter_runner(&idle, |runner| runner.undeletable = true);
+        let prefix = idle.rsplit_once('-').expect("a generated name").0;
+        github.add_runner(Runner::new(ORGANIZATION, &format!("{prefix}-zzzzzz")).idle());
+        github.add_runner(Runner::new(ORGANIZATION, &format!("{CLASSIC}-pod-x7k2p")));
+        self.operator = self.bed.operator().start().await;
+
+        let reported =
+            |pool: &PoolView| pool.has_settled_at(8) && pool.count("orphans") == 1 && pool.is("OrphanUndeletable");
+        let pool = self.follow(CLASSIC, "only the undeletable orphan left", reported).await;
+        println!("   The pool is full again and two are pruned. Of the third it says:");
+        println!("   OrphanUndeletable: {}", pool.message("OrphanUndeletable"));
+
+        stage("4. GitHub recovers, and the next retry clears the last one.");
+        self.bed.github.alter_runner(&idle, |runner| runner.undeletable = false);
+        self.follow(CLASSIC, "no orphans", |pool| pool.count("orphans") == 0).await;
+        Ok(())
+    }
+
+    async fn shrink(&self) {
+        stage("5. The jobs end, and it shrinks.");
+        self.bed.github.finish_jobs();
+        self.follow(CLASSIC, "two runners", |pool| pool.has_settled_at(2)).await;
+    }
+
+    async fn scale_from_zero(&self) {
+        stage("6. A ScaleSet pool has no pods until 12 jobs arrive, runs each in a new pod, and returns to zero.");
+        self.bed.apply(&Pool::scale_set(ON_DEMAND).with(json!({"maxRunners": 6, "scaleDownDelay": "3s"}))).await;
+        self.follow(ON_DEMAND, "ready at zero", |pool| pool.has_settled_at(0)).await;
+        let github = &self.bed.github;
+        let jobs = github.queue_jobs(12, JobSpec::on(&[ON_DEMAND]).lasting(Duration::from_secs(3)));
+        let all_ran = || jobs.iter().all(|&job| github.job(job).state == JobState::Succeeded);
+        self.follow(ON_DEMAND, "zero again", |pool| all_ran() && pool.has_settled_at(0)).await;
+    }
+
+    async fn sum_up(&self) -> Result<()> {
+        println!("\n$ kubectl get gar\n{}", self.bed.kubectl().run(&["get", "gar"]).await?);
+        let github = &self.bed.github;
+        let (jobs, succeeded) = (github.jobs().len(), github.count_jobs(JobState::Succeeded));
+        ensure!(succeeded == jobs, "only {succeeded} of {jobs} jobs succeeded\n{}", self.bed.report());
+        self.bed.eventually("GitHub has just the two runners", async || github.runners().len() == 2).await;
+        println!("All {jobs} jobs succeeded, and no runner is left dangling.");
+        Ok(())
+    }
+
+    async fn stay_up(&self) -> Result<()> {
+        let Bed { plane, scratch, namespace, github, .. } = &self.bed;
+        let kubeconfig = scratch.write("kubeconfig", plane.kubeconfig_text(&plane.token(User::Admin), namespace))?;
+        let jobs = json!({"labels": [ON_DEMAND], "count": 5, "seconds": 20});
+        println!("\nStaying up until Ctrl-C. In another shell:\n");
+        println!("  export KUBECONFIG={}", kubeconfig.display());
+        println!("  {} get gar,pods", plane.bin().join("kubectl").display());
+        println!("  curl {}/_control/jobs -H 'content-type: application/json' -d '{jobs}'", github.url());
+        Ok(tokio::signal::ctrl_c().await?)
+    }
+
+    /// Prints the pool's status whenever it changes, until it is as wanted.
+    async fn follow(&self, pool: &str, what: &str, wanted: impl Fn(&PoolView) -> bool) -> PoolView {
+        let shown = RefCell::new(String::new());
+        let show = |view: &PoolView| {
+            let row = COLUMNS.map(|column| format!("{:>10}", view.count(column))).concat();
+            if view.is_observed() && shown.replace(row.clone()) != row {
+                println!("{:>7} s{row}", self.began.elapsed().as_secs());
+            }
+            wanted(view)
+        };
+        self.bed.wait_for(pool, what, show).await
+    }
+}
+
+fn stage(title: &str) {
+    println!("\n{title}\n{:9}{}", "", COLUMNS.map(|column| format!("{column:>10}")).concat());
+}
