@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Cause, Removal, removal};
 use crate::{
     crd::{DeletionOrder, Registration},
-    observe::{Member, Outdated, Queue, Snapshot, State},
+    observe::{Member, Outdated, Queue, Snapshot, State, Subject},
+    pod::Life,
     pool::{Bounds, Pool},
 };
 
@@ -26,6 +27,8 @@ pub(super) struct Scale<'a> {
     size: usize,
     /// The part of `size` that is due to be replaced.
     superseded: usize,
+    /// Pods that have failed by the listing alone, and that a look-up may yet find working.
+    accused: usize,
     /// Pods that count against `maxRunners`. One that still runs anything counts until it is deleted.
     slots: usize,
     /// In the order in which they should go.
@@ -38,6 +41,12 @@ impl<'a> Scale<'a> {
             _ if member.pod.has_ended => false,
             State::Leaving { busy, stopped, .. } => busy || !stopped,
             _ => true,
+        };
+        let is_accused = |member: &Member| {
+            let retry = snapshot.retries.get(&Subject::Pod(member.pod.name.clone()));
+            matches!(member.state, State::Failed(_))
+                && member.pod.life == Life::Running
+                && retry.is_none_or(|retry| retry.fault.is_none())
         };
         let mut candidates: Vec<_> =
             snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();
@@ -53,6 +62,7 @@ impl<'a> Scale<'a> {
             target,
             size: snapshot.size(),
             superseded: snapshot.count(is_superseded),
+            accused: snapshot.count(is_accused),
             slots: snapshot.count(holds_slot) + snapshot.unseen.len(),
             candidates,
         }
@@ -65,7 +75,7 @@ impl<'a> Scale<'a> {
     }
 
     fn missing(&self) -> usize {
-        self.target.saturating_sub(self.size - self.superseded)
+        self.target.saturating_sub(self.size - self.superseded + self.accused)
     }
 
     /// Whether some pod should go as soon as it has been idle for long enough.
