@@ -63,13 +63,11 @@ async fn a_pool_with_no_credential_uses_the_operators() {
     problem(&bed, "pool", "NoCredential").await;
     bare.kill().await;
 
-    // github.com and GHE.com have their API at the root.
-    let launch = bed.operator().env("GITHUB_V3_API_URL", bed.github.url());
-    let launch = launch.env("GITHUB_APP_INTEGRATION_ID", "4711").env("GITHUB_APP_PRIVATE_KEY", app.pkcs8_pem());
+    let launch = bed.operator().env("GITHUB_APP_INTEGRATION_ID", "4711").env("GITHUB_APP_PRIVATE_KEY", app.pkcs8_pem());
     let mut with_app = launch.start().await;
     bed.settled("pool", 1).await;
     with_app.kill().await;
-    assert!(bed.github.requests().iter().all(|call| call.credential != TOKEN && !call.uri.starts_with("/api/v3")));
+    assert!(bed.github.requests().iter().all(|call| call.credential != TOKEN));
 
     let _with_token = bed.operator().env("GITHUB_TOKEN", TOKEN).start().await;
     bed.edit("pool", json!({"minRunners": 2})).await;

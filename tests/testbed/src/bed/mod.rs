@@ -210,8 +210,7 @@ impl Bed {
 
     /// The operators' finished requests in this namespace, by the API server's audit log.
     pub fn audit(&self) -> Vec<AuditEntry> {
-        let entries = self.plane.audit().expect("an audit log").into_iter();
-        entries.filter(|entry| entry.object.namespace == self.namespace).collect()
+        self.plane.audit_in(&self.namespace).expect("an audit log")
     }
 }
 

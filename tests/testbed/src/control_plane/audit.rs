@@ -51,11 +51,12 @@ impl AuditEntry {
     }
 }
 
-pub(super) fn read(log: &Path) -> Result<Vec<AuditEntry>> {
+/// The entries whose line holds `wanted`.
+pub(super) fn read(log: &Path, wanted: &str) -> Result<Vec<AuditEntry>> {
     let text = std::fs::read_to_string(log).context("this control plane keeps no audit log")?;
     text.split_inclusive('\n')
         // The API server may be in the middle of the last line.
-        .filter(|line| line.ends_with('\n'))
+        .filter(|line| line.ends_with('\n') && line.contains(wanted))
         .map(|line| Ok(serde_json::from_str(line)?))
         .collect()
 }

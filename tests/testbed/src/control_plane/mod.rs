@@ -9,6 +9,7 @@ mod kubectl;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
@@ -28,6 +29,9 @@ use crate::wait::{PATIENCE, until};
 
 /// The cluster IP of the `kubernetes` Service, which the API server's certificate covers.
 pub const SERVICE_IP: &str = "10.96.0.1";
+
+/// An API server needs seconds of CPU to start, and may share two cores with many others.
+const START_UP: Duration = Duration::from_mins(5);
 
 const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota";
 
@@ -211,7 +215,12 @@ impl ControlPlane {
 
     /// The operator's requests so far, given [`Options::audit`].
     pub fn audit(&self) -> Result<Vec<AuditEntry>> {
-        audit::read(&self.dir().join("audit.log"))
+        audit::read(&self.dir().join("audit.log"), "")
+    }
+
+    /// Those of them that were in one namespace.
+    pub fn audit_in(&self, namespace: &str) -> Result<Vec<AuditEntry>> {
+        audit::read(&self.dir().join("audit.log"), &format!(r#""namespace":"{namespace}""#))
     }
 
     /// Kills the API server. etcd keeps the data.
@@ -228,7 +237,7 @@ impl ControlPlane {
             .tls_certs_only([reqwest::Certificate::from_pem(self.authority.as_bytes())?])
             .timeout(PATIENCE)
             .build()?;
-        let ready = until(PATIENCE, async || {
+        let ready = until(START_UP, async || {
             if process.exit_status().is_some() {
                 return Some(false);
             }
@@ -334,6 +343,7 @@ fn start_etcd(bin: &Path, dir: &Scratch) -> Result<(Process, String)> {
 
 fn command(bin: &Path, program: &str, dir: &Scratch) -> Command {
     let mut command = Command::new(bin.join(program));
-    command.env_clear().current_dir(dir.path());
+    // Collecting garbage half as often trades memory for the CPU that tests are short of.
+    command.env_clear().env("GOGC", "200").current_dir(dir.path());
     command
 }
