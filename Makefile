@@ -9,7 +9,7 @@ TAG ?= $(shell git describe --always --dirty)
 
 tools := tests/scripts/tools.sh
 
-.PHONY: help test soak chaos lint demo generate install check-image check-cargo-install
+.PHONY: help bench test soak chaos lint demo generate install check-image check-cargo-install
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,11 @@ demo: ## Watch a pool grow, heal and shrink on a local control plane with a simu
 	@$(tools) control-plane >/dev/null
 	cargo build --workspace --locked
 	"$${CARGO_TARGET_DIR:-target}/debug/demo" $(ARGS)
+
+bench: ## Measure the release binary on a local control plane (ARGS="burst jobs" for some rows, ARGS=--help)
+	@$(tools) control-plane >/dev/null
+	cargo build --release --workspace --locked --bin gar-operator --bin bench
+	"$${CARGO_TARGET_DIR:-target}/release/bench" $(ARGS)
 
 generate: ## Rewrite the files that are generated from the Rust types and the chart
 	cargo build --workspace --locked

@@ -26,7 +26,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub(super) fn new(log: PathBuf) -> Self {
+    pub fn new(log: PathBuf) -> Self {
         let mut command = Command::new(binary());
         command.env_clear();
         Self { command, log }

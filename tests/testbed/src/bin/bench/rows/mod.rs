@@ -1,0 +1,96 @@
+//! The rows of the table.
+
+pub mod burst;
+mod fleet;
+mod foreign;
+pub mod jobs;
+pub mod latency;
+mod limit;
+mod memory;
+mod neighbour;
+mod rest;
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use jiff::Timestamp;
+use testbed::github::{LoggedRequest, Route};
+
+use crate::figure::Figure;
+use crate::{Effort, site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Row {
+    /// From a job's assignment to its pod and Secret.
+    Latency,
+    /// The same while another pool bursts.
+    Neighbour,
+    /// From 0 to 1,000 pods.
+    Burst,
+    /// Memory, CPU per job and restart with 500 pools and 10,000 pods.
+    Fleet,
+    /// Kubernetes writes and GitHub calls for each job.
+    Jobs,
+    /// A JIT burst under GitHub's limit on writes.
+    Limit,
+    /// What 100 pools cost when nothing happens.
+    Rest,
+    /// Memory with one pool, alone and among 10,000 unrelated pods and Secrets.
+    Memory,
+    /// Scaling among 10,000 foreign runners.
+    Foreign,
+}
+
+impl Row {
+    /// In the table's order. To choose none is to choose all.
+    pub fn among(chosen: &[Self]) -> impl Iterator<Item = Self> {
+        Self::value_variants().iter().copied().filter(|row| chosen.is_empty() || chosen.contains(row))
+    }
+
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Latency | Self::Neighbour | Self::Burst | Self::Fleet)
+    }
+
+    pub async fn measure(self, effort: Effort) -> Result<Vec<Figure>> {
+        let plane = &site::plane().await;
+        match self {
+            Self::Latency => latency::measure(plane, effort).await,
+            Self::Neighbour => neighbour::measure(plane, effort).await,
+            Self::Burst => burst::measure(plane, effort).await,
+            Self::Fleet => fleet::measure(plane, effort).await,
+            Self::Jobs => jobs::measure(plane, effort).await,
+            Self::Limit => limit::measure(plane, effort).await,
+            Self::Rest => rest::measure(plane, effort).await,
+            Self::Memory => memory::measure(plane, effort).await,
+            Self::Foreign => foreign::measure(plane, effort).await,
+        }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+fn seconds(from: Timestamp, to: Timestamp) -> f64 {
+    to.duration_since(from).as_secs_f64()
+}
+
+/// Whether a call counts against the 5,000 an hour. JIT registration has a quota of its own.
+fn spends_quota(call: &LoggedRequest) -> bool {
+    let is_rest = call.uri.starts_with("/api/v3/") && !matches!(call.route, Route::JitConfig | Route::AdminToken);
+    is_rest && call.status != Some(304)
+}
+
+/// When each listing of the REST API began.
+fn listing_starts(calls: &[LoggedRequest]) -> Vec<Timestamp> {
+    let first_pages = calls.iter().filter(|call| call.route == Route::ListRunners && call.is_for_first_page());
+    first_pages.map(|call| call.at).collect()
+}
+
+/// Calls a second. Between the starts of two listings, that does not depend on when a watch began.
+fn rate<'a>(calls: impl Iterator<Item = &'a LoggedRequest>, from: Timestamp, to: Timestamp) -> f64 {
+    calls.filter(|call| (from..to).contains(&call.at)).count() as f64 / seconds(from, to)
+}
