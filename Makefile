@@ -47,6 +47,7 @@ generate: ## Rewrite the files that are generated from the Rust types and the ch
 	"$${CARGO_TARGET_DIR:-target}/debug/gar-operator" crd >crds/githubactionrunners.yaml
 	cp crds/githubactionrunners.yaml charts/gar-operator/files/crd.yaml
 	tests/scripts/plain-manifest.sh >charts/gar-operator.yaml
+	GAR_REWRITE_DOCS=1 cargo test --workspace --locked --test cluster manual::the_fields_page
 
 install: ## Build the image, push it to IMAGE and install the chart in the current cluster (HELM_ARGS=...)
 	$(if $(IMAGE),,$(error name a repository that you can push to: make install IMAGE=registry.example.com/gar-operator))

@@ -96,21 +96,25 @@ impl Access {
                 Some(directory) => read_if_present(&directory.join(key)).await?,
                 None => None,
             };
-            let value = from_file.or_else(|| std::env::var_os(key).map(|value| value.into_encoded_bytes()));
-            Ok::<_, Problem>(value.filter(|value| !value.trim_ascii().is_empty()))
+            Ok::<_, Problem>(from_file.or_else(|| std::env::var_os(key).map(|value| value.into_encoded_bytes())))
         };
-        let credential = match (value(APP_ID_KEY).await?, value(APP_KEY_KEY).await?, value(TOKEN_KEY).await?) {
-            (None, None, None) => {
-                return Err(Reason::NoCredential.because(
-                    "The pool names no credential, and the operator has none. Set tokenRef or appRef, or give the \
-                     operator a GitHub App or a token.",
-                ));
-            }
-            (None, None, Some(token)) => Credential::token(&token),
-            (id, key, _) => Credential::app(&id.unwrap_or_default(), &key.unwrap_or_default()),
-        };
-        credential.map_err(malformed("The operator's credential".into()))
+        operator_credential([value(APP_ID_KEY).await?, value(APP_KEY_KEY).await?, value(TOKEN_KEY).await?])
     }
+}
+
+/// The operator's credential, from its App id, App key and token, wherever they were read.
+pub fn operator_credential(values: [Option<Vec<u8>>; 3]) -> Result<Credential, Problem> {
+    let credential = match values.map(|value| value.filter(|value| !value.trim_ascii().is_empty())) {
+        [None, None, None] => {
+            return Err(Reason::NoCredential.because(
+                "The pool names no credential, and the operator has none. Set tokenRef or appRef, or give the \
+                 operator a GitHub App or a token.",
+            ));
+        }
+        [None, None, Some(token)] => Credential::token(&token),
+        [id, key, _] => Credential::app(&id.unwrap_or_default(), &key.unwrap_or_default()),
+    };
+    credential.map_err(malformed("The operator's credential".into()))
 }
 
 async fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, Problem> {

@@ -17,6 +17,7 @@ pub mod access;
 mod backoff;
 pub mod cli;
 pub mod cluster;
+pub mod convert;
 pub mod crd;
 pub mod execute;
 #[cfg(test)]

@@ -73,10 +73,14 @@ impl Options {
             LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
         }
+        operator::run(self.settings()).await
+    }
+
+    pub fn settings(self) -> Settings {
         let namespaces =
             self.watch_namespace.iter().map(|namespace| namespace.trim()).filter(|namespace| !namespace.is_empty());
         let lease = LeaseName { name: self.leader_election_id, namespace: self.leader_election_namespace };
-        operator::run(Settings {
+        Settings {
             namespaces: namespaces.map(String::from).collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
             metrics_address: self.metrics_addr,
             probe_address: self.health_probe_addr,
@@ -84,13 +88,12 @@ impl Options {
             defaults: Defaults { endpoint: self.github_api_url, keep_evicted_pods: !self.delete_evicted_pods },
             access: Access { directory: self.credential_dir, allowed_owners: self.allowed_owners },
             ca_file: self.ca_file,
-        })
-        .await
+        }
     }
 }
 
 /// garo's chart sets the variable to the empty string for github.com.
-fn api_url(text: &str) -> Result<Endpoint, String> {
+pub(super) fn api_url(text: &str) -> Result<Endpoint, String> {
     Endpoint::from_api_url(if text.trim().is_empty() { GITHUB_COM } else { text }).map_err(|why| format!("it {why}"))
 }
 

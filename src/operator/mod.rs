@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use leader::LeaseName;
 pub use server::Address;
+pub use world::rehearse_pod;
 
 use self::{leader::Election, pass::PoolState, watch::Watches};
 use crate::{

@@ -55,6 +55,29 @@ impl LiveWorld<'_> {
         };
         self.cluster.write("create pod", manifest["metadata"]["name"].as_str().unwrap_or_default(), post).await
     }
+
+    fn refusal(&self, manifest: &Value, error: cluster::Error) -> Fault {
+        match (error.kind(), error.status()) {
+            (FaultKind::Refused, Some(status)) if !matches!(status.code, 401 | 429) => {
+                // The name differs at every attempt, and would make each refusal look new.
+                let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+                let why = excerpt(&status.message.replace(name, &format!("{}-*", self.pool.names.stem)), 800);
+                let problem = Reason::PodRefused.because(format!(
+                        "Kubernetes refuses the pod: {why}. Correct podTemplateSpec, or the quota or policy; the pool keeps trying."
+                    ));
+                Fault { kind: FaultKind::Refused, problem }
+            }
+            _ => error.into(),
+        }
+    }
+}
+
+/// What the API server would say to the creation of this pod.
+pub async fn rehearse_pod(cluster: &Cluster, pool: &Pool, manifest: &Value) -> Result<TemplateCheck, Fault> {
+    let world = LiveWorld { cluster, pool, links: &Links::default() };
+    let admitted = world.post_pod(manifest, "dryRun=All&fieldValidation=Ignore").await;
+    admitted.map_err(|error| world.refusal(manifest, error))?;
+    world.check_pod(manifest).await
 }
 
 fn no_longer_possible() -> Fault {
@@ -94,18 +117,7 @@ impl World for LiveWorld<'_> {
     async fn create_pod(&self, manifest: &Value) -> Result<String, Fault> {
         match self.post_pod(manifest, "fieldValidation=Ignore").await {
             Ok(pod) => Ok(pod.uid().unwrap_or_default()),
-            Err(error) => Err(match (error.kind(), error.status()) {
-                (FaultKind::Refused, Some(status)) if !matches!(status.code, 401 | 429) => {
-                    // The name differs at every attempt, and would make each refusal look new.
-                    let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-                    let why = excerpt(&status.message.replace(name, &format!("{}-*", self.pool.names.stem)), 800);
-                    let problem = Reason::PodRefused.because(format!(
-                        "Kubernetes refuses the pod: {why}. Correct podTemplateSpec, or the quota or policy; the pool keeps trying."
-                    ));
-                    Fault { kind: FaultKind::Refused, problem }
-                }
-                _ => error.into(),
-            }),
+            Err(error) => Err(self.refusal(manifest, error)),
         }
     }
 

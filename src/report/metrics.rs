@@ -231,3 +231,26 @@ fn set(gauge: &GaugeVec, labels: &[&str], value: Option<f64>) {
 fn remove<T: MetricVecBuilder>(metric: &MetricVec<T>, labels: &[&str]) {
     metric.remove_label_values(labels).ok();
 }
+
+#[test]
+fn the_manual_lists_exactly_these_metrics_with_their_labels() {
+    // The pattern has no `..`, so a new metric cannot be left out.
+    macro_rules! described {
+        ($($metric:ident)*) => {{
+            let Metrics { $($metric,)* registry: _, last_seen: _ } = Metrics::new().unwrap();
+            [$($metric.desc()[0].clone()),*]
+        }};
+    }
+    let metrics = described!(
+        leader github_requests runners target queued ready problem rate_limit_remaining listing_age feed_age queue_wait
+        startup job_duration pass_duration jobs orphans_found orphans_pruned removals errors
+    );
+    let mut real = metrics.map(|metric| format!("gar_{} {}", metric.fq_name, metric.variable_labels.join(", ")));
+    let manual = std::fs::read_to_string("docs/metrics.md").unwrap().replace('`', "");
+    let rows = manual.lines().filter(|line| line.starts_with("| gar_"));
+    let cells = rows.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>());
+    let mut listed: Vec<_> = cells.map(|cells| format!("{} {}", cells[1], cells[3])).collect();
+    real.sort();
+    listed.sort();
+    assert_eq!(listed, real);
+}

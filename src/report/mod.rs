@@ -7,6 +7,6 @@ mod reporter;
 mod status;
 
 pub use metrics::Metrics;
-pub use problems::problems;
+pub use problems::{distinct, problems, unknown_fields};
 pub use reporter::Reporter;
 pub use status::{blocked_status, status};

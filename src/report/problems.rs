@@ -35,9 +35,7 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
         )));
     }
     if let TemplateCheck::UnknownFields(fields) = &snapshot.template_check {
-        problems.push(Reason::UnknownTemplateField.because(format!(
-            "podTemplateSpec has what this cluster does not know, and drops: {fields}. Correct the spelling or indentation."
-        )));
+        problems.push(unknown_fields(fields));
     }
     let is_slow_to_stop =
         |member: &Member| matches!(member.state, State::Leaving { since, .. } if now >= since + ORDINARY_STOP);
@@ -63,6 +61,12 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
         problems.push(Reason::Paused.because("No pod is created or removed. Set `paused: false` to resume."));
     }
     problems
+}
+
+pub fn unknown_fields(fields: &str) -> Problem {
+    Reason::UnknownTemplateField.because(format!(
+        "podTemplateSpec has what this cluster does not know, and drops: {fields}. Correct the spelling or indentation."
+    ))
 }
 
 fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
@@ -171,7 +175,7 @@ fn strays(pool: &Pool, snapshot: &Snapshot) -> Vec<Problem> {
 }
 
 /// The worst problem of each reason, worst first. Among equals the first one given wins.
-pub(super) fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
+pub fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
     problems.sort_by_key(|problem| (problem.reason, problem.severity));
     problems.dedup_by_key(|problem| problem.reason);
     problems.sort_by_key(|problem| problem.severity);

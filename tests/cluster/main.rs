@@ -1,8 +1,11 @@
 //! Tests on a real control plane. They form one binary so that they can share it.
 
 mod allowed_owners;
+mod cli;
 mod failover;
 mod jobs;
+mod manual;
+mod metric_series;
 mod packaging;
 mod pools;
 mod proxy;

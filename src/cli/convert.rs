@@ -1,0 +1,52 @@
+//! `convert`: the files in, pools on standard output, and what is left over on standard error.
+
+use std::{io, path::PathBuf};
+
+use clap::Args;
+
+use super::{
+    Result,
+    output::{self, Format},
+};
+use crate::convert;
+
+#[derive(Args)]
+pub(super) struct Convert {
+    /// Manifests or a gha-runner-scale-set values file; - is standard input.
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// The Helm release's name, for a values file without runnerScaleSetName.
+    #[arg(long)]
+    name: Option<String>,
+    /// JSON is one List.
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "yaml")]
+    format: Format,
+}
+
+impl Convert {
+    pub fn run(self) -> Result {
+        let mut documents = Vec::new();
+        for file in &self.files {
+            let is_input = file.as_os_str() == "-";
+            let text = if is_input { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(file) };
+            let parsed = text.map_err(|error| error.to_string()).and_then(|text| convert::parse(&text));
+            documents.extend(parsed.map_err(|why| format!("cannot read {}: {why}", file.display()))?);
+        }
+        let converted = convert::convert(documents, self.name.as_deref());
+        converted.notes.iter().for_each(|note| eprintln!("{note}"));
+        let pools = &converted.pools;
+        output::print(&match self.format {
+            Format::Yaml => {
+                pools.iter().map(serde_saphyr::to_string).collect::<std::result::Result<Vec<_>, _>>()?.join("---\n")
+            }
+            Format::Json => {
+                format!("{:#}\n", serde_json::json!({ "apiVersion": "v1", "kind": "List", "items": pools }))
+            }
+        })?;
+        match (converted.failures, pools.len()) {
+            (0, 0) => Err("the input has no RunnerDeployment, AutoscalingRunnerSet or scale-set values".into()),
+            (0, _) => Ok(()),
+            (failures, pools) => Err(format!("{failures} of {} pools could not be made", failures + pools).into()),
+        }
+    }
+}

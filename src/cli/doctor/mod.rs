@@ -1,0 +1,124 @@
+//! `doctor`: checks of the installation and of each pool, in a report that is safe to paste.
+
+mod operator;
+mod pool;
+mod redact;
+
+use std::process::ExitCode;
+
+use clap::Args;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{
+    Result,
+    output::{BAD, BOLD, DOUBTFUL, GOOD, Output, PLAIN, Page, plain},
+    reach::GitHubOptions,
+    session::{Selection, Target},
+    survey::{Finding, Surveyor},
+};
+
+/// 1 is for a command that could not run, and 2 for wrong usage.
+const FOUND_FAILURES: u8 = 3;
+
+#[derive(Args)]
+pub(super) struct Doctor {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    github: GitHubOptions,
+}
+
+impl Doctor {
+    pub async fn run(self) -> Result<ExitCode> {
+        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
+        let surveys = surveyor.survey(&self.selection).await?;
+        let Surveyor { session, reach } = &surveyor;
+        let mut namespaces: Vec<_> = surveys.iter().filter_map(|survey| survey.stored.namespace()).collect();
+        namespaces.dedup();
+        if namespaces.is_empty() {
+            namespaces.push(session.namespace.clone());
+        }
+
+        let mut sections = vec![operator::check_cluster(&session.cluster, reach, &namespaces).await];
+        let mut clock = None;
+        for installation in &reach.installations {
+            let served: Vec<_> = namespaces.iter().filter(|namespace| installation.serves(namespace)).collect();
+            if !served.is_empty() {
+                let (section, leaders_clock) = operator::check(&session.cluster, installation, &served).await;
+                sections.push(section);
+                clock = clock.or(leaders_clock);
+            }
+        }
+        for survey in &surveys {
+            let mut section = pool::check(&session.cluster, survey, clock).await;
+            for check in &mut section.checks {
+                check.detail = redact::redact(&check.detail, &survey.stored.spec);
+            }
+            sections.push(section);
+        }
+        self.output.print(&sections, Section::describe)?;
+        let has_failed =
+            sections.iter().flat_map(|section| &section.checks).any(|check| check.verdict == Verdict::Fail);
+        Ok(if has_failed { FOUND_FAILURES.into() } else { ExitCode::SUCCESS })
+    }
+}
+
+#[derive(Serialize)]
+struct Section {
+    subject: String,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    verdict: Verdict,
+    reason: Option<&'static str>,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    /// It could not be checked from here.
+    Skip,
+    Warn,
+    Fail,
+}
+
+impl Section {
+    fn new(subject: String) -> Self {
+        Self { subject, checks: Vec::new() }
+    }
+
+    fn add(&mut self, name: &'static str, verdict: Verdict, detail: impl ToString) {
+        self.checks.push(Check { name, verdict, reason: None, detail: detail.to_string() });
+    }
+
+    fn add_problem(&mut self, name: &'static str, problem: impl Into<Finding>) {
+        let Finding { reason, message, is_notice } = problem.into();
+        let verdict = if is_notice { Verdict::Warn } else { Verdict::Fail };
+        self.checks.push(Check { name, verdict, reason: Some(reason), detail: message });
+    }
+
+    fn describe(&self, page: &mut Page) {
+        page.line([(BOLD, self.subject.clone())]);
+        let cells = |check: &Check| {
+            let (style, verdict) = match check.verdict {
+                Verdict::Ok => (GOOD, "ok"),
+                Verdict::Skip => (PLAIN, "skip"),
+                Verdict::Warn => (DOUBTFUL, "warn"),
+                Verdict::Fail => (BAD, "FAIL"),
+            };
+            let reason = check.reason.map(|reason| format!("{reason}: ")).unwrap_or_default();
+            vec![(style, verdict.into()), plain(check.name), plain(reason + &check.detail)]
+        };
+        page.table(&[], self.checks.iter().map(cells));
+    }
+}

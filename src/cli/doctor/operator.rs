@@ -1,0 +1,198 @@
+//! Checks of the CRD, and of the operator's Deployment, rights and Lease.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::{
+        authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+        coordination::v1::{Lease, LeaseSpec},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{Api, CustomResourceExt, api::PostParams};
+use serde_json::Value;
+
+use super::{Section, Verdict};
+use crate::{
+    cli::{Result, installation::Installation, reach::Reach},
+    cluster::Cluster,
+    crd::{self, GithubActionRunner},
+    operator::LeaseName,
+    problem::{Reason, some_of},
+};
+
+/// The group, resource and verbs of each right that the operator needs where it serves pools.
+const RIGHTS: [(&str, &str, &[&str]); 6] = [
+    ("garo.tietoevry.com", "githubactionrunners", &["get", "list", "watch"]),
+    ("garo.tietoevry.com", "githubactionrunners/status", &["patch"]),
+    ("", "pods", &["get", "list", "watch", "create", "patch", "delete"]),
+    ("", "secrets", &["get", "create", "update"]),
+    ("", "namespaces", &["get"]),
+    ("events.k8s.io", "events", &["create", "patch"]),
+];
+const REVIEWS_AT_ONCE: usize = 16;
+/// A leader renews every two seconds.
+const RENEWAL_LOOKS: u32 = 12;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+
+pub(super) async fn check_cluster(cluster: &Cluster, reach: &Reach, namespaces: &[String]) -> Section {
+    let mut section = Section::new("Cluster".into());
+    let server = cluster.read("read", "the version", cluster.client.apiserver_version()).await;
+    let server = server.map_or_else(|_| "unknown".into(), |version| version.git_version);
+    section.add("versions", Verdict::Ok, format!("gar-operator {}, Kubernetes {server}", env!("CARGO_PKG_VERSION")));
+    match fields_not_installed(cluster).await {
+        Err(error) => section.add("CRD", Verdict::Skip, error),
+        Ok(missing) if missing.is_empty() => section.add("CRD", Verdict::Ok, "it has every field of this version"),
+        Ok(missing) => section.add_problem(
+            "CRD",
+            Reason::StaleCrd.because(format!(
+                "The installed CRD drops {}. Upgrade the chart, or run `gar-operator crd | kubectl replace -f -`.",
+                some_of(missing)
+            )),
+        ),
+    }
+    let unserved: Vec<_> = namespaces.iter().filter(|namespace| reach.operators_of(namespace).count() == 0).collect();
+    if !unserved.is_empty() {
+        let detail = format!(
+            "no Deployment that you can see serves {}, so RBAC and the leader are not checked. Name it with \
+             --operator, or add the namespace to its watchNamespace",
+            some_of(unserved)
+        );
+        section.add("operator", Verdict::Skip, detail);
+    }
+    section
+}
+
+async fn fields_not_installed(cluster: &Cluster) -> Result<Vec<String>> {
+    fn compare(wanted: &Value, installed: &Value, path: &str, missing: &mut Vec<String>) {
+        let fields = |schema: &Value| schema.get("items").unwrap_or(schema)["properties"].clone();
+        for (name, field) in fields(wanted).as_object().into_iter().flatten() {
+            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+            match fields(installed).get(name) {
+                Some(installed) => compare(field, installed, &path, missing),
+                None => missing.push(path),
+            }
+        }
+    }
+    let (api, name) = (Api::<CustomResourceDefinition>::all(cluster.client.clone()), GithubActionRunner::crd_name());
+    let installed = serde_json::to_value(cluster.read("read CRD", name, api.get(name)).await?)?;
+    let schema = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+    let mut missing = Vec::new();
+    compare(&schema(&crd::definition()?), &schema(&installed), "", &mut missing);
+    Ok(missing)
+}
+
+/// Also returns how far the leader's clock is ahead of this machine's, if there is a leader.
+pub(super) async fn check(
+    cluster: &Cluster,
+    operator: &Installation,
+    namespaces: &[&String],
+) -> (Section, Option<SignedDuration>) {
+    let mut section = Section::new(operator.to_string());
+    let (ready, image) = (operator.ready_replicas, operator.image());
+    match ready {
+        0 => section.add(
+            "replicas",
+            Verdict::Fail,
+            "none is ready. `kubectl describe` and the logs of its pods show why",
+        ),
+        _ => section.add("replicas", Verdict::Ok, format!("{ready} ready, of {image}")),
+    }
+    let lease = operator.settings.as_ref().ok().and_then(|settings| settings.lease.as_ref());
+    let lease = lease.map(|LeaseName { name, namespace }| (namespace.as_ref().unwrap_or(&operator.namespace), name));
+
+    let account = format!("service account {}/{}", operator.namespace, operator.service_account());
+    match rights_lacking(cluster, operator, namespaces, lease).await {
+        Err(error) => section.add("RBAC", Verdict::Skip, error),
+        Ok(lacking) if lacking.is_empty() => section.add("RBAC", Verdict::Ok, format!("{account} has every right")),
+        Ok(lacking) => section.add_problem(
+            "RBAC",
+            Reason::KubernetesRefused.because(format!(
+                "The {account} may not {}. Upgrade the chart with rbac.create=true, or grant the rights.",
+                some_of(lacking)
+            )),
+        ),
+    }
+
+    let mut clock = None;
+    match (&operator.settings, lease) {
+        (Err(why), _) => section.add("leader", Verdict::Skip, format!("the operator's settings are not known: {why}")),
+        (_, None) if ready > 1 => {
+            section.add("leader", Verdict::Fail, "several replicas act at once. Add --enable-leader-election");
+        }
+        (_, None) => section.add("leader", Verdict::Ok, "leader election is off"),
+        (_, Some((namespace, name))) => match next_renewal(cluster, namespace, name).await {
+            Err(error) => section.add("leader", Verdict::Skip, error),
+            Ok(Some(LeaseSpec { holder_identity: Some(holder), renew_time, .. })) => {
+                clock = renew_time.map(|time| time.0.duration_since(Timestamp::now()));
+                section.add("leader", Verdict::Ok, format!("{holder} holds Lease {name}"));
+            }
+            Ok(_) => {
+                let detail = format!("nobody renews Lease {namespace}/{name}. The operator's logs show why");
+                section.add("leader", Verdict::Fail, detail);
+            }
+        },
+    }
+    (section, clock)
+}
+
+/// Waits to see the Lease change, since its times are by another machine's clock.
+async fn next_renewal(cluster: &Cluster, namespace: &str, name: &str) -> Result<Option<LeaseSpec>> {
+    let leases = cluster.api::<Lease>(namespace);
+    let read = async || cluster.read("read Lease", name, leases.get_opt(name)).await.map(|lease| lease?.spec);
+    let Some(first) = read().await? else { return Ok(None) };
+    for _ in 0..RENEWAL_LOOKS {
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+        if let Some(renewed) = read().await?.filter(|lease| *lease != first) {
+            return Ok(Some(renewed));
+        }
+    }
+    Ok(None)
+}
+
+async fn rights_lacking(
+    cluster: &Cluster,
+    operator: &Installation,
+    namespaces: &[&String],
+    lease: Option<(&String, &String)>,
+) -> Result<Vec<String>> {
+    let mut wanted = Vec::new();
+    for (group, resource, verbs) in RIGHTS {
+        for namespace in namespaces {
+            wanted.extend(verbs.iter().map(|verb| (group, resource, *verb, *namespace, None)));
+        }
+    }
+    if let Some((namespace, name)) = lease {
+        let verbs = [("get", Some(name)), ("update", Some(name)), ("create", None)];
+        wanted.extend(verbs.map(|(verb, name)| ("coordination.k8s.io", "leases", verb, namespace, name)));
+    }
+    let (reviews, home) = (&Api::<SubjectAccessReview>::all(cluster.client.clone()), &operator.namespace);
+    let answers = stream::iter(wanted).map(|(group, resource, verb, namespace, name)| async move {
+        let mut parts = resource.split('/').map(String::from);
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{home}:{}", operator.service_account())),
+            groups: Some(vec![
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{home}"),
+            ]),
+            resource_attributes: Some(ResourceAttributes {
+                group: Some(group.into()),
+                resource: parts.next(),
+                subresource: parts.next(),
+                verb: Some(verb.into()),
+                namespace: Some(namespace.clone()),
+                name: name.cloned(),
+                ..ResourceAttributes::default()
+            }),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let (review, params) = (SubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+        let review = cluster.read("review the rights of", "the operator", reviews.create(&params, &review)).await?;
+        let is_allowed = review.status.is_some_and(|status| status.allowed);
+        Result::Ok((!is_allowed).then(|| format!("{verb} {resource} in {namespace}")))
+    });
+    Ok(answers.buffered(REVIEWS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}

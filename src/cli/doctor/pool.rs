@@ -1,0 +1,119 @@
+//! Checks of one pool. They leave nothing behind but a registration token that nobody keeps.
+
+use jiff::SignedDuration;
+
+use super::{Section, Verdict};
+use crate::{
+    cli::{
+        reach::Unreached,
+        survey::{Survey, View},
+    },
+    cluster::Cluster,
+    github::Client,
+    observe::TemplateCheck,
+    operator::rehearse_pod,
+    pod,
+    pool::Pool,
+    problem::Reason,
+};
+
+/// An App's JWT is backdated by this much. Beyond it, the operator depends on its own correction.
+const HARMLESS_SKEW: SignedDuration = SignedDuration::from_mins(1);
+
+/// `leaders_clock` is how far the operator's clock is ahead of this machine's, if that is known.
+pub(super) async fn check(cluster: &Cluster, survey: &Survey, leaders_clock: Option<SignedDuration>) -> Section {
+    let mut section = Section::new(format!("Pool {}", survey.name()));
+    match &survey.view {
+        Err(problem) => section.add_problem("spec", problem.clone()),
+        Ok(view) => {
+            section.add("spec", Verdict::Ok, format!("{} runners for {}", view.pool.registration, view.pool.scope));
+            match &view.link {
+                Err(Unreached::Here(why)) => section.add("GitHub", Verdict::Skip, why),
+                Err(Unreached::Pool(problem)) => section.add_problem("credential", problem.clone()),
+                Ok(link) => {
+                    section.add("GitHub", Verdict::Ok, &link.description);
+                    if let Some(client) = link.clients.get(&view.pool.registry()) {
+                        check_rights(&mut section, view, client).await;
+                        check_budget_and_clock(&mut section, client, leaders_clock);
+                    }
+                }
+            }
+            check_pod(&mut section, cluster, &view.pool).await;
+        }
+    }
+    if let Some(gap) = survey.untagged() {
+        section.add("orphans", Verdict::Skip, gap);
+    }
+    match (survey.is_reported(), survey.stored.status.condition("Ready")) {
+        (true, Some(ready)) if ready.status == "True" => section.add("status", Verdict::Ok, "Ready"),
+        (true, Some(ready)) => section.add("status", Verdict::Warn, format!("not Ready ({})", ready.reason)),
+        _ => section.add(
+            "status",
+            Verdict::Fail,
+            "no operator has reported on this spec. Check that one runs, leads and watches this namespace, and that \
+             the CRD is current",
+        ),
+    }
+    for finding in survey.findings() {
+        if !section.checks.iter().any(|check| check.reason == Some(finding.reason)) {
+            section.add_problem("condition", finding);
+        }
+    }
+    section
+}
+
+async fn check_rights(section: &mut Section, view: &View, client: &Client) {
+    if let Some(problem) = view.listing_problem() {
+        return section.add_problem("credential", problem);
+    }
+    // Of the calls that need the right to write, this one changes nothing.
+    match client.registration_token().await {
+        Ok(_) => section.add("credential", Verdict::Ok, "it may list and register runners"),
+        Err(error) => section.add_problem("credential", error.problem()),
+    }
+    if let Some(group) = &view.pool.runner_group {
+        match client.group_id(Some(group)).await {
+            Ok(_) => section.add("runner group", Verdict::Ok, format!("{group} exists")),
+            Err(error) => section.add_problem("runner group", error.problem()),
+        }
+    }
+}
+
+fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock: Option<SignedDuration>) {
+    let has_answered = section.checks.iter().any(|check| check.name == "credential" && check.verdict == Verdict::Ok);
+    match client.account.quota() {
+        Some(quota) => {
+            let left = format!("{} of {} requests left until {:.0}", quota.remaining, quota.limit, quota.resets_at);
+            match quota.remaining > quota.limit / 10 {
+                true => section.add("rate budget", Verdict::Ok, left),
+                false => section.add("rate budget", Verdict::Warn, left + ". Give the pool a credential of its own"),
+            }
+        }
+        None if has_answered => section.add("rate budget", Verdict::Ok, "this GitHub sets no limit"),
+        None => return,
+    }
+    let skew = (client.account.skew() - leaders_clock.unwrap_or_default()).abs();
+    let whose = if leaders_clock.is_some() { "the operator's" } else { "this machine's" };
+    match skew <= HARMLESS_SKEW {
+        true => section.add("clock", Verdict::Ok, format!("{whose} agrees with GitHub's")),
+        false => {
+            section.add("clock", Verdict::Warn, format!("{whose} is {} s off GitHub's. Correct it", skew.as_secs()));
+        }
+    }
+}
+
+async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
+    let manifest = match pod::manifest(pool, &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
+        Ok(manifest) => manifest,
+        Err(error) => return section.add_problem("pod", Reason::InvalidSpec.because(error)),
+    };
+    match rehearse_pod(cluster, pool, &manifest).await {
+        Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", crate::report::unknown_fields(&fields)),
+        Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
+        // RBAC's refusal is of this user, and says nothing of the pod.
+        Err(fault) if fault.problem.message.contains(r#"cannot create resource "pods""#) => {
+            section.add("pod", Verdict::Skip, "a dry run takes the right to create pods here");
+        }
+        Err(fault) => section.add_problem("pod", fault.problem),
+    }
+}

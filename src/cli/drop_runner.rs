@@ -1,0 +1,115 @@
+//! `drop`: removes one runner now, with the care that the operator would take.
+
+use clap::Args;
+use kube::api::{DeleteParams, Preconditions};
+
+use super::{
+    Result, output,
+    reach::GitHubOptions,
+    session::{Selection, Target},
+    survey::{Surveyor, View},
+};
+use crate::{
+    cluster::Cluster,
+    github::{Client, Deregistration, Registry},
+    observe::{Member, Stray},
+    pod::{Life, PodFacts, WatchedPod},
+};
+
+#[derive(Args)]
+pub(super) struct DropRunner {
+    /// The runner's name, as `status` shows it.
+    runner: String,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    github: GitHubOptions,
+}
+
+impl DropRunner {
+    pub async fn run(self) -> Result {
+        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
+        let surveys = surveyor.survey(&Selection::default()).await?;
+        let (cluster, name) = (&surveyor.session.cluster, self.runner.as_str());
+        let mut is_listed = false;
+        for (survey, view) in surveys.iter().filter_map(|survey| Some((survey, survey.view.as_ref().ok()?))) {
+            let client = |registry: &Registry| {
+                let client = view.link.as_ref().ok().and_then(|link| link.clients.get(registry));
+                client.ok_or_else(|| format!("{name} may be busy. Not seen: {}", survey.gaps().join("; ")))
+            };
+            let snapshot = view.snapshot();
+            if let Some(member) = snapshot.members.iter().find(|member| &*member.pod.name == name) {
+                return drop_member(cluster, view, client(&member.registry)?, member).await;
+            }
+            if let Some(stray) = snapshot.strays.iter().find(|stray| &*stray.runner.name == name) {
+                return drop_stray(cluster, view, client(&stray.registry)?, stray).await;
+            }
+            let mut listings = view.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
+            is_listed |= listings.any(|listing| listing.get(name).is_some());
+        }
+        for survey in &surveys {
+            survey.gaps().iter().for_each(|gap| eprintln!("Not seen of {}: {gap}", survey.name()));
+        }
+        let namespace = &surveyor.session.namespace;
+        Err(match is_listed {
+            true => format!("{name} is foreign: no pool of namespace {namespace} can claim it, so it is left alone"),
+            false => format!("no pool of namespace {namespace} has a runner {name}"),
+        }
+        .into())
+    }
+}
+
+async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &Member) -> Result {
+    let (pod, name) = (&member.pod, &*member.pod.name);
+    let runner = github.look_up(name, member.runner_id()).await?;
+    if member.is_busy() || runner.as_ref().is_some_and(|runner| runner.busy) {
+        return Err(busy(name));
+    }
+    // GitHub's word on a persistent runner can lag, so there the guard decides and the operator deregisters.
+    let is_ephemeral = member.registration.is_ephemeral();
+    if !is_ephemeral && !member.guarded && pod.life == Life::Running {
+        let pool = &view.pool.key.name;
+        return Err(format!(
+            "{name} has no job guard, and one look cannot rule out a job. `restart {pool}` replaces it safely"
+        )
+        .into());
+    }
+    if let Some(runner) = runner.filter(|_| is_ephemeral) {
+        deregister(github, name, runner.id).await?;
+    }
+    let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+    let (pods, params) = (cluster.api::<WatchedPod>(&view.pool.key.namespace), DeleteParams::default());
+    match cluster.write("delete pod", name, pods.delete(name, &params.preconditions(same_pod))).await {
+        // Without its runner it may have ended, and been removed, already.
+        Err(error) if !error.is_not_found() => Err(error.into()),
+        _ => Ok(output::print(&format!("runner {name} dropped with its pod\n"))?),
+    }
+}
+
+async fn drop_stray(cluster: &Cluster, view: &View, github: &Client, stray: &Stray) -> Result {
+    let name = &*stray.runner.name;
+    // Listed rather than read: a runner's name need not be one that fits in a URL.
+    let selector = format!("metadata.name={}", name.replace(['\\', ',', '='], "_"));
+    let (pods, params) = (cluster.api::<WatchedPod>(&view.pool.key.namespace), kube::api::ListParams::default());
+    let namesakes = cluster.read("look for pod", name, pods.list(&params.fields(&selector))).await?;
+    if namesakes.iter().any(|pod| !PodFacts::from(pod).life.is_over()) {
+        return Err(format!("{name} has a live pod that the pool does not own, so it is left alone").into());
+    }
+    match github.look_up(name, Some(stray.runner.id)).await? {
+        Some(runner) if runner.busy => return Err(busy(name)),
+        Some(runner) => deregister(github, name, runner.id).await?,
+        None => {}
+    }
+    Ok(output::print(&format!("runner {name} dropped\n"))?)
+}
+
+async fn deregister(github: &Client, name: &str, id: u64) -> Result {
+    match github.deregister(id).await? {
+        Deregistration::Done => Ok(()),
+        Deregistration::RefusedBusy => Err(busy(name)),
+    }
+}
+
+fn busy(name: &str) -> Box<dyn std::error::Error> {
+    format!("{name} is busy. Wait for its job, or cancel the job at GitHub").into()
+}

@@ -1,0 +1,234 @@
+//! `plan`: the operator's planner, with nobody to carry out its actions.
+//!
+//! Most removals wait until something has been seen for a while. So the same pods and runners are
+//! shown to the planner again at the end of each such wait, as if nothing had changed meanwhile.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use clap::Args;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use serde::Serialize;
+
+use super::{
+    Result,
+    output::{BOLD, DOUBTFUL, Output, Page, plain, span},
+    reach::GitHubOptions,
+    session::{Selection, Target},
+    survey::{Finding, Survey, Surveyor, View},
+};
+use crate::{
+    cluster::Cluster,
+    crd::Registration,
+    github::Listing,
+    observe::{Member, Memory, Queue, Sight, Snapshot, TemplateCheck, TokenKnowledge, observe},
+    plan::{Action, Cause, plan},
+    pod::secrets::TokenSecret,
+    pool::Pool,
+};
+
+/// As many as any rule asks to see in a row, and one to start from.
+const READINGS: i64 = 4;
+
+#[derive(Args)]
+pub(super) struct Preview {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    github: GitHubOptions,
+}
+
+impl Preview {
+    pub async fn run(self) -> Result {
+        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
+        let mut reports = Vec::new();
+        for survey in surveyor.survey(&self.selection).await? {
+            reports.push(Report::of(survey, &surveyor.session.cluster).await);
+        }
+        if reports.is_empty() {
+            eprintln!("No pools in {}.", self.selection.place(&surveyor.session));
+        }
+        self.output.print(&reports, Report::describe)
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    pool: String,
+    github: Option<String>,
+    sizes: Option<Sizes>,
+    steps: Vec<Step>,
+    problems: Vec<Finding>,
+    missing: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Sizes {
+    current: usize,
+    busy: usize,
+    queued: usize,
+    min: usize,
+    max: usize,
+    target: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Step {
+    after_seconds: i64,
+    action: &'static str,
+    object: String,
+    why: &'static str,
+}
+
+impl Report {
+    async fn of(survey: Survey, cluster: &Cluster) -> Self {
+        let mut report = Self {
+            pool: survey.name(),
+            github: survey.github(),
+            sizes: None,
+            steps: Vec::new(),
+            problems: survey.findings(),
+            missing: survey.gaps(),
+        };
+        let Ok(view) = survey.view else { return report };
+        let (pool, queued) = (&view.pool, survey.stored.status.queued);
+        let mut token = None;
+        if pool.registration == Registration::Token {
+            let (name, secrets) = (&pool.names.token_secret, cluster.api::<Secret>(&pool.key.namespace));
+            match cluster.read("read Secret", name, secrets.get_opt(name)).await {
+                Ok(secret) => token = Some(TokenSecret::read(pool, secret.as_ref())),
+                Err(error) => report.missing.push(format!("the registration token, taken to be good: {error}")),
+            }
+        }
+        // A scale set has one session, and it is the operator's.
+        let queue = match pool.registration {
+            Registration::ScaleSet if queued.is_none() => {
+                report.missing.push("the job queue, taken to be empty: only a running operator reads it".into());
+                Queue::Known { waiting: 0, unplaced: false }
+            }
+            Registration::ScaleSet => Queue::Known { waiting: queued.unwrap_or(0), unplaced: false },
+            Registration::Token | Registration::Jit => Queue::Estimated(queued.unwrap_or(0)),
+        };
+        report.rehearse(view, queue, token);
+        report
+    }
+
+    fn rehearse(&mut self, View { pool, mut inputs, .. }: View, queue: Queue, mut token: Option<TokenSecret>) {
+        let (start, mut memory) = (Timestamp::now(), Memory::default());
+        let waits = [SignedDuration::ZERO, pool.scale_down_delay, pool.orphan_grace_period, pool.startup_timeout];
+        let of_age = inputs.pods.iter().map(|pod| (pod.created_at + pool.min_ttl).duration_since(start));
+        let waits: BTreeSet<_> = waits.into_iter().chain(of_age.max().filter(SignedDuration::is_positive)).collect();
+        let mut now = start;
+        for wait in waits {
+            for _ in 0..READINGS {
+                now = now.max(start + wait) + SignedDuration::from_millis(1);
+                for listing in inputs.registries.values_mut().filter_map(|view| view.reading.listing.as_mut()) {
+                    *listing = Arc::new(Listing::new(now, listing.runners().cloned()));
+                }
+                // What an operator learns in its first passes, by calls that change nothing.
+                let secret = token.unwrap_or(TokenSecret::Current { expires_at: now + SignedDuration::from_hours(1) });
+                let snapshot = Snapshot {
+                    queue,
+                    may_register: !inputs.barred,
+                    cache_is_trusted: true,
+                    template_check: TemplateCheck::Passed,
+                    token: Some(TokenKnowledge { secret, read_at: now, renewed_at: None }),
+                    ..observe(&pool, &inputs, &mut memory, now)
+                };
+                let plan = plan(&pool, &snapshot, now);
+                let bounds = pool.size.at(now);
+                self.sizes.get_or_insert(Sizes {
+                    current: snapshot.size(),
+                    busy: snapshot.count(Member::is_busy),
+                    queued: queue.waiting(),
+                    min: bounds.min,
+                    max: bounds.max,
+                    target: plan.target,
+                });
+                for action in plan.actions.iter().filter(|action| is_foreseeable(action, &snapshot, wait)) {
+                    token.take_if(|_| matches!(action, Action::RenewToken));
+                    self.add(&pool, action, wait);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, pool: &Pool, action: &Action, wait: SignedDuration) {
+        let (action, object, why) = match action {
+            Action::Create { count, .. } => {
+                let object = format!("{count} {}", if *count == 1 { "pod" } else { "pods" });
+                ("create", object, "the pool has fewer up-to-date pods than its target")
+            }
+            Action::Adopt(pod) => ("adopt", pod.name.to_string(), "it is garo's or has no owner; nothing restarts"),
+            Action::Mark { pod, busy: true, .. } => ("mark busy", pod.name.to_string(), "its runner has a job"),
+            Action::Mark { pod, busy: false, .. } => ("mark idle", pod.name.to_string(), "its runner has no job"),
+            Action::Remove(removal) => ("remove", removal.pod.name.to_string(), explain(removal.cause)),
+            Action::Prune { runner, cause, .. } => ("deregister", runner.name.to_string(), explain(*cause)),
+            Action::RenewToken => {
+                ("renew", pool.names.token_secret.clone(), "the registration token is missing, old or garo's")
+            }
+            // These only read.
+            Action::CountPods | Action::Verify(_) | Action::ReadToken | Action::CheckTemplate => return,
+        };
+        if !self.steps.iter().any(|step| step.action == action && step.object == object) {
+            self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });
+        }
+    }
+
+    fn describe(&self, page: &mut Page) {
+        let sizes = self.sizes.as_ref().map(|Sizes { current, busy, queued, min, max, target }| {
+            format!("size {current}, target {target} ({busy} busy + {queued} queued + spare, within {min} to {max})")
+        });
+        page.line([(BOLD, self.pool.clone()), plain(sizes.unwrap_or_default())]);
+        page.table(&[], self.github.iter().map(|github| vec![plain("GitHub:"), plain(github)]));
+        page.gap();
+        let cells = |step: &Step| {
+            let when = match step.after_seconds {
+                0 => "now".into(),
+                seconds => format!("within {}", span(SignedDuration::from_secs(seconds))),
+            };
+            vec![plain(when), (BOLD, step.action.into()), plain(&step.object), plain(step.why)]
+        };
+        page.table(&["WHEN", "ACTION", "OBJECT", "WHY"], self.steps.iter().map(cells));
+        if self.steps.is_empty() {
+            page.line([plain("Nothing to do.")]);
+        }
+        self.problems.iter().for_each(|problem| page.line(problem.cells()));
+        self.missing.iter().for_each(|gap| page.line([(DOUBTFUL, "Planned without".into()), plain(gap)]));
+    }
+}
+
+/// Later creations depend on what the earlier steps bring. A pod whose runner cannot be seen from
+/// here looks as if it were starting, which the operator may know better.
+fn is_foreseeable(action: &Action, snapshot: &Snapshot, wait: SignedDuration) -> bool {
+    match action {
+        Action::Remove(removal) => {
+            let is_unseen =
+                |member: &Member| member.pod.name == removal.pod.name && !matches!(member.sight, Sight::Current(_));
+            removal.pod.life.is_over() || !snapshot.members.iter().any(is_unseen)
+        }
+        Action::Prune { .. } => true,
+        _ => wait.is_zero(),
+    }
+}
+
+fn explain(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Finished => "its runner has ended",
+        Cause::Failed => "it failed",
+        Cause::OutOfMemory => "it ran out of memory",
+        Cause::StartupTimeout => "its runner is not online within startupTimeout",
+        Cause::RegistrationGone => "GitHub no longer has its runner",
+        Cause::Surplus => "the pool is above its target",
+        Cause::Outdated => "it was made from an earlier spec",
+        Cause::TooOld => "it is older than maxRunnerAge",
+        Cause::PodGone => "its pod has ended",
+        Cause::Orphan => "it is this pool's runner and has no pod",
+        Cause::Unclaimed => "it has no pod, and pruneUnclaimed is set",
+    }
+}

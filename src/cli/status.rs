@@ -1,0 +1,244 @@
+//! `status`: pods and runners side by side.
+
+use std::{io::IsTerminal, time::Duration};
+
+use clap::Args;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{
+    Result,
+    output::{self, ACTIVE, BAD, BOLD, Cell, DOUBTFUL, Format, GOOD, Output, PLAIN, Page, plain, span},
+    reach::GitHubOptions,
+    session::{Selection, Target},
+    survey::{Finding, Survey, Surveyor, View},
+};
+use crate::{
+    crd::keys,
+    github::Runner,
+    observe::{Member, Sight, State, Stray, StrayKind},
+    pod::{Life, WatchedPod},
+    pool::Pool,
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\u{1b}[H\u{1b}[2J";
+
+#[derive(Args)]
+pub(super) struct Status {
+    #[command(flatten)]
+    selection: Selection,
+    /// Keep looking, and print again whenever something changes.
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    github: GitHubOptions,
+}
+
+impl Status {
+    pub async fn run(self) -> Result {
+        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
+        let redraws = self.watch && self.output.format.is_none() && std::io::stdout().is_terminal();
+        let mut shown = None;
+        loop {
+            match surveyor.survey(&self.selection).await {
+                Err(error) if shown.is_none() => return Err(error),
+                Err(error) => eprintln!("error: {error}"),
+                Ok(surveys) => {
+                    let reports: Vec<_> = surveys.iter().map(Report::of).collect();
+                    if redraws || shown.as_ref() != Some(&reports) {
+                        output::print(match self.output.format {
+                            _ if redraws => CLEAR_SCREEN,
+                            Some(Format::Yaml) | None if shown.is_some() => "---\n",
+                            _ => "",
+                        })?;
+                        self.output.print(&reports, Report::describe)?;
+                        if reports.is_empty() {
+                            eprintln!("No pools in {}.", self.selection.place(&surveyor.session));
+                        }
+                    }
+                    shown = Some(reports);
+                }
+            }
+            if !self.watch {
+                return Ok(());
+            }
+            tokio::time::sleep(WATCH_INTERVAL).await;
+        }
+    }
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    pool: String,
+    /// `None` until the operator has reported on the present spec.
+    ready: Option<bool>,
+    scope: Option<String>,
+    registration: Option<String>,
+    min_runners: Option<usize>,
+    max_runners: Option<usize>,
+    target: Option<usize>,
+    queued: Option<usize>,
+    github: Option<String>,
+    runners: Vec<Row>,
+    problems: Vec<Finding>,
+    missing: Vec<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    state: &'static str,
+    pod: Option<&'static str>,
+    runner: Option<&'static str>,
+    created_at: Option<Timestamp>,
+    job: Option<String>,
+    note: String,
+}
+
+impl Report {
+    fn of(survey: &Survey) -> Self {
+        let (status, view) = (&survey.stored.status, survey.view.as_ref().ok());
+        let bounds = view.map(|view| view.pool.size.at(Timestamp::now()));
+        let problems = survey.findings();
+        Self {
+            pool: survey.name(),
+            ready: status.condition("Ready").filter(|_| survey.is_reported()).map(|ready| ready.status == "True"),
+            scope: view.map(|view| view.pool.scope.to_string()),
+            registration: view.map(|view| view.pool.registration.to_string()),
+            min_runners: bounds.map(|bounds| bounds.min),
+            max_runners: bounds.map(|bounds| bounds.max),
+            target: status.target,
+            queued: status.queued,
+            github: survey.github(),
+            runners: view.map(|view| rows(view, &problems)).unwrap_or_default(),
+            problems,
+            missing: survey.gaps(),
+        }
+    }
+
+    fn describe(&self, page: &mut Page) {
+        let ready = match self.ready {
+            Some(true) => (GOOD, "Ready".into()),
+            Some(false) => (BAD, "Not ready".into()),
+            None => (DOUBTFUL, "Not yet seen by the operator".into()),
+        };
+        let facts = [
+            self.scope.clone(),
+            self.registration.clone(),
+            self.min_runners.zip(self.max_runners).map(|(min, max)| format!("{min} to {max} runners")),
+            self.target.map(|target| format!("target {target}")),
+            self.queued.filter(|queued| *queued > 0).map(|queued| format!("{queued} queued")),
+        ];
+        page.line([
+            (BOLD, self.pool.clone()),
+            ready,
+            plain(facts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        ]);
+        page.table(&[], self.github.iter().map(|github| vec![plain("GitHub:"), plain(github)]));
+        page.gap();
+        page.table(&["NAME", "STATE", "POD", "RUNNER", "AGE", "JOB", "NOTE"], self.runners.iter().map(Row::cells));
+        if !self.problems.is_empty() || !self.missing.is_empty() {
+            page.gap();
+        }
+        self.problems.iter().for_each(|problem| page.line(problem.cells()));
+        self.missing.iter().for_each(|gap| page.line([(DOUBTFUL, "Not shown:".into()), plain(gap)]));
+    }
+}
+
+fn rows(view: &View, problems: &[Finding]) -> Vec<Row> {
+    let mut snapshot = view.snapshot();
+    snapshot.members.sort_by_key(|member| member.created_at);
+    let pod_of = |member: &Member| view.pods.iter().find(|pod| pod.metadata.name.as_deref() == Some(&member.pod.name));
+    let members = snapshot.members.iter().map(|member| Row::of_member(member, pod_of(member).and_then(job)));
+    members.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, problems))).collect()
+}
+
+/// Only the job feed of a scale set names jobs, and the operator notes them on the pod.
+fn job(pod: &WatchedPod) -> Option<String> {
+    let notes = pod.annotations();
+    Some(format!("{}: {}", notes.get(keys::JOB_REPOSITORY)?, notes.get(keys::JOB_NAME)?))
+}
+
+fn activity(runner: &Runner) -> &'static str {
+    match (runner.busy, runner.online) {
+        (true, _) => "busy",
+        (false, true) => "online",
+        (false, false) => "offline",
+    }
+}
+
+impl Row {
+    fn of_member(member: &Member, job: Option<String>) -> Self {
+        let (pod, is_unseen) = (&member.pod, matches!(member.sight, Sight::Lost | Sight::Abandoned { .. }));
+        let trouble = match &member.state {
+            State::Starting { trouble: Some(trouble), .. } | State::Failed(trouble) => Some(trouble.problem(&pod.name)),
+            _ => None,
+        };
+        let notes = [
+            trouble.map(|problem| problem.reason.into()),
+            member.outdated.map(|_| "outdated"),
+            (!member.guarded).then_some("unguarded"),
+            (member.is_leaving() && member.is_busy()).then_some("finishing its job"),
+        ];
+        Self {
+            name: pod.name.to_string(),
+            // Only GitHub can tell a pod that starts from one that is idle.
+            state: match is_unseen && member.is_starting() && pod.life == Life::Running {
+                true => "unknown",
+                false => (&member.state).into(),
+            },
+            pod: Some(match pod.life {
+                _ if pod.terminating => "Terminating",
+                Life::Pending(_) => "Pending",
+                Life::Running => "Running",
+                Life::Restarting(_) => "Restarting",
+                _ => "Ended",
+            }),
+            runner: if is_unseen { Some("unknown") } else { member.runner.as_deref().map(activity) },
+            created_at: Some(pod.created_at),
+            job,
+            note: notes.into_iter().flatten().collect::<Vec<&str>>().join(", "),
+        }
+    }
+
+    fn of_stray(pool: &Pool, stray: &Stray, problems: &[Finding]) -> Self {
+        let (name, is_unclaimed) = (&*stray.runner.name, stray.kind == StrayKind::Unclaimed);
+        let refuses = |problem: &Finding| problem.reason == "OrphanUndeletable" && problem.message.contains(name);
+        Self {
+            name: name.into(),
+            state: if is_unclaimed { "unclaimed" } else { "orphan" },
+            pod: None,
+            runner: Some(activity(&stray.runner)),
+            created_at: None,
+            job: None,
+            note: match stray.runner.busy {
+                _ if is_unclaimed && !pool.prune_unclaimed => "kept: may be another cluster's".into(),
+                true => "kept while it is busy".into(),
+                false if problems.iter().any(refuses) => "GitHub refuses to delete it".into(),
+                false => format!("pruned after {} without a pod", span(pool.orphan_grace_period)),
+            },
+        }
+    }
+
+    fn cells(&self) -> Vec<Cell> {
+        let style = match self.state {
+            "idle" => GOOD,
+            "busy" => ACTIVE,
+            "failed" => BAD,
+            "orphan" | "unclaimed" | "unknown" => DOUBTFUL,
+            _ => PLAIN,
+        };
+        let age = self.created_at.map(|created_at| span(Timestamp::now().duration_since(created_at)));
+        let optional =
+            [self.pod, self.runner, age.as_deref(), self.job.as_deref()].map(|text| plain(text.unwrap_or("-")));
+        [plain(&self.name), (style, self.state.into())].into_iter().chain(optional).chain([plain(&self.note)]).collect()
+    }
+}

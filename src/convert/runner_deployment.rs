@@ -1,0 +1,202 @@
+//! A `RunnerDeployment` as a `Token` pool that runs the same image.
+//!
+//! Those images register themselves from variables that ARC's controller sets, and need its volumes.
+//! The template spells both out.
+
+use serde_json::{Value, json};
+
+use super::{
+    Source, autoscaler, manifest,
+    pod::{self, add, mount, set_default, set_variable},
+    use_secret,
+};
+use crate::pool::Names;
+
+const RUNNER_IMAGE: &str = "summerwind/actions-runner:latest";
+const HOME: &str = "/runner";
+const DOCKER_HOST: &str = "unix:///run/docker.sock";
+/// The fields that mean the same in a pod's spec.
+const POD_FIELDS: [&str; 17] = [
+    "affinity",
+    "automountServiceAccountToken",
+    "dnsConfig",
+    "dnsPolicy",
+    "enableServiceLinks",
+    "hostAliases",
+    "imagePullSecrets",
+    "initContainers",
+    "nodeSelector",
+    "priorityClassName",
+    "runtimeClassName",
+    "securityContext",
+    "serviceAccountName",
+    "terminationGracePeriodSeconds",
+    "tolerations",
+    "topologySpreadConstraints",
+    "volumes",
+];
+/// The lists that the conversion adds to.
+const LISTS: [&str; 5] = ["env", "envFrom", "initContainers", "volumes", "volumeMounts"];
+
+fn at(field: &str) -> String {
+    format!("spec.template.spec.{field}")
+}
+
+pub(super) fn convert(
+    source: &mut Source,
+    autoscaler: Option<&mut Source>,
+    secrets: &[Value],
+) -> Result<Value, String> {
+    let metadata = source.metadata("metadata.")?;
+    let mut spec = json!({ "runnerGroup": source.take::<String>(&at("group")) });
+    let mut sidecars = source.take_list(&at("containers"));
+    let mut runner = pod::take_container(&mut sidecars, "runner");
+    if let Some(image) = source.take::<String>(&at("image")) {
+        runner["image"] = image.into();
+    }
+    set_default(&mut runner, "image", RUNNER_IMAGE);
+    inherit(source, &mut runner, ["imagePullPolicy", "resources", "env", "envFrom"].map(|field| (field, field)));
+    let own_mounts = runner["volumeMounts"].as_array().cloned().unwrap_or_default();
+    runner["volumeMounts"] = own_mounts.into_iter().chain(source.take_list(&at("volumeMounts"))).collect();
+    register(source, &mut spec, &mut runner)?;
+
+    let mut pod = json!({ "restartPolicy": "Never" });
+    inherit(source, &mut pod, POD_FIELDS.map(|field| (field, field)));
+    if !pod["terminationGracePeriodSeconds"].is_null() {
+        source.note("terminationGracePeriodSeconds cuts the job guard's wait short: consider drainTimeout instead");
+    }
+    let work = source.take::<String>(&at("workDir")).unwrap_or_else(|| format!("{HOME}/_work"));
+    set_variable(&mut runner, "RUNNER_WORKDIR", &work);
+    let (medium, limit): (Option<Value>, Option<Value>) =
+        (source.take(&at("volumeStorageMedium")), source.take(&at("volumeSizeLimit")));
+    // A limit of zero means no volume.
+    if limit.as_ref().is_none_or(|limit| *limit != 0 && *limit != "0") {
+        add(&mut pod, "volumes", json!({ "name": "runner", "emptyDir": { "medium": medium, "sizeLimit": limit } }));
+        mount(&mut runner, "runner", HOME);
+    }
+    let daemon = pod::take_container(&mut sidecars, "docker");
+    run_containers(source, &mut pod, &mut runner, daemon, &work);
+    pod["containers"] =
+        [runner].into_iter().chain(sidecars).chain(source.take_list(&at("sidecarContainers"))).collect();
+    spec["podTemplateSpec"] = json!({ "metadata": source.take::<Value>("spec.template.metadata"), "spec": pod });
+
+    match source.take::<String>(&at("githubAPICredentialsFrom.secretRef.name")) {
+        Some(secret) => use_secret(source, &mut spec, &secret, secrets),
+        None => source.note("it used ARC's own credential: give the operator one, or set tokenRef or appRef"),
+    }
+    source.note("unless its GitHub is github.com, set GITHUB_URL in the runner container");
+    let replicas = source.take::<u64>("spec.replicas").unwrap_or(1);
+    match autoscaler {
+        Some(autoscaler) => autoscaler::convert(autoscaler, &mut spec)?,
+        None => (spec["minRunners"], spec["maxRunners"]) = (replicas.into(), replicas.into()),
+    }
+    Ok(manifest(metadata, spec))
+}
+
+/// Fills each field that `owner` does not set from the runner spec's. One that loses is reported.
+fn inherit<const N: usize>(source: &mut Source, owner: &mut Value, fields: [(&str, &str); N]) {
+    for (field, from) in fields {
+        let is_malformed = LISTS.contains(&field) && !source.peek(&at(from)).is_array();
+        if !is_malformed && (owner[field].is_null() || owner[field] == json!({})) {
+            owner[field] = source.take(&at(from)).filter(|value| *value != json!({})).unwrap_or_default();
+        }
+    }
+}
+
+fn register(source: &mut Source, spec: &mut Value, runner: &mut Value) -> Result<(), String> {
+    if let Some(repository) = source.take::<String>(&at("repository")) {
+        let (owner, name) = repository.split_once('/').ok_or("its repository is not OWNER/NAME")?;
+        (spec["organization"], spec["repository"]) = (owner.into(), name.into());
+        set_variable(runner, "RUNNER_REPO", &repository);
+    } else if let Some(organization) = source.take::<String>(&at("organization")) {
+        set_variable(runner, "RUNNER_ORG", &organization);
+        spec["organization"] = organization.into();
+    } else {
+        let enterprise: String =
+            source.take(&at("enterprise")).ok_or("it has no organization, repository or enterprise")?;
+        set_variable(runner, "RUNNER_ENTERPRISE", &enterprise);
+        spec["enterprise"] = enterprise.into();
+    }
+    if let Some(labels) = source.take::<Vec<String>>(&at("labels")) {
+        set_variable(runner, "RUNNER_LABELS", labels.join(","));
+        spec["labels"] = labels.into();
+    }
+    // The image reads the first; the runner program and the operator read the second.
+    if source.take(&at("ephemeral")).unwrap_or(true) {
+        set_variable(runner, "RUNNER_EPHEMERAL", true);
+        set_variable(runner, "ACTIONS_RUNNER_INPUT_EPHEMERAL", true);
+    }
+    let token = Names::new(source.name.as_deref().unwrap_or_default(), "").token_secret;
+    let others = runner["envFrom"].as_array().cloned().unwrap_or_default();
+    runner["envFrom"] = others.into_iter().chain([json!({ "secretRef": { "name": token } })]).collect();
+    Ok(())
+}
+
+/// How jobs run containers: through hooks, a daemon in the runner, a daemon beside it, or not at all.
+fn run_containers(source: &mut Source, pod: &mut Value, runner: &mut Value, daemon: Value, work: &str) {
+    let has_docker = source.take(&at("dockerEnabled")).unwrap_or(true);
+    let is_within = source.take(&at("dockerdWithinRunnerContainer")).unwrap_or(false);
+    if *source.peek(&at("containerMode")) == "kubernetes" {
+        source.take::<Value>(&at("containerMode"));
+        pod::use_container_hooks(runner, "/runner/k8s/index.js");
+        if let Some(claim) = source.take(&at("workVolumeClaimTemplate")) {
+            add(pod, "volumes", pod::work_claim(claim));
+            mount(runner, "work", work);
+        }
+    } else if is_within {
+        set_default(runner, "securityContext", json!({ "privileged": true }));
+        if let Some(context) = runner["securityContext"].as_object_mut() {
+            context.insert("privileged".into(), true.into());
+        }
+        set_variable(runner, "DOCKER_ENABLED", true);
+        set_variable(runner, "DOCKERD_IN_RUNNER", true);
+        if let Some(mtu) = source.take::<u64>(&at("dockerMTU")) {
+            set_variable(runner, "MTU", mtu);
+        }
+        if let Some(mirror) = source.take::<String>(&at("dockerRegistryMirror")) {
+            set_variable(runner, "DOCKER_REGISTRY_MIRROR", mirror);
+        }
+    } else if has_docker {
+        return add_daemon(source, pod, runner, daemon, work);
+    }
+    if daemon != json!({ "name": "docker" }) {
+        source.note("not carried over: the container docker, since the runner uses no Docker sidecar");
+    }
+}
+
+/// The pool's `docker` field shares the official image's directories, and these images have others.
+fn add_daemon(source: &mut Source, pod: &mut Value, runner: &mut Value, mut daemon: Value, work: &str) {
+    let fields =
+        [("env", "dockerEnv"), ("resources", "dockerdContainerResources"), ("volumeMounts", "dockerVolumeMounts")];
+    inherit(source, &mut daemon, fields);
+    set_default(&mut daemon, "image", "docker:dind");
+    set_default(&mut daemon, "securityContext", json!({ "privileged": true }));
+    // As a native sidecar it stops when the runner has, and not before.
+    daemon["restartPolicy"] = "Always".into();
+
+    let is_newer = |image: &str| image.contains("22.04") || image.contains("24.04");
+    set_variable(
+        &mut daemon,
+        "DOCKER_GROUP_GID",
+        if runner["image"].as_str().is_some_and(is_newer) { 121 } else { 1001 },
+    );
+    let mut args = vec![json!("dockerd"), json!(format!("--host={DOCKER_HOST}")), json!("--group=$(DOCKER_GROUP_GID)")];
+    args.extend(daemon["args"].as_array().cloned().unwrap_or_default());
+    args.extend(source.take::<u64>(&at("dockerMTU")).map(|mtu| json!(format!("--mtu={mtu}"))));
+    args.extend(
+        source.take::<String>(&at("dockerRegistryMirror")).map(|url| json!(format!("--registry-mirror={url}"))),
+    );
+    daemon["args"] = args.into();
+
+    let socket_limit = source.take(&at("dockerVarRunVolumeSizeLimit")).unwrap_or(json!("1M"));
+    add(pod, "volumes", json!({ "name": "work", "emptyDir": {} }));
+    add(pod, "volumes", json!({ "name": "var-run", "emptyDir": { "medium": "Memory", "sizeLimit": socket_limit } }));
+    for container in [&mut *runner, &mut daemon] {
+        for (volume, path) in [("runner", HOME), ("work", work), ("var-run", "/run")] {
+            mount(container, volume, path);
+        }
+    }
+    set_variable(runner, "DOCKER_ENABLED", true);
+    set_variable(runner, "DOCKER_HOST", DOCKER_HOST);
+    add(pod, "initContainers", daemon);
+}

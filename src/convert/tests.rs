@@ -1,0 +1,131 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const DEPLOYMENT: &str =
+    "{kind: RunnerDeployment, metadata: {name: ci}, spec: {template: {spec: {organization: acme}}}}";
+
+fn run(text: &str) -> Converted {
+    convert(parse(text).unwrap(), None)
+}
+
+/// The pool's spec and all notes, for `DEPLOYMENT` with these fields in its autoscaler.
+fn scaled(fields: &str) -> (Value, String) {
+    let spec = format!("{{scaleTargetRef: {{name: ci}}, maxReplicas: 9, {fields}}}");
+    let converted = run(&format!("[{DEPLOYMENT}, {{kind: HorizontalRunnerAutoscaler, spec: {spec}}}]"));
+    (converted.pools[0]["spec"].clone(), converted.notes.join("\n"))
+}
+
+fn overridden(start: &str, end: &str, rule: &str) -> (Value, String) {
+    let window = format!("{{startTime: '{start}', endTime: '{end}', minReplicas: 3, recurrenceRule: {{{rule}}}}}");
+    let (spec, notes) = scaled(&format!("scheduledOverrides: [{window}]"));
+    (spec["schedules"].clone(), notes)
+}
+
+#[test]
+fn the_busy_threshold_becomes_spare_runners() {
+    for (threshold, spare) in [("'0.75'", "33%"), ("0.5", "100%"), ("'1'", "0%"), ("null", "25%")] {
+        let metric = format!("{{type: PercentageRunnersBusy, scaleUpThreshold: {threshold}, scaleUpFactor: '2'}}");
+        let (spec, notes) = scaled(&format!("metrics: [{metric}]"));
+        assert_eq!(spec["minIdle"], spare);
+        assert!(notes.contains("not carried over: spec.metrics[0].scaleUpFactor"), "{notes}");
+    }
+}
+
+#[test]
+fn an_override_of_several_days_becomes_whole_days_and_a_remainder() {
+    let (windows, _) = overridden("2024-05-03T18:00:00+09:00", "2024-05-06T07:30:00+09:00", "frequency: Weekly");
+    let window = |days: &[&str], end| json!({ "name": "override-1", "timeZone": "Etc/GMT-9", "days": days, "start": "18:00", "end": end, "minRunners": 3 });
+    assert_eq!(windows, json!([window(&["Fri", "Sat"], "18:00"), window(&["Sun"], "07:30")]));
+    let (windows, _) = overridden("2024-05-03T18:00:00+09:00", "2024-05-04T18:00:00+09:00", "frequency: Weekly");
+    assert_eq!(windows, json!([window(&["Fri"], "18:00")]));
+}
+
+#[test]
+fn an_offset_that_no_zone_names_becomes_utc() {
+    let (windows, _) = overridden("2024-05-06T03:00:00+05:30", "2024-05-06T09:00:00+05:30", "frequency: Weekly");
+    assert_eq!(
+        windows,
+        json!([{ "name": "override-1", "days": ["Sun"], "start": "21:30", "end": "03:30", "minRunners": 3 }])
+    );
+}
+
+#[test]
+fn an_override_that_no_schedule_can_hold_is_named() {
+    for rule in ["", "frequency: Monthly", "frequency: Daily, untilTime: '2024-06-01T00:00:00Z'"] {
+        let (windows, notes) = overridden("2024-05-06T03:00:00Z", "2024-05-06T09:00:00Z", rule);
+        assert!(windows.is_null() && notes.contains("not carried over: spec.scheduledOverrides[0];"), "{notes}");
+    }
+}
+
+#[test]
+fn an_autoscaler_of_another_namespace_is_not_applied() {
+    let autoscaler = "{kind: HorizontalRunnerAutoscaler, metadata: {name: up, namespace: other},
+                       spec: {scaleTargetRef: {name: ci}, maxReplicas: 9}}";
+    let converted = run(&format!("{{kind: List, items: [{DEPLOYMENT}, {autoscaler}]}}").replace('\n', " "));
+    assert_eq!(converted.pools[0]["spec"]["maxRunners"], 1);
+    assert!(converted.notes.last().unwrap().starts_with("HorizontalRunnerAutoscaler up: not converted"));
+}
+
+#[test]
+fn a_credential_in_the_values_is_never_printed() {
+    for (secret, field) in [("github_token", "tokenRef"), ("github_app_private_key", "appRef")] {
+        let converted = run(&format!(
+            "{{githubConfigUrl: 'https://git.example.com/enterprises/big', runnerScaleSetName: Big_CI, \
+              githubConfigSecret: {{{secret}: swordfish}}}}"
+        ));
+        let (pool, notes) = (&converted.pools[0], converted.notes.join("\n"));
+        assert_eq!(pool["spec"][field]["name"], "big-ci-github");
+        assert_eq!((&pool["spec"]["enterprise"], &pool["spec"]["scaleSetName"]), (&json!("big"), &json!("Big_CI")));
+        assert!(notes.contains("create Secret big-ci-github") && !format!("{pool}{notes}").contains("swordfish"));
+    }
+    assert!(!parse("a: swordfish\n b: [").unwrap_err().contains("swordfish"));
+}
+
+#[test]
+fn container_hooks_a_proxy_and_a_certificate_reach_the_runner() {
+    let converted = run("
+githubConfigUrl: https://git.example.com/acme/widgets
+githubConfigSecret: app
+runnerScaleSetName: hooks
+proxy: {https: {url: 'http://proxy:3128', credentialSecretRef: login}}
+githubServerTLS: {certificateFrom: {configMapKeyRef: {name: ca, key: ca.crt}}, runnerMountPath: /certs/}
+containerMode: {type: kubernetes, kubernetesModeWorkVolumeClaim: {storageClassName: fast}}
+---
+{kind: Secret, metadata: {name: app}, stringData: {github_app_id: '1'}}");
+    let spec = &converted.pools[0]["spec"];
+    let pod = &spec["podTemplateSpec"]["spec"];
+    let variables = pod["containers"][0]["env"].to_string();
+    for wanted in ["/home/runner/k8s/index.js", "http://proxy:3128", "/certs/ca.crt"] {
+        assert!(variables.contains(wanted), "{wanted} in {variables}");
+    }
+    assert_eq!(pod["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["spec"]["storageClassName"], "fast");
+    assert_eq!((&spec["appRef"]["name"], &spec["repository"]), (&json!("app"), &json!("widgets")));
+    assert!(converted.notes.contains(&"values hooks: not carried over: proxy.https.credentialSecretRef".into()));
+}
+
+#[test]
+fn what_cannot_become_a_pool_is_a_failure_that_spares_the_rest() {
+    let converted =
+        run(&format!("[{{kind: RunnerSet}}, {{githubConfigUrl: 'https://github.com/acme'}}, {DEPLOYMENT}]"));
+    assert_eq!((converted.pools.len(), converted.failures), (1, 2));
+    assert!(converted.notes[1].contains("--name"));
+}
+
+proptest! {
+    #[test]
+    fn a_field_of_any_type_makes_a_pool_or_a_note(
+        field in prop::sample::select(vec![
+            "containers", "env", "envFrom", "volumes", "volumeMounts", "initContainers", "labels", "image", "dockerEnv",
+            "dockerMTU", "workDir", "sidecarContainers", "securityContext", "ephemeral", "somethingNew",
+        ]),
+        value in prop::sample::select(vec![json!(7), json!("text"), json!([7]), json!([{"name": "runner"}]), json!({"a": 1})]),
+    ) {
+        let mut deployment = parse(DEPLOYMENT).unwrap().remove(0);
+        let plain = convert(vec![deployment.clone()], None);
+        deployment["spec"]["template"]["spec"][field] = value.clone();
+        let converted = convert(vec![deployment], None);
+        let is_default = field == "containers" && value == json!([{"name": "runner"}]);
+        prop_assert!(is_default || (converted.pools, converted.notes) != (plain.pools, plain.notes));
+    }
+}

@@ -1,0 +1,119 @@
+//! Which GitHub the commands send a credential to, and what they learn from the operator's Deployment.
+
+use serde_json::json;
+use testbed::{
+    Bed, Pool,
+    bed::crd,
+    github::{GitHub, Grant, TOKEN},
+    repository,
+};
+
+use super::{Shell, assert_line};
+
+const OPERATORS_TOKEN: &str = "the-operators-own-token";
+const USERS_TOKEN: &str = "a-token-in-the-users-shell";
+
+#[tokio::test]
+async fn a_pools_secret_goes_nowhere_until_the_github_is_known() {
+    let bed = Bed::new().await;
+    let tenant = Shell::tenant(&bed, &["*"], &["*"]).await.env("GITHUB_TOKEN", USERS_TOKEN);
+    bed.apply(&Pool::token("pool")).await;
+    bed.apply(&Pool::token("shared").with(json!({"tokenRef": null}))).await;
+    let text = tenant.run(&["status", "pool"]).await.success();
+    assert_line(&text, &["no credential was sent", "--github-api-url"]);
+    assert!(bed.github.requests().is_empty());
+
+    let _operator = bed.operator().env("GITHUB_TOKEN", TOKEN).start().await;
+    bed.settled("pool", 1).await;
+    bed.settled("shared", 1).await;
+    let text = tenant.run(&["status", "pool"]).await.success();
+    assert_line(&text, &[&bed.github.api_url(), "named by the pool's pods", "Secret github"]);
+    assert_line(&text, &["idle", "online"]);
+
+    // The pods' word is not good enough for the user's own token; the user's is.
+    assert_line(&tenant.run(&["status", "shared"]).await.success(), &["Not shown:", "credential", "out of sight"]);
+    assert!(bed.github.requests().iter().all(|request| request.credential != USERS_TOKEN));
+    bed.github.add_token(USERS_TOKEN, Grant::default());
+    let text = tenant.run(&["status", "shared", "--github-api-url", &bed.github.api_url()]).await.success();
+    assert_line(&text, &["a local credential"]);
+    assert_line(&text, &["idle", "online"]);
+}
+
+#[tokio::test]
+async fn the_installed_deployment_gives_the_github_the_credential_and_what_doctor_checks() {
+    let bed = Bed::private(&crd()).await;
+    let (system, admin) = (bed.plane.kubectl().in_namespace("gar-operator"), Shell::unaided_admin(&bed));
+    system.run(&["apply", "-f", repository::path("charts/gar-operator.yaml").to_str().unwrap()]).await.unwrap();
+    let literal = format!("--from-literal=GITHUB_TOKEN={OPERATORS_TOKEN}");
+    system.run(&["create", "secret", "generic", "own", &literal]).await.unwrap();
+    let settings = json!({"spec": {"template": {"spec": {
+        "volumes": [{"name": "own", "secret": {"secretName": "own"}}],
+        "containers": [{
+            "name": "operator",
+            "volumeMounts": [{"name": "own", "mountPath": "/own"}],
+            "env": [
+                {"name": "GITHUB_V3_API_URL", "value": bed.github.api_url()},
+                {"name": "GAR_CREDENTIAL_DIR", "value": "/own"},
+            ],
+        }],
+    }}}});
+    system.run(&["patch", "deployment", "gar-operator", "-p", &settings.to_string()]).await.unwrap();
+    bed.github.add_token(OPERATORS_TOKEN, Grant::default());
+    bed.github.add_group("acme", "builders");
+    bed.apply(&Pool::jit("shared").with(json!({"tokenRef": null, "runnerGroup": "builders"}))).await;
+
+    let idle = admin.run(&["doctor"]).await;
+    assert_eq!(idle.code, 3, "{idle:?}");
+    assert_line(&idle.stdout, &["FAIL", "leader", "nobody renews"]);
+    assert_line(&idle.stdout, &["FAIL", "status", "no operator has reported"]);
+
+    // This control plane runs no Deployments, so a process stands in for the pod.
+    let launch = bed.operator().env("GITHUB_TOKEN", OPERATORS_TOKEN);
+    let _operator =
+        launch.arg("--enable-leader-election").arg("--leader-election-namespace=gar-operator").start().await;
+    let ready = r#"{"status": {"replicas": 1, "readyReplicas": 1}}"#;
+    system.run(&["patch", "deployment", "gar-operator", "--subresource=status", "-p", ready]).await.unwrap();
+    bed.settled("shared", 1).await;
+    let report = admin.run(&["doctor", "-A", "-n", "default"]).await.success();
+    println!("{report}");
+    for check in ["CRD", "RBAC", "leader", "credential", "runner group", "rate budget", "clock", "pod", "status"] {
+        assert_line(&report, &[&format!("ok  {check} ")]);
+    }
+    assert_line(&report, &[&bed.github.api_url(), "the credential of Deployment gar-operator/gar-operator"]);
+    assert!(!report.contains(OPERATORS_TOKEN) && !report.contains(&bed.plane.url()));
+
+    // The flag moves a pool's own Secret, never the operator's.
+    let other = GitHub::start().await.unwrap();
+    let text = admin.run(&["status", "--github-api-url", &other.api_url()]).await.success();
+    assert_line(&text, &["Not shown:", "out of sight"]);
+
+    // A second Deployment with the label makes the GitHub doubtful, until the user names the real one.
+    bed.apply(&Pool::jit("own").with(json!({"maxRunners": 0}))).await;
+    let labels = json!({"app.kubernetes.io/name": "gar-operator"});
+    let container = json!({"name": "c", "image": "c", "args": ["--github-api-url", other.api_url()]});
+    let second = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "second", "labels": labels},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}}},
+    });
+    bed.kubectl().apply(&second.to_string()).await.unwrap();
+    assert_line(&admin.run(&["status", "own"]).await.success(), &["in doubt", &other.api_url(), "--operator"]);
+    let named = ["--operator", "gar-operator/gar-operator"];
+    assert_eq!(admin.item(&["status", "own", named[0], named[1]]).await["missing"], json!([]));
+    assert!(other.requests().is_empty());
+
+    system.run(&["delete", "clusterrolebinding", "gar-operator"]).await.unwrap();
+    let without_paused =
+        r#"[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/paused"}]"#;
+    system
+        .run(&["patch", "crd", "githubactionrunners.garo.tietoevry.com", "--type=json", "-p", without_paused])
+        .await
+        .unwrap();
+    bed.github.configure(|settings| settings.clock_offset = jiff::SignedDuration::from_mins(10));
+    bed.edit("shared", json!({"runnerGroup": "typo"})).await;
+    let report = admin.run(&["doctor", "shared", named[0], named[1]]).await.stdout;
+    assert_line(&report, &["warn", "StaleCrd", "spec.paused", "gar-operator crd"]);
+    assert_line(&report, &["FAIL", "RBAC", "may not get githubactionrunners"]);
+    assert_line(&report, &["FAIL", "RunnerGroupNotFound", "builders"]);
+    assert_line(&report, &["warn", "clock", "the operator's is", "off GitHub's"]);
+    admin.run(&["pause", "shared"]).await.fails_with("is not paused");
+}

@@ -1,0 +1,104 @@
+//! A new user, with only `kubectl describe gar` and `doctor`, learns the cause and cure of each common failure.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use serde_json::json;
+use testbed::{
+    Bed, Pool,
+    bed::TOKEN_KEY,
+    github::{Access, App, GitHub, Grant, ORGANIZATION, Runner, TOKEN},
+    kubelet::Play,
+};
+
+use super::{Shell, assert_line};
+
+/// The default `reconciliationPeriod`.
+const PERIOD: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
+    let bed = Bed::new().await;
+    let token = async |name: &str, grant| {
+        let token = format!("secret-of-{name}");
+        bed.github.add_token(&token, grant);
+        bed.put_secret(name, &[(TOKEN_KEY, &token)]).await;
+        json!({"tokenRef": {"name": name}})
+    };
+    let revoked = token("revoked", Grant::default()).await;
+    bed.github.revoke_token("secret-of-revoked");
+    let read_only = token("read-only", Grant { access: Access::Read, ..Grant::default() }).await;
+    let no_sso = token("no-sso", Grant { sso_authorized: false, ..Grant::default() }).await;
+    let app = App::generate(7);
+    bed.github.add_app(&app);
+    bed.put_secret("app", &[("GITHUB_APP_INTEGRATION_ID", "7"), ("GITHUB_APP_PRIVATE_KEY", &app.pkcs1_pem())]).await;
+    let spent = GitHub::start().await.unwrap();
+    spent.configure(|settings| settings.limits.core = Some(0));
+    for (image, play) in
+        [("typo", Play::UnpullableImage), ("huge", Play::Unschedulable), ("mute", Play::NeverRegisters)]
+    {
+        bed.kubelet.play_image(image, play);
+    }
+    let baseline = "pod-security.kubernetes.io/enforce=baseline";
+    bed.kubectl().run(&["label", "namespace", &bed.namespace, baseline]).await.unwrap();
+    bed.github.add_runner(Runner::new(ORGANIZATION, "orphan-pod-stuck").undeletable());
+
+    let pool = |name| Pool::jit(name).with(json!({"reconciliationPeriod": null}));
+    #[rustfmt::skip]
+    let cases = [
+        (pool("secret").with(json!({"tokenRef": {"name": "absent"}})), "SecretMissing", "no Secret absent", "Create it"),
+        (pool("revoked").with(revoked), "CredentialRejected", "rejects the credential", "put a valid one"),
+        (pool("read-only").with(read_only), "PermissionDenied", "forbids it", "Self-hosted runners: read and write"),
+        (pool("sso").with(no_sso), "SsoRequired", "single sign-on", "Configure SSO"),
+        (pool("app").with(json!({"tokenRef": null, "appRef": {"name": "app"}})), "AppNotInstalled", "not installed", "install the App"),
+        (pool("owner").with(json!({"organization": "acne"})), "ScopeNotFound", "orgs/acne", "Check the spelling"),
+        (pool("spent").with(json!({"githubUrl": spent.url()})), "RateLimited", "holds calls back until", "credential of its own"),
+        (pool("image").image("typo"), "ImagePullFailed", "cannot pull an image", "Correct the image"),
+        (pool("node").image("huge"), "Unschedulable", "fits on no node", "Add nodes"),
+        (pool("policy").pod_spec(json!({"hostPID": true})), "PodRefused", "violates PodSecurity", "Correct podTemplateSpec"),
+        // These two are failures only after a wait of their own, which is minutes by default.
+        (pool("mute").image("mute").with(json!({"startupTimeout": "10s"})), "RunnerNeverRegistered", "is not online", "can reach GitHub"),
+        (pool("orphan").with(json!({"orphanGracePeriod": "2s"})), "OrphanUndeletable", "orphan-pod-stuck", "runner settings"),
+    ];
+
+    let user = Shell::tenant(&bed, &["*"], &["*"]).await.env("GITHUB_V3_API_URL", bed.github.api_url());
+    let _operator = bed.operator().start().await;
+    let outcomes = cases.iter().map(async |(pool, reason, cause, cure)| {
+        let began = Instant::now();
+        bed.apply(pool).await;
+        bed.wait_for(pool.name(), reason, |pool| pool.is(reason)).await;
+        let took = began.elapsed();
+        assert!(took < PERIOD, "{reason} took {took:?}");
+
+        let described = bed.kubectl().run(&["describe", "gar", pool.name()]).await.unwrap();
+        assert_line(&described, &["Reason:", reason]);
+        assert_line(&described, &["Message:", cause, cure]);
+        let doctor = user.run(&["doctor", pool.name()]).await;
+        assert_line(&doctor.stdout, &[reason, cause, cure]);
+        for secret in [TOKEN, "secret-of-", "PRIVATE KEY"] {
+            assert!(!doctor.stdout.contains(secret) && !doctor.stderr.contains(secret), "{doctor:?}");
+        }
+        // A wait for a node and an orphan that costs no capacity are warnings.
+        let code = if matches!(*reason, "Unschedulable" | "OrphanUndeletable") { 0 } else { 3 };
+        assert_eq!(doctor.code, code, "{doctor:?}");
+        println!("{reason}: {took:.1?}");
+    });
+    join_all(outcomes).await;
+}
+
+#[tokio::test]
+async fn doctor_finds_what_is_wrong_with_a_pod_before_any_operator_runs_and_quotes_no_variable() {
+    let bed = Bed::new().await;
+    let user = Shell::tenant(&bed, &["*"], &["*"]).await.env("GITHUB_V3_API_URL", bed.github.api_url());
+    let password = "Sword/Fish/99";
+    bed.apply(&Pool::jit("typo").container(json!({"imagePolicy": "Always"}))).await;
+    // The API server quotes the value of an invalid field.
+    let leaky = json!({"env": [{"name": "PASSWORD", "value": password}], "imagePullPolicy": password});
+    bed.apply(&Pool::jit("leaky").container(leaky)).await;
+
+    let report = user.run(&["doctor"]).await.stdout;
+    assert_line(&report, &["FAIL", "UnknownTemplateField", "imagePolicy"]);
+    assert_line(&report, &["FAIL", "PodRefused", "imagePullPolicy", "[redacted]"]);
+    assert!(!report.contains(password), "{report}");
+    assert!(bed.pods().list(&Default::default()).await.unwrap().items.is_empty() && bed.github.runners().is_empty());
+}

@@ -1,0 +1,94 @@
+//! The commands that change something.
+
+use serde_json::json;
+use testbed::{
+    Bed, Pool,
+    github::{ORGANIZATION, Runner},
+};
+
+use super::Shell;
+
+#[tokio::test]
+async fn pause_holds_a_pool_and_resume_lets_it_go_on() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    let shell = Shell::admin(&bed);
+    bed.apply(&Pool::jit("pool")).await;
+    bed.settled("pool", 1).await;
+
+    shell.run(&["pause", "pool"]).await.success();
+    bed.edit("pool", json!({"minRunners": 2})).await;
+    bed.wait_for("pool", "paused", |pool| pool.is_observed() && pool.is("Paused")).await;
+    bed.readings(2).await;
+    assert_eq!(bed.pool("pool").await.pods.len(), 1);
+    shell.run(&["resume", "--all"]).await.success();
+    bed.settled("pool", 2).await;
+    shell.run(&["pause", "typo"]).await.fails_with("not found");
+}
+
+#[tokio::test]
+async fn restart_replaces_idle_runners_and_waits_for_busy_ones() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool").with(json!({"minRunners": 2}))).await;
+    bed.settled("pool", 2).await;
+    bed.run_jobs(1, "self-hosted").await;
+    let old = bed.wait_for("pool", "a busy runner", |pool| pool.count("busy") == 1).await;
+    let named = |busy| &old.runners.iter().find(|runner| runner.busy == busy).unwrap().name;
+
+    Shell::admin(&bed).run(&["restart", "pool"]).await.success();
+    let half_way = bed.wait_for("pool", "the idle runner gone", |pool| !pool.has_pod(named(false))).await;
+    assert!(half_way.pod_names().contains(named(true)));
+    bed.github.finish_jobs();
+    bed.wait_for("pool", "only new runners", |pool| !pool.has_pod(named(true)) && pool.has_settled_at(2)).await;
+    assert!(bed.github.killed_jobs().is_empty());
+}
+
+#[tokio::test]
+async fn refresh_reads_github_long_before_the_period_is_over() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::token("pool").with(json!({"reconciliationPeriod": "1h", "maxRunners": 0}))).await;
+    bed.settled("pool", 0).await;
+    bed.github.add_runner(Runner::new(ORGANIZATION, "pool-pod-ghost"));
+
+    Shell::admin(&bed).run(&["refresh", "pool"]).await.success();
+    bed.wait_for("pool", "the new orphan", |pool| pool.count("orphans") == 1).await;
+}
+
+#[tokio::test]
+async fn drop_removes_idle_runners_and_strays_but_none_that_is_busy_or_foreign() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    let shell = Shell::admin(&bed);
+    bed.apply(&Pool::jit("jit").with(json!({"minRunners": 2}))).await;
+    bed.apply(&Pool::token("token")).await;
+    bed.apply(&Pool::token("bare").with(json!({"drainTimeout": "0s"}))).await;
+    bed.settled("jit", 2).await;
+    let (guarded, unguarded) = (bed.settled("token", 1).await.pod_names(), bed.settled("bare", 1).await.pod_names());
+    bed.run_jobs(1, "jit").await;
+    let jit = bed.pool("jit").await;
+    let named = |busy| jit.runners.iter().find(|runner| runner.busy == busy).unwrap().name.as_str();
+    bed.github.add_runner(Runner::new(ORGANIZATION, "token-pod-ghost").idle());
+    bed.github.add_runner(Runner::new(ORGANIZATION, "token-pod-works").busy());
+    bed.github.add_runner(Runner::new(ORGANIZATION, "laptop").idle());
+
+    for (runner, why) in [
+        (named(true), "is busy"),
+        ("token-pod-works", "is busy"),
+        ("laptop", "is foreign"),
+        (unguarded[0].as_str(), "no job guard"),
+    ] {
+        shell.run(&["drop", runner]).await.fails_with(why);
+        assert!(bed.github.runner(runner).is_some(), "{runner}");
+    }
+    shell.run(&["drop", "typo"]).await.fails_with("has a runner typo");
+    for runner in ["token-pod-ghost", named(false), &guarded[0]] {
+        shell.run(&["drop", runner]).await.success();
+        let is_gone =
+            async || bed.github.runner(runner).is_none() && bed.pods().get_opt(runner).await.unwrap().is_none();
+        bed.eventually(&format!("{runner} is gone"), is_gone).await;
+    }
+    assert!(bed.pool("jit").await.pod_names().iter().any(|pod| pod == named(true)));
+    assert!(bed.github.killed_jobs().is_empty());
+}

@@ -1,0 +1,152 @@
+//! `status` and `plan`, and kubectl's habits.
+
+use std::process::Stdio;
+
+use kube::ResourceExt;
+use serde_json::json;
+use testbed::{
+    Bed, Pool,
+    github::{ORGANIZATION, Runner},
+    wait::PATIENCE,
+};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::{Shell, assert_line, has_line};
+
+#[tokio::test]
+async fn status_shows_each_runner_with_its_job_or_why_it_is_still_there() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::scale_set("sets").with(json!({"repository": "widgets"}))).await;
+    bed.apply(&Pool::jit("linux").with(json!({"labels": ["build"], "minRunners": 3, "maxRunners": 10}))).await;
+    bed.settled("linux", 3).await;
+    bed.run_jobs(1, "build").await;
+    bed.run_jobs(1, "sets").await;
+    let pool = bed.wait_for("linux", "a busy runner", |pool| pool.count("busy") == 1).await;
+    let busy = &pool.runners.iter().find(|runner| runner.busy).unwrap().name;
+    let orphan = format!("{}-x7k2mq", busy.rsplit_once('-').unwrap().0);
+    bed.github.add_runner(Runner::new(ORGANIZATION, &orphan));
+    bed.github.add_runner(Runner::new(ORGANIZATION, "linux-pod-8fj2k").idle());
+    bed.github.add_runner(Runner::new(ORGANIZATION, "laptop").idle());
+    bed.wait_for("linux", "both strays", |pool| pool.count("orphans") == 1 && pool.is("UnclaimedRunners")).await;
+
+    let shell = Shell::admin(&bed);
+    let text = shell.run(&["status", "linux"]).await.success();
+    println!("{text}");
+    assert_line(&text, &["/linux", "Ready", "orgs/acme", "3 to 10 runners"]);
+    assert_line(&text, &[busy, "busy", "Running"]);
+    assert_line(&text, &["idle", "Running", "online"]);
+    assert_line(&text, &[&orphan, "orphan", "offline", "pruned after 5m"]);
+    assert_line(&text, &["linux-pod-8fj2k", "unclaimed", "another cluster's"]);
+    assert_line(&text, &["UnclaimedRunners:", "pruneUnclaimed"]);
+    assert!(!text.contains("laptop") && !text.contains("sets") && !text.contains('\u{1b}'), "{text}");
+
+    let names_job =
+        |pod: &k8s_openapi::api::core::v1::Pod| pod.annotations().contains_key("garo.tietoevry.com/job-name");
+    bed.wait_for("sets", "a pod that names its job", |pool| pool.pods.iter().any(names_job)).await;
+    let runners = shell.item(&["status", "sets"]).await["runners"].take();
+    let busy = runners.as_array().unwrap().iter().find(|row| row["state"] == "busy").expect("a busy runner");
+    assert!(busy["job"].as_str().unwrap().starts_with("acme/widgets: "), "{runners}");
+    let yaml: serde_json::Value =
+        serde_saphyr::from_str(&shell.run(&["status", "-o", "yaml"]).await.success()).unwrap();
+    assert_eq!(yaml["items"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn watching_prints_each_change() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::jit("pool")).await;
+    bed.settled("pool", 1).await;
+    let mut watch = Shell::admin(&bed).command(&["status", "--watch"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let mut see = async |state: &str| {
+        let search = async { while !has_line(&lines.next_line().await.unwrap().unwrap(), &["pool-", state]) {} };
+        tokio::time::timeout(PATIENCE, search).await.unwrap_or_else(|_| panic!("never saw a runner that is {state}"));
+    };
+    see("idle").await;
+    bed.run_jobs(1, "pool").await;
+    see("busy").await;
+}
+
+#[tokio::test]
+async fn a_user_who_cannot_read_the_secret_sees_the_pods_and_is_told_what_is_missing() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::jit("pool").with(json!({"minRunners": 2}))).await;
+    bed.settled("pool", 2).await;
+    bed.run_jobs(1, "pool").await;
+    let is_marked = |pod: &k8s_openapi::api::core::v1::Pod| pod.labels().contains_key("garo.tietoevry.com/busy");
+    let pool = bed.wait_for("pool", "a pod marked busy", |pool| pool.pods.iter().any(is_marked)).await;
+
+    let viewer = Shell::tenant(&bed, &["get", "list"], &["pods", "githubactionrunners"]).await;
+    let text = viewer.run(&["status"]).await.success();
+    assert_line(&text, &[&pool.pods.iter().find(|pod| is_marked(pod)).unwrap().name_any(), "busy", "Running"]);
+    assert_line(&text, &["Not shown:", "GitHub's side", "cannot read Secret github", "forbidden"]);
+    assert_line(&text, &["Not shown:", "orphans", "cannot read namespace"]);
+    assert_eq!(viewer.item(&["plan"]).await["steps"], json!([]));
+    let report = viewer.run(&["doctor"]).await.success();
+    assert_line(&report, &["skip", "GitHub", "cannot read Secret github"]);
+    assert_line(&report, &["skip", "pod", "the right to create pods"]);
+}
+
+#[tokio::test]
+async fn plan_previews_the_switch_from_garo_and_the_operator_then_does_it() {
+    let bed = Bed::new().await;
+    let waits = json!({"minRunners": 3, "orphanGracePeriod": "2s"});
+    bed.apply(&Pool::token("pool").with(waits)).await;
+    let token = bed.github.registration_token(ORGANIZATION);
+    let garos = json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": "pool-pod-aaaaa", "labels": {"garo.tietoevry.com/pool": "pool"}},
+        "spec": {"containers": [{"name": "runner", "image": "runner", "env": [{"name": "RUNNER_TOKEN", "value": token}]}]},
+    });
+    bed.kubectl().apply(&garos.to_string()).await.unwrap();
+    bed.github.add_runner(Runner::new(ORGANIZATION, "pool-pod-ghost"));
+    let is_running = |pod: &k8s_openapi::api::core::v1::Pod| json!(pod.status)["phase"] == "Running";
+    let before =
+        bed.wait_for("pool", "garo's runner", |pool| pool.online() == 1 && pool.pods.iter().all(is_running)).await;
+
+    let text = Shell::admin(&bed).run(&["plan"]).await.success();
+    println!("{text}");
+    assert_line(&text, &["size 1, target 3"]);
+    assert_line(&text, &["now", "renew", "pool-regtoken"]);
+    assert_line(&text, &["now", "adopt", "pool-pod-aaaaa"]);
+    assert_line(&text, &["now", "create", "2 pods"]);
+    assert_line(&text, &["within 2s", "deregister", "pool-pod-ghost", "has no pod"]);
+    assert!(!text.contains("remove"), "{text}");
+    let after = bed.pool("pool").await;
+    assert_eq!((&after.object, after.pods[0].annotations()), (&before.object, before.pods[0].annotations()));
+    assert!(after.pods.len() == 1 && bed.secrets().get_opt("pool-regtoken").await.unwrap().is_none());
+    assert!(bed.github.requests().iter().all(|request| request.method == "GET"));
+
+    let _operator = bed.operator().start().await;
+    assert!(bed.settled("pool", 3).await.has_pod("pool-pod-aaaaa"));
+    bed.eventually("the ghost is pruned", async || bed.github.runner("pool-pod-ghost").is_none()).await;
+    assert_line(&Shell::admin(&bed).run(&["plan"]).await.success(), &["Nothing to do."]);
+
+    bed.edit("pool", json!({"minRunners": 2, "scaleDownDelay": "1h", "deletionOrder": "LeastRecent"})).await;
+    let text = Shell::admin(&bed).run(&["plan"]).await.success();
+    assert_line(&text, &["within 1h", "remove", "above its target"]);
+}
+
+#[tokio::test]
+async fn it_is_a_kubectl_plugin_with_kubectls_flags() {
+    let bed = Bed::new().await;
+    bed.apply(&Pool::token("pool")).await;
+    std::os::unix::fs::symlink(testbed::bed::operator_binary(), bed.scratch.path().join("kubectl-gar")).unwrap();
+    let kubectl = Shell::admin(&bed).program(&bed.plane.bin().join("kubectl")).env("PATH", bed.scratch.path());
+
+    assert_line(&kubectl.run(&["gar", "status"]).await.success(), &["/pool", "Not yet seen by the operator"]);
+    let elsewhere = kubectl.run(&["gar", "-n", "kube-public", "status"]).await;
+    assert_eq!((elsewhere.code, elsewhere.stderr.as_str()), (0, "No pools in namespace kube-public.\n"));
+    kubectl.run(&["gar", "status", "typo"]).await.fails_with("no pool typo");
+    kubectl.run(&["gar", "status", "--context", "typo"]).await.fails_with("typo");
+    let bare = kubectl.run(&["gar"]).await;
+    assert!(bare.code == 2 && bare.stderr.contains("Usage: kubectl gar"), "{bare:?}");
+    assert!(kubectl.run(&["gar", "completions", "bash"]).await.success().contains("--all-namespaces"));
+
+    let config = bed.scratch.path().join("admin.kubeconfig");
+    let flagged = Shell::bare().run(&["pause", "pool", "--kubeconfig", config.to_str().unwrap()]).await;
+    assert_eq!(flagged.success(), "pool pool paused\n");
+}

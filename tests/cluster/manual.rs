@@ -1,0 +1,88 @@
+//! The pages that must keep step with the code.
+
+use std::fmt::Write;
+
+use gar_operator::problem::{Reason, Severity};
+use serde_json::Value;
+use strum::IntoEnumIterator;
+use testbed::repository;
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(repository::path("docs").join(name)).unwrap()
+}
+
+#[test]
+fn troubleshooting_has_one_entry_for_each_reason_under_its_severity() {
+    let page = page("troubleshooting.md");
+    for (heading, severity) in
+        [("Blocking\n", Severity::Blocking), ("Degrading\n", Severity::Degrading), ("Notices\n", Severity::Notice)]
+    {
+        let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
+        let entries: Vec<_> = section.split("\n### ").skip(1).filter_map(|entry| entry.split_once("\n\n")).collect();
+        let reasons: Vec<&str> =
+            Reason::iter().filter(|reason| reason.severity() == severity).map(Into::into).collect();
+        let titles = entries.iter().filter(|(_, text)| !text.trim().is_empty()).map(|(title, _)| *title);
+        assert_eq!(titles.collect::<Vec<_>>(), reasons);
+    }
+}
+
+/// `make generate` sets the variable.
+#[test]
+fn the_fields_page_is_generated_from_the_crd() {
+    let generated = fields_page();
+    if std::env::var_os("GAR_REWRITE_DOCS").is_some() {
+        std::fs::write(repository::path("docs/fields.md"), &generated).unwrap();
+    }
+    assert!(page("fields.md") == generated, "run `make generate`");
+}
+
+fn fields_page() -> String {
+    let crd = gar_operator::crd::definition().unwrap();
+    let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+    let mut page = String::from(
+        "# Fields\n\n<!-- Generated from the CRD by `make generate`. -->\n\n\
+         A pool is a `GithubActionRunner` (`gar` for short) in `garo.tietoevry.com/v1alpha1`. \
+         `kubectl explain gar.spec` prints the same descriptions. A duration is written as in Go: `90s`, `5m`, `1h30m`.\n",
+    );
+    for part in ["spec", "status"] {
+        write!(page, "\n## {part}\n\n| Field | Type | Meaning |\n|---|---|---|\n").unwrap();
+        add_rows(&mut page, &root[part], "");
+    }
+    page += "\n## Rules\n\nThe API server refuses a spec with one of these messages:\n\n";
+    for rule in root["spec"]["x-kubernetes-validations"].as_array().unwrap() {
+        writeln!(page, "- {}", rule["message"].as_str().unwrap()).unwrap();
+    }
+    page
+}
+
+fn add_rows(page: &mut String, object: &Value, prefix: &str) {
+    for (name, field) in object["properties"].as_object().into_iter().flatten() {
+        let is_required = object["required"].as_array().is_some_and(|required| required.iter().any(|one| one == name));
+        let presence = match &field["default"] {
+            Value::Null if is_required => ", required".into(),
+            Value::String(text) if !text.is_empty() => format!(", default `{text}`"),
+            Value::Number(number) => format!(", default `{number}`"),
+            _ => String::new(),
+        };
+        let meaning = field["description"].as_str().unwrap().replace('\n', " ").replace('|', "\\|");
+        writeln!(page, "| `{prefix}{name}` | {}{presence} | {meaning} |", type_of(field)).unwrap();
+        match field.get("items") {
+            Some(item) => add_rows(page, item, &format!("{prefix}{name}[].")),
+            None => add_rows(page, field, &format!("{prefix}{name}.")),
+        }
+    }
+}
+
+fn type_of(field: &Value) -> String {
+    let is_duration =
+        field["x-kubernetes-validations"][0]["message"].as_str().is_some_and(|rule| rule.contains("duration"));
+    match (field["enum"].as_array(), field["type"].as_str()) {
+        (Some(values), _) => {
+            values.iter().filter_map(Value::as_str).map(|value| format!("`{value}`")).collect::<Vec<_>>().join(" / ")
+        }
+        (_, Some("array")) => format!("list of {}", type_of(&field["items"])),
+        _ if is_duration => "duration".into(),
+        (_, Some(kind)) => kind.into(),
+        (_, None) => "integer or string".into(),
+    }
+}
