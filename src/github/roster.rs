@@ -30,9 +30,11 @@ pub struct Reading {
     pub next_allowed: Option<Timestamp>,
 }
 
+type Live = Mutex<HashMap<(AccountKey, Scope, Api), Weak<Polled>>>;
+
 #[derive(Default)]
 pub struct Rosters {
-    live: Mutex<HashMap<(AccountKey, Scope, Api), Weak<Polled>>>,
+    live: Arc<Live>,
 }
 
 /// A roster and its task, which ends when the last subscription goes.
@@ -74,7 +76,7 @@ impl Rosters {
         live.insert(key, Arc::downgrade(&polled));
         let interest = Interest { stem: stem.to_owned(), max_age: SignedDuration::from_mins(1), wake };
         polled.roster.interests.lock().insert(pool.clone(), interest);
-        let subscription = Subscription { polled, pool: pool.clone() };
+        let subscription = Subscription { polled, all: self.live.clone(), pool: pool.clone() };
         // A pool that joins must not start from a listing that is a whole period old.
         subscription.want_within(SignedDuration::from_secs(1));
         subscription
@@ -132,6 +134,7 @@ impl Roster {
 /// A pool holds at most one for each roster.
 pub struct Subscription {
     polled: Arc<Polled>,
+    all: Arc<Live>,
     pool: PoolKey,
 }
 
@@ -164,12 +167,21 @@ impl Subscription {
         self.polled.roster.interests_changed.notify_one();
     }
 
-    /// The stems of this namespace's pools that read the same listing, this one's included.
+    /// The stems of this namespace's pools in the same scope, this one's included. Those with another
+    /// credential or API have a roster of their own, but their runners are in this listing too.
     pub fn stems_in_namespace(&self) -> BTreeSet<String> {
-        let interests = self.polled.roster.interests.lock();
-        let first = PoolKey { namespace: self.pool.namespace.clone(), name: String::new() };
-        let neighbours = interests.range(first..).take_while(|(pool, _)| pool.namespace == self.pool.namespace);
-        neighbours.map(|(_, interest)| interest.stem.clone()).collect()
+        let (own, namespace) = (self.client(), &self.pool.namespace);
+        let first = PoolKey { namespace: namespace.clone(), name: String::new() };
+        let mut stems = BTreeSet::new();
+        for polled in self.all.lock().values().filter_map(Weak::upgrade) {
+            let Roster { client, interests, .. } = &*polled.roster;
+            if client.scope == own.scope && client.account.endpoint() == own.account.endpoint() {
+                let interests = interests.lock();
+                let neighbours = interests.range(&first..).take_while(|(pool, _)| pool.namespace == *namespace);
+                stems.extend(neighbours.map(|(_, interest)| interest.stem.clone()));
+            }
+        }
+        stems
     }
 }
 

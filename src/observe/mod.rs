@@ -50,7 +50,7 @@ pub struct Inputs {
 #[derive(Default)]
 pub struct RegistryView {
     pub reading: Reading,
-    /// The stems of the namespace's pools that read it, this one's included.
+    /// The stems of the namespace's pools in its scope, this one's included.
     pub stems: std::collections::BTreeSet<String>,
 }
 

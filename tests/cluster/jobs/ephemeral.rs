@@ -153,9 +153,9 @@ async fn github_dropping_idle_runners_is_ordinary_churn() {
     for runner_is_told in [true, false, true, false] {
         let name = pool.pod_names().remove(0);
         if runner_is_told {
-            bed.github.remove_runner(&name)
+            bed.github.remove_runner(&name);
         } else {
-            bed.github.lose_registration(&name)
+            bed.github.lose_registration(&name);
         }
         pool = bed.wait_for("pool", "a replacement", |pool| !pool.has_pod(&name) && pool.has_settled_at(1)).await;
     }

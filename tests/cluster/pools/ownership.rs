@@ -1,8 +1,8 @@
 //! Whose runner is whose, and what becomes of those without a pod.
 
 use serde_json::json;
-use testbed::bed::{Parts, crd, private_plane};
-use testbed::github::{ORGANIZATION, Route, Runner};
+use testbed::bed::{Parts, TOKEN_KEY, crd, private_plane};
+use testbed::github::{Grant, ORGANIZATION, Route, Runner};
 use testbed::{Bed, Pool};
 
 use super::*;
@@ -157,6 +157,22 @@ async fn pools_whose_names_share_a_prefix_leave_each_other_alone() {
     bed.eventually("the small pool's runner goes", async || bed.github.runners().len() == 3).await;
     bed.readings(3).await;
     assert_eq!(bed.settled("pool-large", 3).await.pod_names(), large);
+}
+
+#[tokio::test]
+async fn the_runners_of_a_neighbour_with_another_credential_or_registration_are_no_orphans() {
+    let (bed, _operator, _) = running_pool(2, json!({})).await;
+    bed.github.add_token("another", Grant::default());
+    bed.put_secret("another", &[(TOKEN_KEY, "another")]).await;
+    bed.apply(&Pool::token("second").with(json!({"tokenRef": {"name": "another"}}))).await;
+    bed.apply(&Pool::scale_set("third").with(json!({"minRunners": 1}))).await;
+    bed.settled("second", 1).await;
+    bed.settled("third", 1).await;
+
+    bed.readings(9).await;
+    for name in ["pool", "second", "third"] {
+        assert_eq!(bed.pool(name).await.count("orphans"), 0, "{name}");
+    }
 }
 
 #[tokio::test]
