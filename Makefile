@@ -9,7 +9,7 @@ TAG ?= $(shell git describe --always --dirty)
 
 tools := tests/scripts/tools.sh
 
-.PHONY: help bench test soak chaos lint demo generate install check-image check-cargo-install
+.PHONY: help bench test e2e soak chaos lint demo generate install check-image check-cargo-install
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,9 +24,13 @@ chaos: ## Run two replicas under faults for ten minutes (ARGS='--seconds N --see
 	@$(tools) control-plane >/dev/null
 	cargo test --workspace --locked --test chaos -- $(ARGS)
 
+e2e: ## Run the chart and the job guard on a real kubelet (needs root; FILTER=name for some)
+	tests/scripts/e2e.sh $(FILTER)
+
 lint: ## Check format, clippy, shell scripts, workflows and the dependencies' licences
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --test node --locked -- -D warnings
 	bin=$$($(tools) linters); PATH=$$bin:$$PATH; \
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources; \
 	actionlint; \

@@ -1,0 +1,42 @@
+//! The operator as a pod under the chart's own RBAC.
+
+use crate::operator::Release;
+
+async fn jobs_outlive_every_helm_command(release: Release) {
+    let workload = release.start_pools(|_| {}).await;
+    let first = release.await_operator_pods(1).await;
+
+    release.upgrade(&["log.format=json", "replicaCount=2"]).await;
+    assert!(!release.await_operator_pods(2).await.contains(&first[0]));
+    let upgraded = release.idle_runners();
+    assert_eq!(upgraded, workload.idle, "an upgrade replaces no runner");
+    // A JIT pool's second job needs a new pod, and so a working operator.
+    release.assert_pools_serve().await;
+    release.assert_pools_serve().await;
+
+    release.rollback().await;
+    release.await_operator_pods(1).await;
+    release.assert_pools_serve().await;
+    release.assert_pools_serve().await;
+
+    let logs = ["logs", "--namespace", &release.name, &release.await_operator_pods(1).await[0]];
+    let log = crate::stage::run("kubectl", &logs, "").await;
+    assert!(!log.to_lowercase().contains("forbidden"), "the operator lacks a right:\n{log}");
+
+    release.uninstall().await;
+    for job in &workload.jobs {
+        assert!(!release.is_terminating(&job.pod).await);
+        release.finish(job).await;
+    }
+    assert_eq!(release.kubectl("get gar --output name").await.lines().count(), 2);
+}
+
+#[tokio::test]
+async fn with_a_cluster_role_jobs_outlive_upgrade_rollback_and_uninstall() {
+    jobs_outlive_every_helm_command(Release::cluster_wide("cluster-role").await).await;
+}
+
+#[tokio::test]
+async fn with_roles_jobs_outlive_upgrade_rollback_and_uninstall() {
+    jobs_outlive_every_helm_command(Release::namespaced("roles").await).await;
+}

@@ -1,0 +1,20 @@
+#!/bin/bash
+# gap.sh STEP SPAN: starts the listener again and again, and each time runs the script in $GUARD
+# STEP milliseconds later than before, up to SPAN.
+set -eu
+mkfifo output
+
+for ((delay = 0; delay < $2; delay += $1)); do
+    rm -rf _diag
+    bin/Runner.Listener run >output &
+    listener=$!
+    exec 3<output
+    read -r _ <&3 # Listening for Jobs
+    usleep $((delay * 1000))
+    setsid sh -c "$GUARD" job-guard &
+    guard=$!
+    wait $listener $guard
+    # What the guard leaves running would stop the next listener.
+    kill -KILL -- -$guard 2>/dev/null || :
+done
+echo "sweep complete"

@@ -1,0 +1,253 @@
+//! The guard's two scripts in hand-made pods, with no operator.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use testbed::github::{JobSpec, JobState};
+
+use crate::stage::{Stage, sidecar, until};
+
+pub const RUNNER_SCRIPT: &str = include_str!("../../src/pod/guard/runner.sh");
+const SIDECAR_SCRIPT: &str = include_str!("../../src/pod/guard/sidecar.sh");
+
+/// A guarded pod whose persistent runner has the pod's name, as its name and as its label.
+struct RunnerPod<'a> {
+    stage: &'a Stage,
+    name: &'a str,
+    spec: Value,
+}
+
+impl<'a> RunnerPod<'a> {
+    /// With no privileges and a read-only root.
+    fn new(stage: &'a Stage, name: &'a str, shell: &str) -> Self {
+        let mut runner = json!({
+            "name": "runner",
+            "image": format!("localhost/runner:{shell}"),
+            "command": ["/home/runner/run.sh"],
+            "env": [{"name": "ACTIONS_RUNNER_INPUT_JITCONFIG", "value": stage.register(name)}],
+        });
+        guard(&mut runner, RUNNER_SCRIPT);
+        push(&mut runner["volumeMounts"], json!({"name": "log", "mountPath": "/home/runner/_diag"}));
+        let spec = json!({
+            "terminationGracePeriodSeconds": 3600,
+            "containers": [runner],
+            "volumes": [{"name": "job-guard", "emptyDir": {}}, {"name": "log", "emptyDir": {}}],
+        });
+        Self { stage, name, spec }
+    }
+
+    fn runner(&mut self) -> &mut Value {
+        &mut self.spec["containers"][0]
+    }
+
+    fn env(mut self, name: &str, value: &str) -> Self {
+        push(&mut self.runner()["env"], json!({"name": name, "value": value}));
+        self
+    }
+
+    /// Leaves SIGTERM with no way to reach the listener.
+    fn deaf(self) -> Self {
+        self.env("RUNNER_MANUALLY_TRAP_SIG", "")
+    }
+
+    fn command(mut self, script: &str) -> Self {
+        self.runner()["command"] = json!(["bash", "-c", script]);
+        self
+    }
+
+    fn own_hook(mut self, script: &str) -> Self {
+        for word in ["sh", "-c", script] {
+            push(&mut self.runner()["lifecycle"]["preStop"]["exec"]["command"], word.into());
+        }
+        self
+    }
+
+    fn with_sidecar(mut self) -> Self {
+        let mut sidecar = sidecar();
+        guard(&mut sidecar, SIDECAR_SCRIPT);
+        push(&mut self.spec["containers"], sidecar);
+        self
+    }
+
+    fn with(mut self, field: &str) -> Self {
+        self.spec[field] = true.into();
+        self
+    }
+
+    async fn create(self) {
+        self.stage.create_pod(self.name, self.spec).await;
+    }
+
+    async fn start(self) {
+        let (stage, name) = (self.stage, self.name);
+        self.create().await;
+        until(&format!("{name} is online and ready"), async || {
+            let status = stage.pod(name).await.unwrap().status.unwrap_or_default();
+            let running = status.phase.as_deref() == Some("Running");
+            running && stage.github.runner(name).unwrap().online
+        })
+        .await;
+    }
+}
+
+fn guard(container: &mut Value, script: &str) {
+    container["lifecycle"] = json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", script, "job-guard"]}}});
+    container["volumeMounts"] = json!([{"name": "job-guard", "mountPath": "/var/run/job-guard"}]);
+    container["securityContext"] = json!({
+        "runAsNonRoot": true,
+        "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+    });
+}
+
+fn push(list: &mut Value, item: Value) {
+    list.as_array_mut().unwrap().push(item);
+}
+
+async fn keeps_a_job_and_its_sidecar(shell: &str, shared_processes: bool) {
+    let stage = Stage::new(&format!("hook-{shell}")).await;
+    let stopped_long_ago = "echo 1 >/var/run/job-guard/stopped; exec ./run.sh";
+    for name in ["busy", "idle"] {
+        let pod = RunnerPod::new(&stage, name, shell).command(stopped_long_ago).with_sidecar();
+        if shared_processes { pod.with("shareProcessNamespace") } else { pod.deaf() }.start().await;
+    }
+    let job = stage.start_job("busy").await;
+
+    stage.delete_pod("busy").await;
+    stage.delete_pod("idle").await;
+    stage.assert_go_promptly(&["idle"]).await;
+
+    // Longer than a sidecar waits with no heartbeat.
+    stage.kubectl("exec busy --container sidecar -- sleep 13").await;
+    stage.finish(&job).await;
+    stage.assert_go_promptly(&["busy"]).await;
+}
+
+#[tokio::test]
+async fn dash_keeps_a_job_and_its_sidecar_under_a_wrapper_that_ignores_sigterm() {
+    keeps_a_job_and_its_sidecar("dash", false).await;
+}
+
+#[tokio::test]
+async fn busybox_keeps_a_job_and_its_sidecar_in_a_shared_process_namespace() {
+    keeps_a_job_and_its_sidecar("busybox", true).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_sees_the_nodes_processes_neither_awaits_nor_stops_its_neighbours() {
+    let stage = Stage::new("hook-host-pid").await;
+    for name in ["busy", "idle", "leaving"] {
+        RunnerPod::new(&stage, name, "dash").with("hostPID").start().await;
+    }
+    let job = stage.start_job("busy").await;
+
+    stage.delete_pod("leaving").await;
+    stage.assert_go_promptly(&["leaving"]).await;
+
+    stage.finish(&job).await;
+    stage.finish(&stage.start_job("idle").await).await;
+    assert_eq!(stage.github.runner("idle").unwrap().connections, 1);
+}
+
+#[tokio::test]
+async fn a_runner_with_jobs_waiting_stops_after_its_current_one() {
+    let stage = Stage::new("hook-back-to-back").await;
+    let pod = RunnerPod::new(&stage, "runner", "dash").deaf();
+    pod.env("STAND_IN_ROUND_TRIP_MS", "1000").start().await;
+    let first = stage.start_job("runner").await;
+    let [second, third] = [(); 2].map(|()| stage.github.queue_job(JobSpec::on(&["runner"])));
+    stage.finish(&first).await;
+    stage.await_job(second, JobState::Running).await;
+
+    stage.delete_pod("runner").await;
+    let hook_is_waiting = "until [ -e /var/run/job-guard/heartbeat ]; do sleep 1; done";
+    let exec = ["exec", "--namespace", &stage.namespace, "runner", "--", "sh", "-c", hook_is_waiting];
+    crate::stage::run("kubectl", &exec, "").await;
+    stage.github.finish_job(second);
+
+    stage.await_job(second, JobState::Succeeded).await;
+    stage.assert_go_promptly(&["runner"]).await;
+    assert_eq!(stage.github.job(third).state, JobState::Queued);
+}
+
+#[tokio::test]
+async fn a_job_that_has_no_worker_yet_is_awaited() {
+    let stage = Stage::new("hook-no-worker").await;
+    let pod = RunnerPod::new(&stage, "runner", "dash").env("STAND_IN_LOG", "dispatch");
+    pod.env("STAND_IN_ROUND_TRIP_MS", "6000").start().await;
+    let job = stage.github.queue_job(JobSpec::on(&["runner"]).lasting(Duration::ZERO));
+    stage.await_log("runner", "Running job").await;
+
+    stage.delete_pod("runner").await;
+    assert_eq!(stage.github.job(job).state, JobState::Acquired);
+
+    stage.await_job(job, JobState::Succeeded).await;
+    stage.assert_go_promptly(&["runner"]).await;
+}
+
+#[tokio::test]
+async fn a_log_that_wrongly_shows_a_job_does_not_hold_the_pod() {
+    let stage = Stage::new("hook-stale-log").await;
+    let script = "echo 'JobState: Busy' >_diag/Runner_stale.log; exec ./run.sh";
+    RunnerPod::new(&stage, "runner", "busybox").command(script).start().await;
+
+    stage.delete_pod("runner").await;
+    stage.assert_go_promptly(&["runner"]).await;
+}
+
+#[tokio::test]
+async fn pods_without_a_listener_go_promptly() {
+    let stage = Stage::new("hook-no-listener").await;
+    RunnerPod::new(&stage, "crashing", "dash").command("exit 1").with_sidecar().create().await;
+    // This one ignores SIGTERM, and starts its listener only after the hook has come and gone.
+    let late = "echo waiting; until [ -e /var/run/job-guard/heartbeat ]; do sleep 1; done; sleep 3; ./run.sh";
+    RunnerPod::new(&stage, "late", "dash").deaf().command(late).create().await;
+    stage.await_log("late", "waiting").await;
+    until("the runner has crashed and its sidecar runs", async || {
+        let status = stage.pod("crashing").await.unwrap().status.unwrap_or_default();
+        let containers = status.container_statuses.unwrap_or_default();
+        matches!(&containers[..], [runner, sidecar] if runner.restart_count > 0 && sidecar.ready)
+    })
+    .await;
+
+    stage.delete_pod("crashing").await;
+    stage.delete_pod("late").await;
+
+    stage.assert_go_promptly(&["crashing", "late"]).await;
+    assert_eq!(stage.github.runner("late").unwrap().connections, 1);
+}
+
+/// Bash does this by accident, when SIGTERM reaches it just as its child ends.
+#[tokio::test]
+async fn a_wrapper_that_awaits_every_process_is_not_held_by_the_guards_own() {
+    let stage = Stage::new("hook-orphans").await;
+    let wrapper = "./run.sh; while pidof sh; do sleep 1; done";
+    RunnerPod::new(&stage, "runner", "busybox").command(wrapper).start().await;
+
+    stage.delete_pod("runner").await;
+    stage.assert_go_promptly(&["runner"]).await;
+}
+
+#[tokio::test]
+async fn no_job_is_taken_while_the_templates_own_hook_runs() {
+    let stage = Stage::new("hook-own").await;
+    let hook = "echo cleaning up >/proc/1/fd/1; sleep 8";
+    RunnerPod::new(&stage, "runner", "dash").own_hook(hook).start().await;
+
+    stage.delete_pod("runner").await;
+    stage.await_log("runner", "cleaning up").await;
+    let job = stage.github.queue_job(JobSpec::on(&["runner"]));
+
+    stage.assert_go_promptly(&["runner"]).await;
+    assert_eq!(stage.github.job(job).state, JobState::Queued);
+}
+
+#[tokio::test]
+async fn an_own_hook_that_stops_the_listener_and_awaits_it_ends() {
+    let stage = Stage::new("hook-own-waits").await;
+    let hook = "kill -INT `pidof Runner.Listener`; while pidof Runner.Listener; do sleep 1; done";
+    RunnerPod::new(&stage, "runner", "busybox").deaf().own_hook(hook).start().await;
+
+    stage.delete_pod("runner").await;
+    stage.assert_go_promptly(&["runner"]).await;
+}

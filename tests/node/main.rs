@@ -1,0 +1,10 @@
+//! Tests on a real kubelet. `make e2e` starts the node and runs them beside it.
+//!
+//! Each test has its own namespace and simulated GitHub, so they share the node side by side.
+
+mod chart;
+mod gap;
+mod hook;
+mod operator;
+mod pools;
+mod stage;

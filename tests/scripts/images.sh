@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# images.sh OUT OPERATOR RUNNER BUSYBOX: writes the image archives of the node tests into OUT,
+# from those three programs and this machine's own shells and libraries. Nothing is pulled.
+set -euo pipefail
+
+out=$1 operator=$2 runner=$3 busybox=$4
+scripts=$PWD/tests/testbed/src/bin/runner
+arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+umask 022
+mkdir "$out/layers"
+cd "$out/layers"
+
+# add LAYER PROGRAM PATH: puts a program, and the libraries that it loads, into a layer.
+add() {
+    local library
+    install -D "$2" "$1/$3"
+    for library in $(ldd "$2" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$library" "$1/$library"; done
+}
+
+# image NAME CONFIG LAYER...: writes an archive in the format of `docker save`.
+image() {
+    local name=$1 config=$2 layer digests='' files=''
+    shift 2
+    for layer; do
+        [[ -e $layer.tar ]] || tar -cf "$layer.tar" -C "$layer" .
+        digests+=",\"sha256:$(openssl dgst -sha256 -r "$layer.tar" | cut -d ' ' -f 1)\""
+        files+=",\"$layer.tar\""
+    done
+    printf '{"os":"linux","architecture":"%s","config":{%s},"rootfs":{"type":"layers","diff_ids":[%s]}}' \
+        "$arch" "$config" "${digests#,}" >config.json
+    printf '[{"Config":"config.json","RepoTags":["localhost/%s"],"Layers":[%s]}]' "$name" "${files#,}" >manifest.json
+    tar -cf "../${name/:/-}.tar" manifest.json config.json "${@/%/.tar}"
+}
+
+add busybox "$busybox" bin/busybox
+for applet in $("$busybox" --list); do [[ $applet == busybox ]] || ln -s busybox "busybox/bin/$applet"; done
+# Process 1 of a pod's sandbox has to end on SIGTERM, and to reap where the namespace is shared.
+image pause:test '"Entrypoint":["/bin/sh","-c","trap exit TERM INT; while :; do sleep 86400 & wait; done"]' busybox
+image busybox:test '"Env":["PATH=/bin"],"User":"1002"' busybox
+
+add operator "$operator" gar-operator
+install -D -m 644 {,operator}/etc/ssl/certs/ca-certificates.crt
+image gar-operator:test '"Entrypoint":["/gar-operator"],"User":"65532:65532"' operator
+
+home=runner/home/runner
+add runner "$runner" home/runner/bin/Runner.Listener
+ln $home/bin/Runner.{Listener,Worker}
+install "$scripts"/*.sh $home
+chown -R 1001:1001 $home
+add bash "$BASH" bin/bash
+for program in dash sleep tail; do add dash "$(type -P $program)" "bin/${program/dash/sh}"; done
+
+# As in the official image: no command, and a run.sh that forwards signals.
+config='"User":"1001:1001","WorkingDir":"/home/runner","Env":["PATH=/bin","RUNNER_MANUALLY_TRAP_SIG=1"]'
+image runner:dash "$config" runner bash dash
+image runner:busybox "$config" runner bash busybox
+image runner:no-shell "$config" runner
+
+cd ..
+rm -r layers
