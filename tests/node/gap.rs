@@ -27,7 +27,7 @@ async fn lost_jobs(log: &str) -> usize {
         "image": "localhost/runner:busybox",
         "command": ["bash", "-c", include_str!("gap.sh"), "gap.sh", STEP_MS.to_string(), SPAN_MS.to_string()],
         "env": [
-            {"name": "GUARD", "value": RUNNER_SCRIPT},
+            {"name": "SCRIPT", "value": RUNNER_SCRIPT},
             {"name": "ACTIONS_RUNNER_INPUT_JITCONFIG", "value": config},
             {"name": "STAND_IN_ROUND_TRIP_MS", "value": ROUND_TRIP_MS.to_string()},
             {"name": "STAND_IN_LOG", "value": log},

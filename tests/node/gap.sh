@@ -1,5 +1,5 @@
 #!/bin/bash
-# gap.sh STEP SPAN: starts the listener again and again, and each time runs the script in $GUARD
+# gap.sh STEP SPAN: starts the listener again and again, and each time runs the script in $SCRIPT
 # STEP milliseconds later than before, up to SPAN.
 set -eu
 mkfifo output
@@ -11,7 +11,7 @@ for ((delay = 0; delay < $2; delay += $1)); do
     exec 3<output
     read -r _ <&3 # Listening for Jobs
     usleep $((delay * 1000))
-    setsid sh -c "$GUARD" job-guard &
+    setsid sh -c "$SCRIPT" job-guard &
     guard=$!
     wait $listener $guard
     # What the guard leaves running would stop the next listener.

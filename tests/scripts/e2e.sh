@@ -13,15 +13,17 @@ refuse() {
 [[ $(uname -s) == Linux ]] || refuse "a kubelet needs Linux."
 ((EUID == 0)) || refuse "a kubelet and containerd need root, to create namespaces, mounts and cgroups."
 unshare --net --mount --pid --fork true || refuse "this root user may not create namespaces."
-for program in ip openssl; do
-    command -v $program >/dev/null || refuse "it needs the program \`$program\`."
-done
+command -v apt-get >/dev/null || refuse "it takes containerd from Debian's or Ubuntu's packages."
 
-# The packages are unpacked, not installed: no service starts, and Docker's containerd stays.
+if ! command -v ip >/dev/null || ! command -v openssl >/dev/null; then
+    apt-get -qq update
+    apt-get -qq install --no-install-recommends iproute2 openssl
+fi
+
+# These packages are unpacked, not installed: no service starts, and Docker's containerd stays.
 unpack_runtime() {
     local package packages=(containerd runc containernetworking-plugins busybox-static)
     [[ -e $runtime/complete ]] && return
-    command -v apt-get >/dev/null || refuse "it takes ${packages[*]} from Debian's or Ubuntu's packages."
     say "unpacking ${packages[*]} into $runtime"
     rm -rf "$runtime"
     mkdir -p "$runtime"/lists/partial
