@@ -164,7 +164,9 @@ impl Report {
                 let object = format!("{count} {}", if *count == 1 { "pod" } else { "pods" });
                 ("create", object, "the pool has fewer up-to-date pods than its target")
             }
-            Action::Adopt(pod) => ("adopt", pod.name.to_string(), "it is garo's or has no owner; nothing restarts"),
+            Action::Adopt { pod, .. } => {
+                ("adopt", pod.name.to_string(), "it is garo's or has no owner; nothing restarts")
+            }
             Action::Mark { pod, busy: true, .. } => ("mark busy", pod.name.to_string(), "its runner has a job"),
             Action::Mark { pod, busy: false, .. } => ("mark idle", pod.name.to_string(), "its runner has no job"),
             Action::Remove(removal) => ("remove", removal.pod.name.to_string(), explain(removal.cause)),

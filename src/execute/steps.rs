@@ -22,8 +22,9 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
             Some(_) => Effect::PodExists(name.clone()),
             None => Effect::NotCreated(name.clone()),
         },
-        Action::Adopt(pod) => {
-            world.patch_pod(&pod.name, &pod::adoption_patch(pool, pod)).await?;
+        Action::Adopt { pod, busy } => {
+            world.patch_pod(&pod.name, &pod::adoption_patch(pool, pod, *busy)).await?;
+            effects.push(Effect::Marked { pod: pod.name.clone(), marks: (*busy, pod.marks.names_job) });
             Effect::Adopted(pod.name.clone())
         }
         Action::Mark { pod, busy, job } => {

@@ -40,11 +40,14 @@ pub(super) fn update(pool: &Pool, pods: &[&Arc<PodFacts>], inputs: &Inputs, memo
         let own_events = events[first..].iter().take_while(|(runner, _)| *runner == &*pod.name);
         let mut lesson = Lesson { pool, pod, memory, now };
         lesson.read(&mut track, inputs, own_events.map(|(_, event)| *event));
-        lesson.watch_container(&mut track);
+        lesson.watch_container(&mut track, inputs);
         lesson.watch_leaving(&mut track);
         memory.tracks.insert(pod.name.clone(), track);
     }
     for (name, track) in previous.into_iter().filter(|(_, track)| !track.ended) {
+        if track.was_cut_short() && track.leaving_since.is_none() {
+            memory.starts.fail(&name, track.first_seen, &Trouble::DeletedEarly, now);
+        }
         if !track.deregistered {
             memory.departures.insert(name, Departure::new(track.registry, now));
         }
@@ -107,7 +110,7 @@ impl Lesson<'_> {
     fn read<'e>(&mut self, track: &mut Track, inputs: &Inputs, events: impl Iterator<Item = &'e JobEvent>) {
         let (before, was_busy) = (track.activity, track.was_busy());
         if let Some(listing) = inputs.listing(&track.registry) {
-            track.read(listing.get(&self.pod.name), listing.taken_at);
+            track.read_listing(listing, &self.pod.name);
         }
         for event in events {
             track.saw_busy(self.now);
@@ -154,8 +157,9 @@ impl Lesson<'_> {
         }
     }
 
-    fn watch_container(&mut self, track: &mut Track) {
+    fn watch_container(&mut self, track: &mut Track, inputs: &Inputs) {
         let name = &self.pod.name;
+        let ran_briefly = track.running_since.is_none_or(|since| self.now < since + TIME_TO_PROVE);
         track.running_since = (self.pod.life == Life::Running).then(|| track.running_since.unwrap_or(self.now));
         track.down_since = matches!(self.pod.life, Life::Restarting(_)).then(|| track.down_since.unwrap_or(self.now));
         if let Some((restarts, exit)) = self.pod.out_of_memory
@@ -183,6 +187,10 @@ impl Lesson<'_> {
                 self.memory.happenings.push(Happening::PodFailed { pod: name.clone(), trouble });
             }
             None if tells_of_starts => {
+                // The verdict needs a listing, and pods must not be made in a loop until one comes.
+                if ran_briefly && inputs.keeps_failing(&track.registry) {
+                    self.memory.starts.fail(name, track.first_seen, &Trouble::EndedUnseen, self.now);
+                }
                 departure.verdict = Some(Verdict {
                     created_at: track.first_seen,
                     revision: self.revision().to_owned(),
@@ -201,6 +209,9 @@ impl Lesson<'_> {
     fn watch_leaving(&mut self, track: &mut Track) {
         if !self.pod.terminating && !track.stop_requested {
             return;
+        }
+        if track.was_cut_short() && track.leaving_since.is_none() && self.is_current() {
+            self.memory.starts.fail(&self.pod.name, track.first_seen, &Trouble::DeletedEarly, self.now);
         }
         if matches!(track.activity, Activity::Busy { .. }) && self.pod.life == Life::Running {
             track.leaving_since = Some(self.now);

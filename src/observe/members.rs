@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Inputs, Member, Memory, Outdated, Sight, State, Trouble, history,
+    Clock, Inputs, Member, Memory, Outdated, Sight, State, Trouble, history,
     track::{Activity, Birth, Track},
 };
 use crate::{
@@ -25,7 +25,8 @@ pub fn patience(pool: &Pool) -> SignedDuration {
     (pool.startup_timeout / 2).min(ORDINARY_START)
 }
 
-pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Vec<Member> {
+pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, clock: &Clock) -> Vec<Member> {
+    let now = clock.now;
     let pods: Vec<_> = inputs.pods.iter().filter(|pod| belongs(pool, pod)).collect();
     history::update(pool, &pods, inputs, memory, now);
 
@@ -36,7 +37,7 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Ti
         track.unreadable_since = abandoned.then(|| track.unreadable_since.unwrap_or(now));
     }
     let joined = pods.into_iter().filter_map(|pod| Some((pod, memory.tracks.get(&pod.name)?)));
-    joined.map(|(pod, track)| member(pool, pod, track, inputs, memory, now)).collect()
+    joined.map(|(pod, track)| member(pool, pod, track, inputs, memory, clock)).collect()
 }
 
 /// The pool label alone proves nothing: anyone can put it on a pod.
@@ -51,7 +52,7 @@ fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
     }
 }
 
-fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Member {
+fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memory: &Memory, clock: &Clock) -> Member {
     let revision = match &pod.stamp {
         Some(stamp) => Some(&stamp.revision),
         None => Some(&pool.revision).filter(|_| track.registration == pool.registration),
@@ -60,7 +61,8 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         Birth::Witnessed => track.first_seen,
         Birth::Unknown => pod.created_at.min(track.first_seen),
     };
-    let is_recent = |patched_at: Timestamp| now < patched_at + PATCH_LAG;
+    let is_recent = |patched_at: Timestamp| !clock.has_reached(patched_at + PATCH_LAG);
+    let shown_marks = (pod.marks.busy, pod.marks.names_job);
     let mut member = Member {
         pod: pod.clone(),
         state: State::Busy,
@@ -77,7 +79,7 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         outdated: if revision != Some(&pool.revision) {
             Some(Outdated::Revision)
         } else {
-            pool.max_runner_age.filter(|age| now >= created_at + *age).map(|_| Outdated::Age)
+            pool.max_runner_age.filter(|age| clock.has_reached(created_at + *age)).map(|_| Outdated::Age)
         },
         name_is_trusted: track.registration.is_ephemeral()
             || revision.is_some_and(|revision| memory.matched_revisions.contains(revision))
@@ -86,12 +88,12 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         job: track.job.clone(),
         job_is_over: track.job_is_over,
         marked: match track.marked {
-            Some((marks, at)) if is_recent(at) => marks,
-            _ => (pod.marks.busy, pod.marks.names_job),
+            Some((marks, at)) if marks != shown_marks && is_recent(at) => marks,
+            _ => shown_marks,
         },
     };
     let any_matched = member.name_is_trusted || !memory.matched_revisions.is_empty();
-    member.state = state(pool, &member, track, any_matched, now);
+    member.state = state(pool, &member, track, any_matched, clock);
     member
 }
 
@@ -107,7 +109,7 @@ fn sight(track: &Track, inputs: &Inputs) -> Sight {
     }
 }
 
-fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, now: Timestamp) -> State {
+fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, clock: &Clock) -> State {
     let pod = &member.pod;
     // A container that is known to be dead overrules GitHub, whose flags can outlive it by hours.
     let can_work = matches!(pod.life, Life::Running | Life::Pending(_));
@@ -118,7 +120,7 @@ fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, now: Ti
         // So does going offline, for a pod whose node may never confirm its end.
         return State::Leaving {
             busy: is_busy && track.is_connected(),
-            since: track.leaving_since.unwrap_or(now),
+            since: track.leaving_since.unwrap_or(clock.now),
             stopped,
         };
     }
@@ -132,15 +134,15 @@ fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, now: Ti
     match track.activity {
         _ if is_busy => State::Busy,
         Activity::Idle { since, readings } if can_work => State::Idle { since, readings },
-        _ => not_online(pool, member, track, any_matched, now),
+        _ => not_online(pool, member, track, any_matched, clock),
     }
 }
 
-fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, now: Timestamp) -> State {
+fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, clock: &Clock) -> State {
     let life = &member.pod.life;
     let offline_since = match track.activity {
         Activity::Offline { since } => since,
-        Activity::Idle { .. } | Activity::Busy { .. } => track.down_since.unwrap_or(now),
+        Activity::Idle { .. } | Activity::Busy { .. } => track.down_since.unwrap_or(clock.now),
     };
     let since = offline_since.max(track.running_since.unwrap_or(offline_since));
     // Measured between readings, so that no time passes while GitHub cannot be read.
@@ -148,7 +150,10 @@ fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, no
         Sight::Current(read_at) => read_at.duration_since(start),
         _ => SignedDuration::MIN,
     };
-    if *life == Life::Pending(Obstacle::ConfigAwaited) && track.birth == Birth::Unknown && now >= since + CONFIG_LAG {
+    if *life == Life::Pending(Obstacle::ConfigAwaited)
+        && track.birth == Birth::Unknown
+        && clock.has_reached(since + CONFIG_LAG)
+    {
         return State::Failed(Trouble::ConfigLost);
     }
     let (trouble, is_plain) = match life {
@@ -161,7 +166,9 @@ fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, no
         _ if any_matched => (Trouble::NotOnline, false),
         _ => (Trouble::NeverMatched, false),
     };
-    if seen_for(offline_since) >= pool.startup_timeout && trouble != Trouble::NeverMatched {
+    // It may be working under another name. Yet a corrected template must replace it, even with no room beside it.
+    let is_kept = trouble == Trouble::NeverMatched && member.outdated != Some(Outdated::Revision);
+    if seen_for(offline_since) >= pool.startup_timeout && !is_kept {
         return State::Failed(trouble);
     }
     // The kubelet makes a container that ends after each job wait ever longer. That is no fault.

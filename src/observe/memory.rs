@@ -207,7 +207,10 @@ impl Memory {
                     track.read_at = now;
                 }
             }),
-            Effect::Deregistered(name) => self.with_track(name, |track| track.deregistered = true),
+            // A `Token` pod that restarts before it is deleted registers anew.
+            Effect::Deregistered(name) => {
+                self.with_track(name, |track| track.deregistered = track.registration.is_ephemeral());
+            }
             Effect::Stopped { pod, failed_start, .. } => self.stopped(pod, failed_start.as_ref(), now),
             Effect::Pruned { runner, .. } => {
                 self.departures.remove(runner);

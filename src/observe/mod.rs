@@ -3,6 +3,7 @@
 //! Counts are never compared. This step does no I/O and reads no clock. What it must know of
 //! earlier passes is in [`Memory`], and losing that only restarts some waits.
 
+mod clock;
 mod history;
 mod members;
 mod memory;
@@ -16,6 +17,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
+pub use clock::Clock;
 pub use history::lingers_at;
 pub use members::patience;
 pub use memory::{Memory, Retry, Subject, TokenKnowledge};
@@ -39,6 +41,8 @@ use crate::{
 pub struct Inputs {
     /// The namespace's pods that carry the pool's label.
     pub pods: Vec<Arc<PodFacts>>,
+    /// The names of the pods of the namespace's other pools.
+    pub neighbours: Vec<Arc<str>>,
     /// Each registry that the pool can read.
     pub registries: BTreeMap<Registry, RegistryView>,
     pub feed: Option<FeedView>,
@@ -59,6 +63,11 @@ impl Inputs {
         self.registries.get(registry)?.reading.listing.as_deref()
     }
 
+    /// A lone failed listing is routine.
+    fn keeps_failing(&self, registry: &Registry) -> bool {
+        self.registries.get(registry).is_some_and(|view| view.reading.failures > 1)
+    }
+
     /// The listing, unless the last attempt failed. Only such a listing can condemn anything.
     fn current_listing(&self, registry: &Registry) -> Option<&Listing> {
         self.listing(registry)
@@ -68,12 +77,17 @@ impl Inputs {
 
 pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Snapshot {
     memory.begin_pass(pool, now);
-    let members = members::observe(pool, inputs, memory, now);
+    let clock = Clock::new(now);
+    let members = members::observe(pool, inputs, memory, &clock);
     let strays = strays::observe(pool, inputs, memory, now);
     let queue = match (pool.registration, &inputs.feed) {
         (Registration::ScaleSet, feed) => read_queue(feed.as_ref(), &members),
         _ => Queue::Estimated(memory.estimate.update(&members, pool.size.at(now).max)),
     };
+    let is_unproven =
+        |member: &&Member| member.is_idle() && memory.tracks.get(&member.pod.name).is_some_and(|track| !track.proven);
+    let awaiting_verdict = memory.departures.values().filter(|departure| departure.verdict.is_some()).count();
+    let unproven = members.iter().filter(is_unproven).count() + awaiting_verdict;
     let in_scale_set = inputs.feed.as_ref().is_some_and(|feed| feed.set.is_some());
     Snapshot {
         members,
@@ -85,12 +99,14 @@ pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp
         may_register: !inputs.barred && (pool.registration != Registration::ScaleSet || in_scale_set),
         token: memory.token,
         starts: memory.starts.clone(),
+        unproven,
         retries: memory.retries.clone(),
         cache_is_trusted: memory.cache_is_trusted,
         creation_works: memory.creation_works,
         template_check: memory.template_check.clone(),
         last_out_of_memory: memory.last_out_of_memory.clone(),
         happenings: std::mem::take(&mut memory.happenings),
+        holds_until: clock.next_deadline(),
     }
 }
 

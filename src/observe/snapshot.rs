@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub may_register: bool,
     pub token: Option<TokenKnowledge>,
     pub starts: Starts,
+    /// Pods that have come online or ended well, and that later listings may yet show to have failed.
+    pub unproven: usize,
     pub retries: BTreeMap<Subject, Retry>,
     /// False until the pod cache has been held against the API server: it may lag a former leader.
     pub cache_is_trusted: bool,
@@ -35,6 +37,8 @@ pub struct Snapshot {
     pub template_check: TemplateCheck,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
     pub happenings: Vec<Happening>,
+    /// When time alone will change it.
+    pub holds_until: Timestamp,
 }
 
 impl Snapshot {

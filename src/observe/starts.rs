@@ -29,7 +29,9 @@ impl Starts {
     pub(super) fn fail(&mut self, pod: &str, created_at: Timestamp, trouble: &Trouble, now: Timestamp) {
         if self.last.as_ref().is_none_or(|last| created_at >= last.at) {
             self.failures = self.failures.saturating_add(1);
-            let after_coming_online = matches!(trouble, Trouble::EndedWithoutJob | Trouble::Crashed(_));
+            let after_coming_online =
+                matches!(trouble, Trouble::EndedWithoutJob | Trouble::EndedUnseen | Trouble::Crashed(_))
+                    || self.last.as_ref().is_some_and(|last| last.after_coming_online);
             self.last = Some(FailedStart { at: now, problem: trouble.problem(pod), after_coming_online });
         }
     }

@@ -1,7 +1,8 @@
 //! Runners with no live pod: which are the pool's, and for how long they have looked so.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -11,7 +12,7 @@ use super::{Happening, Inputs, Memory, RegistryView, Stray, StrayKind, Trouble};
 use crate::{
     crd::Registration,
     github::{Registry, Runner, scale_set::JobResult},
-    pool::{Pool, names::Origin},
+    pool::{Mode, Pool, names::Origin},
 };
 
 /// The labels that the runner program gives itself.
@@ -27,11 +28,13 @@ pub(super) struct Departure {
     pub since: Timestamp,
     pub checked: bool,
     pub verdict: Option<Verdict>,
+    /// Whether the last listing lacked its runner, and another has to confirm that.
+    is_missed: bool,
 }
 
 impl Departure {
     pub fn new(registry: Registry, since: Timestamp) -> Self {
-        Self { registry, since, checked: false, verdict: None }
+        Self { registry, since, checked: false, verdict: None, is_missed: false }
     }
 }
 
@@ -70,6 +73,8 @@ impl Suspicion {
 pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Vec<Stray> {
     let mut strays = departed(pool, inputs, memory, now);
     let has_pod: BTreeSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
+    // A neighbour with another credential reads another listing, so its runners come here as strays.
+    let neighbours = LazyCell::new(|| inputs.neighbours.iter().collect::<HashSet<_>>());
     let wanted_labels = custom_labels(pool.labels.iter().map(|label| label.to_lowercase()));
     let mut suspicions = BTreeMap::new();
 
@@ -80,7 +85,7 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Ti
             let Some(kind) = classify(pool, runner, view, &wanted_labels) else { continue };
             let is_accounted_for =
                 has_pod.contains(&**name) || memory.unseen.contains_key(name) || memory.departures.contains_key(name);
-            if is_accounted_for || suspicions.contains_key(name) {
+            if is_accounted_for || suspicions.contains_key(name) || neighbours.contains(name) {
                 continue;
             }
             let mut suspicion = memory.suspicions.remove(name).unwrap_or_else(|| {
@@ -114,12 +119,20 @@ fn departed(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -
         let listing = inputs.current_listing(&departure.registry).filter(|listing| listing.taken_at > departure.since);
         if let Some(listing) = listing {
             let runner = listing.get(&name);
-            departure.checked = true;
-            if let Some(verdict) = departure.verdict.take().filter(|verdict| verdict.revision == pool.revision) {
+            // One listing that lacks it may only have skipped it, and that must not end a back-off.
+            departure.is_missed = runner.is_none() && !departure.is_missed;
+            let defers_verdict = departure.is_missed && departure.verdict.is_some() && memory.starts.failures > 0;
+            departure.checked = !(defers_verdict || (departure.is_missed && pool.mode == Mode::Deleted));
+            if let Some(verdict) = departure.verdict.take_if(|_| !defers_verdict)
+                && verdict.revision == pool.revision
+            {
                 judge(&name, &verdict, runner, memory, now);
             }
-            // One that only slipped between pages comes back as an orphan.
-            let Some(runner) = runner else { continue };
+            let Some(runner) = runner else {
+                departure.since = listing.taken_at;
+                memory.departures.extend(departure.is_missed.then_some((name, departure)));
+                continue;
+            };
             let seen_for = (!runner.busy).then_some(SignedDuration::ZERO);
             strays.push(Stray {
                 runner: runner.clone(),

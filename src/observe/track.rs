@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     crd::Registration,
-    github::{Registry, Runner, scale_set::Job},
+    github::{Listing, Registry, Runner, scale_set::Job},
 };
 
 /// A runner that one listing lacks may only have slipped between pages.
@@ -25,6 +25,7 @@ pub(super) struct Track {
     pub runner: Option<Arc<Runner>>,
     pub activity: Activity,
     pub read_at: Timestamp,
+    listed_at: Timestamp,
     pub misses: u32,
     last_busy: Option<Timestamp>,
     pub job: Option<Job>,
@@ -77,6 +78,7 @@ impl Track {
             runner: None,
             activity: Activity::Offline { since: first_seen },
             read_at: Timestamp::MIN,
+            listed_at: Timestamp::MIN,
             misses: 0,
             last_busy: None,
             job: None,
@@ -98,6 +100,14 @@ impl Track {
             marked: None,
             adopted_at: None,
         }
+    }
+
+    pub fn read_listing(&mut self, listing: &Listing, name: &str) {
+        // Listings follow one another, so the clock has been set back, and no time that we hold is a guide.
+        if std::mem::replace(&mut self.listed_at, listing.taken_at) > listing.taken_at {
+            self.read_at = Timestamp::MIN;
+        }
+        self.read(listing.get(name), listing.taken_at);
     }
 
     /// Takes in what GitHub said of the runner at `at`, unless something newer is known.
@@ -151,6 +161,11 @@ impl Track {
     pub fn is_connected(&self) -> bool {
         let busy_after_reading = self.last_busy.is_some_and(|seen| seen > self.read_at);
         busy_after_reading || (!self.is_absent() && self.runner.as_ref().is_none_or(|runner| runner.online))
+    }
+
+    /// Whether someone else has deleted a pod of ours before it could show whether it works.
+    pub fn was_cut_short(&self) -> bool {
+        self.birth == Birth::Witnessed && self.online_at.is_none() && !self.ended && !self.stop_requested
     }
 
     pub fn was_busy(&self) -> bool {

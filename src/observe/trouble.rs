@@ -21,6 +21,10 @@ pub enum Trouble {
     /// It runs, and no pod of the pool has ever matched a runner.
     NeverMatched,
     EndedWithoutJob,
+    /// It ended well and soon, and no listing can say whether it had a job.
+    EndedUnseen,
+    /// Someone else deleted it before its runner was online.
+    DeletedEarly,
     /// The Secret with its JIT config was never written. No call returns a config twice.
     ConfigLost,
     /// GitHub no longer lists the runner that the operator registered for it.
@@ -76,6 +80,12 @@ impl Trouble {
             Self::EndedWithoutJob => Reason::RunnerExitedEarly.because(format!(
                 "The runner in pod {pod} ended without taking a job. Likely causes are an outdated runner version, a \
                  wrong command, or no route to GitHub; the next pod's log shows which."
+            )),
+            Self::EndedUnseen => Reason::RunnerExitedEarly.because(format!(
+                "The runner in pod {pod} ended within seconds, and GitHub cannot be asked whether it had a job."
+            )),
+            Self::DeletedEarly => Reason::PodsFailing.because(format!(
+                "Pod {pod} was deleted before its runner came online. If this recurs, check what deletes pods here."
             )),
             Self::ConfigLost => Reason::PodsFailing.because(format!(
                 "Pod {pod} never got the Secret with its JIT config. If this recurs, check what refuses or deletes Secrets here."

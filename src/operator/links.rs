@@ -36,6 +36,8 @@ pub(super) struct Links {
     bad_reads: u32,
     problem: Option<Problem>,
     barred: bool,
+    /// The registries that were in use then, whether or not they could be subscribed to.
+    read_in: BTreeSet<Registry>,
     subscriptions: BTreeMap<Registry, Subscription>,
     feed: Option<Feed>,
     /// Scale sets that the pool has left. Each takes no more jobs, and is deleted after its last pod.
@@ -91,12 +93,13 @@ impl Links {
         mut in_use: BTreeSet<Registry>,
         now: Timestamp,
     ) -> bool {
+        in_use.insert(pool.registry());
         let mut changed = false;
         // A deleted pool goes on with the credential that it last held: its Secret may be gone too.
-        if pool.mode != Mode::Deleted && now >= self.next_read(pool) {
+        if pool.mode != Mode::Deleted && (now >= self.next_read(pool) || !in_use.is_subset(&self.read_in)) {
             let was_refreshed = self.read_for.as_ref().is_some_and(|((.., refresh), _)| *refresh != pool.refresh);
             self.bad_reads = if self.is_broken(pool) { self.bad_reads.saturating_add(1) } else { 0 };
-            self.read_for = Some((spec_mark(pool), now));
+            (self.read_for, self.read_in) = (Some((spec_mark(pool), now)), in_use.clone());
             match operator.access.credential(&operator.cluster, pool).await {
                 Ok(credential) => {
                     changed = self.subscribe(operator, pool, &credential, &in_use) || self.barred;
@@ -111,7 +114,8 @@ impl Links {
                 self.subscriptions.values().for_each(Subscription::list_now);
             }
         }
-        in_use.insert(pool.registry());
+
+        self.read_in.retain(|registry| in_use.contains(registry));
         self.subscriptions.retain(|registry, _| in_use.contains(registry));
         self.follow_scale_set(operator, pool, now).await;
         changed
@@ -126,7 +130,7 @@ impl Links {
     ) -> bool {
         let own = pool.registry();
         let mut changed = false;
-        for registry in in_use.iter().chain([&own]) {
+        for registry in in_use {
             // A pod's annotation can name any scope, so it gets no further than the pool itself could.
             let scope = pool.endpoint.scope_of(&registry.scope_url);
             let Some(scope) = scope.filter(|scope| operator.access.check_owner(pool, scope).is_ok()) else { continue };
@@ -177,7 +181,7 @@ impl Links {
         }
     }
 
-    pub fn inputs(&self, pods: Vec<Arc<PodFacts>>) -> Inputs {
+    pub fn inputs(&self, pods: Vec<Arc<PodFacts>>, neighbours: Vec<Arc<str>>) -> Inputs {
         let view = |subscription: &Subscription| RegistryView {
             reading: subscription.reading(),
             stems: subscription.stems_in_namespace(),
@@ -186,6 +190,7 @@ impl Links {
         let feed = self.feed.as_ref().map(Feed::view);
         Inputs {
             pods,
+            neighbours,
             registries: self
                 .subscriptions
                 .iter()

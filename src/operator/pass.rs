@@ -129,7 +129,8 @@ impl PoolState {
             self.memory.retry_now();
         }
 
-        let inputs = self.links.inputs(pods());
+        let inputs =
+            self.links.inputs(pods(), operator.watches.pods.beside_pool(&pool.key.namespace, &pool.names.label));
         let now = Timestamp::now();
         let snapshot = observe(pool, &inputs, &mut self.memory, now);
         let plan = plan(pool, &snapshot, now);

@@ -38,6 +38,13 @@ impl PodCache {
             .unwrap_or_default()
     }
 
+    /// The names of the namespace's pods that have another pool's label.
+    pub fn beside_pool(&self, namespace: &str, label: &str) -> Vec<Arc<str>> {
+        let index = self.index.lock();
+        let others = index.iter().filter(|(group, _)| group.0 == namespace && group.1 != label);
+        others.flat_map(|(_, pods)| pods.keys().cloned()).collect()
+    }
+
     /// With their namespaces.
     pub fn with_garo_finalizer(&self) -> Vec<(String, Arc<PodFacts>)> {
         let index = self.index.lock();

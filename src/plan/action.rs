@@ -21,7 +21,10 @@ pub enum Action {
     },
     /// Ask the API server about a pod that the watch has not shown.
     Verify(Arc<str>),
-    Adopt(Arc<PodFacts>),
+    Adopt {
+        pod: Arc<PodFacts>,
+        busy: bool,
+    },
     Mark {
         pod: Arc<PodFacts>,
         busy: bool,
@@ -46,7 +49,7 @@ impl Action {
             Self::CountPods | Self::Create { .. } => Subject::Creation,
             Self::Verify(name) => Subject::Pod(name.clone()),
             Self::Remove(removal) => Subject::Pod(removal.pod.name.clone()),
-            Self::Adopt(pod) | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
+            Self::Adopt { pod, .. } | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
             Self::Prune { runner, .. } => Subject::Runner(runner.name.clone()),
             Self::ReadToken | Self::RenewToken => Subject::Token,
             Self::CheckTemplate => Subject::Template,

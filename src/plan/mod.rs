@@ -18,7 +18,7 @@ use scale::Scale;
 
 use crate::{
     crd::Registration,
-    observe::{Member, Snapshot, State, StrayKind, Subject, TemplateCheck},
+    observe::{Clock, Member, Snapshot, State, StrayKind, Subject, TemplateCheck},
     pool::{Mode, Pool},
 };
 
@@ -47,13 +47,14 @@ pub struct Plan {
 pub fn plan(pool: &Pool, snapshot: &Snapshot, now: Timestamp) -> Plan {
     let bounds = pool.size.at(now);
     let target = if pool.mode == Mode::Deleted { 0 } else { scale::target(pool, snapshot, bounds) };
-    let scale = Scale::new(pool, snapshot, bounds.max, target, now);
+    let clock = Clock::new(now);
+    let scale = Scale::new(pool, snapshot, bounds.max, target, &clock);
     let is_active = pool.mode == Mode::Active;
     let shortfall = if is_active { scale.shortfall() } else { 0 };
     let draining = snapshot.count(|member| member.is_leaving() && member.pod.ready);
     let held_by_terminating_pods = shortfall > 0 && draining >= bounds.max;
 
-    let mut agenda = Agenda { snapshot, now, actions: Vec::new(), wake_at: now + pool.period };
+    let mut agenda = Agenda { snapshot, clock: &clock, actions: Vec::new() };
     if pool.mode != Mode::Deleted {
         keep_house(pool, &mut agenda);
     }
@@ -63,8 +64,9 @@ pub fn plan(pool: &Pool, snapshot: &Snapshot, now: Timestamp) -> Plan {
         if can_register && shortfall > 0 && !held_by_terminating_pods {
             create(shortfall, &mut agenda);
         }
-        let can_replace =
-            can_register && draining < bounds.max && creation_resumes_at(snapshot).is_none_or(|at| at <= now);
+        let can_replace = can_register
+            && draining < bounds.max
+            && creation_resumes_at(snapshot).is_none_or(|at| clock.has_reached(at));
         remove(pool, scale.removals(can_replace), &mut agenda);
     }
     prune(pool, &mut agenda);
@@ -75,30 +77,30 @@ pub fn plan(pool: &Pool, snapshot: &Snapshot, now: Timestamp) -> Plan {
         agenda.add_at(*verify_at, Action::Verify(name.clone()));
     }
 
-    let look_within = pace::look_within(pool, snapshot, is_active && scale.has_excess(), now);
-    let wake_at = pool.size.next_change(now).map_or(agenda.wake_at, |change| change.min(agenda.wake_at));
+    let look_within = pace::look_within(pool, snapshot, &scale, now);
+    let deadlines = [snapshot.holds_until, clock.next_deadline()].into_iter().chain(pool.size.next_change(now));
+    let wake_at = deadlines.fold(now + pool.period, Timestamp::min);
     Plan { actions: agenda.actions, target, shortfall, held_by_terminating_pods, look_within, wake_at }
 }
 
-/// Collects the actions that are due, and the time of the first that is not.
+/// Collects the actions that are due. The clock notes the time of the first that is not.
 struct Agenda<'a> {
     snapshot: &'a Snapshot,
-    now: Timestamp,
+    clock: &'a Clock,
     actions: Vec<Action>,
-    wake_at: Timestamp,
 }
 
 impl Agenda<'_> {
     fn add(&mut self, action: Action) {
-        self.add_at(self.now, action);
+        self.add_at(self.clock.now, action);
     }
 
     fn add_at(&mut self, at: Timestamp, action: Action) {
         let at = self.snapshot.retries.get(&action.subject()).map_or(at, |retry| retry.at.max(at));
-        if at <= self.now && self.actions.len() < MOST_ACTIONS {
+        if at <= self.clock.now && self.actions.len() < MOST_ACTIONS {
             self.actions.push(action);
         } else {
-            self.wake_at = self.wake_at.min(at.max(self.now));
+            self.clock.wake_at(at.max(self.clock.now));
         }
     }
 }
@@ -106,7 +108,7 @@ impl Agenda<'_> {
 fn keep_house(pool: &Pool, agenda: &mut Agenda) {
     let snapshot = agenda.snapshot;
     if pool.registration == Registration::Token && snapshot.may_register {
-        let (action, at) = token::next_step(pool, snapshot.token, agenda.now);
+        let (action, at) = token::next_step(pool, snapshot.token, agenda.clock.now);
         agenda.add_at(at, action);
     }
     if snapshot.template_check == TemplateCheck::Due {
@@ -120,7 +122,8 @@ fn creation_resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
 
 fn create(shortfall: usize, agenda: &mut Agenda) {
     let snapshot = agenda.snapshot;
-    let on_trial = snapshot.count(Member::is_starting) + snapshot.unseen.len();
+    let unproven = if snapshot.github_is_readable { snapshot.unproven } else { 0 };
+    let on_trial = snapshot.count(Member::is_starting) + snapshot.unseen.len() + unproven;
     let count = match snapshot.starts.failures >= FAILURES_TO_PROBE {
         true => usize::from(on_trial == 0),
         false => shortfall.min(MOST_CREATIONS),
@@ -128,16 +131,16 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
     let at_once = if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 };
     if count > 0 {
         let action = if snapshot.cache_is_trusted { Action::Create { count, at_once } } else { Action::CountPods };
-        agenda.add_at(creation_resumes_at(snapshot).unwrap_or(agenda.now), action);
+        agenda.add_at(creation_resumes_at(snapshot).unwrap_or(agenda.clock.now), action);
     }
 }
 
 fn remove(pool: &Pool, unwanted: Vec<Removal>, agenda: &mut Agenda) {
-    let (snapshot, now) = (agenda.snapshot, agenda.now);
+    let (snapshot, clock) = (agenda.snapshot, agenda.clock);
     let is_dead_or_abandoned = |member: &Member| {
         let may_leave =
             snapshot.github_is_readable && !member.is_leaving() && member.pod.life == crate::pod::Life::Running;
-        removal::of_dead(pool, member).or_else(|| removal::of_abandoned(pool, member, now).filter(|_| may_leave))
+        removal::of_dead(pool, member).or_else(|| removal::of_abandoned(pool, member, clock).filter(|_| may_leave))
     };
     let dead = snapshot.members.iter().filter_map(is_dead_or_abandoned);
     dead.chain(unwanted).for_each(|removal| agenda.add(Action::Remove(removal)));
@@ -162,7 +165,7 @@ fn mark(member: &Member) -> Option<Action> {
     let pod = member.pod.clone();
     let busy = match member.state {
         State::Finished | State::Failed(_) | State::Leaving { .. } => return None,
-        _ if member.needs_adoption => return Some(Action::Adopt(pod)),
+        _ if member.needs_adoption => return Some(Action::Adopt { pod, busy: member.is_busy() }),
         State::Busy if member.job_is_over => return None,
         State::Busy => true,
         State::Idle { .. } | State::Starting { .. } => false,

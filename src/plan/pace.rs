@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::Scale;
 use crate::{
     observe::{Member, Queue, READINGS_TO_STAY_IDLE, Sight, Snapshot, State, StrayKind, lingers_at, patience},
     pod::Life,
@@ -11,7 +12,7 @@ use crate::{
 const SOON: SignedDuration = SignedDuration::from_secs(1);
 const BRISK: SignedDuration = SignedDuration::from_secs(5);
 
-pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, has_excess: bool, now: Timestamp) -> SignedDuration {
+pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: Timestamp) -> SignedDuration {
     if !snapshot.github_is_readable {
         return pool.period;
     }
@@ -23,8 +24,10 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, has_excess: bool, no
     });
     let wishes = [
         snapshot.unchecked_departures.then_some(SOON),
-        matches!(snapshot.queue, Queue::Estimated(1..) | Queue::Known { unplaced: true, .. }).then_some(BRISK),
-        has_excess.then(|| during(pool.scale_down_delay)),
+        (snapshot.starts.failures > 0 && snapshot.unproven > 0).then_some(BRISK),
+        (matches!(snapshot.queue, Queue::Estimated(1..)) && scale.can_grow()).then_some(BRISK),
+        matches!(snapshot.queue, Queue::Known { unplaced: true, .. }).then_some(BRISK),
+        scale.has_excess().then(|| during(pool.scale_down_delay)),
         awaits_pruning.then(|| during(pool.orphan_grace_period)),
     ];
     let for_members = snapshot.members.iter().map(|member| for_member(pool, member, now));

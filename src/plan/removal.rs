@@ -1,10 +1,10 @@
 //! How to remove a pod without killing a job.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{Cause, Finding, Removal};
 use crate::{
-    observe::{Member, Sight, Snapshot, State, Subject, Trouble},
+    observe::{Clock, Member, Sight, Snapshot, State, Subject, Trouble},
     pod::Life,
     pool::Pool,
 };
@@ -110,8 +110,10 @@ pub(super) fn of_idle(
 }
 
 /// The removal of a pod whose runner the pool can no longer see, once any job has had time to end.
-pub(super) fn of_abandoned(pool: &Pool, member: &Member, now: Timestamp) -> Option<Removal> {
+pub(super) fn of_abandoned(pool: &Pool, member: &Member, clock: &Clock) -> Option<Removal> {
     let Sight::Abandoned { since } = member.sight else { return None };
     let for_job = if member.guarded && !member.is_busy() { SignedDuration::ZERO } else { pool.drain_timeout };
-    (now >= since + pool.startup_timeout + for_job).then(|| Removal { grace: None, ..plain(member, Cause::Outdated) })
+    clock
+        .has_reached(since + pool.startup_timeout + for_job)
+        .then(|| Removal { grace: None, ..plain(member, Cause::Outdated) })
 }

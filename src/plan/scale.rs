@@ -1,13 +1,13 @@
 //! How many pods to add, and which to take away: scaling and rollouts are one sum.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{Cause, Removal, removal};
 use crate::{
     crd::{DeletionOrder, Registration},
-    observe::{Member, Outdated, Queue, Snapshot, State, Subject},
+    observe::{Clock, Member, Outdated, Queue, Snapshot, State, Subject},
     pod::Life,
-    pool::{Bounds, Pool},
+    pool::{Bounds, Mode, Pool},
 };
 
 /// Busy + queued + spare, held within the bounds.
@@ -21,7 +21,7 @@ pub(super) fn target(pool: &Pool, snapshot: &Snapshot, bounds: Bounds) -> usize 
 pub(super) struct Scale<'a> {
     pool: &'a Pool,
     snapshot: &'a Snapshot,
-    now: Timestamp,
+    clock: &'a Clock,
     max: usize,
     target: usize,
     size: usize,
@@ -36,7 +36,7 @@ pub(super) struct Scale<'a> {
 }
 
 impl<'a> Scale<'a> {
-    pub fn new(pool: &'a Pool, snapshot: &'a Snapshot, max: usize, target: usize, now: Timestamp) -> Self {
+    pub fn new(pool: &'a Pool, snapshot: &'a Snapshot, max: usize, target: usize, clock: &'a Clock) -> Self {
         let holds_slot = |member: &Member| match member.state {
             _ if member.pod.has_ended => false,
             State::Leaving { busy, stopped, .. } => busy || !stopped,
@@ -57,7 +57,7 @@ impl<'a> Scale<'a> {
         Self {
             pool,
             snapshot,
-            now,
+            clock,
             max,
             target,
             size: snapshot.size(),
@@ -80,7 +80,12 @@ impl<'a> Scale<'a> {
 
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
-        self.superseded > 0 || (self.size > self.target && !self.candidates.is_empty())
+        let is_excess = |member: &&Member| member.is_idle() && (self.size > self.target || is_superseded(member));
+        self.pool.mode == Mode::Active && self.candidates.iter().any(is_excess)
+    }
+
+    pub fn can_grow(&self) -> bool {
+        self.pool.mode == Mode::Active && self.size < self.max
     }
 
     /// `can_replace` says whether a new pod could be created right now.
@@ -138,12 +143,12 @@ impl<'a> Scale<'a> {
                 true => (SignedDuration::ZERO, SignedDuration::ZERO),
                 false => (self.pool.min_ttl, self.pool.scale_down_delay),
             };
-            let age = self.now.duration_since(member.created_at);
+            let is_older_than = |age| self.clock.has_reached(member.created_at + age);
             let removal = match member.is_idle() {
                 true => removal::of_idle(self.pool, self.snapshot, member, Cause::Surplus, delay),
-                false => removal::of_starting(member, Cause::Surplus).filter(|_| age >= delay),
+                false => removal::of_starting(member, Cause::Surplus).filter(|_| is_older_than(delay)),
             };
-            if let Some(removal) = removal.filter(|_| age >= min_ttl) {
+            if let Some(removal) = removal.filter(|_| is_older_than(min_ttl)) {
                 spare -= usize::from(member.is_idle());
                 removals.push(removal);
             }

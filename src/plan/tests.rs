@@ -11,13 +11,17 @@ use crate::{
     github::{self, Failure, Listing, Operation, Runner, roster::Reading},
     observe::{Inputs, Memory, RegistryView, observe},
     pod::secrets::TokenSecret,
+    pool::Names,
 };
 
 struct Scene {
     pool: Pool,
     pods: Vec<TestPod>,
     runners: Vec<Runner>,
+    neighbours: Vec<Arc<str>>,
     memory: Memory,
+    random: fastrand::Rng,
+    failed_starts: u32,
     reading: Reading,
     github_is_down: bool,
     now: Timestamp,
@@ -34,15 +38,18 @@ impl Scene {
             pool,
             pods: Vec::new(),
             runners: Vec::new(),
+            neighbours: Vec::new(),
             memory,
+            random: fastrand::Rng::with_seed(0),
+            failed_starts: 0,
             reading: Reading::default(),
             github_is_down: false,
             now,
         }
     }
 
-    fn name(&self) -> String {
-        self.pool.names.new_pod(&mut fastrand::Rng::with_seed((self.pods.len() * 100 + self.runners.len()) as u64))
+    fn name(&mut self) -> String {
+        self.pool.names.new_pod(&mut self.random)
     }
 
     fn add_runner(&mut self, name: &str, online: bool, busy: bool) {
@@ -64,12 +71,28 @@ impl Scene {
         self
     }
 
+    /// A pod comes online and ends well without a job. Returns its runner, which is still registered.
+    fn run_in_vain(&mut self) -> Runner {
+        let name = self.add_pod();
+        self.add_runner(&name, true, false);
+        self.after(1);
+        self.pods.last_mut().unwrap().set_runner(json!({ "terminated": { "exitCode": 0 } }));
+        self.after(1);
+        self.pods.pop();
+        Runner { online: false, ..self.runners.pop().unwrap() }
+    }
+
+    fn record(&mut self, subject: Subject, effect: Effect) {
+        self.memory.record(&self.pool, &[Outcome { subject, effects: vec![effect], fault: None }], self.now);
+    }
+
     /// A pass after `seconds`, on a fresh listing.
     fn after(&mut self, seconds: i64) -> Plan {
         self.now += SignedDuration::from_secs(seconds);
         let failure = Failure::Unavailable("down".into());
         let error = github::Error { operation: Operation::ListRunners, scope: self.pool.scope.clone(), failure };
         self.reading.error = self.github_is_down.then_some(error);
+        self.reading.failures = if self.github_is_down { self.reading.failures + 1 } else { 0 };
         if !self.github_is_down {
             self.reading.listing = Some(Arc::new(Listing::new(self.now, self.runners.iter().cloned().map(Arc::new))));
         }
@@ -77,9 +100,12 @@ impl Scene {
             pods: self.pods.iter().map(|pod| Arc::new(pod.facts())).collect(),
             registries: [(self.pool.registry(), RegistryView { reading: self.reading.clone(), ..Default::default() })]
                 .into(),
+            neighbours: self.neighbours.clone(),
             ..Inputs::default()
         };
-        plan(&self.pool, &observe(&self.pool, &inputs, &mut self.memory, self.now), self.now)
+        let snapshot = observe(&self.pool, &inputs, &mut self.memory, self.now);
+        self.failed_starts = snapshot.starts.failures;
+        plan(&self.pool, &snapshot, self.now)
     }
 }
 
@@ -109,7 +135,8 @@ fn dangling_runners_cost_no_capacity_and_only_our_idle_ones_are_pruned() {
     let mut scene = Scene::new(json!({ "minRunners": 3 }));
     let ours = scene.name();
     scene.add_runner(&ours, true, false);
-    scene.add_runner(&scene.name(), true, true);
+    let ours_in_a_job = scene.name();
+    scene.add_runner(&ours_in_a_job, true, true);
     scene.add_runner("pool-pod-aaaaa", false, false);
     scene.add_runner("pool-pod-bbbbb", true, false);
     scene.add_runner("someone-elses", false, false);
@@ -209,4 +236,151 @@ fn a_paused_pool_keeps_its_pods_as_they_are() {
     scene.pods[0].0["status"]["phase"] = "Failed".into();
     let plan = scene.after(1);
     assert_eq!((plan.creations(), plan.removals().len()), (0, 0));
+}
+
+#[test]
+fn the_live_runner_of_a_neighbour_that_reads_another_listing_is_no_orphan() {
+    let mut scene = Scene::new(json!({}));
+    let theirs = Names::new("neighbour", "namespace-uid").new_pod(&mut scene.random);
+    scene.add_runner(&theirs, true, false);
+    scene.neighbours.push(theirs.as_str().into());
+    scene.after(1);
+    assert!(scene.after(3600).prunes().is_empty());
+    scene.neighbours.clear();
+    scene.after(1);
+    assert_eq!(scene.after(300).prunes(), [theirs]);
+}
+
+#[test]
+fn a_full_pool_of_busy_runners_is_listed_at_its_period() {
+    let look_within = |max: usize| {
+        let mut scene = Scene::new(json!({ "maxRunners": max }));
+        let name = scene.add_pod();
+        scene.record(Subject::Creation, Effect::Created(name.as_str().into()));
+        scene.add_runner(&name, true, true);
+        scene.after(1).look_within.as_secs()
+    };
+    assert_eq!((look_within(1), look_within(2)), (60, 5));
+}
+
+#[test]
+fn the_next_pass_is_due_when_a_runner_gets_too_old_or_old_enough() {
+    let second_of_next_pass = |spec: Value, idle| Scene::new(spec).with_runners(idle, 0).after(1).wake_at.as_second();
+    assert_eq!(second_of_next_pass(json!({ "maxRunnerAge": "20s" }), 1), 20);
+    assert_eq!(second_of_next_pass(json!({ "minTtl": "30s", "scaleDownDelay": "0s" }), 2), 30);
+}
+
+#[test]
+fn adopting_a_busy_pod_marks_it_busy() {
+    let mut scene = Scene::new(json!({ "maxRunners": 1 })).with_runners(0, 1);
+    scene.pods[0].0["metadata"]["ownerReferences"] = json!([]);
+    assert!(matches!(scene.after(1).actions[..], [Action::Adopt { busy: true, .. }]));
+}
+
+#[test]
+fn a_runner_that_slips_between_pages_does_not_pass_for_a_good_start() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" }));
+    let first = scene.run_in_vain();
+    scene.runners.push(first);
+    scene.after(1);
+    let second = scene.run_in_vain();
+    scene.after(1);
+    scene.runners.push(second);
+    scene.after(1);
+    assert_eq!(scene.failed_starts, 2);
+}
+
+#[test]
+fn coming_online_ends_no_back_off_in_which_a_runner_was_turned_away() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" }));
+    let turned_away = scene.run_in_vain();
+    scene.runners.push(turned_away);
+    scene.after(1);
+    scene.add_pod();
+    scene.pods[0].0["status"] = json!({ "phase": "Failed", "reason": "Evicted" });
+    scene.after(1);
+    let mut scene = scene.with_runners(1, 0);
+    scene.after(1);
+    assert_eq!(scene.failed_starts, 2);
+}
+
+#[test]
+fn a_departed_runner_that_slips_between_pages_is_still_removed_at_once() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    scene.after(1);
+    scene.pods.clear();
+    scene.after(1);
+    let runner = scene.runners.pop().unwrap();
+    scene.after(1);
+    scene.runners.push(runner.clone());
+    assert_eq!(scene.after(1).prunes(), [&*runner.name]);
+}
+
+#[test]
+fn runners_that_end_at_once_back_off_while_github_cannot_be_read() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" }));
+    scene.github_is_down = true;
+    scene.run_in_vain();
+    scene.run_in_vain();
+    assert_eq!((scene.after(1).creations(), scene.after(1).creations()), (0, 1));
+}
+
+#[test]
+fn pods_that_someone_deletes_as_they_start_back_off() {
+    let mut scene = Scene::new(json!({}));
+    for is_seen_terminating in [true, false] {
+        let name = scene.add_pod();
+        scene.record(Subject::Creation, Effect::Created(name.into()));
+        if is_seen_terminating {
+            scene.pods[0].0["metadata"]["deletionTimestamp"] = "1970-01-01T00:00:00Z".into();
+        }
+        scene.after(1);
+        scene.pods.clear();
+        scene.after(1);
+    }
+    assert_eq!(scene.failed_starts, 2);
+}
+
+#[test]
+fn a_corrected_template_replaces_an_unguarded_pod_that_never_registered() {
+    let spec = |label| json!({ "maxRunners": 1, "drainTimeout": "0s", "scaleDownDelay": "0s", "labels": [label] });
+    let mut scene = Scene::new(spec("wrong"));
+    scene.add_pod();
+    scene.after(1);
+    scene.after(1);
+    scene.pool = pool(spec("right"));
+    let waiting = scene.after(500);
+    assert_eq!((waiting.removals().len(), waiting.look_within.as_secs()), (0, 60));
+    assert_eq!(scene.after(100).removals().len(), 1);
+}
+
+#[test]
+fn listings_are_still_read_after_the_clock_is_set_back() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    scene.after(100);
+    scene.runners[0].busy = true;
+    assert_eq!(scene.after(-50).target, 2);
+}
+
+#[test]
+fn a_runner_that_registers_anew_while_its_pod_is_removed_is_removed_again() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    scene.after(1);
+    let name = scene.runners[0].name.clone();
+    scene.record(Subject::Pod(name.clone()), Effect::Deregistered(name.clone()));
+    scene.pods.clear();
+    scene.after(1);
+    assert_eq!(scene.after(1).prunes(), [&*name]);
+}
+
+#[test]
+fn after_three_runners_were_turned_away_the_next_is_alone_until_it_has_lasted() {
+    let mut scene = Scene::new(json!({ "registration": "JIT", "minRunners": 3 }));
+    for _ in 0..3 {
+        let turned_away = scene.run_in_vain();
+        scene.runners.push(turned_away);
+        scene.after(1);
+    }
+    let mut scene = scene.with_runners(1, 0);
+    assert_eq!((scene.after(60).creations(), scene.after(30).creations()), (0, 2));
 }

@@ -103,8 +103,8 @@ fn run_one_job(spec: &mut Spec, name: &str) {
 }
 
 /// Makes a pod of garo's, or one left without an owner, the pool's own. Nothing in it restarts.
-pub fn adoption_patch(pool: &Pool, pod: &PodFacts) -> Value {
-    let mut patch = marks::patch(pod, pod.marks.busy, None);
+pub fn adoption_patch(pool: &Pool, pod: &PodFacts, busy: bool) -> Value {
+    let mut patch = marks::patch(pod, busy, None);
     if pod.stamp.is_none() {
         // garo's pods register by token, so they are current only in a pool that still does.
         let revision = if pool.registration == Registration::Token { &pool.revision } else { "garo" };

@@ -1,0 +1,33 @@
+//! The time of one pass, which notes the first deadline that it has not reached.
+
+use std::cell::Cell;
+
+use jiff::Timestamp;
+
+/// Whatever asks it about a deadline is looked at again when that deadline comes.
+#[derive(Clone, Debug)]
+pub struct Clock {
+    pub now: Timestamp,
+    next_deadline: Cell<Timestamp>,
+}
+
+impl Clock {
+    pub fn new(now: Timestamp) -> Self {
+        Self { now, next_deadline: Cell::new(Timestamp::MAX) }
+    }
+
+    pub fn has_reached(&self, deadline: Timestamp) -> bool {
+        if self.now < deadline {
+            self.wake_at(deadline);
+        }
+        self.now >= deadline
+    }
+
+    pub fn wake_at(&self, time: Timestamp) {
+        self.next_deadline.set(self.next_deadline.get().min(time));
+    }
+
+    pub fn next_deadline(&self) -> Timestamp {
+        self.next_deadline.get()
+    }
+}
