@@ -3,13 +3,14 @@ SHELL := bash
 
 # Cluster tests mostly wait, so more of them run at once than there are cores.
 THREADS ?= 6
+HISTORIES ?= 100000
 NAMESPACE ?= gar-operator
 CONTAINER_TOOL ?= docker
 TAG ?= $(shell git describe --always --dirty)
 
 tools := tests/scripts/tools.sh
 
-.PHONY: help bench test e2e soak chaos lint demo generate install check-image check-cargo-install
+.PHONY: help bench test e2e soak simulation chaos lint demo generate install check-image check-cargo-install
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,7 +19,11 @@ test: ## Run the unit tests, and the cluster tests on a real control plane (FILT
 	@for group in control-plane helm3 helm4 argocd prometheus; do $(tools) $$group >/dev/null; done
 	cargo test --workspace --locked -- --test-threads=$(THREADS) $(FILTER)
 
-soak: chaos ## Run the long checks
+soak: simulation chaos ## Run the long checks
+
+simulation: ## Play 100,000 random histories through observe, plan and execute (HISTORIES=N)
+	SIMULATION_HISTORIES=$(HISTORIES) cargo test --workspace --locked --test simulation \
+		--config profile.dev.package.gar-operator.opt-level=2 -- --nocapture
 
 chaos: ## Run two replicas under faults for ten minutes (ARGS='--seconds N --seed N')
 	@$(tools) control-plane >/dev/null

@@ -1,0 +1,213 @@
+//! Kubernetes' side of the model: stored objects, the watches on them, and the garbage collector.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+    sync::Arc,
+};
+
+use gar_operator::{
+    crd::{Registration, keys},
+    execute::FaultKind,
+    github::Registry,
+    pod::{Owner, PodFacts, Stamp},
+    pool::{Mode, Pool},
+};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+
+use crate::{
+    kubelet::Pod,
+    model::{Millis, Model, Name, SECOND, SiteId},
+    spec::Spec,
+};
+
+/// One version of a pool.
+#[derive(Clone)]
+pub struct StoredSpec {
+    pub spec: Spec,
+    pub pool: Rc<Pool>,
+}
+
+impl StoredSpec {
+    pub fn is_deleted(&self) -> bool {
+        self.pool.mode == Mode::Deleted
+    }
+}
+
+/// A pod cache, and the changes that are on their way to it. A standby keeps one too, so it outlives a crash.
+#[derive(Default)]
+pub struct PodWatch {
+    pub cache: BTreeMap<Name, Arc<PodFacts>>,
+    backlog: VecDeque<(Name, Option<Arc<PodFacts>>)>,
+    stalled_until: Millis,
+}
+
+impl Model {
+    pub fn store_spec(&mut self, site: SiteId, spec: Spec) {
+        self.note(format_args!("site {site} has {spec:?}"));
+        let generation = self.serial();
+        let here = &mut self.sites[site];
+        let uid = if here.stored.is_deleted() { format!("pool-{generation}") } else { here.stored.pool.uid.clone() };
+        here.stored = StoredSpec { spec, pool: spec.parse(here.name, here.namespace_uid, &uid, generation).into() };
+        self.announce_spec(site);
+    }
+
+    pub fn delete_pool(&mut self, site: SiteId) {
+        let stored = &mut self.sites[site].stored;
+        stored.pool = Pool { mode: Mode::Deleted, ..Pool::clone(&stored.pool) }.into();
+        self.announce_spec(site);
+        self.collect_garbage_soon(site);
+    }
+
+    /// As `kubectl delete --cascade=orphan` does.
+    pub fn disown_pods(&mut self, site: SiteId) {
+        for name in self.pod_names(site) {
+            self.update_pod(&name, |facts| facts.owner = Owner::None);
+        }
+    }
+
+    fn announce_spec(&mut self, site: SiteId) {
+        let lag = if !self.weather.is_calm && self.one_in(5) { 20 * SECOND } else { 50 };
+        self.after(1..=lag, move |model| model.show_spec(site));
+    }
+
+    /// The pods that a site's pool made or should adopt.
+    pub fn pods_of(&self, site: SiteId) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(move |pod| pod.site == site && pod.facts.owner != Owner::Other)
+    }
+
+    pub fn pod_names(&self, site: SiteId) -> Vec<Name> {
+        self.pods_of(site).map(|pod| pod.facts.name.clone()).collect()
+    }
+
+    pub fn insert_pod(&mut self, pod: Pod) {
+        let (name, site) = (pod.facts.name.clone(), pod.site);
+        self.pods.insert(name.clone(), pod);
+        let created_at = self.clock(self.weather.api_server_skew);
+        self.update_pod(&name, |facts| facts.created_at = created_at);
+        if self.has_lost_owner(&self.pods[&name]) {
+            self.collect_garbage_soon(site);
+        }
+    }
+
+    pub fn update_pod(&mut self, name: &Name, change: impl FnOnce(&mut PodFacts)) {
+        let version = self.serial();
+        let Some(pod) = self.pods.get_mut(name) else { return };
+        let facts = Arc::make_mut(&mut pod.facts);
+        change(facts);
+        facts.resource_version = version.to_string();
+        let (site, facts) = (pod.site, pod.facts.clone());
+        self.announce_pod(site, name, Some(facts));
+    }
+
+    pub fn patch_pod(&mut self, name: &Name, metadata: &Value) -> Result<(), FaultKind> {
+        self.pods.get(name).filter(|pod| metadata["uid"] == pod.facts.uid).ok_or(FaultKind::Overtaken)?;
+        let annotation = |key: &str| metadata["annotations"][key].as_str().map(String::from);
+        self.update_pod(name, |facts| {
+            facts.marks.busy = metadata["labels"][keys::BUSY].is_string();
+            facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
+            if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
+                let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();
+                let registry = Registry::new(scope, registration);
+                facts.stamp = Some(Stamp { revision, registration, registry, runner_id: None });
+            }
+            let owner = |key: &str| metadata["ownerReferences"][0][key].as_str().map(String::from);
+            if let (Some(uid), Some(name)) = (owner("uid"), owner("name")) {
+                facts.owner = Owner::Pool { uid, name };
+            }
+        });
+        if self.has_lost_owner(&self.pods[name]) {
+            self.collect_garbage_soon(self.pods[name].site);
+        }
+        Ok(())
+    }
+
+    /// The object goes, as when its kubelet confirms its end or someone forces it.
+    pub fn erase_pod(&mut self, name: &Name) {
+        let Some(pod) = self.pods.remove(name) else { return };
+        self.note(format_args!("pod {name} is gone"));
+        self.announce_pod(pod.site, name, None);
+        self.collect_secrets(pod.site);
+    }
+
+    fn announce_pod(&mut self, site: SiteId, name: &Name, facts: Option<Arc<PodFacts>>) {
+        let watch = &mut self.sites[site].watch;
+        watch.backlog.push_back((name.clone(), facts));
+        if watch.backlog.len() == 1 {
+            self.after(1..=80, move |model| model.deliver_pods(site));
+        }
+    }
+
+    /// With `relists`, the watch has expired by the end, and what came and went meanwhile is never seen.
+    pub fn stall_watch(&mut self, site: SiteId, until: Millis, relists: bool) {
+        let watch = &mut self.sites[site].watch;
+        watch.stalled_until = watch.stalled_until.max(until);
+        if relists {
+            self.at(until, move |model| while model.deliver_one(site) {});
+        }
+    }
+
+    fn deliver_pods(&mut self, site: SiteId) {
+        let stalled_until = self.sites[site].watch.stalled_until;
+        if self.now <= stalled_until {
+            self.at(stalled_until + 1, move |model| model.deliver_pods(site));
+        } else if self.deliver_one(site) && !self.sites[site].watch.backlog.is_empty() {
+            self.after(0..=2, move |model| model.deliver_pods(site));
+        }
+    }
+
+    fn deliver_one(&mut self, site: SiteId) -> bool {
+        let watch = &mut self.sites[site].watch;
+        match watch.backlog.pop_front() {
+            Some((name, Some(facts))) => watch.cache.insert(name, facts),
+            Some((name, None)) => watch.cache.remove(&name),
+            None => return false,
+        };
+        self.wake(site);
+        true
+    }
+
+    pub fn write_secret(&mut self, site: SiteId, mut secret: Secret) -> Result<(), FaultKind> {
+        let name = secret.metadata.name.clone().unwrap();
+        let stored = self.sites[site].secrets.get(&name).and_then(|stored| stored.metadata.resource_version.as_ref());
+        if stored != secret.metadata.resource_version.as_ref() {
+            return Err(FaultKind::Overtaken);
+        }
+        secret.metadata.resource_version = Some(self.serial().to_string());
+        self.sites[site].secrets.insert(name, secret);
+        self.collect_secrets(site);
+        Ok(())
+    }
+
+    fn is_live_pool(&self, site: SiteId, uid: &str) -> bool {
+        let stored = &self.sites[site].stored;
+        !stored.is_deleted() && stored.pool.uid == uid
+    }
+
+    fn has_lost_owner(&self, pod: &Pod) -> bool {
+        matches!(&pod.facts.owner, Owner::Pool { uid, .. } if !self.is_live_pool(pod.site, uid))
+    }
+
+    fn collect_garbage_soon(&mut self, site: SiteId) {
+        self.after(100..=20 * SECOND, move |model| {
+            for name in model.pod_names(site) {
+                if model.has_lost_owner(&model.pods[&name]) {
+                    model.terminate(&name, None);
+                }
+            }
+            model.collect_secrets(site);
+        });
+    }
+
+    fn collect_secrets(&mut self, site: SiteId) {
+        let mut secrets = std::mem::take(&mut self.sites[site].secrets);
+        secrets.retain(|_, secret| {
+            secret.metadata.owner_references.iter().flatten().all(|owner| match owner.kind.as_str() {
+                "Pod" => self.pods.get(owner.name.as_str()).is_some_and(|pod| pod.facts.uid == owner.uid),
+                _ => self.is_live_pool(site, &owner.uid),
+            })
+        });
+        self.sites[site].secrets = secrets;
+    }
+}

@@ -1,0 +1,165 @@
+//! Everything that goes wrong, and everything that people do to a pool.
+
+use gar_operator::github::Registry;
+use strum::EnumCount;
+
+use crate::{
+    github::Job,
+    kubelet::Program,
+    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    spec::ORGANIZATIONS,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::EnumCount)]
+pub enum Fault {
+    // These happen at one moment.
+    SpecEdit,
+    PoolDeleted,
+    PoolRecreated,
+    Crash,
+    ClockStep,
+    StaleWatch,
+    MissedEvents,
+    TokenSecretDeleted,
+    PodDeleted,
+    PodForceDeleted,
+    PodEvicted,
+    ContainerKilled,
+    NodeLost,
+    RegistrationDropped,
+    LooksOffline,
+    LooksIdle,
+    // These last for a while, and are asked about where they bite.
+    CrashAfterWrite,
+    LostReplies,
+    LateCreations,
+    SlowCalls,
+    ApiServerOutage,
+    RefusedPods,
+    RefusedSecrets,
+    NoNodes,
+    HangingStarts,
+    GitHubOutage,
+    RateLimit,
+    FirstScopeForbidden,
+    FailingListings,
+    FailingDeletes,
+    ShiftingPages,
+    LaggingBusyFlag,
+    FeedOutage,
+    LostJobMessages,
+    /// A job reaches a runner just as the operator decides to remove it.
+    JobsAtTheWorstMoment,
+}
+
+pub struct Weather {
+    ends: [Millis; Fault::COUNT],
+    pub api_server_skew: Millis,
+    /// Whether the faults have stopped for good.
+    pub is_calm: bool,
+}
+
+impl Default for Weather {
+    fn default() -> Self {
+        Self { ends: [Millis::MIN; Fault::COUNT], api_server_skew: 0, is_calm: false }
+    }
+}
+
+impl Weather {
+    pub fn end_of(&self, fault: Fault) -> Millis {
+        self.ends[fault as usize]
+    }
+
+    pub fn end(&mut self, fault: Fault) {
+        self.ends[fault as usize] = 0;
+    }
+
+    pub fn has_seen(&self, fault: Fault) -> bool {
+        self.end_of(fault) >= 0
+    }
+}
+
+impl Model {
+    pub fn lasts(&self, fault: Fault) -> bool {
+        self.now < self.weather.end_of(fault)
+    }
+
+    pub fn is_forbidden(&self, registry: &Registry) -> bool {
+        self.lasts(Fault::FirstScopeForbidden) && registry.scope_url.ends_with(ORGANIZATIONS[0])
+    }
+
+    /// Nothing that it begins lasts beyond `calm_at`.
+    pub fn inject(&mut self, fault: Fault, calm_at: Millis) {
+        let site = self.random.usize(..self.sites.len());
+        let longest = self.pick(&[20 * SECOND, 2 * MINUTE, 12 * MINUTE]);
+        let until = calm_at.min(self.now + self.random.i64(longest / 4..=longest));
+        self.note(format_args!("FAULT {fault:?} at site {site}, for {} s if it lasts", (until - self.now) / SECOND));
+        *self.tally.faults.entry(fault).or_default() += 1;
+        self.weather.ends[fault as usize] = self.weather.end_of(fault).max(until);
+        match fault {
+            Fault::SpecEdit => {
+                let spec = self.any_edit(self.sites[site].stored.spec);
+                self.store_spec(site, spec);
+            }
+            Fault::PoolDeleted => self.delete_pool(site),
+            Fault::PoolRecreated => self.recreate_pool(site, until),
+            Fault::Crash => self.crash(site),
+            Fault::ClockStep => {
+                self.sites[site].process.skew += self.random.i64(-MINUTE..=MINUTE);
+                self.wake(site);
+                // A back-off is a wait by that clock.
+                self.forgive_failed_starts(site);
+            }
+            Fault::StaleWatch | Fault::MissedEvents => self.stall_watch(site, until, fault == Fault::MissedEvents),
+            Fault::ApiServerOutage => (0..self.sites.len()).for_each(|site| self.stall_watch(site, until, true)),
+            Fault::TokenSecretDeleted => {
+                let here = &mut self.sites[site];
+                here.secrets.remove(&here.names.token_secret);
+            }
+            _ => {
+                let running = self.pods_of(site).filter(|pod| pod.is_running()).map(|pod| pod.facts.name.clone());
+                if let Some(name) = self.random.choice(running.collect::<Vec<_>>()) {
+                    self.strike(fault, &name, until);
+                }
+            }
+        }
+    }
+
+    fn recreate_pool(&mut self, site: SiteId, at_the_latest: Millis) {
+        if self.one_in(3) {
+            self.disown_pods(site);
+        }
+        self.delete_pool(site);
+        let spec =
+            if self.one_in(3) { self.any_edit(self.sites[site].stored.spec) } else { self.sites[site].stored.spec };
+        self.after(0..=at_the_latest - self.now, move |model| model.store_spec(site, spec));
+    }
+
+    fn strike(&mut self, fault: Fault, name: &Name, until: Millis) {
+        match (fault, self.runners.get_mut(name)) {
+            (Fault::PodDeleted, _) => self.terminate(name, None),
+            (Fault::PodForceDeleted, _) => self.vanish(name),
+            (Fault::PodEvicted, _) => self.evict(name),
+            (Fault::ContainerKilled, _) => self.exit(name, 137),
+            (Fault::NodeLost, _) => self.lose_node(name),
+            (Fault::RegistrationDropped, Some(runner)) if !runner.holds_job => self.drop_registration(name),
+            (Fault::LooksOffline, Some(runner)) => runner.looks_offline_until = until,
+            (Fault::LooksIdle, Some(runner)) => runner.looks_idle_until = until.min(self.now + 90 * SECOND),
+            _ => return,
+        }
+        self.note(format_args!("it strikes {name}"));
+        self.forgive_failed_starts(self.sites.len() - 1);
+        self.forgive_failed_starts(0);
+    }
+
+    /// Races the operator's calls about a pod.
+    pub fn offer_job_soon(&mut self, name: &Name) {
+        if self.pods.get(name).is_some_and(|pod| pod.program == Program::Listening) && self.random.bool() {
+            self.in_pod(name, 0..=4 * self.latency().end(), |model, name| {
+                if model.can_take_job(name) {
+                    model.start_job(name, Job { length: Some(MINUTE), started_at: 0 });
+                }
+            });
+        }
+    }
+}

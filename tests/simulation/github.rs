@@ -1,0 +1,246 @@
+//! GitHub's side of the model: registrations, jobs, and the ways in which its answers mislead.
+
+use std::sync::Arc;
+
+use gar_operator::github::{Deregistration, Failure, Registry, Runner};
+
+use crate::{
+    faults::Fault,
+    kubelet::Program,
+    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    spec::Kind,
+};
+
+pub const TOKEN_LIFE: Millis = 60 * MINUTE;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    /// `None` for one that outlasts the history.
+    pub length: Option<Millis>,
+    pub started_at: Millis,
+}
+
+pub struct Registered {
+    pub registry: Registry,
+    pub maker: Maker,
+    pub since: Millis,
+    pub connected: bool,
+    /// Whether GitHub has given it a job and not heard of the end.
+    pub holds_job: bool,
+    pub looks_idle_until: Millis,
+    pub looks_offline_until: Millis,
+    pub is_undeletable: bool,
+    /// Listings in a row that have skipped it, and the most that ever did.
+    pub skips: (u32, u32),
+    /// The operator process that last had its pod in sight, or registered it.
+    pub witness: Option<u64>,
+    shown: Arc<Runner>,
+}
+
+/// Where a runner came from, which is what its name only hints at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Pool(SiteId),
+    /// garo, for a pool with the name of the first site's.
+    Garo,
+    /// Someone who gave it the labels of the first site's pool.
+    Lookalike,
+    Stranger,
+}
+
+impl Registered {
+    pub fn id(&self) -> u64 {
+        self.shown.id
+    }
+
+    pub fn looks_online(&self, now: Millis) -> bool {
+        self.connected && now >= self.looks_offline_until
+    }
+
+    pub fn looks_busy(&self, now: Millis) -> bool {
+        self.holds_job && now >= self.looks_idle_until
+    }
+
+    pub fn show(&mut self, now: Millis) -> Arc<Runner> {
+        let (online, busy) = (self.looks_online(now), self.looks_busy(now));
+        if (self.shown.online, self.shown.busy) != (online, busy) {
+            self.shown = Runner { online, busy, ..Runner::clone(&self.shown) }.into();
+        }
+        self.shown.clone()
+    }
+
+    pub fn is_listed_in(&self, registry: &Registry, listings_overlap: bool) -> bool {
+        self.registry.scope_url == registry.scope_url && (listings_overlap || self.registry.api == registry.api)
+    }
+}
+
+impl Model {
+    pub fn register(&mut self, name: &Name, registry: Registry, maker: Maker, ephemeral: bool) -> &mut Registered {
+        let labels = match maker {
+            Maker::Pool(site) => vec![self.sites[site].name.to_owned()],
+            Maker::Garo | Maker::Lookalike => vec![self.sites[0].name.to_owned()],
+            Maker::Stranger => Vec::new(),
+        };
+        let shown = Runner { id: self.serial(), name: name.clone(), online: false, busy: false, ephemeral, labels };
+        let runner = Registered {
+            registry,
+            maker,
+            since: self.now,
+            connected: false,
+            holds_job: false,
+            looks_idle_until: 0,
+            looks_offline_until: 0,
+            is_undeletable: false,
+            skips: (0, 0),
+            witness: None,
+            shown: shown.into(),
+        };
+        self.runners.insert(name.clone(), runner);
+        self.runners.get_mut(name).unwrap()
+    }
+
+    pub fn mint_token(&self, registry: &Registry) -> String {
+        format!("{} {}", registry.scope_url, self.now + TOKEN_LIFE)
+    }
+
+    pub fn accepts_token(&self, token: &[u8], registry: &Registry) -> bool {
+        let (scope, expiry) = str::from_utf8(token).unwrap().split_once(' ').unwrap();
+        *scope == *registry.scope_url && self.now < expiry.parse().unwrap()
+    }
+
+    /// A pod's runner connects, with a registration token or with its JIT config, which is its id.
+    pub fn sign_in(&mut self, name: &Name, credential: &[u8]) -> bool {
+        let (site, shape) = (self.pods[name].site, self.pods[name].shape);
+        if !shape.kind.uses_token() {
+            let is_its_config = |runner: &&mut Registered| credential == runner.id().to_string().as_bytes();
+            return self.runners.get_mut(name).filter(is_its_config).map(|runner| runner.connected = true).is_some();
+        }
+        let (registry, maker) = (shape.registry(), self.runners.get(name).map_or(Maker::Pool(site), |old| old.maker));
+        let witness = self.runners.get(name).and_then(|old| old.witness);
+        let is_accepted = self.accepts_token(credential, &registry);
+        if is_accepted {
+            let runner = self.register(name, registry, maker, shape.kind != Kind::Persistent);
+            (runner.connected, runner.witness) = (true, witness);
+        }
+        is_accepted
+    }
+
+    /// Without a goodbye GitHub takes a while to notice, and much longer to give up on a job.
+    pub fn disconnect(&mut self, name: &Name, says_goodbye: bool) {
+        let (site, job) = (self.pods[name].site, self.pod(name).job.take());
+        if job.is_some() {
+            self.note(format_args!("the job on {name} dies"));
+        }
+        let Some(id) = self.runners.get(name).map(Registered::id) else { return };
+        let (silence, patience) = if says_goodbye { (0, SECOND) } else { (MINUTE, 8 * MINUTE) };
+        let (first, second) = (name.clone(), name.clone());
+        self.after(silence / 2..=silence, move |model| {
+            if let Some(runner) = model.runners.get_mut(&first).filter(|runner| runner.id() == id) {
+                runner.connected = false;
+            }
+        });
+        if job.is_some() {
+            self.after(patience / 4..=patience, move |model| {
+                if let Some(runner) = model.runners.get_mut(&second).filter(|runner| runner.id() == id) {
+                    runner.holds_job = false;
+                    model.post_job_end(site, &second);
+                }
+            });
+        }
+    }
+
+    pub fn queue_jobs(&mut self, site: SiteId, count: usize, endless: bool) {
+        self.note(format_args!("site {site} gets {count} jobs{}", if endless { " that never end" } else { "" }));
+        for _ in 0..count {
+            let longest = self.pick(&[5 * SECOND, MINUTE, 5 * MINUTE]);
+            let length = (!endless).then(|| self.random.i64(SECOND..=longest));
+            self.sites[site].queue.push(Job { length, started_at: 0 });
+        }
+        self.poll_feed_soon(site);
+        self.dispatch_soon(site);
+    }
+
+    pub fn dispatch_soon(&mut self, site: SiteId) {
+        if !self.sites[site].queue.is_empty() {
+            self.after(50..=2 * SECOND, move |model| model.dispatch(site));
+        }
+    }
+
+    fn dispatch(&mut self, site: SiteId) {
+        let mut names = self.pod_names(site);
+        self.random.shuffle(&mut names);
+        for name in names {
+            if self.can_take_job(&name)
+                && let Some(job) = self.sites[site].queue.pop()
+            {
+                self.start_job(&name, job);
+            }
+        }
+    }
+
+    pub fn can_take_job(&self, name: &Name) -> bool {
+        let is_free = self.runners.get(name).is_some_and(|runner| !runner.holds_job);
+        is_free && self.pods.get(name).is_some_and(|pod| pod.program == Program::Listening && pod.job.is_none())
+    }
+
+    pub fn start_job(&mut self, name: &Name, job: Job) {
+        let lag = if self.lasts(Fault::LaggingBusyFlag) { self.random.i64(20 * SECOND..=90 * SECOND) } else { 0 };
+        self.note(format_args!("runner {name} takes a job, and looks idle for {} s", lag / SECOND));
+        self.pod(name).job = Some(Job { started_at: self.now, ..job });
+        let runner = self.runners.get_mut(name).unwrap();
+        (runner.holds_job, runner.looks_idle_until) = (true, self.now + lag);
+        self.tally.jobs += 1;
+        self.post_job_start(self.pods[name].site, name);
+        if let Some(length) = job.length {
+            self.in_pod(name, length..=length, Self::end_job);
+        }
+    }
+
+    fn end_job(&mut self, name: &Name) {
+        let (site, kind) = (self.pods[name].site, self.pods[name].shape.kind);
+        if self.pod(name).job.take().is_none() {
+            return;
+        }
+        self.note(format_args!("runner {name} ends its job"));
+        self.post_job_end(site, name);
+        match kind {
+            Kind::Persistent => self.runners.get_mut(name).unwrap().holds_job = false,
+            _ => drop(self.runners.remove(name)),
+        }
+        self.after_job(name);
+        self.dispatch_soon(site);
+    }
+
+    /// DELETE. A persistent runner's job is no obstacle while its flag lags.
+    pub fn delete_runner(&mut self, site: SiteId, registry: &Registry, id: u64) -> Result<Deregistration, Failure> {
+        let found = self.runners.iter().find(|(_, it)| it.id() == id && it.registry.scope_url == registry.scope_url);
+        let Some((name, runner)) = found else { return Ok(Deregistration::Done) };
+        let name = name.clone();
+        let is_refused = runner.looks_busy(self.now) || (runner.holds_job && runner.shown.ephemeral);
+        let is_undeletable = runner.is_undeletable;
+        self.judge_ownership(site, &name);
+        if is_undeletable {
+            self.sites[site].pace.writes -= 1;
+            return Err(Failure::Refused { status: 422, message: "no".into() });
+        }
+        self.record_answer(site, &name, is_refused);
+        if is_refused {
+            return Ok(Deregistration::RefusedBusy);
+        }
+        self.judge_deregistration(site, &name);
+        self.drop_registration(&name);
+        Ok(Deregistration::Done)
+    }
+
+    /// A runner program whose registration has gone either gives up, or polls for ever.
+    pub fn drop_registration(&mut self, name: &Name) {
+        self.note(format_args!("runner {name} is deregistered"));
+        self.runners.remove(name);
+        if let Some(pod) = self.pods.get_mut(name).filter(|pod| pod.program == Program::Listening) {
+            (pod.program, pod.job) = (Program::Unconnected, None);
+            if self.random.bool() {
+                self.in_pod(name, SECOND..=MINUTE, |model, name| model.exit(name, 0));
+            }
+        }
+    }
+}

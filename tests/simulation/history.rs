@@ -1,0 +1,209 @@
+//! One history: a storm of jobs and faults, then calm, in which the pools must come to rest and stay there.
+
+use std::{
+    cell::RefCell,
+    mem::take,
+    rc::Rc,
+    task::{Context, Waker},
+};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use strum::IntoEnumIterator;
+
+use crate::{
+    faults::Fault,
+    model::{MINUTE, Millis, Model, SECOND, SiteId, Tally, Trace},
+    operator::{self, NextPass},
+    safety::{Breach, Check},
+    spec::Image,
+};
+
+/// For working off the queue, every time-out in a row, and the longest back-off.
+const TIME_TO_RECOVER: Millis = 90 * MINUTE;
+const TIME_AT_REST: Millis = 4 * MINUTE;
+/// No pool has a shorter period.
+const BETWEEN_LOOKS: Millis = 30 * SECOND;
+
+pub struct Ending {
+    pub breach: Option<Breach>,
+    pub tally: Tally,
+    pub trace: Trace,
+}
+
+pub fn play(seed: u64, trace: Trace) -> Ending {
+    let mut model = Model::new(seed, trace);
+    model.set_up();
+    let calm_at = model.plan_storm();
+    let mut history = History { passes: model.sites.iter().map(|_| None).collect(), model: Rc::new(model.into()) };
+    history.run_until(calm_at);
+    if history.model.borrow().breach.is_none() {
+        history.model.borrow_mut().calm_down();
+        history.await_rest(calm_at);
+    }
+
+    let model = &mut *history.model.borrow_mut();
+    model.tally.simulated = model.now;
+    let trace = std::mem::replace(&mut model.trace, Trace::Off);
+    Ending { breach: model.breach.take(), tally: take(&mut model.tally), trace }
+}
+
+impl Model {
+    /// Each history draws on a few kinds of fault only, so that those meet each other often.
+    fn plan_storm(&mut self) -> Millis {
+        let outlasts_a_token = self.one_in(20);
+        let calm_at = self.random.i64(if outlasts_a_token { 30 * MINUTE..=80 * MINUTE } else { MINUTE..=8 * MINUTE });
+        let all: Vec<_> = Fault::iter().collect();
+        let mut kinds: Vec<_> = (0..self.random.usize(2..=6)).map(|_| self.pick(&all)).collect();
+        for common in [Fault::SpecEdit, Fault::CrashAfterWrite, Fault::LaggingBusyFlag, Fault::JobsAtTheWorstMoment] {
+            kinds.extend(self.one_in(3).then_some(common));
+        }
+        for _ in 0..self.random.usize(2..=14) {
+            let fault = self.pick(&kinds);
+            self.after(0..=calm_at - 1, move |model| model.inject(fault, calm_at));
+        }
+        for _ in 0..self.random.usize(..=3) {
+            let (site, count) = (self.random.usize(..self.sites.len()), self.random.usize(1..=4));
+            self.after(0..=calm_at, move |model| model.queue_jobs(site, count, false));
+        }
+        calm_at
+    }
+
+    /// Edits a spec only if it rules out rest, since an edit would also end the operator's back-offs.
+    fn calm_down(&mut self) {
+        self.note(format_args!("CALM"));
+        self.weather.is_calm = true;
+        for site in 0..self.sites.len() {
+            let mut spec = self.sites[site].stored.spec;
+            if !self.sites[site].stored.is_deleted() && (spec.paused || spec.max_age > 0 || !spec.shape.image.works()) {
+                (spec.paused, spec.max_age, spec.shape.image) = (false, 0, Image::Good);
+                self.store_spec(site, spec);
+            }
+            if self.one_in(4) {
+                let count = self.random.usize(1..=3);
+                self.queue_jobs(site, count, true);
+            }
+        }
+    }
+
+    /// Whether the operator has written, or listed more than its period asks for, since the last look.
+    fn was_restless(&mut self) -> bool {
+        let mut was_restless = false;
+        for site in &mut self.sites {
+            let (writes, listings) = (take(&mut site.pace.writes), take(&mut site.pace.listings));
+            was_restless |= writes > 0 || listings as usize > site.process.rosters.len();
+        }
+        was_restless
+    }
+}
+
+struct History {
+    model: Rc<RefCell<Model>>,
+    /// For each site, the pass in progress and the process that runs it.
+    passes: Vec<Option<(u64, LocalBoxFuture<'static, ()>)>>,
+}
+
+enum Step {
+    Event,
+    Pass(SiteId),
+    Listing(SiteId),
+    Poll(SiteId),
+}
+
+impl History {
+    fn await_rest(&mut self, calm_at: Millis) {
+        let mut last_unrest = calm_at;
+        loop {
+            let next_look = self.model.borrow().now + BETWEEN_LOOKS;
+            self.run_until(next_look);
+            let mut model = self.model.borrow_mut();
+            let restless = || Breach { check: Check::StaysQuiet, detail: "the calls never end".into() };
+            let was_restless = model.was_restless();
+            match model.rest().and_then(|limits| if was_restless { Err(restless()) } else { Ok(limits) }) {
+                _ if model.breach.is_some() => return,
+                Err(Breach { check, detail }) if model.now > calm_at + TIME_TO_RECOVER => {
+                    return model.fail(check, detail);
+                }
+                Err(_) => last_unrest = model.now,
+                Ok(_) if model.now < last_unrest + TIME_AT_REST => {}
+                Ok(limits) => {
+                    model.tally.slowest_recovery = last_unrest - calm_at;
+                    limits.into_iter().for_each(|limit| model.meet(limit));
+                    drop(model);
+                    (0..self.passes.len()).for_each(|site| self.prompt_for_nothing(site));
+                    return self.run_until(next_look + 1);
+                }
+            }
+        }
+    }
+
+    fn run_until(&mut self, end: Millis) {
+        while self.model.borrow().breach.is_none() {
+            let (time, step) = self.next_step();
+            let mut model = self.model.borrow_mut();
+            model.now = time.min(end).max(model.now);
+            match step {
+                _ if time > end => return,
+                Step::Event => model.run_next_event(),
+                Step::Poll(site) => model.poll_feed(site),
+                Step::Listing(site) => {
+                    let rosters = &model.sites[site].process.rosters;
+                    let registry = rosters.iter().min_by_key(|(_, roster)| roster.due()).unwrap().0.clone();
+                    model.begin_listing(site, registry);
+                }
+                Step::Pass(site) => {
+                    let process = &mut model.sites[site].process;
+                    process.has_answer = true;
+                    self.passes[site] = Some((process.id, operator::pass(self.model.clone(), site).boxed_local()));
+                }
+            }
+            drop(model);
+            (0..self.passes.len()).for_each(|site| self.resume(site));
+            // A neighbour's coming and going changes what a pool may prune, and rightly wakes nobody.
+            if self.passes.len() == 1 && self.model.borrow_mut().one_in(32) {
+                self.prompt_for_nothing(0);
+            }
+        }
+    }
+
+    fn next_step(&self) -> (Millis, Step) {
+        let model = self.model.borrow();
+        let mut next = (model.next_event_at(), Step::Event);
+        let mut consider = |time, step| {
+            if time < next.0 {
+                next = (time, step);
+            }
+        };
+        for (site, process) in model.sites.iter().map(|site| &site.process).enumerate() {
+            match process.next_pass {
+                _ if self.passes[site].is_some() => {}
+                NextPass::At(time) => consider(time, Step::Pass(site)),
+                NextPass::Unprompted => consider(model.now, Step::Pass(site)),
+                NextPass::WhenWoken => {}
+            }
+            process.rosters.values().for_each(|roster| consider(roster.due(), Step::Listing(site)));
+            process.feed.iter().for_each(|feed| consider(feed.poll_at, Step::Poll(site)));
+        }
+        next
+    }
+
+    /// Lets a pass go on if one of its calls has been answered. That of a dead process ends where it is.
+    fn resume(&mut self, site: SiteId) {
+        let Some((owner, pass)) = &mut self.passes[site] else { return };
+        let (id, has_answer) = {
+            let process = &mut self.model.borrow_mut().sites[site].process;
+            (process.id, take(&mut process.has_answer))
+        };
+        if *owner != id || (has_answer && pass.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready()) {
+            self.passes[site] = None;
+        }
+    }
+
+    /// A pass that nothing has asked for shows whether the last one slept through something.
+    fn prompt_for_nothing(&mut self, site: SiteId) {
+        let model = &mut *self.model.borrow_mut();
+        let next_pass = &mut model.sites[site].process.next_pass;
+        if self.passes[site].is_none() && matches!(*next_pass, NextPass::At(time) if time > model.now + 1) {
+            *next_pass = NextPass::Unprompted;
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! What really goes on in a pod: its container, the runner program in it, and the job guard.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use gar_operator::pod::{Exit, Life, Obstacle, PodFacts};
+
+use crate::{
+    faults::Fault,
+    github::Job,
+    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    spec::{Image, Kind, Shape},
+};
+
+pub struct Pod {
+    pub site: SiteId,
+    /// What the API server says of it.
+    pub facts: Arc<PodFacts>,
+    pub shape: Shape,
+    /// The shape that it stands in for: garo's pods are adopted as they are.
+    pub counts_as: Shape,
+    pub has_hook: bool,
+    /// Whether it came after the operator, misled by its clock, had stopped waiting for it.
+    pub is_unforeseen: bool,
+    pub program: Program,
+    pub job: Option<Job>,
+    pub stop: Option<Stop>,
+    /// Counts the container's ends, each of which cancels whatever it was about to do.
+    run: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    NotRunning,
+    /// It runs, and has no working connection to GitHub.
+    Unconnected,
+    Listening,
+    /// The node is gone, and nobody will report on the pod again.
+    Lost,
+}
+
+#[derive(Clone, Copy)]
+pub struct Stop {
+    pub grace: Millis,
+    /// Whether the manual promised a job in it `drainTimeout`.
+    pub was_guarded: bool,
+    /// Whether the hook has begun to wait.
+    pub is_draining: bool,
+}
+
+impl Pod {
+    pub fn new(site: SiteId, facts: PodFacts, shape: Shape, has_hook: bool) -> Self {
+        Self {
+            site,
+            facts: facts.into(),
+            shape,
+            counts_as: shape,
+            has_hook,
+            is_unforeseen: false,
+            program: Program::NotRunning,
+            job: None,
+            stop: None,
+            run: 0,
+        }
+    }
+
+    pub fn has_working_hook(&self) -> bool {
+        self.has_hook && self.shape.image != Image::Deaf
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.facts.terminating && !self.facts.life.is_over()
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.program, Program::Unconnected | Program::Listening)
+    }
+}
+
+impl Model {
+    /// Schedules a step of the container's present run.
+    pub fn in_pod(
+        &mut self,
+        name: &Name,
+        delay: RangeInclusive<Millis>,
+        step: impl FnOnce(&mut Self, &Name) + 'static,
+    ) {
+        let (name, run) = (name.clone(), self.pods[name].run);
+        self.after(delay, move |model| {
+            if model.pods.get(&name).is_some_and(|pod| pod.run == run) {
+                step(model, &name);
+            }
+        });
+    }
+
+    pub fn pod(&mut self, name: &Name) -> &mut Pod {
+        self.pods.get_mut(name).unwrap()
+    }
+
+    fn set_life(&mut self, name: &Name, life: Life) {
+        if self.pods[name].facts.life != life {
+            self.note(format_args!("pod {name} is {life:?}"));
+            self.update_pod(name, |facts| {
+                (facts.ready, facts.has_ended, facts.life) = (life == Life::Running, life.is_over(), life);
+            });
+        }
+    }
+
+    pub fn start_container(&mut self, name: &Name) {
+        let pod = &self.pods[name];
+        let (site, shape, is_new) = (&self.sites[pod.site], pod.shape, matches!(pod.facts.life, Life::Pending(_)));
+        let secret = site.secrets.get(if shape.kind.uses_token() { site.names.token_secret.as_str() } else { name });
+        let obstacle = match secret {
+            _ if pod.facts.terminating => return,
+            _ if shape.image == Image::Unpullable => Obstacle::ImagePull("no such image".into()),
+            _ if is_new && self.lasts(Fault::NoNodes) => Obstacle::Unschedulable("no nodes".into()),
+            None if shape.kind.uses_token() => Obstacle::Other("no token Secret".into()),
+            None => Obstacle::ConfigAwaited,
+            Some(secret) => {
+                let credential = secret.data.iter().flatten().next().unwrap().1.0.clone();
+                self.pod(name).program = Program::Unconnected;
+                self.set_life(name, Life::Running);
+                return self.in_pod(name, 2 * SECOND..=6 * SECOND, move |model, name| model.connect(name, &credential));
+            }
+        };
+        if is_new {
+            self.set_life(name, Life::Pending(obstacle));
+        }
+        self.in_pod(name, 10 * SECOND..=15 * SECOND, Self::start_container);
+    }
+
+    fn connect(&mut self, name: &Name, credential: &[u8]) {
+        let shape = self.pods[name].shape;
+        if shape.image == Image::Mute || (self.lasts(Fault::HangingStarts) && self.random.bool()) {
+            return;
+        }
+        if shape.image == Image::Crashing || self.lasts(Fault::GitHubOutage) {
+            return self.exit(name, 1);
+        }
+        if !self.sign_in(name, credential) {
+            // The runner program reports a dead JIT config as success.
+            return self.exit(name, i32::from(shape.kind.uses_token()));
+        }
+        self.note(format_args!("runner {name} is online"));
+        match shape.image {
+            Image::Outdated(code) => self.in_pod(name, SECOND..=5 * SECOND, move |model, name| model.exit(name, code)),
+            _ => {
+                self.pod(name).program = Program::Listening;
+                self.forgive_failed_starts(self.pods[name].site);
+                self.dispatch_soon(self.pods[name].site);
+            }
+        }
+    }
+
+    /// What the runner does once its job has ended.
+    pub fn after_job(&mut self, name: &Name) {
+        let pod = self.pod(name);
+        if pod.shape.kind != Kind::Persistent {
+            pod.program = Program::Unconnected;
+            self.in_pod(name, 100..=3 * SECOND, |model, name| model.exit(name, 0));
+        } else if pod.stop.is_some_and(|stop| stop.is_draining) {
+            self.exit(name, 0);
+        }
+    }
+
+    fn end_program(&mut self, name: &Name, then: Program, says_goodbye: bool) {
+        self.disconnect(name, says_goodbye);
+        let pod = self.pod(name);
+        (pod.program, pod.run) = (then, pod.run + 1);
+    }
+
+    pub fn exit(&mut self, name: &Name, code: i32) {
+        self.end_program(name, Program::NotRunning, code != 137);
+        let (pod, exit) = (&self.pods[name], Exit { code, out_of_memory: false });
+        let (terminating, restarts) = (pod.facts.terminating, pod.shape.kind.restarts_in_place());
+        let backoff = ((5 * SECOND) << pod.run.min(6)).min(5 * MINUTE);
+        self.set_life(name, if restarts { Life::Restarting(exit) } else { Life::Exited(exit) });
+        if terminating {
+            self.in_pod(name, 100..=2 * SECOND, Self::erase_pod);
+        } else if restarts {
+            self.in_pod(name, backoff..=backoff, Self::start_container);
+        }
+    }
+
+    /// Deletes a pod, with its own grace period unless another is given.
+    pub fn terminate(&mut self, name: &Name, grace: Option<Millis>) {
+        let site = &self.sites[self.pods[name].site];
+        let wants_guard = site.stored.spec.guard && site.pass.told.as_ref().is_none_or(|told| told.spec.guard);
+        let pod = self.pod(name);
+        let grace = grace.unwrap_or(pod.facts.grace_period.as_secs() * SECOND);
+        let was_guarded = wants_guard && pod.has_working_hook();
+        let stop = pod.stop.get_or_insert(Stop { grace, was_guarded, is_draining: false });
+        // A second delete can only shorten the wait.
+        stop.grace = stop.grace.min(grace);
+        if !pod.facts.terminating {
+            self.note(format_args!("pod {name} is deleted with {} s of grace", grace / SECOND));
+            self.update_pod(name, |facts| facts.terminating = true);
+        }
+        for (delay, step) in [(50..=SECOND, Self::ask_to_stop as fn(&mut Self, &Name)), (grace..=grace, Self::kill)] {
+            let name = name.clone();
+            self.after(delay, move |model| {
+                if model.pods.get(&name).is_some_and(|pod| pod.program != Program::Lost) {
+                    step(model, &name);
+                }
+            });
+        }
+    }
+
+    fn ask_to_stop(&mut self, name: &Name) {
+        let pod = self.pod(name);
+        match (pod.is_running(), pod.has_working_hook() && pod.job.is_some(), &mut pod.stop) {
+            (false, ..) => self.erase_pod(name),
+            _ if pod.shape.image == Image::Deaf => {}
+            (_, true, Some(stop)) => stop.is_draining = true,
+            _ => {
+                self.judge_stop(name);
+                self.exit(name, 0);
+            }
+        }
+    }
+
+    fn kill(&mut self, name: &Name) {
+        self.judge_stop(name);
+        self.vanish(name);
+    }
+
+    /// The pod goes at once, with whatever runs in it.
+    pub fn vanish(&mut self, name: &Name) {
+        self.end_program(name, Program::NotRunning, false);
+        self.erase_pod(name);
+    }
+
+    pub fn evict(&mut self, name: &Name) {
+        self.end_program(name, Program::NotRunning, false);
+        self.set_life(name, Life::Failed { evicted: true, why: "Evicted".into() });
+    }
+
+    /// The node controller marks the pod unready, then deletes it. The object may stay for ever.
+    pub fn lose_node(&mut self, name: &Name) {
+        self.end_program(name, Program::Lost, false);
+        self.in_pod(name, 40 * SECOND..=50 * SECOND, |model, name| model.update_pod(name, |facts| facts.ready = false));
+        self.in_pod(name, 340 * SECOND..=350 * SECOND, |model, name| model.terminate(name, None));
+        if self.random.bool() {
+            self.in_pod(name, MINUTE..=8 * MINUTE, Self::erase_pod);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Deterministic simulation: the production observe, plan and execute steps against a model of
+//! Kubernetes and GitHub, on a virtual clock.
+//!
+//! A seed decides a whole [`history`]: the pools, their jobs and the [`faults`]. [`safety`] judges
+//! every write as it lands, and [`rest`] judges what is left once the faults have stopped. Both go
+//! by the model's truth and by what it told the operator, never by what the operator made of that.
+//!
+//! `SIMULATION_SEED=n` replays one history with its whole trace. `SIMULATION_HISTORIES=n` runs more.
+
+mod api_server;
+mod calls;
+mod faults;
+mod feed;
+mod github;
+mod history;
+mod kubelet;
+mod model;
+mod operator;
+mod rest;
+mod roster;
+mod safety;
+mod setup;
+mod spec;
+
+use std::{collections::BTreeMap, time::Instant};
+
+use history::play;
+use model::{Tally, Trace};
+
+const QUICK_SET: u64 = 500;
+const SHORT_TRACE: usize = 60;
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
+}
+
+#[test]
+fn the_promises_hold_in_every_history() {
+    if let Some(seed) = setting("SIMULATION_SEED") {
+        let ending = play(seed, Trace::Kept(Vec::new()));
+        println!("{}", ending.trace.lines().join("\n"));
+        return assert_eq!(ending.breach, None);
+    }
+
+    let (histories, began) = (setting("SIMULATION_HISTORIES").unwrap_or(QUICK_SET), Instant::now());
+    let (mut tally, mut failures) = (Tally::default(), BTreeMap::<_, Vec<_>>::new());
+    for seed in 0..histories {
+        let ending = play(seed, Trace::Off);
+        tally.add(&ending.tally);
+        if let Some(breach) = ending.breach {
+            failures.entry(breach.check).or_default().push((seed, breach.detail));
+        }
+    }
+    println!("{histories} histories in {:.1?}\n{tally}", began.elapsed());
+
+    for (check, seeds) in &failures {
+        let ending = play(seeds[0].0, Trace::Kept(Vec::new()));
+        let lines = ending.trace.lines();
+        println!("\n{}", lines[lines.len().saturating_sub(SHORT_TRACE)..].join("\n"));
+        println!("{check:?} fails in {} histories:", seeds.len());
+        seeds.iter().take(10).for_each(|(seed, detail)| println!("  SIMULATION_SEED={seed}  {detail}"));
+    }
+    assert!(failures.is_empty(), "these checks fail: {:?}", failures.keys());
+    assert_eq!(tally.faults_never_injected(), [], "too few histories to meet every fault");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_history() {
+    for seed in 0..5 {
+        let [first, second] = [(); 2].map(|()| play(seed, Trace::Kept(Vec::new())).trace);
+        assert!(!first.lines().is_empty());
+        assert_eq!(first.lines(), second.lines());
+    }
+}

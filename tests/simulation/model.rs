@@ -1,0 +1,190 @@
+//! The whole simulated world, its clock, and the events that are yet to happen in it.
+
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+    ops::RangeInclusive,
+    sync::Arc,
+};
+
+use gar_operator::pool::Names;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use strum::IntoEnumIterator;
+
+use crate::{
+    api_server::{PodWatch, StoredSpec},
+    faults::{Fault, Weather},
+    feed::Mailbox,
+    github::{Job, Registered},
+    kubelet::Pod,
+    operator::{Pass, Process},
+    safety::{Breach, Check, Limit, Pace},
+};
+
+/// A time since the history began, or a duration.
+pub type Millis = i64;
+pub const SECOND: Millis = 1000;
+pub const MINUTE: Millis = 60 * SECOND;
+const BEGINNING: Millis = 1_800_000_000 * SECOND;
+
+/// Of a pod, and of its runner.
+pub type Name = Arc<str>;
+pub type SiteId = usize;
+type Event = Box<dyn FnOnce(&mut Model)>;
+
+pub struct Model {
+    pub now: Millis,
+    pub random: fastrand::Rng,
+    pub sites: Vec<Site>,
+    pub pods: BTreeMap<Name, Pod>,
+    pub runners: BTreeMap<Name, Registered>,
+    pub weather: Weather,
+    /// Whether REST and the scale-set service list each other's runners. GitHub promises neither.
+    pub listings_overlap: bool,
+    pub breach: Option<Breach>,
+    pub tally: Tally,
+    pub trace: Trace,
+    events: BTreeMap<(Millis, u64), Event>,
+    serial: u64,
+}
+
+/// One pool, with the operator that serves it.
+pub struct Site {
+    pub name: &'static str,
+    pub namespace_uid: &'static str,
+    pub names: Names,
+    pub stored: StoredSpec,
+    pub secrets: BTreeMap<String, Secret>,
+    pub queue: Vec<Job>,
+    pub mailbox: Mailbox,
+    pub watch: PodWatch,
+    pub process: Process,
+    /// The pass in progress, or the last one.
+    pub pass: Pass,
+    pub pace: Pace,
+}
+
+impl Model {
+    pub fn new(seed: u64, trace: Trace) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            now: 0,
+            listings_overlap: random.bool(),
+            random,
+            sites: Vec::new(),
+            pods: BTreeMap::new(),
+            runners: BTreeMap::new(),
+            weather: Weather::default(),
+            breach: None,
+            tally: Tally::default(),
+            trace,
+            events: BTreeMap::new(),
+            serial: 0,
+        }
+    }
+
+    /// A number that has not been used before, for ids and versions.
+    pub fn serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn at(&mut self, time: Millis, event: impl FnOnce(&mut Self) + 'static) {
+        let order = self.serial();
+        self.events.insert((time.max(self.now), order), Box::new(event));
+    }
+
+    pub fn after(&mut self, delay: RangeInclusive<Millis>, event: impl FnOnce(&mut Self) + 'static) {
+        let time = self.now + self.random.i64(delay);
+        self.at(time, event);
+    }
+
+    pub fn next_event_at(&self) -> Millis {
+        self.events.first_key_value().map_or(Millis::MAX, |((time, _), _)| *time)
+    }
+
+    pub fn run_next_event(&mut self) {
+        if let Some(((time, _), event)) = self.events.pop_first() {
+            self.now = time;
+            event(self);
+        }
+    }
+
+    /// What a clock that is `skew` ahead shows. As on a real one, no two readings are the same.
+    pub fn clock(&mut self, skew: Millis) -> Timestamp {
+        let tick = SignedDuration::from_nanos(self.serial() as i64);
+        Timestamp::UNIX_EPOCH + (SignedDuration::from_millis(BEGINNING + self.now + skew) + tick)
+    }
+
+    pub fn one_in(&mut self, n: u32) -> bool {
+        self.random.u32(..n) == 0
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())].clone()
+    }
+
+    pub fn note(&mut self, text: fmt::Arguments) {
+        if let Trace::Kept(lines) = &mut self.trace {
+            lines.push(format!("{:>4}:{:06.3} {text}", self.now / MINUTE, (self.now % MINUTE) as f64 / 1000.0));
+        }
+    }
+
+    pub fn fail(&mut self, check: Check, detail: String) {
+        self.note(format_args!("BREACH of {check:?}: {detail}"));
+        self.breach.get_or_insert(Breach { check, detail });
+    }
+}
+
+/// Histories run without one, and a failing seed is played again with it.
+pub enum Trace {
+    Off,
+    Kept(Vec<String>),
+}
+
+impl Trace {
+    pub fn lines(&self) -> &[String] {
+        match self {
+            Self::Off => &[],
+            Self::Kept(lines) => lines,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub passes: u64,
+    pub pods: u64,
+    pub jobs: u64,
+    pub faults: BTreeMap<Fault, u64>,
+    pub limits: BTreeMap<Limit, u64>,
+    pub simulated: Millis,
+    pub slowest_recovery: Millis,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        self.passes += other.passes;
+        self.pods += other.pods;
+        self.jobs += other.jobs;
+        self.simulated += other.simulated;
+        self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
+        other.faults.iter().for_each(|(fault, count)| *self.faults.entry(*fault).or_default() += count);
+        other.limits.iter().for_each(|(limit, count)| *self.limits.entry(*limit).or_default() += count);
+    }
+
+    pub fn faults_never_injected(&self) -> Vec<Fault> {
+        Fault::iter().filter(|fault| !self.faults.contains_key(fault)).collect()
+    }
+}
+
+impl Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { passes, pods, jobs, limits, .. } = self;
+        let (faults, hours) = (self.faults.values().sum::<u64>(), self.simulated / (60 * MINUTE));
+        writeln!(out, "{passes} passes, {pods} pods, {jobs} jobs and {faults} faults in {hours} simulated hours")?;
+        writeln!(out, "slowest return to rest: {} minutes", self.slowest_recovery / MINUTE)?;
+        write!(out, "known limits met: {limits:?}")
+    }
+}

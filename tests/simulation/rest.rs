@@ -1,0 +1,110 @@
+//! What must be true in the end, once the faults have stopped.
+
+use gar_operator::pod::Owner;
+
+use crate::{
+    faults::Fault,
+    github::{Maker, Registered},
+    kubelet::{Pod, Program},
+    model::{Model, Name, SiteId},
+    safety::{Breach, Check, Limit},
+};
+
+/// The limits that a world at rest has met, or why it is not at rest.
+pub type Rest = Result<Vec<Limit>, Breach>;
+
+fn require(holds: bool, check: Check, detail: impl FnOnce() -> String) -> Result<(), Breach> {
+    if holds { Ok(()) } else { Err(Breach { check, detail: detail() }) }
+}
+
+impl Model {
+    pub fn rest(&self) -> Rest {
+        let mut limits = Vec::new();
+        for site in 0..self.sites.len() {
+            if self.is_kept_unmatched(site) {
+                limits.push(Limit::NeverMatched);
+            } else {
+                self.is_at_target(site)?;
+            }
+            self.has_only_needed_secrets(site)?;
+        }
+        for (name, runner) in self.runners.iter().filter(|(name, _)| !self.pods.contains_key(*name)) {
+            limits.extend(self.may_stay(name, runner)?);
+        }
+        Ok(limits)
+    }
+
+    /// Such a pod may be working under a name of its image's choosing.
+    fn is_kept_unmatched(&self, site: SiteId) -> bool {
+        let is_unregistered = |pod: &Pod| {
+            pod.is_live()
+                && pod.is_running()
+                && pod.shape.kind.uses_token()
+                && pod.counts_as == self.sites[site].stored.spec.shape
+                && !self.runners.contains_key(&pod.facts.name)
+        };
+        let here = &self.sites[site];
+        here.process.seen.is_some() && !here.process.has_matched && self.pods_of(site).any(is_unregistered)
+    }
+
+    fn is_at_target(&self, site: SiteId) -> Result<(), Breach> {
+        let (here, check) = (&self.sites[site], Check::ReachesTarget);
+        let (spec, is_deleted) = (&here.stored.spec, here.stored.is_deleted());
+        let (mut size, mut busy) = (0, 0);
+        // Only a person or a cloud controller can remove what a lost node leaves.
+        let is_stranded = |pod: &Pod| pod.program == Program::Lost && pod.facts.terminating;
+        let is_disowned = |pod: &Pod| is_deleted && pod.facts.owner == Owner::None;
+        for pod in self.pods_of(site).filter(|pod| !is_stranded(pod) && !is_disowned(pod)) {
+            let name = &pod.facts.name;
+            require(pod.is_live() && pod.program == Program::Listening, check, || format!("{name} does not work"))?;
+            require(pod.job.is_none_or(|job| job.length.is_none()), check, || format!("{name} is still in a job"))?;
+            require(pod.job.is_some() || pod.counts_as == spec.shape, check, || format!("{name} is outdated"))?;
+            require(pod.facts.marks.busy == pod.job.is_some(), check, || format!("{name} has the wrong mark"))?;
+            require(pod.facts.owner != Owner::None, check, || format!("{name} has no owner"))?;
+            size += 1;
+            busy += usize::from(pod.job.is_some());
+        }
+        let target = if is_deleted { 0 } else { spec.target(busy).max(busy) };
+        require(size == target, check, || format!("site {site} has {size} runners, {busy} busy, and needs {target}"))?;
+        let is_served = is_deleted || here.queue.is_empty() || busy >= spec.max;
+        require(is_served, check, || format!("site {site} has room, and jobs that wait"))
+    }
+
+    fn has_only_needed_secrets(&self, site: SiteId) -> Result<(), Breach> {
+        let here = &self.sites[site];
+        for name in here.secrets.keys() {
+            let is_token = *name == here.names.token_secret && !here.stored.is_deleted();
+            require(is_token || self.pods.contains_key(name.as_str()), Check::NothingLeaks, || {
+                format!("Secret {name}")
+            })?;
+        }
+        let shape = here.stored.spec.shape;
+        let token = here.secrets.get(&here.names.token_secret).and_then(|secret| secret.data.as_ref()?.values().next());
+        let is_good = token.is_some_and(|token| self.accepts_token(&token.0, &shape.registry()));
+        let is_needed = shape.kind.uses_token() && !here.stored.is_deleted();
+        require(is_good || !is_needed, Check::ReachesTarget, || format!("site {site} has no good registration token"))
+    }
+
+    /// Whether a runner with no pod may still be registered.
+    fn may_stay(&self, name: &Name, runner: &Registered) -> Result<Option<Limit>, Breach> {
+        let is_pruned_by = |site: SiteId| {
+            let stored = &self.sites[site].stored;
+            let is_namesake = self.sites[site].name == self.sites[0].name;
+            let is_its_own = match runner.maker {
+                Maker::Pool(maker) => self.share_namespace(maker, site),
+                Maker::Garo => is_namesake && (stored.spec.prune_unclaimed || !runner.connected),
+                Maker::Lookalike => is_namesake && stored.spec.prune_unclaimed,
+                Maker::Stranger => false,
+            };
+            is_its_own
+                && !stored.is_deleted()
+                && runner.is_listed_in(&stored.spec.shape.registry(), self.listings_overlap)
+        };
+        let was_seen_to_go = self.sites.iter().any(|site| runner.witness == Some(site.process.id))
+            && runner.skips.1 < 2
+            && !self.weather.has_seen(Fault::FirstScopeForbidden);
+        let must_go = !runner.is_undeletable && (was_seen_to_go || (0..self.sites.len()).any(is_pruned_by));
+        require(!must_go, Check::NothingLeaks, || format!("runner {name}, made by {:?}", runner.maker))?;
+        Ok(runner.witness.map(|_| Limit::LeftToExpire))
+    }
+}

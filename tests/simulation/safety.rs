@@ -1,0 +1,266 @@
+//! The promises that hold at every step, judged as each write lands.
+
+use gar_operator::{
+    execute::Outcome,
+    github::Runner,
+    observe::{RegistryView, Subject},
+    plan::Action,
+    pod::{Owner, PodFacts},
+};
+
+use crate::{
+    faults::Fault,
+    github::Maker,
+    kubelet::{Pod, Program},
+    model::{MINUTE, Millis, Model, Name, SiteId},
+    operator::describe,
+    spec::{DRAIN_TIMEOUT, Spec},
+};
+
+const MOST_PASSES_A_MINUTE: u32 = 600;
+const MOST_CALLS_A_MINUTE: u32 = 600;
+
+#[derive(Debug, PartialEq)]
+pub struct Breach {
+    pub check: Check,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    /// A pod with a job is deleted only if GitHub has just said, or would have, that it has none.
+    BusyRunnerIsNotStopped,
+    /// A job in a guarded pod gets `drainTimeout`, whoever stops it and whatever GitHub says.
+    GuardedJobSurvives,
+    UnguardedRunnerIsDeregisteredFirst,
+    BusyPodKeepsItsMark,
+    OnlyItsOwnIsTouched,
+    /// A live pod's runner is deregistered only as a step of removing that pod.
+    LivePodKeepsItsRunner,
+    MaxRunnersHolds,
+    FailedStartsBackOff,
+    NoHotLoop,
+    NoMissedWakeUp,
+    ReachesTarget,
+    NothingLeaks,
+    StaysQuiet,
+}
+
+/// Where the promises end. Each is as narrow as the design, and is counted when a history meets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    /// An unguarded runner took a job after GitHub's last word on it, and the job died.
+    AcquisitionWindow,
+    /// GitHub called an unguarded persistent runner idle and let it be deleted, and its job died.
+    LaggingFlagWithoutGuard,
+    /// The pool has left a scope and may no longer read it, so it stops a pod there unseen.
+    ScopeOutOfSight,
+    /// The operator's clock jumped ahead while a pod's creation hung, so it replaced a pod that then came.
+    ClockJumpedOverRequest,
+    /// No pod has matched a runner since the operator started, so one that has none is kept.
+    NeverMatched,
+    /// An offline runner is left where no pool looks any more, for GitHub to expire.
+    LeftToExpire,
+}
+
+/// How hard the operator works a site.
+#[derive(Default)]
+pub struct Pace {
+    pub listings: u32,
+    /// But for attempts on a runner that GitHub will never delete.
+    pub writes: u32,
+    pub deleted_at: Millis,
+    minute: Millis,
+    passes_this_minute: u32,
+    calls_this_minute: u32,
+    /// Pods made since there was last a reason to think that one would work, and when that was.
+    futile: (usize, Millis),
+}
+
+impl Model {
+    pub fn meet(&mut self, limit: Limit) {
+        self.note(format_args!("LIMIT {limit:?}"));
+        *self.tally.limits.entry(limit).or_default() += 1;
+    }
+
+    pub fn share_namespace(&self, one: SiteId, other: SiteId) -> bool {
+        self.sites[one].namespace_uid == self.sites[other].namespace_uid
+    }
+
+    fn told_spec(&self, site: SiteId) -> Spec {
+        self.sites[site].pass.told.as_ref().unwrap().spec
+    }
+
+    /// A pod's runner in the last whole listing that the pass was given.
+    fn as_listed(&self, pod: &Pod) -> Option<&Runner> {
+        let registry = &self.runners.get(&pod.facts.name)?.registry;
+        let view = self.sites[pod.site].pass.inputs.registries.get(registry)?;
+        view.reading.listing.as_ref()?.get(&pod.facts.name).map(|runner| &**runner)
+    }
+
+    pub fn record_answer(&mut self, site: SiteId, name: &Name, busy: bool) {
+        self.sites[site].pass.answers.insert(name.clone(), (busy, self.now));
+    }
+
+    pub fn record_sightings(&mut self, site: SiteId) {
+        let here = &mut self.sites[site];
+        for pod in &here.pass.inputs.pods {
+            if let Some(runner) = self.runners.get_mut(&pod.name) {
+                runner.witness = Some(here.process.id);
+            }
+            let mut listings = here.pass.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
+            here.process.has_matched = here.process.has_matched
+                || (pod.owner != Owner::Other && listings.any(|listing| listing.get(&pod.name).is_some()));
+        }
+    }
+
+    fn judge_pod_ownership(&mut self, site: SiteId, name: &Name) {
+        if self.pods.get(name).is_some_and(|pod| pod.site != site || pod.facts.owner == Owner::Other) {
+            self.fail(Check::OnlyItsOwnIsTouched, format!("site {site} writes to pod {name}"));
+        }
+    }
+
+    pub fn judge_ownership(&mut self, site: SiteId, name: &Name) {
+        let (runner, takes_unclaimed) = (&self.runners[name], self.told_spec(site).prune_unclaimed);
+        let is_namesake = self.sites[site].name == self.sites[0].name;
+        let was_adopted = self.pods.get(name).is_some_and(|pod| pod.site == site) || runner.witness.is_some();
+        let is_allowed = match runner.maker {
+            Maker::Pool(maker) => self.share_namespace(maker, site),
+            Maker::Garo => is_namesake && (was_adopted || takes_unclaimed || !runner.looks_online(self.now)),
+            Maker::Lookalike => is_namesake && takes_unclaimed,
+            Maker::Stranger => false,
+        };
+        if !is_allowed {
+            self.fail(
+                Check::OnlyItsOwnIsTouched,
+                format!("site {site} deregisters {name}, made by {:?}", runner.maker),
+            );
+        }
+    }
+
+    pub fn judge_deregistration(&mut self, site: SiteId, name: &Name) {
+        let Some(pod) = self.pods.get(name) else { return };
+        let is_guarded = pod.has_working_hook() && self.told_spec(site).guard;
+        let (has_job, is_live) = (pod.job.is_some(), pod.is_live());
+        if is_live {
+            self.sites[site].pass.stripped.push(name.clone());
+        }
+        match (has_job, is_guarded) {
+            (true, true) => self.fail(Check::GuardedJobSurvives, format!("{name} is deregistered in a job")),
+            (true, false) => self.meet(Limit::LaggingFlagWithoutGuard),
+            (false, _) => {}
+        }
+    }
+
+    pub fn judge_deletion(&mut self, site: SiteId, name: &Name) {
+        self.judge_pod_ownership(site, name);
+        let (pod, pass) = (&self.pods[name], &self.sites[site].pass);
+        let Some(runner) = self.runners.get(name).filter(|_| pod.program == Program::Listening) else { return };
+        let answer = pass.answers.get(name);
+        let is_forbidden = |view: &RegistryView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
+        if runner.registry != self.told_spec(site).shape.registry()
+            && pass.inputs.registries.get(&runner.registry).is_some_and(is_forbidden)
+        {
+            return self.meet(Limit::ScopeOutOfSight);
+        }
+        let was_cleared = |started_at| answer.map_or(started_at >= pass.began, |(busy, _)| !busy);
+        if pod.job.is_some_and(|job| !was_cleared(job.started_at)) {
+            self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deleted in a job; GitHub said {answer:?}"));
+        } else if !pod.has_hook && !pod.facts.terminating && runner.since < answer.map_or(pass.began, |(_, at)| *at) {
+            self.fail(Check::UnguardedRunnerIsDeregisteredFirst, format!("{name} is deleted while it can take jobs"));
+        } else if !pod.has_hook && pod.job.is_some() {
+            self.meet(Limit::AcquisitionWindow);
+        }
+    }
+
+    /// A deleted pod's container is about to be ended.
+    pub fn judge_stop(&mut self, name: &Name) {
+        let pod = &self.pods[name];
+        if let Some(stop) = pod.stop.filter(|stop| stop.was_guarded && stop.grace < DRAIN_TIMEOUT && pod.job.is_some())
+        {
+            self.fail(Check::GuardedJobSurvives, format!("{name} is killed in a job after {} ms", stop.grace));
+        }
+    }
+
+    pub fn judge_patch(&mut self, site: SiteId, name: &Name, busy: bool) {
+        self.note(format_args!("pod {name} is marked busy={busy}"));
+        self.judge_pod_ownership(site, name);
+        let Some(pod) = self.pods.get(name).filter(|pod| pod.facts.marks.busy && !busy) else { return };
+        let works = pod.job.is_some_and(|job| job.started_at < self.sites[site].pass.began);
+        let shown_running = |seen: &std::sync::Arc<PodFacts>| seen.name == *name && seen.life == pod.facts.life;
+        if works
+            && self.as_listed(pod).is_some_and(|runner| runner.busy)
+            && self.sites[site].pass.inputs.pods.iter().any(shown_running)
+        {
+            self.fail(Check::BusyPodKeepsItsMark, format!("{name} is marked idle, though listed as busy"));
+        }
+    }
+
+    /// `max` is what the pass that asked for the pod went by. A request can land after that has changed.
+    pub fn judge_creation(&mut self, site: SiteId, max: usize, asked_at: Millis) {
+        let max = max.max(self.told_spec(site).max);
+        let is_in_sight = |pod: &Pod| self.sites[site].pass.inputs.pods.iter().any(|seen| seen.name == pod.facts.name);
+        let is_same_pass = self.sites[site].pass.began <= asked_at;
+        let is_known_to_work = |pod: &Pod| {
+            is_same_pass
+                && pod.job.is_some()
+                && is_in_sight(pod)
+                && self.as_listed(pod).is_some_and(|runner| runner.online && runner.busy)
+        };
+        let size = self.pods_of(site).filter(|pod| pod.is_live() || is_known_to_work(pod)).count();
+        let unforeseen = self.pods_of(site).filter(|pod| pod.is_unforeseen && !is_in_sight(pod)).count();
+        if size > max + unforeseen {
+            self.fail(Check::MaxRunnersHolds, format!("site {site} has {size} pods, and maxRunners is {max}"));
+        } else if size > max {
+            self.meet(Limit::ClockJumpedOverRequest);
+        }
+
+        // A few whole batches, then single pods at doubling intervals, then one every five minutes.
+        let (count, since) = &mut self.sites[site].pace.futile;
+        *count += 1;
+        let (count, minutes) = (*count, ((self.now - *since) / MINUTE) as usize);
+        if count > 4 * max + 8 + minutes / 2 {
+            self.fail(Check::FailedStartsBackOff, format!("{count} pods in {minutes} minutes, and none has worked"));
+        }
+    }
+
+    pub fn forgive_failed_starts(&mut self, site: SiteId) {
+        self.sites[site].pace.futile = (0, self.now);
+    }
+
+    pub fn count_call(&mut self, site: SiteId, is_write: bool) {
+        let pace = &mut self.sites[site].pace;
+        pace.writes += u32::from(is_write);
+        pace.calls_this_minute += 1;
+    }
+
+    pub fn judge_pass(&mut self, site: SiteId, was_unprompted: bool, actions: &[Action]) {
+        self.tally.passes += 1;
+        let pace = &mut self.sites[site].pace;
+        if std::mem::replace(&mut pace.minute, self.now / MINUTE) != pace.minute {
+            (pace.passes_this_minute, pace.calls_this_minute) = (0, 0);
+        }
+        pace.passes_this_minute += 1;
+        let (passes, calls) = (pace.passes_this_minute, pace.calls_this_minute);
+        if passes > MOST_PASSES_A_MINUTE || calls > MOST_CALLS_A_MINUTE {
+            self.fail(Check::NoHotLoop, format!("{passes} passes and {calls} calls in a minute"));
+        }
+        if let Some(action) = actions.first().filter(|_| was_unprompted) {
+            self.fail(Check::NoMissedWakeUp, format!("no pass was due for {}", describe(action)));
+        }
+        for action in actions {
+            if let Action::Remove(removal) = action
+                && self.lasts(Fault::JobsAtTheWorstMoment)
+            {
+                self.offer_job_soon(&removal.pod.name);
+            }
+        }
+    }
+
+    pub fn judge_outcomes(&mut self, site: SiteId, outcomes: &[Outcome]) {
+        let was_removed = |name: &Name| outcomes.iter().any(|it| it.subject == Subject::Pod(name.clone()));
+        if let Some(name) = self.sites[site].pass.stripped.iter().find(|name| !was_removed(name)) {
+            self.fail(Check::LivePodKeepsItsRunner, format!("{name} has lost its runner"));
+        }
+    }
+}

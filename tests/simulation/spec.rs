@@ -1,0 +1,205 @@
+//! The pool specs that histories choose from.
+
+use gar_operator::{
+    crd::Registration,
+    github::{Endpoint, Registry},
+    pod::Owner,
+    pool::{Defaults, Pool},
+};
+use serde_json::json;
+
+use crate::model::{MINUTE, Millis, Model, SECOND};
+
+pub const DRAIN_TIMEOUT: Millis = 10 * MINUTE;
+pub const ORGANIZATIONS: [&str; 2] = ["acme", "other"];
+const GITHUB: &str = "https://github.test";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    pub shape: Shape,
+    pub min: usize,
+    pub max: usize,
+    pub spare: Spare,
+    pub guard: bool,
+    pub paused: bool,
+    pub prune_unclaimed: bool,
+    pub period: Millis,
+    pub min_ttl: Millis,
+    pub scale_down_delay: Millis,
+    pub startup_timeout: Millis,
+    pub orphan_grace_period: Millis,
+    /// Zero for none.
+    pub max_age: Millis,
+}
+
+/// What makes a pod. When it changes, pods are replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub kind: Kind,
+    pub organization: &'static str,
+    pub image: Image,
+    pub tag: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Persistent,
+    /// A `Token` pod that takes one job and restarts in place.
+    Restarting,
+    /// A `Token` pod that takes one job and ends.
+    OneShot,
+    Jit,
+    ScaleSet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Image {
+    Good,
+    /// It works, but has no shell for the guard and ignores SIGTERM.
+    Deaf,
+    Unpullable,
+    Crashing,
+    /// It runs, and never reaches GitHub.
+    Mute,
+    /// It comes online, is turned away, and exits with this code.
+    Outdated(i32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Spare {
+    Count(usize),
+    Percent(usize),
+}
+
+impl Kind {
+    pub fn registration(self) -> Registration {
+        match self {
+            Self::Persistent | Self::Restarting | Self::OneShot => Registration::Token,
+            Self::Jit => Registration::Jit,
+            Self::ScaleSet => Registration::ScaleSet,
+        }
+    }
+
+    pub fn uses_token(self) -> bool {
+        self.registration() == Registration::Token
+    }
+
+    pub fn restarts_in_place(self) -> bool {
+        matches!(self, Self::Persistent | Self::Restarting)
+    }
+}
+
+impl Image {
+    pub fn works(self) -> bool {
+        matches!(self, Self::Good | Self::Deaf)
+    }
+}
+
+impl Shape {
+    pub fn registry(&self) -> Registry {
+        Registry::new(format!("{GITHUB}/api/v3/orgs/{}", self.organization), self.kind.registration())
+    }
+}
+
+impl Spec {
+    /// The size that the manual promises while `busy` runners work and no job waits.
+    pub fn target(&self, busy: usize) -> usize {
+        let spare = match self.spare {
+            Spare::Count(count) => count,
+            Spare::Percent(percent) => (busy * percent).div_ceil(100),
+        };
+        let least_spare = usize::from(self.shape.kind != Kind::ScaleSet);
+        (busy + spare.max(least_spare)).max(self.min).min(self.max)
+    }
+
+    pub fn parse(&self, name: &str, namespace_uid: &str, uid: &str, generation: u64) -> Pool {
+        let Shape { kind, organization, image, tag } = self.shape;
+        let duration = |millis: Millis| format!("{millis}ms");
+        let env = [json!({ "name": "EPHEMERAL", "value": if kind == Kind::Persistent { "" } else { "1" } })];
+        let spec = json!({
+            "organization": organization,
+            "registration": kind.registration(),
+            "labels": [name],
+            "minRunners": self.min,
+            "maxRunners": self.max,
+            "minIdle": match self.spare {
+                Spare::Count(count) => json!(count),
+                Spare::Percent(percent) => json!(format!("{percent}%")),
+            },
+            "paused": self.paused,
+            "pruneUnclaimed": self.prune_unclaimed,
+            "reconciliationPeriod": duration(self.period),
+            "minTtl": duration(self.min_ttl),
+            "scaleDownDelay": duration(self.scale_down_delay),
+            "startupTimeout": duration(self.startup_timeout),
+            "orphanGracePeriod": duration(self.orphan_grace_period),
+            "drainTimeout": duration(if self.guard { DRAIN_TIMEOUT } else { 0 }),
+            "maxRunnerAge": duration(self.max_age),
+            "podTemplateSpec": { "spec": {
+                "restartPolicy": if kind.restarts_in_place() { "Always" } else { "Never" },
+                "containers": [{ "name": "runner", "image": format!("{image:?}-{kind:?}:{tag}"), "env": env }],
+            } },
+        });
+        let metadata = json!({ "name": name, "namespace": "ci", "uid": uid, "generation": generation });
+        let stored = serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
+        let defaults = Defaults { endpoint: Endpoint::from_web_url(GITHUB).unwrap(), keep_evicted_pods: false };
+        Pool::parse(&stored, namespace_uid, &defaults).unwrap()
+    }
+}
+
+impl Model {
+    pub fn any_spec(&mut self) -> Spec {
+        let image = if self.one_in(6) { self.any_image() } else { Image::Good };
+        let (min, max, spare) = self.any_size();
+        Spec {
+            shape: Shape { kind: self.any_kind(), organization: ORGANIZATIONS[0], image, tag: 0 },
+            min,
+            max,
+            spare,
+            guard: !self.one_in(4),
+            paused: false,
+            prune_unclaimed: self.one_in(4),
+            period: self.pick(&[30 * SECOND, MINUTE, MINUTE, 2 * MINUTE]),
+            min_ttl: self.pick(&[0, 0, 0, 3 * MINUTE]),
+            scale_down_delay: self.pick(&[0, 30 * SECOND, 2 * MINUTE]),
+            startup_timeout: self.pick(&[MINUTE, 3 * MINUTE, 10 * MINUTE]),
+            orphan_grace_period: self.pick(&[30 * SECOND, MINUTE, 5 * MINUTE]),
+            max_age: if self.one_in(10) { 2 * MINUTE } else { 0 },
+        }
+    }
+
+    pub fn any_edit(&mut self, mut spec: Spec) -> Spec {
+        match self.random.u8(..12) {
+            0..4 => (spec.min, spec.max, spec.spare) = self.any_size(),
+            4 => spec.max = 0,
+            5 => spec.shape.tag += 1,
+            6 | 7 => spec.shape.image = self.any_image(),
+            8 => spec.shape.kind = self.any_kind(),
+            // Until it is adopted, nothing on a pod of garo's says where it is registered.
+            9 if self.pods.values().any(|pod| pod.facts.stamp.is_none() && pod.facts.owner != Owner::Other) => {}
+            9 => spec.shape.organization = ORGANIZATIONS[usize::from(spec.shape.organization == ORGANIZATIONS[0])],
+            10 => spec.paused = !spec.paused,
+            _ => spec.guard = !spec.guard,
+        }
+        spec
+    }
+
+    fn any_size(&mut self) -> (usize, usize, Spare) {
+        let max = self.random.usize(1..=5);
+        let spare =
+            self.pick(&[Spare::Count(0), Spare::Count(0), Spare::Count(1), Spare::Count(2), Spare::Percent(50)]);
+        (self.random.usize(..=max.min(3)), max, spare)
+    }
+
+    fn any_kind(&mut self) -> Kind {
+        use Kind::*;
+        self.pick(&[
+            Persistent, Persistent, Persistent, Restarting, OneShot, Jit, Jit, Jit, ScaleSet, ScaleSet, ScaleSet,
+        ])
+    }
+
+    fn any_image(&mut self) -> Image {
+        use Image::*;
+        self.pick(&[Good, Deaf, Unpullable, Crashing, Mute, Outdated(7), Outdated(0)])
+    }
+}
