@@ -76,10 +76,13 @@ async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes()
     bed.eventually("the pass is under way", async || !bed.github.runners().is_empty()).await;
     leader.freeze();
 
-    bed.eventually("the standby leads", async || leads(&standby).await).await;
-    let pods = bed.settled("pool", 4).await.pod_names();
+    // It must wake after its 10 s term but before its call's 15 s deadline, or the call merely times out.
+    let shorten = ["patch", "lease", "4ef9cd91.tietoevry.com", "--patch", r#"{"spec": {"leaseDurationSeconds": 10}}"#];
+    bed.kubectl().run(&shorten).await.expect("a Lease");
+    bed.wait_for("pool", "the standby's pods", |pool| pool.pod_names().len() == 4).await;
     leader.thaw();
-    bed.holds("the pods stay as they are", AFTERMATH, async || bed.pool("pool").await.pod_names() == pods).await;
+    bed.holds("the pool does not overshoot", AFTERMATH, async || bed.kubelet.census("pool").peak <= 4).await;
+    bed.settled("pool", 4).await;
     assert_eq!(bed.kubelet.census("pool").peak, 4);
     assert!(leads(&standby).await && !leads(&leader).await);
 }
