@@ -27,6 +27,12 @@ pub mod keys {
     pub const SCOPE: &str = "garo.tietoevry.com/scope";
     /// On a pod: the id of the runner that the operator registered for it.
     pub const RUNNER_ID: &str = "garo.tietoevry.com/runner-id";
+    /// On a pod of a scale set: the set's group and name.
+    pub const SCALE_SET: &str = "garo.tietoevry.com/scale-set";
+    /// On one pod of each revision of a `Token` pool: a runner was seen with its name.
+    pub const MATCHED: &str = "garo.tietoevry.com/matched";
+    /// Set by users in the pod template: containers that get no guard, with commas between them.
+    pub const UNGUARDED_CONTAINERS: &str = "garo.tietoevry.com/unguarded-containers";
     /// On a pod whose runner container has another name than `runner`. Webhooks can reorder containers.
     pub const RUNNER_CONTAINER: &str = "garo.tietoevry.com/runner-container";
     /// On a pod: the autoscaler annotations that the user set, and the operator leaves alone.

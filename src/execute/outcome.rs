@@ -29,6 +29,7 @@ pub enum Effect {
     NotCreated(Arc<str>),
     PodExists(Arc<str>),
     Adopted(Arc<str>),
+    MatchNoted(Arc<str>),
     /// Whether the pod is marked busy, and whether it names its job.
     Marked {
         pod: Arc<str>,

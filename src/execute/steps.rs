@@ -24,8 +24,13 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         },
         Action::Adopt { pod, busy } => {
             world.patch_pod(&pod.name, &pod::adoption_patch(pool, pod, *busy)).await?;
-            effects.push(Effect::Marked { pod: pod.name.clone(), marks: (*busy, pod.marks.names_job) });
+            effects
+                .extend(busy.map(|busy| Effect::Marked { pod: pod.name.clone(), marks: (busy, pod.marks.names_job) }));
             Effect::Adopted(pod.name.clone())
+        }
+        Action::NoteMatch(pod) => {
+            world.patch_pod(&pod.name, &pod::matched_patch(pod)).await?;
+            Effect::MatchNoted(pod.name.clone())
         }
         Action::Mark { pod, busy, job } => {
             world.patch_pod(&pod.name, &pod::marks::patch(pod, *busy, job.as_ref())).await?;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Happening, Inputs, Memory, READINGS_TO_STAY_IDLE, Trouble,
+    Happening, Inputs, Memory, Trouble,
+    starts::stayed_idle,
     strays::{Departure, Verdict},
-    track::{Activity, Birth, Track},
+    track::{Activity, Birth, Lineage, Track},
 };
 use crate::{
     crd::Registration,
@@ -16,7 +17,7 @@ use crate::{
         scale_set::{JobEvent, JobResult},
     },
     pod::{Life, PodFacts},
-    pool::Pool,
+    pool::{Pool, names::Origin},
 };
 
 /// A runner that has been online this long is not one that GitHub turns away.
@@ -73,13 +74,18 @@ fn start_track(pool: &Pool, pod: &PodFacts, memory: &mut Memory, now: Timestamp)
     let (first_seen, birth) =
         memory.unseen.get(&pod.name).map_or((now, Birth::Unknown), |unseen| (unseen.since, unseen.birth));
     memory.departures.remove(&pod.name);
+    let lineage = match &pod.stamp {
+        Some(stamp) if pool.names.origin(&pod.name) != Origin::Garo => Lineage::Revision(stamp.revision.clone()),
+        _ => Lineage::Garo,
+    };
     let mut track = match &pod.stamp {
-        Some(stamp) => Track::new(stamp.registry.clone(), stamp.registration, first_seen, birth),
+        Some(stamp) => Track::new(stamp.registry.clone(), stamp.registration, lineage, first_seen, birth),
         None => {
             let registry = Registry::new(pool.endpoint.scope_url(&pool.scope), Registration::Token);
-            Track::new(registry, Registration::Token, first_seen, birth)
+            Track::new(registry, Registration::Token, lineage, first_seen, birth)
         }
     };
+    (track.was_matched, track.match_is_noted) = (pod.noted_as_matched, pod.noted_as_matched);
     // Until GitHub says otherwise, the mark that an earlier process left is the best knowledge.
     if pod.marks.busy {
         track.saw_busy(now);
@@ -115,13 +121,14 @@ impl Lesson<'_> {
         for event in events {
             track.saw_busy(self.now);
             match event {
-                JobEvent::Started { job, .. } => track.job = Some(job.clone()),
+                JobEvent::Started { job, .. } => (track.job, track.job_is_over) = (Some(job.clone()), false),
                 JobEvent::Completed { .. } => track.job_is_over = true,
             }
         }
 
-        if track.was_matched && !self.memory.matched_revisions.contains(self.revision()) {
-            self.memory.matched_revisions.insert(self.revision().to_owned());
+        if track.was_matched && !self.memory.matched.contains(&track.lineage) {
+            // An image that takes its hostname under garo does so under us too.
+            self.memory.matched.extend([track.lineage.clone(), Lineage::Revision(self.revision().to_owned())]);
         }
         let is_new = track.birth == Birth::Witnessed;
         if track.online_at.is_none() && !matches!(track.activity, Activity::Offline { .. }) {
@@ -133,7 +140,11 @@ impl Lesson<'_> {
                 self.memory.starts.came_online();
             }
         }
-        track.stayed_idle |= matches!(track.activity, Activity::Idle { readings: READINGS_TO_STAY_IDLE.., .. });
+        if let Activity::Idle { since, .. } = track.activity {
+            // A pod from before this process has had its time already.
+            let since = if is_new { since } else { since.min(self.pod.created_at) };
+            track.stayed_idle |= stayed_idle(self.pool, since, track.read_at);
+        }
         if is_new && !was_busy && track.was_busy() && !track.stayed_idle {
             self.memory.estimate.taken_at_once += 1;
         }
@@ -178,6 +189,7 @@ impl Lesson<'_> {
         let mut departure = Departure::new(track.registry.clone(), self.now);
         let was_asked_to = self.pod.terminating || track.stop_requested;
         let tells_of_starts = !was_asked_to && !track.proven && self.is_current();
+        let was_registered = track.was_matched || track.registration.is_ephemeral();
         match Trouble::of_ended(&self.pod.life) {
             Some(trouble) if !was_asked_to => {
                 // GitHub turns away an outdated version however long the runner has been up.
@@ -185,6 +197,13 @@ impl Lesson<'_> {
                     self.memory.starts.fail(name, track.first_seen, &trouble, self.now);
                 }
                 self.memory.happenings.push(Happening::PodFailed { pod: name.clone(), trouble });
+            }
+            // `run.sh` exits with 0 after a fatal error too.
+            None if tells_of_starts && !was_registered => {
+                self.memory.starts.fail(name, track.first_seen, &Trouble::EndedWithoutJob, self.now);
+                self.memory
+                    .happenings
+                    .push(Happening::PodFailed { pod: name.clone(), trouble: Trouble::EndedWithoutJob });
             }
             None if tells_of_starts => {
                 // The verdict needs a listing, and pods must not be made in a loop until one comes.
@@ -195,7 +214,7 @@ impl Lesson<'_> {
                     created_at: track.first_seen,
                     revision: self.revision().to_owned(),
                     registration: track.registration,
-                    was_registered: track.was_matched || track.registration.is_ephemeral(),
+
                     stayed_idle: track.stayed_idle,
                 });
             }
@@ -215,8 +234,7 @@ impl Lesson<'_> {
         }
         if matches!(track.activity, Activity::Busy { .. }) && self.pod.life == Life::Running {
             track.leaving_since = Some(self.now);
-            // The hook was right to wait: only the busy flag was late.
-            self.memory.broken_hooks.retain(|_, witness| *witness != self.pod.name);
+
             return;
         }
         let since = *track.leaving_since.get_or_insert(self.now);
@@ -224,9 +242,12 @@ impl Lesson<'_> {
         if !track.lingers && self.pod.life == Life::Running && track.read_at >= lingers_at(self.pool, since) {
             track.lingers = true;
             self.memory.happenings.push(Happening::Lingering { pod: self.pod.name.clone() });
-            if self.pod.has_guard_hook && self.pod.ready && track.runner.as_ref().is_some_and(|runner| runner.online) {
-                self.memory.broken_hooks.insert(self.revision().to_owned(), self.pod.name.clone());
-            }
+        }
+        // The hook may be right and the busy flag wrong, so it is given up on only when its time is nearly out.
+        let is_online = self.pod.ready && track.runner.as_ref().is_some_and(|runner| runner.online);
+        let nearly_out = self.pod.grace_period.min(self.pool.drain_timeout) / 4 * 3;
+        if track.lingers && self.pod.has_guard_hook && is_online && track.read_at >= since + nearly_out {
+            self.memory.broken_hooks.insert(self.revision().to_owned());
         }
     }
 }

@@ -1,14 +1,15 @@
 //! Gives each of the pool's pods its one state.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Clock, Inputs, Member, Memory, Outdated, Sight, State, Trouble, history,
-    track::{Activity, Birth, Track},
+    Clock, Inputs, Member, Memory, Outdated, Sight, State, Trouble, WhichSet, history,
+    track::{Activity, Birth, Lineage, Track},
 };
 use crate::{
+    crd::Registration,
     pod::{Life, Obstacle, Owner, PodFacts},
     pool::{Pool, names::Origin},
 };
@@ -36,8 +37,19 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, clock: 
         let abandoned = track.registry != registry && inputs.registries.get(&track.registry).is_none_or(refused);
         track.unreadable_since = abandoned.then(|| track.unreadable_since.unwrap_or(now));
     }
-    let joined = pods.into_iter().filter_map(|pod| Some((pod, memory.tracks.get(&pod.name)?)));
-    joined.map(|(pod, track)| member(pool, pod, track, inputs, memory, clock)).collect()
+    let joined = || pods.iter().filter_map(|pod| Some((*pod, memory.tracks.get(&pod.name)?)));
+    // One pod of each lineage carries the note, and hands it on when it leaves.
+    let stays = |pod: &PodFacts| !pod.terminating && !pod.life.is_over();
+    let mut noted: BTreeSet<&Lineage> =
+        joined().filter(|(pod, track)| track.match_is_noted && stays(pod)).map(|(_, track)| &track.lineage).collect();
+    let members = joined().map(|(pod, track)| Member {
+        should_note_match: track.was_matched
+            && !track.registration.is_ephemeral()
+            && stays(pod)
+            && noted.insert(&track.lineage),
+        ..member(pool, pod, track, inputs, memory, clock)
+    });
+    members.collect()
 }
 
 /// The pool label alone proves nothing: anyone can put it on a pod.
@@ -75,15 +87,20 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         guarded: pod.has_guard_hook
             && !pool.drain_timeout.is_zero()
             && pod.grace_period >= pool.drain_timeout
-            && revision.is_none_or(|revision| !memory.broken_hooks.contains_key(revision)),
+            && revision.is_none_or(|revision| !memory.broken_hooks.contains(revision)),
         outdated: if revision != Some(&pool.revision) {
             Some(Outdated::Revision)
         } else {
             pool.max_runner_age.filter(|age| clock.has_reached(created_at + *age)).map(|_| Outdated::Age)
         },
-        name_is_trusted: track.registration.is_ephemeral()
-            || revision.is_some_and(|revision| memory.matched_revisions.contains(revision))
-            || track.was_matched,
+        name_is_trusted: track.registration.is_ephemeral() || memory.matched.contains(&track.lineage),
+        should_note_match: false,
+        is_established: track.stayed_idle || track.was_busy(),
+        set: (track.registration == Registration::ScaleSet).then(|| {
+            let is_current =
+                track.registry == pool.registry() && pod.scale_set.as_deref() == pool.scale_set().as_deref();
+            if is_current { WhichSet::Current } else { WhichSet::Former }
+        }),
         reuses_disk: pod.restarts_in_place && (pod.declares_ephemeral || track.was_ephemeral),
         job: track.job.clone(),
         job_is_over: track.job_is_over,
@@ -92,8 +109,9 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
             _ => shown_marks,
         },
     };
-    let any_matched = member.name_is_trusted || !memory.matched_revisions.is_empty();
-    member.state = state(pool, &member, track, any_matched, clock);
+    // Under a name of its own it may be in a job, which only the guard would protect.
+    let may_time_out = member.name_is_trusted || (member.guarded && !memory.matched.is_empty());
+    member.state = state(pool, &member, track, may_time_out, clock);
     member
 }
 
@@ -109,7 +127,7 @@ fn sight(track: &Track, inputs: &Inputs) -> Sight {
     }
 }
 
-fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, clock: &Clock) -> State {
+fn state(pool: &Pool, member: &Member, track: &Track, may_time_out: bool, clock: &Clock) -> State {
     let pod = &member.pod;
     // A container that is known to be dead overrules GitHub, whose flags can outlive it by hours.
     let can_work = matches!(pod.life, Life::Running | Life::Pending(_));
@@ -134,11 +152,11 @@ fn state(pool: &Pool, member: &Member, track: &Track, any_matched: bool, clock: 
     match track.activity {
         _ if is_busy => State::Busy,
         Activity::Idle { since, readings } if can_work => State::Idle { since, readings },
-        _ => not_online(pool, member, track, any_matched, clock),
+        _ => not_online(pool, member, track, may_time_out, clock),
     }
 }
 
-fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, clock: &Clock) -> State {
+fn not_online(pool: &Pool, member: &Member, track: &Track, may_time_out: bool, clock: &Clock) -> State {
     let life = &member.pod.life;
     let offline_since = match track.activity {
         Activity::Offline { since } => since,
@@ -163,7 +181,7 @@ fn not_online(pool: &Pool, member: &Member, track: &Track, any_matched: bool, cl
         Life::Restarting(exit) if exit.is_clean() && member.reuses_disk => (Trouble::NotOnline, false),
         Life::Restarting(exit) if exit.is_clean() => (Trouble::EndedWithoutJob, false),
         Life::Restarting(exit) => (Trouble::Crashed(*exit), true),
-        _ if any_matched => (Trouble::NotOnline, false),
+        _ if may_time_out => (Trouble::NotOnline, false),
         _ => (Trouble::NeverMatched, false),
     };
     // It may be working under another name. Yet a corrected template must replace it, even with no room beside it.

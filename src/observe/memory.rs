@@ -11,7 +11,7 @@ use super::{
     Happening, Starts, TemplateCheck, Trouble,
     starts::Estimate,
     strays::{Departure, Suspicion},
-    track::{Birth, Track},
+    track::{Birth, Lineage, Track},
 };
 use crate::{
     backoff::backoff,
@@ -41,10 +41,10 @@ pub struct Memory {
     pub(super) template_check: TemplateCheck,
     pub(super) cache_is_trusted: bool,
     pub(super) creation_works: bool,
-    /// Revisions of which a pod has matched a runner by name.
-    pub(super) matched_revisions: BTreeSet<String>,
-    /// Revisions whose hook did not end an idle pod, and that pod.
-    pub(super) broken_hooks: BTreeMap<String, Arc<str>>,
+    /// The kinds of pod of which one has matched a runner by name.
+    pub(super) matched: BTreeSet<Lineage>,
+    /// Revisions whose hook let an idle pod use up its grace period.
+    pub(super) broken_hooks: BTreeSet<String>,
     pub(super) last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
     pub(super) happenings: Vec<Happening>,
     last_spec: Option<SpecVersion>,
@@ -199,6 +199,7 @@ impl Memory {
                 self.suspicions.entry(name.clone()).and_modify(|suspicion| suspicion.clear(now));
             }
             Effect::Adopted(name) => self.with_track(name, |track| track.adopted_at = Some(now)),
+            Effect::MatchNoted(name) => self.with_track(name, |track| track.match_is_noted = true),
             Effect::Marked { pod, marks } => self.with_track(pod, |track| track.marked = Some((*marks, now))),
             Effect::Spared { pod, runner } => self.with_track(pod, |track| match runner {
                 Some(runner) => track.read(Some(runner), now),

@@ -22,7 +22,7 @@ pub use history::lingers_at;
 pub use members::patience;
 pub use memory::{Memory, Retry, Subject, TokenKnowledge};
 pub use snapshot::*;
-pub use starts::{READINGS_TO_STAY_IDLE, Starts};
+pub use starts::Starts;
 pub use trouble::Trouble;
 
 use crate::{
@@ -82,7 +82,7 @@ pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp
     let strays = strays::observe(pool, inputs, memory, now);
     let queue = match (pool.registration, &inputs.feed) {
         (Registration::ScaleSet, feed) => read_queue(feed.as_ref(), &members),
-        _ => Queue::Estimated(memory.estimate.update(&members, pool.size.at(now).max)),
+        _ => Queue::Estimated(memory.estimate.update(pool, &members, pool.size.at(now))),
     };
     let is_unproven =
         |member: &&Member| member.is_idle() && memory.tracks.get(&member.pod.name).is_some_and(|track| !track.proven);
@@ -113,12 +113,11 @@ pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp
 /// Demand comes from the statistics alone. A job that runs needs no new pod, whoever saw it first.
 fn read_queue(feed: Option<&FeedView>, members: &[Member]) -> Queue {
     let Some(FeedState::Live(demand)) = feed.map(|feed| &feed.state) else { return Queue::Unknown };
-    let in_a_job =
-        |member: &&Member| member.is_busy() && member.registration == Registration::ScaleSet && !member.job_is_over;
+    let in_a_job = |member: &&Member| member.is_busy() && member.set == Some(WhichSet::Current) && !member.job_is_over;
     let seen_running = members.iter().filter(in_a_job).count();
     let running = demand.running as usize;
     Queue::Known {
         waiting: (demand.assigned as usize).saturating_sub(running.max(seen_running)),
-        unplaced: running > seen_running,
+        unplaced: running.saturating_sub(seen_running),
     }
 }

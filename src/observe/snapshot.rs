@@ -67,6 +67,11 @@ pub struct Member {
     pub outdated: Option<Outdated>,
     /// Whether the runner would have the pod's name. Some images insist on their own.
     pub name_is_trusted: bool,
+    /// Whether its runner has been seen, and no pod like it records that.
+    pub should_note_match: bool,
+    /// Whether its runner has taken a job, or stayed online long enough for GitHub to turn it away.
+    pub is_established: bool,
+    pub set: Option<WhichSet>,
     /// Whether an ephemeral runner restarts on the last job's disk.
     pub reuses_disk: bool,
     pub job: Option<Job>,
@@ -135,6 +140,13 @@ pub enum Sight {
     },
 }
 
+/// The scale set that a pod's runner is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhichSet {
+    Current,
+    Former,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outdated {
     Revision,
@@ -164,10 +176,10 @@ pub enum StrayKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
     Estimated(usize),
-    /// `unplaced`: GitHub counts more running jobs than the pool knows busy runners.
+    /// `unplaced` jobs run, by GitHub's count, on runners that the pool does not know to be busy.
     Known {
         waiting: usize,
-        unplaced: bool,
+        unplaced: usize,
     },
     /// The job feed is down or another's.
     Unknown,

@@ -2,12 +2,21 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Member, State, Trouble};
-use crate::{backoff::backoff, problem::Problem};
+use super::{Member, Sight, State, Trouble};
+use crate::{
+    backoff::backoff,
+    pool::{Bounds, Pool},
+    problem::Problem,
+};
 
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
-/// A runner that is idle in this many readings in a row has found no job waiting.
-pub const READINGS_TO_STAY_IDLE: u32 = 2;
+/// A new runner takes a while to pick up a waiting job, and the busy flag a while to show it.
+const LONGEST_PICKUP: SignedDuration = SignedDuration::from_mins(1);
+
+/// Whether a runner that has been idle from `since` to `read_at` has found no job waiting.
+pub(super) fn stayed_idle(pool: &Pool, since: Timestamp, read_at: Timestamp) -> bool {
+    read_at >= since + pool.period.min(LONGEST_PICKUP)
+}
 
 /// Failed starts since the last good one.
 #[derive(Clone, Debug, Default)]
@@ -55,25 +64,26 @@ impl Starts {
 #[derive(Debug, Default)]
 pub(super) struct Estimate {
     queued: usize,
-    /// New runners that got a job as soon as they were online, since the last update.
+    /// New runners that got a job as soon as they were online, and are not yet counted in `queued`.
     pub taken_at_once: usize,
 }
 
 impl Estimate {
     /// Each runner taken at once is replaced and adds one more, so the pool's growth doubles with
     /// every start-up time. The first runner that stays idle ends it.
-    pub fn update(&mut self, members: &[Member], max: usize) -> usize {
-        let taken = std::mem::take(&mut self.taken_at_once);
-        let idle_readings = members.iter().filter_map(|member| match member.state {
-            State::Idle { readings, .. } => Some(readings),
-            _ => None,
-        });
-        self.queued = match idle_readings.max() {
-            None => self.queued + taken,
-            Some(READINGS_TO_STAY_IDLE..) => 0,
-            Some(_) => self.queued,
+    pub fn update(&mut self, pool: &Pool, members: &[Member], bounds: Bounds) -> usize {
+        let stays_idle = |member: &Member| match (&member.state, member.sight) {
+            (State::Idle { since, .. }, Sight::Current(read_at)) => stayed_idle(pool, *since, read_at),
+            _ => false,
+        };
+        if members.iter().any(stays_idle) {
+            *self = Self::default();
+        } else if !members.iter().any(Member::is_idle) {
+            // However long they have been adding up, no more can have been taken than were on offer.
+            let on_offer = self.queued + bounds.spare.beside(members.len()).max(bounds.min).max(1);
+            self.queued += std::mem::take(&mut self.taken_at_once).min(on_offer);
         }
-        .min(max);
+        self.queued = self.queued.min(bounds.max);
         self.queued
     }
 }

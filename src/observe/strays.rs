@@ -45,7 +45,7 @@ pub(super) struct Verdict {
     pub created_at: Timestamp,
     pub revision: String,
     pub registration: Registration,
-    pub was_registered: bool,
+
     pub stayed_idle: bool,
 }
 
@@ -149,7 +149,7 @@ fn departed(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -
 }
 
 fn judge(pod: &Arc<str>, verdict: &Verdict, runner: Option<&Arc<Runner>>, memory: &mut Memory, now: Timestamp) {
-    if !verdict.was_registered || runner.is_some_and(|runner| !runner.busy) {
+    if runner.is_some_and(|runner| !runner.busy) {
         memory.starts.fail(pod, verdict.created_at, &Trouble::EndedWithoutJob, now);
         memory.happenings.push(Happening::PodFailed { pod: pod.clone(), trouble: Trouble::EndedWithoutJob });
         return;

@@ -21,6 +21,7 @@ pub(super) struct Track {
     /// By our own clock. No time-out trusts the API server's.
     pub first_seen: Timestamp,
     pub birth: Birth,
+    pub lineage: Lineage,
 
     pub runner: Option<Arc<Runner>>,
     pub activity: Activity,
@@ -36,6 +37,7 @@ pub(super) struct Track {
     pub down_since: Option<Timestamp>,
     pub online_at: Option<Timestamp>,
     pub was_matched: bool,
+    pub match_is_noted: bool,
     pub was_ephemeral: bool,
     pub stayed_idle: bool,
     /// Whether it has shown that pods like it work.
@@ -61,6 +63,14 @@ pub(super) enum Birth {
     Unknown,
 }
 
+/// Pods of one lineage name their runners alike: by the pod's name, or all by names of their own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lineage {
+    /// garo tells its pods no name, so the same image can behave otherwise in them than in ours.
+    Garo,
+    Revision(String),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Activity {
     Offline { since: Timestamp },
@@ -69,12 +79,19 @@ pub(super) enum Activity {
 }
 
 impl Track {
-    pub fn new(registry: Registry, registration: Registration, first_seen: Timestamp, birth: Birth) -> Self {
+    pub fn new(
+        registry: Registry,
+        registration: Registration,
+        lineage: Lineage,
+        first_seen: Timestamp,
+        birth: Birth,
+    ) -> Self {
         Self {
             registry,
             registration,
             first_seen,
             birth,
+            lineage,
             runner: None,
             activity: Activity::Offline { since: first_seen },
             read_at: Timestamp::MIN,
@@ -87,6 +104,7 @@ impl Track {
             down_since: None,
             online_at: None,
             was_matched: false,
+            match_is_noted: false,
             was_ephemeral: false,
             stayed_idle: false,
             proven: false,

@@ -149,7 +149,15 @@ impl Links {
     }
 
     async fn follow_scale_set(&mut self, operator: &Operator, pool: &Pool, now: Timestamp) {
-        let capacity = if pool.mode == Mode::Deleted || self.barred { 0 } else { pool.size.at(now).max };
+        // A deleted pool starts no feed, and the one that it has may be waiting to delete its set.
+        if pool.mode == Mode::Deleted {
+            return self.take_no_more_jobs();
+        }
+        let capacity = match pool.mode {
+            _ if self.barred => 0,
+            Mode::Paused => operator.watches.pods.count_live(&pool.key),
+            _ => pool.size.at(now).max,
+        };
         let spec = SetSpec {
             name: pool.scale_set_name.clone(),
             group: pool.runner_group.clone(),
@@ -202,6 +210,11 @@ impl Links {
         }
     }
 
+    /// Jobs that this pool will make no pod for are better left to another cluster's set.
+    pub fn take_no_more_jobs(&self) {
+        self.feed.iter().for_each(|feed| feed.set_capacity(0));
+    }
+
     pub fn want_listings_within(&self, max_age: SignedDuration) {
         self.subscriptions.values().for_each(|subscription| subscription.want_within(max_age));
     }
@@ -214,6 +227,10 @@ impl Links {
     /// Deletes the scale sets that the pool has left. Returns whether that is done.
     pub async fn delete_retired_sets(&mut self) -> bool {
         for feed in std::mem::take(&mut self.retired_feeds) {
+            if feed.has_running_jobs() {
+                self.retired_feeds.push(feed);
+                continue;
+            }
             match feed.delete_set().await {
                 Err(error) if !error.is_lasting() => self.retired_feeds.push(feed),
                 result => {

@@ -12,10 +12,13 @@ mod world;
 
 use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{StreamExt, stream};
 use kube::runtime::{Controller, controller::Action};
 use parking_lot::Mutex;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
 pub use leader::LeaseName;
@@ -31,8 +34,11 @@ use crate::{
     report::Metrics,
 };
 
-/// Passes in flight, and then sessions, each get this long to end, so that a handover takes under 2 s.
+/// Passes in flight, and then sessions, each hold a handover up for this long at most.
 const WIND_DOWN: Duration = Duration::from_millis(500);
+
+/// A session that is left open shuts the next leader out for over a minute, so the exit waits longer.
+const SESSIONS_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     /// Empty means all.
@@ -98,8 +104,9 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         metrics,
         states: Mutex::default(),
     });
+    let mut closing = JoinSet::new();
     match &mut election {
-        None => lead(&operator, shutdown).await,
+        None => lead(&operator, shutdown, &mut closing).await,
         Some(election) => {
             while shutdown.run_until_cancelled(election.win()).await.is_some() {
                 let term = shutdown.child_token();
@@ -107,17 +114,20 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
                     term.run_until_cancelled(election.hold()).await;
                     term.cancel();
                 };
-                tokio::join!(lead(&operator, term.clone()), hold);
+                tokio::join!(lead(&operator, term.clone(), &mut closing), hold);
             }
             election.resign().await;
         }
+    }
+    if tokio::time::timeout(SESSIONS_DEADLINE, closing.join_all()).await.is_err() {
+        tracing::warn!("a scale set's session is still open; the next leader waits until GitHub times it out");
     }
     tracing::info!("stopped");
     Ok(())
 }
 
 /// Acts on pools until `term` ends, then forgets them: another leader may change anything.
-async fn lead(operator: &Arc<Operator>, term: CancellationToken) {
+async fn lead(operator: &Arc<Operator>, term: CancellationToken, closing: &mut JoinSet<()>) {
     operator.metrics.leader.set(1);
 
     let pools = &operator.watches.pools;
@@ -140,9 +150,11 @@ async fn lead(operator: &Arc<Operator>, term: CancellationToken) {
     pools.stop_waking();
     operator.metrics.leader.set(0);
     let states = std::mem::take(&mut *operator.states.lock());
-    let closing = join_all(states.values().map(|state| async { state.lock().await.close().await }));
-    tokio::time::timeout(WIND_DOWN, closing).await.ok();
-    states.keys().for_each(|pool| operator.metrics.forget(pool));
+    for (pool, state) in states {
+        operator.metrics.forget(&pool);
+        closing.spawn(async move { state.lock().await.close().await });
+    }
+    tokio::time::timeout(WIND_DOWN, async { while closing.join_next().await.is_some() {} }).await.ok();
 }
 
 fn shutdown_on_signal() -> std::io::Result<CancellationToken> {

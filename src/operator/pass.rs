@@ -8,11 +8,11 @@ use tracing::Instrument;
 
 use super::{Operator, links::Links, watch::Progress, world::LiveWorld};
 use crate::{
-    crd::{Registration, StoredPool, keys},
+    crd::{StoredPool, keys},
     execute::{Outcome, execute},
-    observe::{Inputs, Member, Memory, Outdated, Snapshot, StrayKind, observe},
+    observe::{Inputs, Memory, Snapshot, StrayKind, WhichSet, observe},
     plan::plan,
-    pool::{Mode, Pool, PoolKey, names},
+    pool::{Mode, Pool, PoolKey},
     problem::{Problem, Reason, some_of},
     report::{self, Reporter},
 };
@@ -78,7 +78,7 @@ impl PoolState {
         let pool = match operator.watches.pod_progress(&stored.namespace().unwrap_or_default()) {
             Progress::Listing => return Next::WhenWoken,
             Progress::Failing(problem) => Err(problem),
-            Progress::Synced => self.parse(operator, stored).await,
+            Progress::Synced { .. } => self.parse(operator, stored).await,
         };
         match (pool, &self.pool) {
             (Ok(pool), _) => self.run(operator, stored, &pool).await,
@@ -148,14 +148,14 @@ impl PoolState {
         if pool.mode == Mode::Deleted {
             return self.wind_up(operator, pool, &inputs, &snapshot, wake_at).await;
         }
-        let in_old_set = |member: &Member| {
-            member.registration == Registration::ScaleSet && member.outdated == Some(Outdated::Revision)
-        };
-        if !snapshot.members.iter().any(in_old_set) && snapshot.unseen.is_empty() {
+        if snapshot.count(|member| member.set == Some(WhichSet::Former)) == 0 && snapshot.unseen.is_empty() {
             self.links.delete_retired_sets().await;
         }
 
         let mut problems: Vec<_> = self.links.problem().into_iter().chain(self.reporter.stale_crd()).collect();
+        if let Progress::Synced { broken: Some(problem) } = operator.watches.pod_progress(&pool.key.namespace) {
+            problems.push(problem);
+        }
         problems.extend(report::problems(pool, &inputs, &snapshot, &plan, now));
         let reading = inputs.registries.get(&pool.registry()).map(|view| &view.reading);
         // Until GitHub's first answer every runner looks offline, which is not worth writing down.
@@ -218,8 +218,8 @@ impl PoolState {
 
     async fn report_blocked(&mut self, operator: &Operator, stored: &StoredPool, problem: Problem) -> Next {
         let (key, now) = (PoolKey::of(&stored.metadata), Timestamp::now());
-        let pods = operator.watches.pods.of_pool(&key.namespace, &names::label_value(&key.name));
-        let live = pods.iter().filter(|pod| !pod.terminating && !pod.life.is_over()).count();
+        self.links.take_no_more_jobs();
+        let live = operator.watches.pods.count_live(&key);
         let problems = [problem].into_iter().chain(self.reporter.stale_crd()).collect();
         let generation = stored.metadata.generation.unwrap_or_default();
         let status = report::blocked_status(generation, live, problems, self.reporter.current(stored), now);

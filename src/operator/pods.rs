@@ -13,6 +13,7 @@ use super::watch::{Reach, covers};
 use crate::{
     crd::keys,
     pod::{PodFacts, WatchedPod},
+    pool::{PoolKey, names},
 };
 
 /// A namespace, and a value of the pool label.
@@ -43,6 +44,12 @@ impl PodCache {
         let index = self.index.lock();
         let others = index.iter().filter(|(group, _)| group.0 == namespace && group.1 != label);
         others.flat_map(|(_, pods)| pods.keys().cloned()).collect()
+    }
+
+    /// The pods of `pool` that are neither terminating nor over.
+    pub fn count_live(&self, pool: &PoolKey) -> usize {
+        let pods = self.of_pool(&pool.namespace, &names::label_value(&pool.name));
+        pods.iter().filter(|pod| !pod.terminating && !pod.life.is_over()).count()
     }
 
     /// With their namespaces.

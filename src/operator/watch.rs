@@ -1,6 +1,6 @@
 //! Keeps the caches of pools and pods current. Standbys do too, so that they can take over at once.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
@@ -23,6 +23,8 @@ use crate::{
     problem::{Problem, Reason},
 };
 
+const AFTER_REFUSAL: Duration = Duration::from_secs(3);
+
 /// One namespace, or with `None` all of them.
 pub(super) type Reach = Option<String>;
 
@@ -42,7 +44,10 @@ pub(super) enum Progress {
     Listing,
     /// The first list has not succeeded.
     Failing(Problem),
-    Synced,
+    /// `broken` is set while the watch cannot go on, and the cache grows stale.
+    Synced {
+        broken: Option<Problem>,
+    },
 }
 
 pub(super) struct Watches {
@@ -96,17 +101,22 @@ impl Watches {
             Kind::Pools => watcher::Config::default().page_size(100),
             Kind::Pods => watcher::Config::default().labels(keys::POOL),
         };
-        let mut events = watcher(api, config).default_backoff().boxed();
+        let start = || watcher(api.clone(), config.clone()).default_backoff().boxed();
+        let mut events = start();
         let mut last_error = None;
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    let is_synced = matches!(event, watcher::Event::InitDone);
                     // A list that is about to fail begins with `Init` too.
-                    last_error = last_error.filter(|_| matches!(event, watcher::Event::Init));
+                    let is_synced = match event {
+                        watcher::Event::Init | watcher::Event::InitApply(_) => false,
+                        watcher::Event::InitDone => true,
+                        _ => last_error.is_some(),
+                    };
                     apply(&self, &reach, event);
                     if is_synced {
-                        self.advance(kind, &reach, Progress::Synced);
+                        last_error = None;
+                        self.advance(kind, &reach, None);
                     }
                 }
                 // An expired watch is routine, and is followed by a list.
@@ -115,30 +125,48 @@ impl Watches {
                     let problem = cannot_watch(kind, &reach, &error);
                     if last_error.replace(problem.clone()).as_ref() != Some(&problem) {
                         tracing::warn!("{problem}");
-                        self.advance(kind, &reach, Progress::Failing(problem));
+                    }
+                    // A watch that resumes says nothing until a pod changes, so only a new list can show that a
+                    // refusal is over. Any other failure passes by itself, and says nothing on the pool.
+                    if is_refusal(&error) {
+                        self.advance(kind, &reach, last_error.clone());
+                        tokio::time::sleep(AFTER_REFUSAL).await;
+                        events = start();
                     }
                 }
             }
         }
     }
 
-    fn advance(&self, kind: Kind, reach: &Reach, progress: Progress) {
+    fn advance(&self, kind: Kind, reach: &Reach, problem: Option<Problem>) {
         let key = (kind, reach.clone());
-        if let Some(current) = self.progress.lock().get_mut(&key).filter(|current| !matches!(current, Progress::Synced))
-        {
-            *current = progress;
+        if let Some(current) = self.progress.lock().get_mut(&key) {
+            *current = match (&*current, problem) {
+                (Progress::Listing | Progress::Failing(_), Some(problem)) => Progress::Failing(problem),
+                (_, broken) => Progress::Synced { broken },
+            };
         }
         self.pools.wake_all(reach);
     }
 
     pub fn is_synced(&self) -> bool {
-        self.progress.lock().values().all(|progress| matches!(progress, Progress::Synced))
+        self.progress.lock().values().all(|progress| matches!(progress, Progress::Synced { .. }))
     }
 
     pub fn pod_progress(&self, namespace: &str) -> Progress {
         let progress = self.progress.lock();
         let of = |reach| progress.get(&(Kind::Pods, reach));
         of(None).or(of(Some(namespace.to_owned()))).cloned().unwrap_or(Progress::Listing)
+    }
+}
+
+fn is_refusal(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchError(status) => matches!(status.code, 401 | 403),
+        _ => false,
     }
 }
 

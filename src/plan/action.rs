@@ -21,10 +21,12 @@ pub enum Action {
     },
     /// Ask the API server about a pod that the watch has not shown.
     Verify(Arc<str>),
+    /// `busy` is `None` while that is not known: a pod in a job must not be marked as free to evict.
     Adopt {
         pod: Arc<PodFacts>,
-        busy: bool,
+        busy: Option<bool>,
     },
+    NoteMatch(Arc<PodFacts>),
     Mark {
         pod: Arc<PodFacts>,
         busy: bool,
@@ -49,7 +51,7 @@ impl Action {
             Self::CountPods | Self::Create { .. } => Subject::Creation,
             Self::Verify(name) => Subject::Pod(name.clone()),
             Self::Remove(removal) => Subject::Pod(removal.pod.name.clone()),
-            Self::Adopt { pod, .. } | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
+            Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
             Self::Prune { runner, .. } => Subject::Runner(runner.name.clone()),
             Self::ReadToken | Self::RenewToken => Subject::Token,
             Self::CheckTemplate => Subject::Template,

@@ -18,7 +18,7 @@ use scale::Scale;
 
 use crate::{
     crd::Registration,
-    observe::{Clock, Member, Snapshot, State, StrayKind, Subject, TemplateCheck},
+    observe::{Clock, Member, Sight, Snapshot, State, StrayKind, Subject, TemplateCheck},
     pool::{Mode, Pool},
 };
 
@@ -163,13 +163,23 @@ fn prune(pool: &Pool, agenda: &mut Agenda) {
 
 fn mark(member: &Member) -> Option<Action> {
     let pod = member.pod.clone();
-    let busy = match member.state {
+    let known_busy = match member.state {
         State::Finished | State::Failed(_) | State::Leaving { .. } => return None,
-        _ if member.needs_adoption => return Some(Action::Adopt { pod, busy: member.is_busy() }),
+
         State::Busy if member.job_is_over => return None,
-        State::Busy => true,
-        State::Idle { .. } | State::Starting { .. } => false,
+        State::Busy => Some(true),
+        State::Idle { .. } => Some(false),
+        State::Starting { .. } => {
+            (member.name_is_trusted && matches!(member.sight, Sight::Current(_))).then_some(false)
+        }
     };
+    if member.needs_adoption {
+        return Some(Action::Adopt { pod, busy: known_busy });
+    }
+    if member.should_note_match {
+        return Some(Action::NoteMatch(pod));
+    }
+    let busy = known_busy?;
     let (marked_busy, names_job) = member.marked;
     let job = member.job.clone().filter(|_| busy);
     (busy != marked_busy || (job.is_some() && !names_job)).then_some(Action::Mark { pod, busy, job })

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Scale;
 use crate::{
-    observe::{Member, Queue, READINGS_TO_STAY_IDLE, Sight, Snapshot, State, StrayKind, lingers_at, patience},
+    observe::{Member, Queue, Sight, Snapshot, State, StrayKind, lingers_at, patience},
     pod::Life,
     pool::Pool,
 };
@@ -26,7 +26,7 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
         snapshot.unchecked_departures.then_some(SOON),
         (snapshot.starts.failures > 0 && snapshot.unproven > 0).then_some(BRISK),
         (matches!(snapshot.queue, Queue::Estimated(1..)) && scale.can_grow()).then_some(BRISK),
-        matches!(snapshot.queue, Queue::Known { unplaced: true, .. }).then_some(BRISK),
+        matches!(snapshot.queue, Queue::Known { unplaced: 1.., .. }).then_some(BRISK),
         scale.has_excess().then(|| during(pool.scale_down_delay)),
         awaits_pruning.then(|| during(pool.orphan_grace_period)),
     ];
@@ -37,7 +37,10 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
 fn for_member(pool: &Pool, member: &Member, now: Timestamp) -> Option<SignedDuration> {
     let is_running = member.pod.life == Life::Running;
     match member.state {
-        State::Idle { readings, .. } if readings < READINGS_TO_STAY_IDLE => Some(SOON),
+        // Whether it is about to be taken decides how the pool grows, unless the queue is known.
+        State::Idle { since, .. } if !member.is_established && member.set.is_none() => {
+            Some((now.duration_since(since) / 2).min(BRISK))
+        }
         State::Idle { .. } | State::Busy if member.sight == Sight::Doubtful => Some(BRISK),
         // The longer a runner has failed to appear, the less likely the next second brings it.
         State::Starting { since, .. } if is_running => Some(now.duration_since(since) / 8),

@@ -12,7 +12,9 @@ use crate::{
 
 /// Busy + queued + spare, held within the bounds.
 pub(super) fn target(pool: &Pool, snapshot: &Snapshot, bounds: Bounds) -> usize {
-    let busy = snapshot.count(Member::is_busy);
+    // A job's message can come long after the statistics have counted it.
+    let unplaced = if let Queue::Known { unplaced, .. } = snapshot.queue { unplaced } else { 0 };
+    let busy = snapshot.count(Member::is_busy) + unplaced.min(snapshot.count(Member::is_idle));
     // Without a queue, only a spare runner being taken shows that more are needed.
     let least_spare = usize::from(pool.registration != Registration::ScaleSet);
     (busy + snapshot.queue.waiting() + bounds.spare.beside(busy).max(least_spare)).clamp(bounds.min, bounds.max)
@@ -99,12 +101,16 @@ impl<'a> Scale<'a> {
             spare = online.saturating_sub(self.max);
         }
 
+        // A runner of an outdated version comes online too, before GitHub turns it away.
+        let on_probation =
+            self.snapshot.count(|member| member.is_idle() && !member.is_established && !is_superseded(member));
         let must_make_room = can_replace
             && self.missing() > 0
             && self.size >= self.max
             && self.snapshot.unseen.is_empty()
-            && self.snapshot.count(Member::is_starting) == 0;
-        let retired: Vec<_> = self.retirements().take(spare.max(usize::from(must_make_room))).collect();
+            && self.snapshot.count(Member::is_starting) + on_probation == 0;
+        let retired: Vec<_> =
+            self.retirements().take(spare.saturating_sub(on_probation).max(usize::from(must_make_room))).collect();
         spare = spare.saturating_sub(retired.len());
         removals.extend(retired);
 

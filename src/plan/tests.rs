@@ -59,7 +59,9 @@ impl Scene {
 
     fn add_pod(&mut self) -> String {
         let name = self.name();
-        self.pods.push(TestPod::of(&self.pool, &name));
+        let mut pod = TestPod::of(&self.pool, &name);
+        pod.0["metadata"]["creationTimestamp"] = self.now.to_string().into();
+        self.pods.push(pod);
         name
     }
 
@@ -205,10 +207,12 @@ fn a_rollout_keeps_old_runners_until_new_ones_are_online() {
     assert_eq!((plan.creations(), plan.removals().len()), (1, 0));
     let new = scene.add_pod();
     scene.add_runner(&new, false, false);
+    scene.record(Subject::Creation, Effect::Created(new.as_str().into()));
     let plan = scene.after(60);
     assert_eq!((plan.creations(), plan.removals().len()), (0, 0));
     scene.runners.last_mut().unwrap().online = true;
-    assert_eq!(scene.after(1).removals().iter().map(|removal| removal.cause).collect::<Vec<_>>(), [Cause::Outdated]);
+    assert!(scene.after(1).removals().is_empty(), "GitHub may yet turn its version away");
+    assert_eq!(scene.after(60).removals().iter().map(|removal| removal.cause).collect::<Vec<_>>(), [Cause::Outdated]);
 }
 
 #[test]
@@ -228,6 +232,53 @@ fn a_dead_container_overrules_the_busy_flag() {
     let plan = scene.after(1);
     assert_eq!((plan.removals()[0].cause, plan.creations()), (Cause::OutOfMemory, 1));
     assert!(scene.after(1).prunes().is_empty());
+}
+
+#[test]
+fn pods_of_garos_with_names_of_their_own_are_not_judged_by_ours() {
+    let mut scene = Scene::new(json!({ "minRunners": 2, "drainTimeout": "0s" })).with_runners(1, 0);
+    scene.pods.push(TestPod::of(&scene.pool, "pool-pod-aaaaa"));
+    scene.after(1);
+    scene.after(1);
+    assert!(scene.after(3600).removals().is_empty());
+}
+
+#[test]
+fn a_match_is_remembered_by_the_next_process() {
+    let mut scene = Scene::new(json!({})).with_runners(2, 0);
+    let notes = scene.after(1).actions.into_iter().filter_map(|action| match action {
+        Action::NoteMatch(pod) => Some(pod.name.clone()),
+        _ => None,
+    });
+    assert_eq!(notes.count(), 1);
+
+    let mut scene = Scene::new(json!({}));
+    scene.add_pod();
+    scene.pods[0].0["metadata"]["annotations"][crate::crd::keys::MATCHED] = "true".into();
+    scene.after(1);
+    scene.after(1);
+    assert_eq!(scene.after(600).removals()[0].cause, Cause::StartupTimeout);
+}
+
+#[test]
+fn the_estimate_grows_although_the_busy_flag_is_late() {
+    let mut scene = Scene::new(json!({})).with_runners(0, 1);
+    let new = scene.add_pod();
+    scene.record(Subject::Creation, Effect::Created(new.as_str().into()));
+    scene.add_runner(&new, true, false);
+    for _ in 0..8 {
+        let plan = scene.after(5);
+        assert!(plan.creations() == 0 && plan.look_within <= SignedDuration::from_secs(5));
+    }
+    scene.runners[1].busy = true;
+    assert_eq!(scene.after(5).creations(), 2);
+}
+
+#[test]
+fn a_schedule_wakes_the_pool_on_time() {
+    let window = json!({ "name": "warm", "start": "00:01", "end": "01:00" });
+    let mut scene = Scene::new(json!({ "registration": "JIT", "reconciliationPeriod": "1h", "schedules": [window] }));
+    assert_eq!(scene.after(1).wake_at.as_second(), 60);
 }
 
 #[test]
@@ -274,7 +325,7 @@ fn the_next_pass_is_due_when_a_runner_gets_too_old_or_old_enough() {
 fn adopting_a_busy_pod_marks_it_busy() {
     let mut scene = Scene::new(json!({ "maxRunners": 1 })).with_runners(0, 1);
     scene.pods[0].0["metadata"]["ownerReferences"] = json!([]);
-    assert!(matches!(scene.after(1).actions[..], [Action::Adopt { busy: true, .. }]));
+    assert!(matches!(scene.after(1).actions[..], [Action::Adopt { busy: Some(true), .. }]));
 }
 
 #[test]

@@ -22,6 +22,9 @@ pub struct PodFacts {
     pub created_at: Timestamp,
     /// `None` on a pod of garo's that is not yet adopted.
     pub stamp: Option<Stamp>,
+    pub scale_set: Option<Box<str>>,
+    /// Whether a runner was once seen with its name.
+    pub noted_as_matched: bool,
     pub marks: Marks,
     pub life: Life,
     /// Whether every container has ended for good, sidecars too.
@@ -77,6 +80,8 @@ impl From<&WatchedPod> for PodFacts {
             owner: owner(pod),
             created_at: pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             stamp: stamp(pod),
+            scale_set: pod.annotations().get(keys::SCALE_SET).map(|set| set.as_str().into()),
+            noted_as_matched: pod.annotations().contains_key(keys::MATCHED),
             marks: Marks::read(pod.labels(), pod.annotations()),
             life: Life::of(pod, status),
             has_ended: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),

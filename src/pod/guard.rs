@@ -3,7 +3,8 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::template::{Container, Spec};
+use super::template::{Container, Spec, Template};
+use crate::crd::keys;
 
 /// The scripts' `$0`, by which a guarded pod is known again, and the name of their volume.
 pub(super) const NAME: &str = "job-guard";
@@ -13,19 +14,22 @@ const SIDECAR_SCRIPT: &str = include_str!("guard/sidecar.sh");
 /// Stands in for the kubelet's `httpGet`. Its arguments are any headers, then the URL.
 const HTTP_GET_SCRIPT: &str = r#"if command -v curl >/dev/null; then exec curl -fsSk "$@"; fi; exec wget -qO- "$@""#;
 
-pub(super) fn add(spec: &mut Spec, drain_timeout: SignedDuration) {
-    if drain_timeout.is_zero() || is_windows(spec) {
+pub(super) fn add(Template { metadata, spec, .. }: &mut Template, drain_timeout: SignedDuration) {
+    // The guard would replace a working hook with one that needs a shell, so a container can opt out.
+    let opted_out = metadata.annotations.get(keys::UNGUARDED_CONTAINERS).map_or("", String::as_str);
+    let is_guarded = |container: &Container| !opted_out.split(',').any(|name| name.trim() == container.name);
+    if drain_timeout.is_zero() || is_windows(spec) || !is_guarded(spec.runner()) {
         return;
     }
     let whole_seconds = drain_timeout.as_secs() + i64::from(drain_timeout.subsec_nanos() > 0);
     spec.termination_grace_period_seconds.get_or_insert(whole_seconds);
     // Only sidecars need the heartbeat, and an emptyDir makes `kubectl drain` ask for a flag.
-    let has_sidecars = spec.containers.len() > 1;
+    let has_sidecars = spec.containers.iter().filter(|container| is_guarded(container)).count() > 1;
     if has_sidecars {
         spec.add_empty_dir(NAME);
     }
     let runner = spec.runner_index();
-    for (index, container) in spec.containers.iter_mut().enumerate() {
+    for (index, container) in spec.containers.iter_mut().enumerate().filter(|(_, container)| is_guarded(container)) {
         let script = compact(if index == runner { RUNNER_SCRIPT } else { SIDECAR_SCRIPT });
         // The template's hook is passed as arguments: no value from the spec is ever part of a script.
         let mut command = vec![json!("/bin/sh"), json!("-c"), json!(script), json!(NAME)];

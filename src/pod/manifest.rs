@@ -34,7 +34,7 @@ pub fn manifest(pool: &Pool, name: &str, runner_id: Option<u64>) -> serde_json::
     if let Some(settings) = &pool.docker {
         docker::add(&mut pod.spec, settings);
     }
-    guard::add(&mut pod.spec, pool.drain_timeout);
+    guard::add(&mut pod, pool.drain_timeout);
     serde_json::to_value(pod)
 }
 
@@ -50,6 +50,7 @@ fn identify(metadata: &mut Metadata, pool: &Pool, name: &str, runner_id: Option<
     metadata.labels.remove(keys::BUSY);
     metadata.labels.insert(keys::POOL.into(), pool.names.label.clone());
     metadata.annotations.extend(stamp(pool, pool.registration, &pool.revision));
+    metadata.annotations.extend(pool.scale_set().map(|set| (keys::SCALE_SET.into(), set)));
     metadata.annotations.extend(runner_id.map(|id| (keys::RUNNER_ID.into(), id.to_string())));
 }
 
@@ -103,8 +104,8 @@ fn run_one_job(spec: &mut Spec, name: &str) {
 }
 
 /// Makes a pod of garo's, or one left without an owner, the pool's own. Nothing in it restarts.
-pub fn adoption_patch(pool: &Pool, pod: &PodFacts, busy: bool) -> Value {
-    let mut patch = marks::patch(pod, busy, None);
+pub fn adoption_patch(pool: &Pool, pod: &PodFacts, busy: Option<bool>) -> Value {
+    let mut patch = busy.map_or_else(|| marks::neutral_patch(pod), |busy| marks::patch(pod, busy, None));
     if pod.stamp.is_none() {
         // garo's pods register by token, so they are current only in a pool that still does.
         let revision = if pool.registration == Registration::Token { &pool.revision } else { "garo" };
@@ -116,6 +117,11 @@ pub fn adoption_patch(pool: &Pool, pod: &PodFacts, busy: bool) -> Value {
         patch["metadata"]["ownerReferences"] = json!([owner_reference(pool)]);
     }
     patch
+}
+
+/// Records that pods like this one register under their own name, for the processes after this one.
+pub fn matched_patch(pod: &PodFacts) -> Value {
+    json!({ "metadata": { "uid": pod.uid, "annotations": { keys::MATCHED: "true" } } })
 }
 
 #[cfg(test)]
@@ -184,6 +190,18 @@ mod tests {
         assert!(!hook(0)[2].as_str().unwrap().contains("rm -rf"));
         assert_eq!(hook(1)[4..], ["sleep", "3"]);
         assert_eq!(hook(2).last().unwrap(), "http://localhost:81/quit");
+    }
+
+    #[test]
+    fn a_container_can_opt_out_of_the_guard() {
+        let hook = json!({ "preStop": { "sleep": { "seconds": 3 } } });
+        let template = json!({
+            "metadata": { "annotations": { keys::UNGUARDED_CONTAINERS: "other, distroless" } },
+            "spec": { "containers": [{ "name": "runner" }, { "name": "distroless", "lifecycle": hook }] },
+        });
+        let containers = &pod(json!({}), template)["spec"]["containers"];
+        assert_eq!(containers[0]["lifecycle"]["preStop"]["exec"]["command"][3], "job-guard");
+        assert_eq!(containers[1]["lifecycle"], hook);
     }
 
     #[test]

@@ -61,6 +61,11 @@ pub(super) fn mark_new(annotations: &mut BTreeMap<String, String>) {
     }
 }
 
+/// Only records which values are the user's, for a pod of which nothing is known yet.
+pub(super) fn neutral_patch(pod: &PodFacts) -> Value {
+    json!({ "metadata": { "uid": pod.uid, "annotations": { keys::USER_MARKS: user_keys(pod.marks.users) } } })
+}
+
 /// A strategic merge patch that marks `pod` busy or idle. Its UID keeps it off any namesake.
 pub fn patch(pod: &PodFacts, busy: bool, job: Option<&Job>) -> Value {
     let ours = MARKS.iter().zip(pod.marks.users).filter(|(_, is_users)| !is_users);

@@ -12,7 +12,7 @@ mod wire;
 
 pub use facts::{Owner, PodFacts, Stamp};
 pub use life::{Exit, Life, Obstacle};
-pub use manifest::{adoption_patch, manifest};
+pub use manifest::{adoption_patch, manifest, matched_patch};
 pub use template::check_template;
 pub use wire::WatchedPod;
 

@@ -76,6 +76,12 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Tells the pool's scale set from others in its scope, if it has one.
+    pub fn scale_set(&self) -> Option<String> {
+        let group = self.runner_group.as_deref().unwrap_or("default");
+        (self.registration == Registration::ScaleSet).then(|| format!("{group}/{}", self.scale_set_name).to_lowercase())
+    }
+
     /// Where the pool's new runners register.
     pub fn registry(&self) -> Registry {
         Registry::new(self.endpoint.scope_url(&self.scope), self.registration)

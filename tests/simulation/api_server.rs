@@ -105,7 +105,8 @@ impl Model {
         self.pods.get(name).filter(|pod| metadata["uid"] == pod.facts.uid).ok_or(FaultKind::Overtaken)?;
         let annotation = |key: &str| metadata["annotations"][key].as_str().map(String::from);
         self.update_pod(name, |facts| {
-            facts.marks.busy = metadata["labels"][keys::BUSY].is_string();
+            facts.marks.busy = metadata["labels"].get(keys::BUSY).map_or(facts.marks.busy, Value::is_string);
+            facts.noted_as_matched |= annotation(keys::MATCHED).is_some();
             facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
             if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
                 let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();

@@ -191,7 +191,7 @@ impl World for Calls {
         let (site, name, metadata) = (self.site, Name::from(name), patch["metadata"].clone());
         let shape = self.told.spec.shape;
         self.kubernetes(Access::Write, move |model| {
-            model.judge_patch(site, &name, metadata["labels"][keys::BUSY].is_string());
+            model.judge_patch(site, &name, metadata["labels"].get(keys::BUSY).map(Value::is_string));
             model.patch_pod(&name, &metadata)?;
             if metadata["annotations"][keys::REVISION].is_string() && shape.kind.uses_token() {
                 model.pod(&name).counts_as = shape;

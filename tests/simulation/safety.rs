@@ -182,10 +182,10 @@ impl Model {
         }
     }
 
-    pub fn judge_patch(&mut self, site: SiteId, name: &Name, busy: bool) {
-        self.note(format_args!("pod {name} is marked busy={busy}"));
+    pub fn judge_patch(&mut self, site: SiteId, name: &Name, busy: Option<bool>) {
+        self.note(format_args!("pod {name} is patched, busy={busy:?}"));
         self.judge_pod_ownership(site, name);
-        let Some(pod) = self.pods.get(name).filter(|pod| pod.facts.marks.busy && !busy) else { return };
+        let Some(pod) = self.pods.get(name).filter(|pod| pod.facts.marks.busy && busy == Some(false)) else { return };
         let works = pod.job.is_some_and(|job| job.started_at < self.sites[site].pass.began);
         let shown_running = |seen: &std::sync::Arc<PodFacts>| seen.name == *name && seen.life == pod.facts.life;
         if works

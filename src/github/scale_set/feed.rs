@@ -130,6 +130,11 @@ impl Feed {
         self.task.await.ok().flatten()
     }
 
+    /// Whether jobs run in the set, on this cluster's runners or another's.
+    pub fn has_running_jobs(&self) -> bool {
+        matches!(self.view().state, FeedState::Live(Demand { running: 1.., .. }))
+    }
+
     /// Deletes the set, if this feed holds its session. Close the feed next, or it makes the set anew.
     pub async fn delete_set(&self) -> Result<(), Error> {
         match self.view() {
@@ -200,10 +205,7 @@ impl Listener {
         let (set, demand) = (session.set, session.demand());
         self.check_labels(set).await.map_err(client.failed(Operation::WriteScaleSet))?;
         self.publish(|view| view.set = Some(set));
-        // While polls keep failing, a session that opens does not make the feed live.
-        if !matches!(self.published.lock().view.state, FeedState::Down(Error { operation: Operation::PollJobs, .. })) {
-            self.publish_demand(demand.or(Some(Demand::default())), Vec::new());
-        }
+        self.publish_demand(demand.or(Some(Demand::default())), Vec::new());
         self.poll(demand).await.map_err(client.failed(Operation::PollJobs))
     }
 
@@ -271,8 +273,12 @@ impl Listener {
             }
             if let Some(message) = unacknowledged.take() {
                 session.acknowledge(service, message).await?;
+                if std::mem::take(&mut self.failures) > 0 {
+                    self.publish_demand(demand, Vec::new());
+                }
             }
 
+            let Some(session) = &mut self.session else { break };
             let started = Instant::now();
             let deadline =
                 self.longest_hold.map_or(LONGEST_POLL, |hold| (hold * 2 + Duration::from_secs(10)).min(LONGEST_POLL));
@@ -294,9 +300,9 @@ impl Listener {
                     sleep(SHORTEST_QUIET_POLL.saturating_sub(started.elapsed())).await;
                     // No figure outlives one quiet poll, whatever message was lost or stale.
                     demand = service.set(session.set).await?.statistics.or(demand);
+                    self.failures = 0;
                 }
             }
-            self.failures = 0;
             self.publish_demand(demand, events);
         }
         Ok(())
@@ -304,10 +310,13 @@ impl Listener {
 
     fn publish_demand(&self, demand: Option<Demand>, events: Vec<JobEvent>) {
         let mut published = self.published.lock();
+        // While polls or acknowledgements keep failing, a session that opens does not make the feed live.
+        let keeps_failing = self.failures > 0
+            && matches!(published.view.state, FeedState::Down(Error { operation: Operation::PollJobs, .. }));
         let room = MOST_EVENTS.saturating_sub(published.events.len());
         published.events.extend(events.into_iter().take(room));
         published.view.last_success = Some(Timestamp::now());
-        if let Some(demand) = demand {
+        if let Some(demand) = demand.filter(|_| !keeps_failing) {
             published.view.state = FeedState::Live(demand);
         }
         (self.wake)();

@@ -86,6 +86,17 @@ async fn lost_messages_and_a_lost_pod_leave_no_job_queued() {
 }
 
 #[tokio::test]
+async fn acknowledgements_that_keep_failing_are_reported() {
+    let (bed, _operator) = listening(|_| {}).await;
+    bed.github.inject(Fault::status(502).on(Route::Acknowledge));
+    bed.github.queue_job(short_job("pool"));
+    bed.wait_for("pool", "JobFeedDown", |pool| pool.is("JobFeedDown")).await;
+    bed.github.heal();
+    all_succeed(&bed).await;
+    bed.wait_for("pool", "the feed is back", |pool| !pool.is("JobFeedDown")).await;
+}
+
+#[tokio::test]
 async fn while_the_feed_is_down_the_pool_keeps_its_runners_and_says_so() {
     let (bed, _operator) = listening(|_| {}).await;
     bed.edit("pool", json!({"minRunners": 2})).await;

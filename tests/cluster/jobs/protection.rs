@@ -91,14 +91,15 @@ async fn one_wrong_idle_reading_does_not_remove_an_unguarded_pod() {
 
 #[tokio::test]
 async fn a_deleted_pod_counts_while_its_job_runs() {
-    let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
-    let (job, pod) = busy_pod(&bed, "pool").await;
+    let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"minRunners": 2, "maxRunners": 2})), 2).await;
+    busy_pod(&bed, "pool").await;
+    let (_, pod) = busy_pod(&bed, "pool").await;
     bed.pods().delete(&pod.name_any(), &Default::default()).await.unwrap();
     bed.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::ZERO));
     bed.readings(3).await;
     let pool = bed.pool("pool").await;
-    assert_eq!((pool.pods.len(), pool.count("leaving"), pool.count("busy")), (1, 1, 1));
-    bed.github.finish_job(job);
+    assert_eq!((pool.pods.len(), pool.count("leaving"), pool.count("busy")), (2, 1, 2));
+    bed.github.finish_jobs();
     all_succeed(&bed).await;
 }
 

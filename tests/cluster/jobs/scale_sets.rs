@@ -7,7 +7,7 @@ use serde_json::json;
 use testbed::{
     Bed, Operator, Pool,
     bed::Parts,
-    github::{Flow, JobSpec, JobState, ORGANIZATION, Route},
+    github::{Fault, Flow, JobSpec, JobState, ORGANIZATION, Route},
     kubelet::Play,
 };
 
@@ -119,6 +119,24 @@ async fn an_existing_set_is_adopted_and_runs_on_follows_the_name_and_labels() {
 }
 
 #[tokio::test]
+async fn jobs_in_a_former_set_do_not_hide_the_queue_of_the_new_one() {
+    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    bed.run_jobs(2, "pool").await;
+    bed.edit("pool", json!({"scaleSetName": "renamed"})).await;
+    bed.run_jobs(1, "renamed").await;
+    bed.github.finish_jobs();
+    all_succeed(&bed).await;
+    bed.eventually("the former set goes", async || bed.github.scale_set("pool").is_none()).await;
+}
+
+#[tokio::test]
+async fn a_paused_pool_is_assigned_no_job_that_it_has_no_pod_for() {
+    let (bed, _operator, _) = running(from_zero(5).with(json!({"minRunners": 1})), 1).await;
+    bed.edit("pool", json!({"paused": true})).await;
+    bed.eventually("the capacity is 1", async || bed.github.scale_set("pool").unwrap().capacity == Some(1)).await;
+}
+
+#[tokio::test]
 async fn labels_that_an_enterprise_server_drops_are_named() {
     let bed = Bed::new().await;
     bed.github.configure(|settings| settings.scale_sets.multiple_labels = false);
@@ -168,6 +186,7 @@ async fn deleting_a_pool_removes_its_set_after_its_last_job() {
     bed.eventually("it takes no more jobs", async || bed.github.scale_set("pool").unwrap().capacity == Some(0)).await;
     bed.readings(12).await;
     assert!(bed.github.scale_set("pool").is_some());
+    bed.github.inject(Fault::status(502).on(Route::DeleteSet).times(1));
     bed.github.finish_job(job);
     all_succeed(&bed).await;
     bed.eventually("the set goes", async || bed.github.scale_sets().is_empty()).await;

@@ -8,7 +8,6 @@ use super::running;
 
 #[tokio::test]
 async fn a_window_opens_on_time_shows_in_status_and_leaves_the_spec_alone() {
-    // With an hour between passes, only the window's own timer can open it.
     let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"reconciliationPeriod": "1h"})), 1).await;
     let opens = Timestamp::from_second((Timestamp::now().as_second() + 10) / 60 * 60 + 60).unwrap();
     let closes = opens + SignedDuration::from_hours(2);
