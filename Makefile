@@ -6,7 +6,8 @@ THREADS ?= 6
 HISTORIES ?= 100000
 NAMESPACE ?= gar-operator
 CONTAINER_TOOL ?= docker
-TAG ?= $(shell git describe --always --dirty)
+# Two different builds must not share a tag, or nodes keep the first.
+TAG := $(or $(TAG),$(shell git diff --quiet HEAD 2>/dev/null && git describe --always || date +dev-%s))
 
 tools := tests/scripts/tools.sh
 
@@ -41,7 +42,7 @@ lint: ## Check format, clippy, shell scripts, workflows and the dependencies' li
 	actionlint; \
 	cargo-deny --workspace --locked check --config .ci/deny.toml licenses bans sources
 
-demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub
+demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub (ARGS=--keep stays up)
 	@$(tools) control-plane >/dev/null
 	cargo build --workspace --locked
 	"$${CARGO_TARGET_DIR:-target}/debug/demo" $(ARGS)

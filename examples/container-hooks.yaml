@@ -1,6 +1,7 @@
 # `container:` jobs without Docker or privilege: the runner's container hooks run each in a pod.
 # Jobs get the Role's rights, which include every Secret here. So give this pool a namespace
 # of its own, and let it use the operator's credential instead of a Secret beside it.
+# The job guard does not cover the pods that the hooks make.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

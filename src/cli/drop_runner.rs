@@ -1,7 +1,12 @@
 //! `drop`: removes one runner now, with the care that the operator would take.
 
+use std::time::Duration;
+
 use clap::Args;
+use jiff::SignedDuration;
 use kube::api::{DeleteParams, Preconditions};
+
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     Result, output,
@@ -11,15 +16,21 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
+    crd::GoDuration,
     github::{Client, Deregistration, Registry},
     observe::{Member, Stray},
     pod::{Life, PodFacts, WatchedPod},
 };
 
+const LOOK_EVERY: Duration = Duration::from_secs(3);
+
 #[derive(Args)]
 pub(super) struct DropRunner {
     /// The runner's name, as `status` shows it.
     runner: String,
+    /// How long an online persistent runner with no pod must stay idle first. GitHub's busy flag can be late.
+    #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = |text: &str| GoDuration(text.into()).parse())]
+    idle_for: SignedDuration,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -39,10 +50,14 @@ impl DropRunner {
             };
             let snapshot = view.snapshot();
             if let Some(member) = snapshot.members.iter().find(|member| &*member.pod.name == name) {
-                return drop_member(cluster, view, client(&member.registry)?, member).await;
+                // Only the operator sees a hook fail, and its status then counts more pods as unguarded.
+                let hook_may_be_broken =
+                    survey.stored.status.unguarded > Some(snapshot.count(|member| !member.guarded));
+                let member = Member { guarded: member.guarded && !hook_may_be_broken, ..member.clone() };
+                return drop_member(cluster, view, client(&member.registry)?, &member).await;
             }
             if let Some(stray) = snapshot.strays.iter().find(|stray| &*stray.runner.name == name) {
-                return drop_stray(cluster, view, client(&stray.registry)?, stray).await;
+                return drop_stray(cluster, view, client(&stray.registry)?, stray, self.idle_for).await;
             }
             let mut listings = view.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
             is_listed |= listings.any(|listing| listing.get(name).is_some());
@@ -86,7 +101,13 @@ async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &M
     }
 }
 
-async fn drop_stray(cluster: &Cluster, view: &View, github: &Client, stray: &Stray) -> Result {
+async fn drop_stray(
+    cluster: &Cluster,
+    view: &View,
+    github: &Client,
+    stray: &Stray,
+    idle_for: SignedDuration,
+) -> Result {
     let name = &*stray.runner.name;
     // Listed rather than read: a runner's name need not be one that fits in a URL.
     let selector = format!("metadata.name={}", name.replace(['\\', ',', '='], "_"));
@@ -95,10 +116,20 @@ async fn drop_stray(cluster: &Cluster, view: &View, github: &Client, stray: &Str
     if namesakes.iter().any(|pod| !PodFacts::from(pod).life.is_over()) {
         return Err(format!("{name} has a live pod that the pool does not own, so it is left alone").into());
     }
-    match github.look_up(name, Some(stray.runner.id)).await? {
-        Some(runner) if runner.busy => return Err(busy(name)),
-        Some(runner) => deregister(github, name, runner.id).await?,
-        None => {}
+    let may_hide_a_job = stray.runner.online && !stray.runner.ephemeral;
+    let deadline = Instant::now() + if may_hide_a_job { idle_for.unsigned_abs() } else { Duration::ZERO };
+    if may_hide_a_job {
+        eprintln!("{name} is online, and may be in a job that GitHub does not show yet. Watching it for {idle_for:#}.");
+    }
+    while let Some(runner) = github.look_up(name, Some(stray.runner.id)).await? {
+        if runner.busy {
+            return Err(busy(name));
+        }
+        if Instant::now() >= deadline {
+            deregister(github, name, runner.id).await?;
+            break;
+        }
+        sleep_until(deadline.min(Instant::now() + LOOK_EVERY)).await;
     }
     Ok(output::print(&format!("runner {name} dropped\n"))?)
 }

@@ -108,7 +108,7 @@ impl Installation {
         };
         let read = async {
             let mut files = match secret {
-                Some(name) => self.secret(cluster, name).await?,
+                Some(name) => self.secret(cluster, name, Some(true)).await?,
                 None => Data::new(),
             };
             let mut values = [None, None, None];
@@ -128,8 +128,8 @@ impl Installation {
         if let Some(variable) = self.container.env.iter().flatten().rfind(|variable| variable.name == name) {
             let source = variable.value_from.clone().unwrap_or_default();
             return Ok(match (source.secret_key_ref, source.config_map_key_ref, source.field_ref) {
-                (Some(from), ..) => self.secret(cluster, &from.name).await?.remove(&from.key),
-                (_, Some(from), _) => self.config_map(cluster, &from.name).await?.remove(&from.key),
+                (Some(from), ..) => self.secret(cluster, &from.name, from.optional).await?.remove(&from.key),
+                (_, Some(from), _) => self.config_map(cluster, &from.name, from.optional).await?.remove(&from.key),
                 (.., Some(from)) if from.field_path == "metadata.namespace" => Some(self.namespace.clone().into()),
                 _ => variable.value.clone().map(Into::into),
             });
@@ -137,8 +137,8 @@ impl Installation {
         for source in self.container.env_from.iter().flatten().rev() {
             let Some(key) = name.strip_prefix(source.prefix.as_deref().unwrap_or_default()) else { continue };
             let mut data = match (&source.secret_ref, &source.config_map_ref) {
-                (Some(from), _) => self.secret(cluster, &from.name).await?,
-                (_, Some(from)) => self.config_map(cluster, &from.name).await?,
+                (Some(from), _) => self.secret(cluster, &from.name, from.optional).await?,
+                (_, Some(from)) => self.config_map(cluster, &from.name, from.optional).await?,
                 _ => continue,
             };
             if let Some(value) = data.remove(key) {
@@ -148,19 +148,33 @@ impl Installation {
         Ok(None)
     }
 
-    async fn secret(&self, cluster: &Cluster, name: &str) -> Read<Data> {
-        let secret = cluster.read("read Secret", name, cluster.api::<Secret>(&self.namespace).get_opt(name)).await?;
+    async fn secret(&self, cluster: &Cluster, name: &str, optional: Option<bool>) -> Read<Data> {
+        let secret = if_present(
+            cluster.read("read Secret", name, cluster.api::<Secret>(&self.namespace).get(name)).await,
+            optional,
+        )?;
         Ok(secret.and_then(|secret| secret.data).into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
     }
 
-    async fn config_map(&self, cluster: &Cluster, name: &str) -> Read<Data> {
-        let map = cluster.read("read ConfigMap", name, cluster.api::<ConfigMap>(&self.namespace).get_opt(name)).await?;
+    async fn config_map(&self, cluster: &Cluster, name: &str, optional: Option<bool>) -> Read<Data> {
+        let map = if_present(
+            cluster.read("read ConfigMap", name, cluster.api::<ConfigMap>(&self.namespace).get(name)).await,
+            optional,
+        )?;
         Ok(map.and_then(|map| map.data).into_iter().flatten().map(|(key, value)| (key, value.into())).collect())
     }
 }
 
 type Data = BTreeMap<String, Vec<u8>>;
 type Read<T> = std::result::Result<T, cluster::Error>;
+
+/// A running pod keeps what it read from a source that has gone since, so that is not the same as empty.
+fn if_present<T>(read: Read<T>, optional: Option<bool>) -> Read<Option<T>> {
+    match read {
+        Err(error) if error.is_not_found() && optional == Some(true) => Ok(None),
+        other => other.map(Some),
+    }
+}
 
 impl std::fmt::Display for Installation {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

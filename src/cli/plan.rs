@@ -109,9 +109,9 @@ impl Report {
         let queue = match pool.registration {
             Registration::ScaleSet if queued.is_none() => {
                 report.missing.push("the job queue, taken to be empty: only a running operator reads it".into());
-                Queue::Known { waiting: 0, unplaced: false }
+                Queue::Known { waiting: 0, unplaced: 0 }
             }
-            Registration::ScaleSet => Queue::Known { waiting: queued.unwrap_or(0), unplaced: false },
+            Registration::ScaleSet => Queue::Known { waiting: queued.unwrap_or(0), unplaced: 0 },
             Registration::Token | Registration::Jit => Queue::Estimated(queued.unwrap_or(0)),
         };
         report.rehearse(view, queue, token);
@@ -174,8 +174,8 @@ impl Report {
             Action::RenewToken => {
                 ("renew", pool.names.token_secret.clone(), "the registration token is missing, old or garo's")
             }
-            // These only read.
-            Action::CountPods | Action::Verify(_) | Action::ReadToken | Action::CheckTemplate => return,
+            // These change nothing that a user would see.
+Action::NoteMatch(_) | Action::CountPods | Action::Verify(_) | Action::ReadToken | Action::CheckTemplate => return,
         };
         if !self.steps.iter().any(|step| step.action == action && step.object == object) {
             self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });

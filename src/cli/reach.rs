@@ -8,7 +8,7 @@ use std::{collections::HashSet, path::PathBuf, sync::Arc};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Result, installation::Installation, operate, session::Session};
+use super::{Result, installation::Installation, session::Session};
 use crate::{
     access::{Access, AccessError},
     cluster::Cluster,
@@ -30,7 +30,7 @@ pub(super) struct GitHubOptions {
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     operator: Option<String>,
     /// The API URL of the operator's GitHub [default: as its Deployment or the pool's pods say].
-    #[arg(long, env = "GITHUB_V3_API_URL", hide_env_values = true, value_name = "URL", value_parser = operate::api_url)]
+    #[arg(long, env = "GITHUB_V3_API_URL", hide_env_values = true, value_name = "URL", value_parser = Endpoint::from_api_url)]
     github_api_url: Option<Endpoint>,
     /// A directory with a credential to use in place of the operator's, with --github-api-url.
     #[arg(long, env = "GAR_CREDENTIAL_DIR", value_name = "DIRECTORY")]
@@ -95,6 +95,10 @@ impl Reach {
         if let Some(endpoint) = &self.named_endpoint {
             return Ok((endpoint.clone(), "--github-api-url or GITHUB_V3_API_URL".into()));
         }
+        let cure = "Name it with --github-api-url, or the operator's Deployment with --operator";
+        if let Some(operator) = self.operators_of(&pool.key.namespace).find(|operator| operator.settings.is_err()) {
+            return Err(format!("the settings of {operator} cannot be read, so no credential was sent. {cure}"));
+        }
         let operators = self.operators_of(&pool.key.namespace);
         let mut witnesses: Vec<_> = operators
             .filter_map(|operator| {
@@ -107,7 +111,6 @@ impl Reach {
         witnesses.extend(of_pods.into_iter().map(|endpoint| (endpoint, "the pool's pods".to_owned())));
 
         // Anyone can label a Deployment, so one witness is never preferred to another.
-        let cure = "Name it with --github-api-url, or the operator's Deployment with --operator";
         match witnesses.first() {
             Some(first) if witnesses.iter().all(|(endpoint, _)| *endpoint == first.0) => Ok(first.clone()),
             Some(_) => {

@@ -6,7 +6,7 @@ use clap::Args;
 use kube::{
     Api, Config, ResourceExt,
     api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use super::Result;
@@ -44,8 +44,20 @@ impl Target {
         Ok(match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::from_kubeconfig(&options).await.or_else(|why| Config::incluster().or(Err(why)))?,
+            (None, None) => match Config::from_kubeconfig(&options).await {
+                // A broken kubeconfig must not turn a command on the cluster that this pod runs in.
+                Err(why) if is_absent(&why) => Config::incluster().or(Err(why))?,
+                other => other?,
+            },
         })
+    }
+}
+
+fn is_absent(error: &KubeconfigError) -> bool {
+    let is_default_file = std::env::var_os("KUBECONFIG").is_none_or(|paths| paths.is_empty());
+    match error {
+        KubeconfigError::ReadConfig(cause, _) => is_default_file && cause.kind() == std::io::ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath),
     }
 }
 

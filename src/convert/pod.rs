@@ -39,6 +39,12 @@ pub(super) fn use_container_hooks(runner: &mut Value, hooks: &str) {
     add(runner, "env", json!({ "name": "ACTIONS_RUNNER_POD_NAME", "valueFrom": pod_name }));
 }
 
+pub(super) fn note_grace_period(source: &mut super::source::Source, pod_spec: &Value) {
+    if !pod_spec["terminationGracePeriodSeconds"].is_null() {
+        source.note("terminationGracePeriodSeconds cuts the job guard's wait short: consider drainTimeout instead");
+    }
+}
+
 pub(super) fn work_claim(claim: Value) -> Value {
     json!({ "name": "work", "ephemeral": { "volumeClaimTemplate": { "spec": claim } } })
 }

@@ -56,15 +56,15 @@ pub(super) fn convert(
     }
     set_default(&mut runner, "image", RUNNER_IMAGE);
     inherit(source, &mut runner, ["imagePullPolicy", "resources", "env", "envFrom"].map(|field| (field, field)));
+    // As in ARC: on a node that has it cached, a moving tag would grow too old for GitHub.
+    set_default(&mut runner, "imagePullPolicy", "Always");
     let own_mounts = runner["volumeMounts"].as_array().cloned().unwrap_or_default();
     runner["volumeMounts"] = own_mounts.into_iter().chain(source.take_list(&at("volumeMounts"))).collect();
     register(source, &mut spec, &mut runner)?;
 
     let mut pod = json!({ "restartPolicy": "Never" });
     inherit(source, &mut pod, POD_FIELDS.map(|field| (field, field)));
-    if !pod["terminationGracePeriodSeconds"].is_null() {
-        source.note("terminationGracePeriodSeconds cuts the job guard's wait short: consider drainTimeout instead");
-    }
+    pod::note_grace_period(source, &pod);
     let work = source.take::<String>(&at("workDir")).unwrap_or_else(|| format!("{HOME}/_work"));
     set_variable(&mut runner, "RUNNER_WORKDIR", &work);
     let (medium, limit): (Option<Value>, Option<Value>) =
@@ -84,7 +84,10 @@ pub(super) fn convert(
         Some(secret) => use_secret(source, &mut spec, &secret, secrets),
         None => source.note("it used ARC's own credential: give the operator one, or set tokenRef or appRef"),
     }
-    source.note("unless its GitHub is github.com, set GITHUB_URL in the runner container");
+    source.note(
+        "unless its GitHub is github.com, set GITHUB_URL in the runner container; and unless it is the operator's, set \
+         githubUrl before you apply the pool, or its credential goes to the wrong GitHub",
+    );
     let replicas = source.take::<u64>("spec.replicas").unwrap_or(1);
     match autoscaler {
         Some(autoscaler) => autoscaler::convert(autoscaler, &mut spec)?,
@@ -139,19 +142,24 @@ fn run_containers(source: &mut Source, pod: &mut Value, runner: &mut Value, daem
     if *source.peek(&at("containerMode")) == "kubernetes" {
         source.take::<Value>(&at("containerMode"));
         pod::use_container_hooks(runner, "/runner/k8s/index.js");
+        set_variable(runner, "ACTIONS_RUNNER_REQUIRE_SAME_NODE", true);
+        let namespace = json!({ "fieldRef": { "fieldPath": "metadata.namespace" } });
+        add(runner, "env", json!({ "name": "ACTIONS_RUNNER_JOB_NAMESPACE", "valueFrom": namespace }));
         if let Some(claim) = source.take(&at("workVolumeClaimTemplate")) {
             add(pod, "volumes", pod::work_claim(claim));
             mount(runner, "work", work);
         }
     } else if is_within {
-        set_default(runner, "securityContext", json!({ "privileged": true }));
+        let privileged = selinux_options(pod).is_null();
+        set_default(runner, "securityContext", json!({ "privileged": privileged }));
         if let Some(context) = runner["securityContext"].as_object_mut() {
-            context.insert("privileged".into(), true.into());
+            context.insert("privileged".into(), privileged.into());
         }
         set_variable(runner, "DOCKER_ENABLED", true);
         set_variable(runner, "DOCKERD_IN_RUNNER", true);
         if let Some(mtu) = source.take::<u64>(&at("dockerMTU")) {
             set_variable(runner, "MTU", mtu);
+            set_variable(runner, "DOCKERD_ROOTLESS_ROOTLESSKIT_MTU", mtu);
         }
         if let Some(mirror) = source.take::<String>(&at("dockerRegistryMirror")) {
             set_variable(runner, "DOCKER_REGISTRY_MIRROR", mirror);
@@ -164,13 +172,22 @@ fn run_containers(source: &mut Source, pod: &mut Value, runner: &mut Value, daem
     }
 }
 
+/// ARC makes no container privileged in a pod that has these.
+fn selinux_options(pod: &Value) -> &Value {
+    &pod["securityContext"]["seLinuxOptions"]
+}
+
 /// The pool's `docker` field shares the official image's directories, and these images have others.
 fn add_daemon(source: &mut Source, pod: &mut Value, runner: &mut Value, mut daemon: Value, work: &str) {
     let fields =
         [("env", "dockerEnv"), ("resources", "dockerdContainerResources"), ("volumeMounts", "dockerVolumeMounts")];
     inherit(source, &mut daemon, fields);
     set_default(&mut daemon, "image", "docker:dind");
-    set_default(&mut daemon, "securityContext", json!({ "privileged": true }));
+    let context = match selinux_options(pod) {
+        Value::Null => json!({ "privileged": true }),
+        options => json!({ "privileged": false, "seLinuxOptions": options }),
+    };
+    set_default(&mut daemon, "securityContext", context);
     // As a native sidecar it stops when the runner has, and not before.
     daemon["restartPolicy"] = "Always".into();
 
@@ -182,7 +199,10 @@ fn add_daemon(source: &mut Source, pod: &mut Value, runner: &mut Value, mut daem
     );
     let mut args = vec![json!("dockerd"), json!(format!("--host={DOCKER_HOST}")), json!("--group=$(DOCKER_GROUP_GID)")];
     args.extend(daemon["args"].as_array().cloned().unwrap_or_default());
-    args.extend(source.take::<u64>(&at("dockerMTU")).map(|mtu| json!(format!("--mtu={mtu}"))));
+    if let Some(mtu) = source.take::<u64>(&at("dockerMTU")) {
+        args.push(json!(format!("--mtu={mtu}")));
+        set_variable(&mut daemon, "DOCKERD_ROOTLESS_ROOTLESSKIT_MTU", mtu);
+    }
     args.extend(
         source.take::<String>(&at("dockerRegistryMirror")).map(|url| json!(format!("--registry-mirror={url}"))),
     );

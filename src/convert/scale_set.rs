@@ -13,7 +13,7 @@ const LARGEST_POOL: u64 = 10_000;
 
 pub(super) fn from_resource(source: &mut Source, secrets: &[Value]) -> Result<Value, String> {
     let metadata = source.metadata("metadata.")?;
-    let mut spec = scale_set(source, "spec.", "runnerScaleSetLabels")?;
+    let mut spec = scale_set(source, "spec.", "runnerScaleSetLabels", None)?;
     let secret: String = source.take("spec.githubConfigSecret").ok_or("it has no githubConfigSecret")?;
     use_secret(source, &mut spec, &secret, secrets);
     let mut pod = Pod::take(source, "spec.");
@@ -29,11 +29,12 @@ pub(super) fn from_resource(source: &mut Source, secrets: &[Value]) -> Result<Va
 pub(super) fn from_values(source: &mut Source, release: Option<&str>, secrets: &[Value]) -> Result<Value, String> {
     let name = source.peek("runnerScaleSetName").as_str().filter(|name| !name.is_empty()).or(release);
     let name = name.ok_or("it has no runnerScaleSetName, so give the Helm release's name with --name")?;
-    // A scale set's name can have capitals and underscores.
+    // A scale set's name can have capitals, dots and underscores, and `runs-on` must stay as it is.
+    let set_name = name.to_owned();
     let name = name.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-");
     (source.name, source.namespace) = (Some(name.clone()), source.take("namespaceOverride"));
     let metadata = source.metadata("")?;
-    let mut spec = scale_set(source, "", "scaleSetLabels")?;
+    let mut spec = scale_set(source, "", "scaleSetLabels", Some(set_name))?;
     match source.take::<String>("githubConfigSecret") {
         Some(secret) => use_secret(source, &mut spec, &secret, secrets),
         None => refer_to_new_secret(source, &mut spec, &format!("{name}-github")),
@@ -48,7 +49,12 @@ pub(super) fn from_values(source: &mut Source, release: Option<&str>, secrets: &
 }
 
 /// The fields that the resource, under `prefix`, has in common with the values.
-fn scale_set(source: &mut Source, prefix: &str, labels_field: &str) -> Result<Value, String> {
+fn scale_set(
+    source: &mut Source,
+    prefix: &str,
+    labels_field: &str,
+    default_name: Option<String>,
+) -> Result<Value, String> {
     let field = |name: &str| format!("{prefix}{name}");
     let url = source.take::<String>(&field("githubConfigUrl")).and_then(|url| url::Url::parse(&url).ok());
     let url = url.ok_or("githubConfigUrl is not a URL")?;
@@ -63,7 +69,7 @@ fn scale_set(source: &mut Source, prefix: &str, labels_field: &str) -> Result<Va
     spec["registration"] = "ScaleSet".into();
     spec["runnerGroup"] = json!(source.take::<String>(&field("runnerGroup")));
 
-    let set_name = source.take::<String>(&field("runnerScaleSetName")).or(source.name.clone());
+    let set_name = source.take::<String>(&field("runnerScaleSetName")).or(default_name).or(source.name.clone());
     if let Some(labels) = source.take::<Vec<String>>(&field(labels_field)) {
         spec["labels"] = set_name.iter().cloned().chain(labels).collect();
     }
@@ -103,12 +109,10 @@ struct Pod {
 impl Pod {
     fn take(source: &mut Source, prefix: &str) -> Self {
         let mut sidecars = source.take_list(&format!("{prefix}template.spec.containers"));
-        Self {
-            metadata: source.take(&format!("{prefix}template.metadata")),
-            spec: source.take::<Map<_, _>>(&format!("{prefix}template.spec")).unwrap_or_default().into(),
-            runner: pod::take_container(&mut sidecars, "runner"),
-            sidecars,
-        }
+        let metadata = source.take(&format!("{prefix}template.metadata"));
+        let spec = source.take::<Map<_, _>>(&format!("{prefix}template.spec")).unwrap_or_default().into();
+        pod::note_grace_period(source, &spec);
+        Self { metadata, spec, runner: pod::take_container(&mut sidecars, "runner"), sidecars }
     }
 
     fn use_container_mode(&mut self, source: &mut Source, pool: &mut Value) {

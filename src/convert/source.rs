@@ -58,7 +58,9 @@ impl Source {
     /// Removes a field and returns it. One of another type than `T` stays, to be reported.
     pub fn take<T: DeserializeOwned>(&mut self, path: &str) -> Option<T> {
         let field = self.rest.pointer_mut(&pointer(path)).filter(|field| !is_empty(field))?;
-        let value = T::deserialize(&*field).ok()?;
+        // Helm's values often have numbers and booleans in quotes.
+        let unquoted = || serde_json::from_str(field.as_str()?).ok();
+        let value = T::deserialize(&*field).ok().or_else(unquoted)?;
         *field = Value::Null;
         Some(value)
     }

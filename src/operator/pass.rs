@@ -170,8 +170,8 @@ impl PoolState {
         }
         let quota = self.links.client(&pool.registry()).and_then(|client| client.account.quota());
         let polled_at = inputs.feed.as_ref().and_then(|feed| feed.last_success);
-        operator.metrics.set_github(&pool.key, quota, reading.and_then(|reading| reading.listed_at), polled_at);
         operator.metrics.count_pass(&pool.key, &snapshot.happenings, &outcomes, began.elapsed());
+        operator.metrics.set_github(&pool.key, quota, reading.and_then(|reading| reading.listed_at), polled_at);
         Next::At(write_at.into_iter().chain([self.links.next_read(pool)]).fold(wake_at, Timestamp::min))
     }
 

@@ -147,6 +147,11 @@ impl Metrics {
         // Fetched even when unused: a counter that appears at 1 hides its first increase from `rate`.
         let (found, pruned) =
             (self.orphans_found.with_label_values(&of(pool)), self.orphans_pruned.with_label_values(&of(pool)));
+        if !self.last_seen.lock().contains_key(pool) {
+            Cause::iter().for_each(|cause| self.removals.with_label_values(&with(pool, cause.into())).inc_by(0));
+            JobResult::iter().for_each(|result| self.jobs.with_label_values(&with(pool, result.into())).inc_by(0));
+            self.last_seen.lock().insert(pool.clone(), [None; 2]);
+        }
         for happening in happenings {
             let (histogram, span) = match *happening {
                 Happening::CameOnline { took } => (&self.startup, Some(took)),

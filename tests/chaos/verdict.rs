@@ -15,7 +15,7 @@ use crate::replicas::Replicas;
 use crate::{MAX_RUNNERS, MIN_RUNNERS, POOLS};
 
 /// What the allocator may keep of its busiest moment.
-const MEMORY_SLACK: u64 = 2 << 20;
+const MEMORY_SLACK: u64 = 768 << 10;
 
 pub struct Check {
     promise: &'static str,

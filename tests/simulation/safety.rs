@@ -141,12 +141,16 @@ impl Model {
     pub fn judge_deregistration(&mut self, site: SiteId, name: &Name) {
         let Some(pod) = self.pods.get(name) else { return };
         let is_guarded = pod.has_working_hook() && self.told_spec(site).guard;
+        let is_listed_busy = self.as_listed(pod).is_some_and(|runner| runner.busy);
         let (has_job, is_live) = (pod.job.is_some(), pod.is_live());
         if is_live {
             self.sites[site].pass.stripped.push(name.clone());
         }
         match (has_job, is_guarded) {
             (true, true) => self.fail(Check::GuardedJobSurvives, format!("{name} is deregistered in a job")),
+            (true, false) if is_listed_busy => {
+                self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deregistered though listed as busy"))
+            }
             (true, false) => self.meet(Limit::LaggingFlagWithoutGuard),
             (false, _) => {}
         }

@@ -290,6 +290,9 @@ impl Listener {
             let mut events = Vec::new();
             match message {
                 Some(message) => {
+                    if session.has_acknowledged(message.message_id) {
+                        sleep(SHORTEST_QUIET_POLL.saturating_sub(started.elapsed())).await;
+                    }
                     (offers, events) = message.open();
                     (demand, unacknowledged) = (message.statistics, Some(message.message_id));
                 }

@@ -82,9 +82,23 @@ async fn drop_removes_idle_runners_and_strays_but_none_that_is_busy_or_foreign()
         shell.run(&["drop", runner]).await.fails_with(why);
         assert!(bed.github.runner(runner).is_some(), "{runner}");
     }
+    let late = Runner::new(ORGANIZATION, "token-pod-laggy").idle();
+    bed.github.add_runner(late);
+    let flag_catches_up = async {
+        let id = bed.github.runner("token-pod-laggy").unwrap().id;
+        let was_looked_up = || {
+            bed.github
+                .requests()
+                .iter()
+                .any(|request| request.uri.ends_with(&format!("/runners/{id}")) && request.status.is_some())
+        };
+        bed.eventually("a first look", async || was_looked_up()).await;
+        bed.github.alter_runner("token-pod-laggy", |runner| runner.busy = true);
+    };
+    tokio::join!(shell.run(&["drop", "token-pod-laggy"]), flag_catches_up).0.fails_with("is busy");
     shell.run(&["drop", "typo"]).await.fails_with("has a runner typo");
     for runner in ["token-pod-ghost", named(false), &guarded[0]] {
-        shell.run(&["drop", runner]).await.success();
+        shell.run(&["drop", runner, "--idle-for=1s"]).await.success();
         let is_gone =
             async || bed.github.runner(runner).is_none() && bed.pods().get_opt(runner).await.unwrap().is_none();
         bed.eventually(&format!("{runner} is gone"), is_gone).await;

@@ -52,6 +52,8 @@ async fn install_garo(helm: &Tool, bed: &Bed, crd: &Path) -> Result<()> {
     helm.file("garo/templates/deployment.yaml", deployment)?;
     let values = json!({
         "image": {"repository": "quay.io/evryfs/github-actions-runner-operator", "tag": "v0.11.1"},
+        "fullnameOverride": "garo",
+        "serviceAccount": {"create": true, "name": "garo"},
         "github": {"apiEndpoint": bed.github.api_url()},
         "githubapp": {"enabled": false, "integrationId": "", "privateKey": null},
     });
@@ -118,6 +120,8 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     assert!(argo_keeps_the_crd().await?);
     assert!(get("crd", CRD, "..properties.spec.properties.paused.type").await? == "boolean", "the CRD is still garo's");
     assert!(get("deployment", "gar-operator", "..image").await?.starts_with("registry.example.com/gar-operator:"));
+
+    assert_eq!(get("deployment", "gar-operator", "..serviceAccountName").await?, "gar-operator");
 
     // A garo that is slow to stop keeps the new operator waiting, but only in its own namespace.
     renew_garos_lease(&bed, 600).await;
