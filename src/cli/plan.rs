@@ -175,7 +175,11 @@ impl Report {
                 ("renew", pool.names.token_secret.clone(), "the registration token is missing, old or garo's")
             }
             // These change nothing that a user would see.
-Action::NoteMatch(_) | Action::CountPods | Action::Verify(_) | Action::ReadToken | Action::CheckTemplate => return,
+            Action::NoteMatch(_)
+            | Action::CountPods
+            | Action::Verify(_)
+            | Action::ReadToken
+            | Action::CheckTemplate => return,
         };
         if !self.steps.iter().any(|step| step.action == action && step.object == object) {
             self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });

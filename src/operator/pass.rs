@@ -35,7 +35,8 @@ pub(super) struct PoolState {
     reporter: Reporter,
 }
 
-type Version = (Option<String>, Option<i64>, bool, [Option<String>; 2]);
+/// The spec is part of it, because a CRD upgrade can change what is read of one generation.
+type Version = (Option<String>, Option<i64>, Arc<str>, bool, [Option<String>; 2]);
 
 /// What ends a pass.
 enum Next {
@@ -50,7 +51,11 @@ pub(super) async fn reconcile(stored: Arc<StoredPool>, operator: Arc<Operator>) 
     let state = operator.states.lock().entry(key.clone()).or_default().clone();
     let mut state = state.lock().await;
     let span = tracing::info_span!(parent: None, "pool", name = %key);
-    Ok(match state.pass(&operator, &stored).instrument(span).await {
+    let next = state.pass(&operator, &stored).instrument(span).await;
+    if let Some(whole) = state.reporter.take_fuller_copy() {
+        operator.watches.pools.correct(whole);
+    }
+    Ok(match next {
         Next::At(time) => {
             Action::requeue(time.duration_since(Timestamp::now()).max(SignedDuration::ZERO).unsigned_abs())
         }
@@ -91,8 +96,13 @@ impl PoolState {
 
     async fn parse(&mut self, operator: &Operator, stored: &StoredPool) -> Result<Arc<Pool>, Problem> {
         let annotations = [keys::REFRESH, keys::RESTART].map(|key| stored.annotations().get(key).cloned());
-        let version =
-            (stored.uid(), stored.metadata.generation, stored.metadata.deletion_timestamp.is_some(), annotations);
+        let version = (
+            stored.uid(),
+            stored.metadata.generation,
+            stored.spec.clone(),
+            stored.metadata.deletion_timestamp.is_some(),
+            annotations,
+        );
         if let Some((_, pool)) = self.pool.as_ref().filter(|(parsed, _)| *parsed == version) {
             return Ok(pool.clone());
         }

@@ -70,7 +70,11 @@ impl PoolCache {
         }
     }
 
-    fn put(&self, mut pool: StoredPool) {
+    fn put(&self, pool: StoredPool) {
+        self.put_if(pool, |_, _| true);
+    }
+
+    fn put_if(&self, mut pool: StoredPool, replaces: impl Fn(Option<&StoredPool>, &StoredPool) -> bool) {
         // Other annotations can hold a whole copy of the object.
         pool.annotations_mut().retain(|key, _| [keys::REFRESH, keys::RESTART].contains(&key.as_str()));
         pool.metadata.managed_fields = None;
@@ -79,8 +83,18 @@ impl PoolCache {
         if label != key.name {
             self.long_names.lock().insert((key.namespace.clone(), label), key.name.clone());
         }
-        self.writer.lock().apply_watcher_event(&Event::Apply(pool));
+        let mut writer = self.writer.lock();
+        if replaces(self.store.get(&ObjectRef::from_obj(&pool)).as_deref(), &pool) {
+            writer.apply_watcher_event(&Event::Apply(pool));
+        }
         self.wake(&key);
+    }
+
+    /// Replaces the cached copy of the same generation.
+    pub fn correct(&self, pool: StoredPool) {
+        let version =
+            |pool: &StoredPool| (pool.uid(), pool.metadata.generation, pool.metadata.deletion_timestamp.clone());
+        self.put_if(pool, |cached, pool| cached.is_some_and(|cached| version(cached) == version(pool)));
     }
 
     fn bury(&self, mut pool: StoredPool) {

@@ -35,6 +35,7 @@ pub struct Reporter {
     last_failure: Option<String>,
     last_events: BTreeMap<&'static str, Timestamp>,
     notes: Vec<Note>,
+    fuller_copy: Option<StoredPool>,
 }
 
 struct Written {
@@ -48,6 +49,12 @@ impl Reporter {
     /// The status as it stands, which the watch may not show yet.
     pub fn current<'a>(&'a self, stored: &'a StoredPool) -> &'a PoolStatus {
         self.written.as_ref().map_or(&stored.status, |written| &written.status)
+    }
+
+    /// A watch that outlives a CRD upgrade goes on dropping the new fields for a moment, and never
+    /// sends those objects again. The answer to a status write has them.
+    pub fn take_fuller_copy(&mut self) -> Option<StoredPool> {
+        self.fuller_copy.take()
     }
 
     pub fn stale_crd(&self) -> Option<Problem> {
@@ -116,6 +123,7 @@ impl Reporter {
             Ok(echo) => {
                 self.note_new_problems(stored, &status);
                 let was_pruned = echo.status != status;
+                self.fuller_copy = Some(echo).filter(|echo| echo.spec != stored.spec);
                 let is_news = was_pruned != self.stale_crd().is_some();
                 (self.written, self.retry_at, self.last_failure) =
                     (Some(Written { status, at: now, was_pruned }), None, None);
