@@ -36,7 +36,7 @@ e2e: ## Run the chart and the job guard on a real kubelet (needs root; FILTER=na
 lint: ## Check format, clippy, shell scripts, workflows and the dependencies' licences
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	cargo clippy --workspace --test node --locked -- -D warnings
+	cargo clippy --workspace --test node --test chaos --locked -- -D warnings
 	bin=$$($(tools) linters); PATH=$$bin:$$PATH; \
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources; \
 	actionlint; \

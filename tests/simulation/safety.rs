@@ -149,7 +149,7 @@ impl Model {
         match (has_job, is_guarded) {
             (true, true) => self.fail(Check::GuardedJobSurvives, format!("{name} is deregistered in a job")),
             (true, false) if is_listed_busy => {
-                self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deregistered though listed as busy"))
+                self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deregistered though listed as busy"));
             }
             (true, false) => self.meet(Limit::LaggingFlagWithoutGuard),
             (false, _) => {}
