@@ -178,7 +178,7 @@ fn not_online(pool: &Pool, member: &Member, track: &Track, may_time_out: bool, c
         Life::Pending(obstacle) => {
             (Trouble::NotStarting(obstacle.clone()), !matches!(obstacle, Obstacle::None | Obstacle::ConfigAwaited))
         }
-        Life::Restarting(exit) if exit.is_clean() && member.reuses_disk => (Trouble::NotOnline, false),
+        Life::Restarting(exit) if exit.is_clean() && member.reuses_disk && track.proven => (Trouble::NotOnline, false),
         Life::Restarting(exit) if exit.is_clean() => (Trouble::EndedWithoutJob, false),
         Life::Restarting(exit) => (Trouble::Crashed(*exit), true),
         _ if may_time_out => (Trouble::NotOnline, false),

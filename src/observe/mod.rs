@@ -63,9 +63,11 @@ impl Inputs {
         self.registries.get(registry)?.reading.listing.as_deref()
     }
 
-    /// A lone failed listing is routine.
+    /// A lone server error is routine, and the next attempt follows at once.
     fn keeps_failing(&self, registry: &Registry) -> bool {
-        self.registries.get(registry).is_some_and(|view| view.reading.failures > 1)
+        self.registries.get(registry).is_some_and(|RegistryView { reading, .. }| {
+            reading.failures > 1 || reading.error.as_ref().is_some_and(|error| !error.is_transient())
+        })
     }
 
     /// The listing, unless the last attempt failed. Only such a listing can condemn anything.

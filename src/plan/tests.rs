@@ -24,6 +24,7 @@ struct Scene {
     failed_starts: u32,
     reading: Reading,
     github_is_down: bool,
+    failure: Failure,
     now: Timestamp,
 }
 
@@ -44,6 +45,7 @@ impl Scene {
             failed_starts: 0,
             reading: Reading::default(),
             github_is_down: false,
+            failure: Failure::Unavailable("down".into()),
             now,
         }
     }
@@ -91,7 +93,7 @@ impl Scene {
     /// A pass after `seconds`, on a fresh listing.
     fn after(&mut self, seconds: i64) -> Plan {
         self.now += SignedDuration::from_secs(seconds);
-        let failure = Failure::Unavailable("down".into());
+        let failure = self.failure.clone();
         let error = github::Error { operation: Operation::ListRunners, scope: self.pool.scope.clone(), failure };
         self.reading.error = self.github_is_down.then_some(error);
         self.reading.failures = if self.github_is_down { self.reading.failures + 1 } else { 0 };
@@ -434,4 +436,23 @@ fn after_three_runners_were_turned_away_the_next_is_alone_until_it_has_lasted() 
     }
     let mut scene = scene.with_runners(1, 0);
     assert_eq!((scene.after(60).creations(), scene.after(30).creations()), (0, 2));
+}
+
+#[test]
+fn one_throttled_listing_is_enough_for_runners_that_end_at_once_to_back_off() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" }));
+    scene.add_pod();
+    scene.after(1);
+    (scene.github_is_down, scene.failure) = (true, Failure::RateLimited { until: Timestamp::MAX });
+    scene.pods[0].set_runner(json!({ "terminated": { "exitCode": 0 } }));
+    assert_eq!((scene.after(1).creations(), scene.failed_starts), (0, 1));
+}
+
+#[test]
+fn an_ephemeral_runner_that_restarts_and_never_had_a_job_was_turned_away() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    (scene.runners[0].ephemeral, scene.runners[0].online) = (true, false);
+    scene.pods[0].set_runner(json!({ "terminated": { "exitCode": 0 } }));
+    scene.after(1);
+    assert_eq!(scene.after(600).removals()[0].failed_start, Some(crate::observe::Trouble::EndedWithoutJob));
 }
