@@ -143,7 +143,7 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     assert_eq!(bed.github.count_jobs(JobState::Running), 2);
 
     bed.edit("pool", json!({"scaleDownDelay": "1s"})).await;
-    let way_back = follow(&helm, "The way back");
+    let way_back = follow(&helm, "The way back: drain");
     let jobs_end = async {
         bed.wait_for("pool", "only the busy pods", |pool| pool.is_observed() && pool.pods.len() == 2).await;
         bed.github.finish_jobs();
@@ -151,6 +151,7 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     tokio::join!(way_back, jobs_end).0?;
     assert_eq!(bed.github.count_jobs(JobState::Succeeded), 2);
     bed.eventually("no runner is left to stop garo", async || bed.github.runners().is_empty()).await;
+    follow(&helm, "The way back: start garo").await?;
     assert_eq!(get("gar", "pool", ".spec.maxRunners").await?, "3");
     assert_eq!(get("deployment", "garo", ".spec.replicas").await?, "1");
 
