@@ -117,7 +117,7 @@ async fn handle(State((github, scheme)): State<(GitHub, &'static str)>, head: Pa
     let mut world = github.world.lock();
     world.requests[entry].status = Some(reply.status);
     let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&world.now());
-    if matches!(effect, Some(Effect::LoseReply)) {
+    if matches!(effect, Some(Effect::LoseReply | Effect::Truncate)) && matches!(reply.status, 204 | 304) {
         // The body of a 204 or 304 is never read, so it could not cut the connection.
         reply.status = 200;
     }
