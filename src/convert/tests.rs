@@ -105,6 +105,27 @@ containerMode: {type: kubernetes, kubernetesModeWorkVolumeClaim: {storageClassNa
 }
 
 #[test]
+fn a_dotted_release_keeps_its_runs_on_and_quoted_numbers_are_read() {
+    let values = "{githubConfigUrl: 'https://github.com/acme', githubConfigSecret: pat, maxRunners: '7'}";
+    let pool = &convert(parse(values).unwrap(), Some("ubuntu-24.04")).pools[0];
+    assert_eq!(pool["metadata"]["name"], "ubuntu-24-04");
+    assert_eq!((&pool["spec"]["scaleSetName"], &pool["spec"]["maxRunners"]), (&json!("ubuntu-24.04"), &json!(7)));
+}
+
+#[test]
+fn docker_is_privileged_unless_the_pod_has_selinux_options() {
+    for (context, privileged) in
+        [(json!({ "runAsUser": 1 }), true), (json!({ "seLinuxOptions": { "level": "s0" } }), false)]
+    {
+        let mut deployment = parse(DEPLOYMENT).unwrap().remove(0);
+        deployment["spec"]["template"]["spec"]["securityContext"] = context;
+        let pool = &convert(vec![deployment], None).pools[0];
+        let daemon = &pool["spec"]["podTemplateSpec"]["spec"]["initContainers"][0];
+        assert_eq!(daemon["securityContext"]["privileged"], privileged, "{pool}");
+    }
+}
+
+#[test]
 fn what_cannot_become_a_pool_is_a_failure_that_spares_the_rest() {
     let converted =
         run(&format!("[{{kind: RunnerSet}}, {{githubConfigUrl: 'https://github.com/acme'}}, {DEPLOYMENT}]"));
