@@ -8,6 +8,7 @@ use std::{
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::Namespace};
 use kube::{Api, Client, Config, Resource, ResourceExt, core::Status};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::{
     execute::{Fault, FaultKind},
@@ -15,6 +16,8 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
+/// Each call in flight has a connection of its own, and hundreds of pools can wake together.
+const MOST_IN_FLIGHT: usize = 64;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -22,6 +25,7 @@ pub struct Cluster {
     /// This process, in Leases, Events and scale-set sessions.
     pub identity: String,
     pub mandate: Mandate,
+    turns: Arc<Semaphore>,
 }
 
 /// For how long this process may write.
@@ -57,7 +61,13 @@ impl Cluster {
         config.default_retry = false;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
-        Ok(Self { client: config.try_into()?, identity, mandate: Mandate::default() })
+        let turns = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
+        Ok(Self { client: config.try_into()?, identity, mandate: Mandate::default(), turns })
+    }
+
+    /// The same cluster, for calls that must not wait behind the others.
+    pub fn with_own_queue(&self) -> Self {
+        Self { turns: Arc::new(Semaphore::new(MOST_IN_FLIGHT)), ..self.clone() }
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
@@ -71,13 +81,8 @@ impl Cluster {
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
-        let cause = match tokio::time::timeout(DEADLINE, call).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(kube::Error::Api(status))) => Cause::Answer(status),
-            Ok(Err(error)) => Cause::NoAnswer(with_causes(&error)),
-            Err(_) => Cause::NoAnswer(format!("no answer within {} s", DEADLINE.as_secs())),
-        };
-        Err(Error { action, name: name.into(), cause })
+        let _turn = self.turns.acquire().await;
+        within_deadline(action, name, call).await
     }
 
     pub async fn write<T>(
@@ -86,8 +91,9 @@ impl Cluster {
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
+        let _turn = self.turns.acquire().await;
         match self.mandate.is_held() {
-            true => self.read(action, name, call).await,
+            true => within_deadline(action, name, call).await,
             false => Err(Error { action, name: name.into(), cause: Cause::NotLeader }),
         }
     }
@@ -96,6 +102,20 @@ impl Cluster {
         let namespaces = Api::<Namespace>::all(self.client.clone());
         Ok(self.read("read namespace", name, namespaces.get_metadata(name)).await?.uid().unwrap_or_default())
     }
+}
+
+async fn within_deadline<T>(
+    action: &'static str,
+    name: &str,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    let cause = match tokio::time::timeout(DEADLINE, call).await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(kube::Error::Api(status))) => Cause::Answer(status),
+        Ok(Err(error)) => Cause::NoAnswer(with_causes(&error)),
+        Err(_) => Cause::NoAnswer(format!("no answer within {} s", DEADLINE.as_secs())),
+    };
+    Err(Error { action, name: name.into(), cause })
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -29,7 +29,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
     #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
     enable_leader_election: bool,
-    /// The Lease's name. The default is garo's, so that the two never act together.
+    /// The Lease's name. The default is garo's, so that in garo's namespace the two never act together.
     #[arg(long, value_name = "NAME", default_value = "4ef9cd91.tietoevry.com")]
     leader_election_id: String,
     /// The Lease's namespace [default: the operator's own].

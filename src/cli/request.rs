@@ -52,7 +52,7 @@ impl Pools {
             let pool =
                 session.cluster.write("patch pool", name, pools.patch(name, &params, &Patch::Merge(&patch))).await?;
             if request == Request::Pause && serde_json::from_str::<Value>(&pool.spec)?["paused"] != true {
-                let cure = "Upgrade the chart, or run `gar-operator crd | kubectl replace -f -`";
+                let cure = "Upgrade the chart, or run `gar-operator crd | kubectl apply -f -`";
                 return Err(format!("pool {name} is not paused: the installed CRD has no such field. {cure}").into());
             }
             output::print(&format!("pool {name} {done}\n"))?;

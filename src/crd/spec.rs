@@ -58,7 +58,8 @@ pub struct PoolSpec {
     #[serde(default = "one")]
     #[schemars(range(max = 10_000))]
     pub min_runners: usize,
-    /// The most runners that the pool may have; it stops at 10,000 whatever this says. 0 drains the pool.
+    /// The most runners that the pool may have; it stops at 10,000 whatever this says. 0 drains the pool,
+    /// unless an open schedule sets its own.
     pub max_runners: usize,
     /// Spare runners: a number, or a percentage of the busy ones such as "25%". Default 0 for ScaleSet pools; the others keep at least 1, or they could not grow.
     pub min_idle: Option<MinIdle>,
@@ -88,7 +89,7 @@ pub struct PoolSpec {
     /// The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name.
     pub scale_set_name: Option<String>,
 
-    /// How old the view of GitHub may get. A pool in motion is looked at sooner.
+    /// How old the view of GitHub may get. A pool in motion is looked at sooner. 0s means the default.
     #[serde(default = "one_minute")]
     pub reconciliation_period: GoDuration,
     /// How long a pod lives at least before a scale-down may take it.
@@ -99,7 +100,7 @@ pub struct PoolSpec {
     pub deletion_order: DeletionOrder,
     /// How long a runner must have been seen idle before it is surplus. Default 2m.
     pub scale_down_delay: Option<GoDuration>,
-    /// How long a pod may take to come online, or stay offline, before it is replaced. Default 10m.
+    /// How long a pod may take to come online, or stay offline, before it is replaced. Default 10m, also for 0s.
     pub startup_timeout: Option<GoDuration>,
     /// How long a runner must look orphaned, in every reading, before it is pruned. Default 5m.
     pub orphan_grace_period: Option<GoDuration>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
-use super::{Effect, Fault, FaultKind, MOST_IN_FLIGHT, Outcome, World};
+use super::{Effect, Fault, FaultKind, MOST_IN_FLIGHT, Outcome, World, in_turn};
 use crate::{observe::Subject, pod, pool::Pool, problem::Reason};
 
 /// Each success lets one more run at once, which doubles the batch every round trip. The first
@@ -15,7 +15,7 @@ pub(super) async fn many(pool: &Pool, count: usize, mut at_once: usize, world: &
     loop {
         while left > 0 && running.len() < at_once {
             left -= 1;
-            running.push(one(pool, world));
+            running.push(in_turn(world, || one(pool, world)));
         }
         let Some(outcome) = running.next().await else { return outcomes };
         match outcome.fault {

@@ -7,7 +7,7 @@ use crate::{
     github::Runner,
     observe::{Subject, TemplateCheck, Trouble},
     plan::Cause,
-    pod::secrets::TokenSecret,
+    pod::{marks::Marking, secrets::TokenSecret},
 };
 
 /// An action has several steps, so it can have effects and still fail.
@@ -30,10 +30,9 @@ pub enum Effect {
     PodExists(Arc<str>),
     Adopted(Arc<str>),
     MatchNoted(Arc<str>),
-    /// Whether the pod is marked busy, and whether it names its job.
     Marked {
         pod: Arc<str>,
-        marks: (bool, bool),
+        marking: Marking,
     },
     /// A look found this runner, or with `None`, GitHub refused to deregister a busy one.
     Spared {

@@ -4,7 +4,7 @@ use super::{Effect, Fault, Outcome, World, create};
 use crate::{
     github::{Deregistration, Registry, Runner},
     plan::{Action, Cause, Removal},
-    pod::{self, secrets::TokenSecret},
+    pod::{self, marks::Marking, secrets::TokenSecret},
     pool::Pool,
 };
 
@@ -24,8 +24,8 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         },
         Action::Adopt { pod, busy } => {
             world.patch_pod(&pod.name, &pod::adoption_patch(pool, pod, *busy)).await?;
-            effects
-                .extend(busy.map(|busy| Effect::Marked { pod: pod.name.clone(), marks: (busy, pod.marks.names_job) }));
+            let marking = busy.map(|busy| Marking { busy, ..pod.marks.marking() });
+            effects.extend(marking.map(|marking| Effect::Marked { pod: pod.name.clone(), marking }));
             Effect::Adopted(pod.name.clone())
         }
         Action::NoteMatch(pod) => {
@@ -34,7 +34,7 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         }
         Action::Mark { pod, busy, job } => {
             world.patch_pod(&pod.name, &pod::marks::patch(pod, *busy, job.as_ref())).await?;
-            Effect::Marked { pod: pod.name.clone(), marks: (*busy, job.is_some()) }
+            Effect::Marked { pod: pod.name.clone(), marking: Marking { busy: *busy, names_job: job.is_some() } }
         }
         Action::Remove(removal) => remove(removal, world, effects).await?,
         Action::Prune { runner, registry, cause } => prune(runner, registry, *cause, world).await?,

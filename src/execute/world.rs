@@ -18,6 +18,9 @@ use crate::{
 pub trait World {
     fn new_pod_name(&self) -> String;
 
+    /// Waits until an action may begin, if the world bounds them across pools. Dropping the result ends the turn.
+    async fn turn(&self) -> impl Sized {}
+
     /// The names of the pods with the pool's label that are not terminating, read past any cache.
     async fn list_pods(&self) -> Result<Vec<Arc<str>>, Fault>;
     /// Any pod of the namespace, read past any cache.

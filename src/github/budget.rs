@@ -14,7 +14,7 @@ const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(61);
 const WRITES_PER_MINUTE: usize = 172;
 /// Listings may spend this share of the hourly quota evenly, and `LISTING_BURST` of it at once.
 const LISTING_SHARE: f64 = 0.4;
-const LISTING_BURST: f64 = 0.1;
+const LISTING_BURST: f64 = 0.05;
 /// An endpoint takes 900 reads a minute, and listings leave half to look-ups.
 const LISTING_PAGE_TIME: SignedDuration = SignedDuration::from_millis(134);
 
@@ -94,13 +94,19 @@ impl Budget {
 
     /// Counts a listing of `pages`, of which `changed` cost quota. Returns when the next may start.
     pub fn charge_listing(&mut self, pages: u16, changed: u16, now: Timestamp) -> Timestamp {
-        let Some(quota) = self.quota else { return now };
+        let rested = now + pause_after_listing(pages.into());
+        let Some(quota) = self.quota else { return rested };
         let hours = |share: f64| SignedDuration::from_secs_f64(3600.0 * share / LISTING_SHARE);
         let cost = hours(f64::from(changed) / f64::from(quota.limit.max(1))).min(LONGEST_WAIT);
         let paid_at = self.listings_paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
         self.listings_paid_at = Some(paid_at);
-        (paid_at - hours(LISTING_BURST)).max(now + LISTING_PAGE_TIME * i32::from(pages.saturating_sub(1)))
+        (paid_at - hours(LISTING_BURST)).max(rested)
     }
+}
+
+/// It holds where GitHub sets no limit too, so that listing costs the same each second at any size.
+pub(super) fn pause_after_listing(pages: usize) -> SignedDuration {
+    LISTING_PAGE_TIME * i32::try_from(pages.saturating_sub(1)).unwrap_or(i32::MAX)
 }
 
 fn stated_quota(response: &Response, now: Timestamp) -> Option<Quota> {

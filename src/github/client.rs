@@ -3,16 +3,24 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 
 use super::{
-    Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token, rest::Rest,
+    Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
+    budget::pause_after_listing,
+    rest::{PER_PAGE, Rest},
     scale_set::Service,
 };
+
+/// GitHub refuses a credential's 101st request in flight. The rest is for listings.
+const MOST_ACTIONS: usize = 96;
 
 pub struct Client {
     pub account: Arc<Account>,
     pub scope: Scope,
     pub api: Api,
+    /// Bounds the actions of all pools that share this client. They share GitHub's fate already.
+    pub turns: Semaphore,
     rest: Arc<Rest>,
     pub(super) service: Service,
 }
@@ -20,7 +28,8 @@ pub struct Client {
 impl Client {
     pub fn new(account: Arc<Account>, scope: Scope, api: Api) -> Self {
         let rest = Arc::new(Rest::new(account.clone(), scope.clone()));
-        Self { service: Service::new(account.clone(), scope.clone(), rest.clone()), account, scope, api, rest }
+        let service = Service::new(account.clone(), scope.clone(), rest.clone());
+        Self { account, scope, api, turns: Semaphore::new(MOST_ACTIONS), rest, service }
     }
 
     pub(super) fn failed(&self, operation: Operation) -> impl Fn(Failure) -> Error {
@@ -32,7 +41,10 @@ impl Client {
         let taken_at = Timestamp::now();
         let listed = match self.api {
             Api::Rest => self.rest.list().await,
-            Api::ScaleSet => self.service.runners(None).await.map(|runners| (runners, taken_at)),
+            Api::ScaleSet => self.service.runners(None).await.map(|runners| {
+                let next_allowed = Timestamp::now() + pause_after_listing(runners.len().div_ceil(PER_PAGE));
+                (runners, next_allowed)
+            }),
         };
         let (runners, next_allowed) = listed.map_err(self.failed(Operation::ListRunners))?;
         Ok((Listing::new(taken_at, runners), next_allowed))

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::problem::some_of;
 
-const PER_PAGE: usize = 100;
+pub(super) const PER_PAGE: usize = 100;
 const MOST_PAGES: u16 = (MOST_RUNNERS / PER_PAGE) as u16;
 const MOST_GROUP_PAGES: u16 = 30;
 const LONGEST_GROUP_NAME: usize = 1000;

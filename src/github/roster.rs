@@ -1,7 +1,7 @@
 //! One runner listing for all pools that share a scope and a credential, kept fresh outside their passes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
     sync::{Arc, Weak},
 };
 
@@ -9,8 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet};
 
-use super::{Account, Api, Client, Error, Listing, Scope, account::AccountKey};
-use crate::{backoff::backoff, pool::PoolKey};
+use super::{Account, Api, Client, Endpoint, Error, Listing, Scope, account::AccountKey};
+use crate::{
+    backoff::backoff,
+    pool::{PoolKey, Stems},
+};
 
 /// Asks for another pass over a pool.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -30,11 +33,14 @@ pub struct Reading {
     pub next_allowed: Option<Timestamp>,
 }
 
-type Live = Mutex<HashMap<(AccountKey, Scope, Api), Weak<Polled>>>;
+type RosterKey = (AccountKey, Scope, Api);
+/// A scope, and the namespace of the pools that register runners there.
+type Neighbourhood = (Endpoint, Scope, String);
 
 #[derive(Default)]
 pub struct Rosters {
-    live: Arc<Live>,
+    live: Mutex<HashMap<RosterKey, Weak<Polled>>>,
+    stems: Arc<Mutex<HashMap<Neighbourhood, Stems>>>,
 }
 
 /// A roster and its task, which ends when the last subscription goes.
@@ -52,7 +58,6 @@ struct Roster {
 }
 
 struct Interest {
-    stem: String,
     max_age: SignedDuration,
     wake: Wake,
 }
@@ -61,6 +66,8 @@ impl Rosters {
     /// Subscribes `pool`, whose pods' names begin with `stem`. It is woken after every attempt to list.
     pub fn subscribe(&self, client: Client, pool: &PoolKey, stem: &str, wake: Wake) -> Subscription {
         let key = (client.account.key.clone(), client.scope.clone(), client.api);
+        let neighbourhood = (client.account.endpoint().clone(), client.scope.clone(), pool.namespace.clone());
+        self.stems.lock().entry(neighbourhood.clone()).or_default().add(stem);
         let mut live = self.live.lock();
         let polled = live.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let roster = Arc::new(Roster {
@@ -74,9 +81,15 @@ impl Rosters {
         });
         live.retain(|_, polled| polled.strong_count() > 0);
         live.insert(key, Arc::downgrade(&polled));
-        let interest = Interest { stem: stem.to_owned(), max_age: SignedDuration::from_mins(1), wake };
+        let interest = Interest { max_age: SignedDuration::from_mins(1), wake };
         polled.roster.interests.lock().insert(pool.clone(), interest);
-        let subscription = Subscription { polled, all: self.live.clone(), pool: pool.clone() };
+        let subscription = Subscription {
+            polled,
+            pool: pool.clone(),
+            stem: stem.to_owned(),
+            neighbourhood,
+            stems: self.stems.clone(),
+        };
         // A pool that joins must not start from a listing that is a whole period old.
         subscription.want_within(SignedDuration::from_secs(1));
         subscription
@@ -134,8 +147,10 @@ impl Roster {
 /// A pool holds at most one for each roster.
 pub struct Subscription {
     polled: Arc<Polled>,
-    all: Arc<Live>,
     pool: PoolKey,
+    stem: String,
+    neighbourhood: Neighbourhood,
+    stems: Arc<Mutex<HashMap<Neighbourhood, Stems>>>,
 }
 
 impl Subscription {
@@ -169,24 +184,19 @@ impl Subscription {
 
     /// The stems of this namespace's pools in the same scope, this one's included. Those with another
     /// credential or API have a roster of their own, but their runners are in this listing too.
-    pub fn stems_in_namespace(&self) -> BTreeSet<String> {
-        let (own, namespace) = (self.client(), &self.pool.namespace);
-        let first = PoolKey { namespace: namespace.clone(), name: String::new() };
-        let mut stems = BTreeSet::new();
-        for polled in self.all.lock().values().filter_map(Weak::upgrade) {
-            let Roster { client, interests, .. } = &*polled.roster;
-            if client.scope == own.scope && client.account.endpoint() == own.account.endpoint() {
-                let interests = interests.lock();
-                let neighbours = interests.range(&first..).take_while(|(pool, _)| pool.namespace == *namespace);
-                stems.extend(neighbours.map(|(_, interest)| interest.stem.clone()));
-            }
-        }
-        stems
+    pub fn stems_in_namespace(&self) -> Stems {
+        self.stems.lock().get(&self.neighbourhood).cloned().unwrap_or_default()
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.polled.roster.interests.lock().remove(&self.pool);
+        if let Entry::Occupied(mut stems) = self.stems.lock().entry(self.neighbourhood.clone()) {
+            stems.get_mut().remove(&self.stem);
+            if stems.get().is_empty() {
+                stems.remove();
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What GitHub says about runners, whichever interface said it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use jiff::Timestamp;
 use secrecy::SecretString;
@@ -72,6 +72,7 @@ pub struct Listing {
     /// When the first page was asked for: nothing in the listing is older.
     pub taken_at: Timestamp,
     runners: BTreeMap<Arc<str>, Arc<Runner>>,
+    by_label: BTreeMap<String, Vec<Arc<Runner>>>,
 }
 
 impl Listing {
@@ -84,7 +85,12 @@ impl Listing {
                 by_name.insert(runner.name.clone(), runner);
             }
         }
-        Self { taken_at, runners: by_name }
+        let mut by_label = BTreeMap::<_, Vec<_>>::new();
+        for runner in by_name.values() {
+            runner.labels.iter().for_each(|label| by_label.entry(label.as_str()).or_default().push(runner.clone()));
+        }
+        let by_label = by_label.into_iter().map(|(label, runners)| (label.to_owned(), runners)).collect();
+        Self { taken_at, runners: by_name, by_label }
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Runner>> {
@@ -93,6 +99,15 @@ impl Listing {
 
     pub fn runners(&self) -> impl Iterator<Item = &Arc<Runner>> {
         self.runners.values()
+    }
+
+    pub fn with_prefix<'a>(&'a self, prefix: &str) -> impl Iterator<Item = &'a Arc<Runner>> {
+        let from_there = self.runners.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from_there.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, runner)| runner)
+    }
+
+    pub fn with_label(&self, label: &str) -> &[Arc<Runner>] {
+        self.by_label.get(label).map_or(&[], Vec::as_slice)
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) fn update(pool: &Pool, pods: &[&Arc<PodFacts>], inputs: &Inputs, memo
     events.sort_by_key(|(runner, _)| *runner);
 
     for pod in pods {
-        let mut track = previous.remove(&pod.name).unwrap_or_else(|| start_track(pool, pod, memory, now));
+        let mut track = previous.remove(&pod.name).unwrap_or_else(|| start_track(pool, pod, memory, now).into());
         let first = events.partition_point(|(runner, _)| *runner < &*pod.name);
         let own_events = events[first..].iter().take_while(|(runner, _)| *runner == &*pod.name);
         let mut lesson = Lesson { pool, pod, memory, now };
@@ -214,7 +214,6 @@ impl Lesson<'_> {
                     created_at: track.first_seen,
                     revision: self.revision().to_owned(),
                     registration: track.registration,
-
                     stayed_idle: track.stayed_idle,
                 });
             }
@@ -234,7 +233,6 @@ impl Lesson<'_> {
         }
         if matches!(track.activity, Activity::Busy { .. }) && self.pod.life == Life::Running {
             track.leaving_since = Some(self.now);
-
             return;
         }
         let since = *track.leaving_since.get_or_insert(self.now);

@@ -18,10 +18,14 @@ use crate::{
 const PATCH_LAG: SignedDuration = SignedDuration::from_secs(10);
 /// How long a JIT config's Secret may be missing when we did not write it ourselves.
 const CONFIG_LAG: SignedDuration = SignedDuration::from_secs(15);
-/// How long an ordinary start takes at most. Beyond it the pool says what it is waiting for.
+/// GitHub drops an ephemeral runner as its job ends. Its container ends, and is seen to, within this time.
+const LAST_STEPS: SignedDuration = SignedDuration::from_secs(20);
+/// How long a running container ordinarily takes to bring its runner online. It is under the default period.
+const ORDINARY_REGISTRATION: SignedDuration = SignedDuration::from_secs(45);
+/// How long an ordinary start takes at most.
 const ORDINARY_START: SignedDuration = SignedDuration::from_mins(2);
 
-/// How long a pod may wait without an error before that is worth a word.
+/// How long a pod may wait without an error before that counts against the pool.
 pub fn patience(pool: &Pool) -> SignedDuration {
     (pool.startup_timeout / 2).min(ORDINARY_START)
 }
@@ -74,7 +78,6 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         Birth::Unknown => pod.created_at.min(track.first_seen),
     };
     let is_recent = |patched_at: Timestamp| !clock.has_reached(patched_at + PATCH_LAG);
-    let shown_marks = (pod.marks.busy, pod.marks.names_job);
     let mut member = Member {
         pod: pod.clone(),
         state: State::Busy,
@@ -104,9 +107,9 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         reuses_disk: pod.restarts_in_place && (pod.declares_ephemeral || track.was_ephemeral),
         job: track.job.clone(),
         job_is_over: track.job_is_over,
-        marked: match track.marked {
-            Some((marks, at)) if marks != shown_marks && is_recent(at) => marks,
-            _ => shown_marks,
+        marking: match track.marked {
+            Some((marking, at)) if marking != pod.marks.marking() && is_recent(at) => marking,
+            _ => pod.marks.marking(),
         },
     };
     // Under a name of its own it may be in a job, which only the guard would protect.
@@ -146,7 +149,8 @@ fn state(pool: &Pool, member: &Member, track: &Track, may_time_out: bool, clock:
         return Trouble::of_ended(&pod.life).map_or(State::Finished, State::Failed);
     }
     let is_current = matches!(member.sight, Sight::Current(_));
-    if track.registration.is_ephemeral() && track.is_absent() && is_current {
+    let is_ending = || track.last_busy.is_some_and(|seen| !clock.has_reached(seen + LAST_STEPS));
+    if track.registration.is_ephemeral() && track.is_absent() && is_current && !is_ending() {
         return State::Failed(Trouble::RegistrationGone);
     }
     match track.activity {
@@ -191,6 +195,7 @@ fn not_online(pool: &Pool, member: &Member, track: &Track, may_time_out: bool, c
     }
     // The kubelet makes a container that ends after each job wait ever longer. That is no fault.
     let between_jobs = member.reuses_disk && track.was_matched && !is_plain;
-    let worth_a_word = is_plain || (seen_for(since) >= patience(pool) && !between_jobs);
+    let usual = if *life == Life::Running { ORDINARY_REGISTRATION.min(patience(pool)) } else { patience(pool) };
+    let worth_a_word = is_plain || (seen_for(since) >= usual && !between_jobs);
     State::Starting { since, trouble: worth_a_word.then_some(trouble) }
 }

@@ -30,7 +30,8 @@ const UNWANTED: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Memory {
-    pub(super) tracks: BTreeMap<Arc<str>, Track>,
+    /// Boxed, because half of a map's slots are empty.
+    pub(super) tracks: BTreeMap<Arc<str>, Box<Track>>,
     pub(super) unseen: BTreeMap<Arc<str>, Unseen>,
     pub(super) departures: BTreeMap<Arc<str>, Departure>,
     pub(super) suspicions: BTreeMap<Arc<str>, Suspicion>,
@@ -200,7 +201,7 @@ impl Memory {
             }
             Effect::Adopted(name) => self.with_track(name, |track| track.adopted_at = Some(now)),
             Effect::MatchNoted(name) => self.with_track(name, |track| track.match_is_noted = true),
-            Effect::Marked { pod, marks } => self.with_track(pod, |track| track.marked = Some((*marks, now))),
+            Effect::Marked { pod, marking } => self.with_track(pod, |track| track.marked = Some((*marking, now))),
             Effect::Spared { pod, runner } => self.with_track(pod, |track| match runner {
                 Some(runner) => track.read(Some(runner), now),
                 None => {

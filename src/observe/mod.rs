@@ -13,7 +13,10 @@ mod strays;
 mod track;
 mod trouble;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -33,7 +36,7 @@ use crate::{
         scale_set::{FeedState, FeedView, JobEvent},
     },
     pod::PodFacts,
-    pool::Pool,
+    pool::{Pool, Stems},
 };
 
 /// What the watches, the rosters and the job feed hold at the start of a pass.
@@ -41,8 +44,7 @@ use crate::{
 pub struct Inputs {
     /// The namespace's pods that carry the pool's label.
     pub pods: Vec<Arc<PodFacts>>,
-    /// The names of the pods of the namespace's other pools.
-    pub neighbours: Vec<Arc<str>>,
+    pub neighbours: Neighbours,
     /// Each registry that the pool can read.
     pub registries: BTreeMap<Registry, RegistryView>,
     pub feed: Option<FeedView>,
@@ -51,11 +53,27 @@ pub struct Inputs {
     pub barred: bool,
 }
 
+/// Whether a pod of another of the namespace's pools has this name. There may be too many to copy.
+pub struct Neighbours(pub Box<dyn Fn(&str) -> bool + Send + Sync>);
+
+impl Default for Neighbours {
+    fn default() -> Self {
+        Self(Box::new(|_| false))
+    }
+}
+
+impl FromIterator<Arc<str>> for Neighbours {
+    fn from_iter<I: IntoIterator<Item = Arc<str>>>(names: I) -> Self {
+        let names = BTreeSet::from_iter(names);
+        Self(Box::new(move |name| names.contains(name)))
+    }
+}
+
 #[derive(Default)]
 pub struct RegistryView {
     pub reading: Reading,
     /// The stems of the namespace's pools in its scope, this one's included.
-    pub stems: std::collections::BTreeSet<String>,
+    pub stems: Stems,
 }
 
 impl Inputs {
@@ -89,7 +107,7 @@ pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp
     let is_unproven =
         |member: &&Member| member.is_idle() && memory.tracks.get(&member.pod.name).is_some_and(|track| !track.proven);
     let awaiting_verdict = memory.departures.values().filter(|departure| departure.verdict.is_some()).count();
-    let unproven = members.iter().filter(is_unproven).count() + awaiting_verdict;
+    let unproven = members.iter().filter(is_unproven).count();
     let in_scale_set = inputs.feed.as_ref().is_some_and(|feed| feed.set.is_some());
     Snapshot {
         members,
@@ -102,6 +120,7 @@ pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp
         token: memory.token,
         starts: memory.starts.clone(),
         unproven,
+        awaiting_verdict,
         retries: memory.retries.clone(),
         cache_is_trusted: memory.cache_is_trusted,
         creation_works: memory.creation_works,

@@ -11,7 +11,7 @@ use crate::{
         Registry, Runner,
         scale_set::{Job, JobResult},
     },
-    pod::{Exit, PodFacts},
+    pod::{Exit, PodFacts, marks::Marking},
 };
 
 #[derive(Debug)]
@@ -27,8 +27,10 @@ pub struct Snapshot {
     pub may_register: bool,
     pub token: Option<TokenKnowledge>,
     pub starts: Starts,
-    /// Pods that have come online or ended well, and that later listings may yet show to have failed.
+    /// Idle runners that GitHub may yet turn away.
     pub unproven: usize,
+    /// Pods that have ended well, and that the next listing may show to have had no job.
+    pub awaiting_verdict: usize,
     pub retries: BTreeMap<Subject, Retry>,
     /// False until the pod cache has been held against the API server: it may lag a former leader.
     pub cache_is_trusted: bool,
@@ -76,8 +78,8 @@ pub struct Member {
     pub reuses_disk: bool,
     pub job: Option<Job>,
     pub job_is_over: bool,
-    /// The busy mark that the pod has, or was just given; and whether it names the job.
-    pub marked: (bool, bool),
+    /// The marks that the pod has, or was just given.
+    pub marking: Marking,
 }
 
 impl Member {

@@ -1,17 +1,16 @@
 //! Runners with no live pod: which are the pool's, and for how long they have looked so.
 
 use std::{
-    cell::LazyCell,
     collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Happening, Inputs, Memory, RegistryView, Stray, StrayKind, Trouble};
+use super::{Happening, Inputs, Memory, Neighbours, RegistryView, Stray, StrayKind, Trouble};
 use crate::{
     crd::Registration,
-    github::{Registry, Runner, scale_set::JobResult},
+    github::{Listing, Registry, Runner, scale_set::JobResult},
     pool::{Mode, Pool, names::Origin},
 };
 
@@ -45,7 +44,6 @@ pub(super) struct Verdict {
     pub created_at: Timestamp,
     pub revision: String,
     pub registration: Registration,
-
     pub stayed_idle: bool,
 }
 
@@ -72,20 +70,20 @@ impl Suspicion {
 
 pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Vec<Stray> {
     let mut strays = departed(pool, inputs, memory, now);
-    let has_pod: BTreeSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
-    // A neighbour with another credential reads another listing, so its runners come here as strays.
-    let neighbours = LazyCell::new(|| inputs.neighbours.iter().collect::<HashSet<_>>());
+    let has_pod: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
+    // A neighbour that cannot read the scope has no stem here, and one from garo may have our labels.
+    let Neighbours(is_neighbours) = &inputs.neighbours;
     let wanted_labels = custom_labels(pool.labels.iter().map(|label| label.to_lowercase()));
     let mut suspicions = BTreeMap::new();
 
     for (registry, view) in &inputs.registries {
         let Some(listing) = &view.reading.listing else { continue };
-        for runner in listing.runners() {
+        for runner in candidates(pool, listing, view, &wanted_labels) {
             let name = &runner.name;
             let Some(kind) = classify(pool, runner, view, &wanted_labels) else { continue };
             let is_accounted_for =
                 has_pod.contains(&**name) || memory.unseen.contains_key(name) || memory.departures.contains_key(name);
-            if is_accounted_for || suspicions.contains_key(name) || neighbours.contains(name) {
+            if is_accounted_for || suspicions.contains_key(name) || is_neighbours(name) {
                 continue;
             }
             let mut suspicion = memory.suspicions.remove(name).unwrap_or_else(|| {
@@ -162,13 +160,27 @@ fn judge(pod: &Arc<str>, verdict: &Verdict, runner: Option<&Arc<Runner>>, memory
     }
 }
 
+/// All that [`classify`] may accept, perhaps twice. Hundreds of pools cannot each read a whole listing.
+fn candidates<'a>(
+    pool: &Pool,
+    listing: &'a Listing,
+    view: &RegistryView,
+    wanted_labels: &BTreeSet<String>,
+) -> Vec<&'a Arc<Runner>> {
+    if view.stems.is_heir(&pool.names.stem) {
+        return listing.runners().collect();
+    }
+    let alike = wanted_labels.iter().map(|label| listing.with_label(label)).min_by_key(|runners| runners.len());
+    let prefixes = pool.names.prefixes();
+    prefixes.iter().flat_map(|prefix| listing.with_prefix(prefix)).chain(alike.unwrap_or_default()).collect()
+}
+
 /// What a runner with no pod is to this pool. `None` is a foreign runner, or a neighbour's to prune.
 fn classify(pool: &Pool, runner: &Runner, view: &RegistryView, wanted_labels: &BTreeSet<String>) -> Option<StrayKind> {
     match pool.names.origin(&runner.name) {
         Origin::ThisNamespace { stem } => {
-            // What a deleted pool left falls to the first of the remaining ones.
-            let keeper = view.stems.get(stem).or(view.stems.first()).unwrap_or(&pool.names.stem);
-            (*keeper == pool.names.stem).then_some(StrayKind::Orphan)
+            let inherits = || view.stems.is_heir(&pool.names.stem) && !view.stems.contains(stem);
+            (stem == pool.names.stem || inherits()).then_some(StrayKind::Orphan)
         }
         Origin::OtherNamespace => None,
         Origin::Garo if runner.online => Some(StrayKind::Unclaimed),

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     crd::Registration,
     github::{Listing, Registry, Runner, scale_set::Job},
+    pod::marks::Marking,
 };
 
 /// A runner that one listing lacks may only have slipped between pages.
@@ -28,7 +29,7 @@ pub(super) struct Track {
     pub read_at: Timestamp,
     listed_at: Timestamp,
     pub misses: u32,
-    last_busy: Option<Timestamp>,
+    pub last_busy: Option<Timestamp>,
     pub job: Option<Job>,
     pub job_is_over: bool,
 
@@ -52,7 +53,7 @@ pub(super) struct Track {
     pub unreadable_since: Option<Timestamp>,
     pub last_out_of_memory: Option<u32>,
     /// The marks last written, and when. The watch may not show them yet.
-    pub marked: Option<((bool, bool), Timestamp)>,
+    pub marked: Option<(Marking, Timestamp)>,
     pub adopted_at: Option<Timestamp>,
 }
 

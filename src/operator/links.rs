@@ -18,7 +18,7 @@ use crate::{
         roster::{Subscription, Wake},
         scale_set::{Feed, SetSpec},
     },
-    observe::{Inputs, RegistryView},
+    observe::{Inputs, Neighbours, RegistryView},
     pod::PodFacts,
     pool::{Mode, Pool},
     problem::Problem,
@@ -183,13 +183,11 @@ impl Links {
         for feed in self.retired_feeds.extract_if(.., is_same_set).collect::<Vec<_>>() {
             unclosed = feed.close().await.or(unclosed);
         }
-        if pool.mode != Mode::Deleted {
-            let owner = operator.cluster.identity.clone();
-            self.feed = Some(Feed::start(client, spec, owner, capacity, unclosed, waker(operator, pool)));
-        }
+        let owner = operator.cluster.identity.clone();
+        self.feed = Some(Feed::start(client, spec, owner, capacity, unclosed, waker(operator, pool)));
     }
 
-    pub fn inputs(&self, pods: Vec<Arc<PodFacts>>, neighbours: Vec<Arc<str>>) -> Inputs {
+    pub fn inputs(&self, pods: Vec<Arc<PodFacts>>, neighbours: Neighbours) -> Inputs {
         let view = |subscription: &Subscription| RegistryView {
             reading: subscription.reading(),
             stems: subscription.stems_in_namespace(),

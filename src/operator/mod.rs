@@ -93,7 +93,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     let _serving = server::start(&settings.metrics_address, &settings.probe_address, &metrics, &watches).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, github = %settings.defaults.endpoint, "starting");
 
-    let mut election = settings.lease.map(|lease| Election::new(cluster.clone(), lease));
+    let mut election = settings.lease.map(|lease| Election::new(cluster.with_own_queue(), lease));
     let operator = Arc::new(Operator {
         cluster,
         defaults: settings.defaults,
@@ -142,10 +142,10 @@ async fn lead(operator: &Arc<Operator>, term: CancellationToken, closing: &mut J
         tokio::time::sleep(WIND_DOWN).await;
     };
     tokio::select! {
-            () = controller => {}
-            () = overdue => {}
-    () = finalizers::lift_forever(operator) => {}
-        }
+        () = controller => {}
+        () = overdue => {}
+        () = finalizers::lift_forever(operator) => {}
+    }
 
     pools.stop_waking();
     operator.metrics.leader.set(0);

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use super::watch::{Reach, covers};
 use crate::{
     crd::keys,
+    observe::Neighbours,
     pod::{PodFacts, WatchedPod},
     pool::{PoolKey, names},
 };
@@ -22,7 +23,7 @@ type Index = HashMap<Group, BTreeMap<Arc<str>, Arc<PodFacts>>>;
 
 #[derive(Default)]
 pub(super) struct PodCache {
-    index: Mutex<Index>,
+    index: Arc<Mutex<Index>>,
     pub saw_garo_finalizer: Notify,
 }
 
@@ -39,11 +40,12 @@ impl PodCache {
             .unwrap_or_default()
     }
 
-    /// The names of the namespace's pods that have another pool's label.
-    pub fn beside_pool(&self, namespace: &str, label: &str) -> Vec<Arc<str>> {
-        let index = self.index.lock();
-        let others = index.iter().filter(|(group, _)| group.0 == namespace && group.1 != label);
-        others.flat_map(|(_, pods)| pods.keys().cloned()).collect()
+    /// The namespace's pods that have another pool's label.
+    pub fn beside_pool(&self, namespace: &str, label: &str) -> Neighbours {
+        let (index, own) = (self.index.clone(), (namespace.to_owned(), label.to_owned()));
+        Neighbours(Box::new(move |name| {
+            index.lock().iter().any(|(group, pods)| group.0 == own.0 && group.1 != own.1 && pods.contains_key(name))
+        }))
     }
 
     /// The pods of `pool` that are neither terminating nor over.

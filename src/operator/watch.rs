@@ -99,7 +99,8 @@ impl Watches {
         let api = reach.as_ref().map_or_else(|| Api::all(cluster.client.clone()), |namespace| cluster.api(namespace));
         let config = match kind {
             Kind::Pools => watcher::Config::default().page_size(100),
-            Kind::Pods => watcher::Config::default().labels(keys::POOL),
+            // A page is held whole, as text and decoded, so its size sets the peak of memory.
+            Kind::Pods => watcher::Config::default().page_size(200).labels(keys::POOL),
         };
         let start = || watcher(api.clone(), config.clone()).default_backoff().boxed();
         let mut events = start();

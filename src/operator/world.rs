@@ -92,6 +92,10 @@ impl World for LiveWorld<'_> {
         self.pool.names.new_pod(&mut fastrand::Rng::new())
     }
 
+    async fn turn(&self) -> impl Sized {
+        self.links.client(&self.pool.registry())?.turns.acquire().await.ok()
+    }
+
     async fn list_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
         let params = ListParams::default().labels(&format!("{}={}", keys::POOL, self.pool.names.label));
         let pods =

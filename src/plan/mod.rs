@@ -19,6 +19,7 @@ use scale::Scale;
 use crate::{
     crd::Registration,
     observe::{Clock, Member, Sight, Snapshot, State, StrayKind, Subject, TemplateCheck},
+    pod::Life,
     pool::{Mode, Pool},
 };
 
@@ -122,12 +123,16 @@ fn creation_resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
 
 fn create(shortfall: usize, agenda: &mut Agenda) {
     let snapshot = agenda.snapshot;
-    let unproven = if snapshot.github_is_readable { snapshot.unproven } else { 0 };
-    let on_trial = snapshot.count(Member::is_starting) + snapshot.unseen.len() + unproven;
-    let count = match snapshot.starts.failures >= FAILURES_TO_PROBE {
-        true => usize::from(on_trial == 0),
-        false => shortfall.min(MOST_CREATIONS),
-    };
+    let (unproven, awaiting_verdict) =
+        if snapshot.github_is_readable { (snapshot.unproven, snapshot.awaiting_verdict) } else { (0, 0) };
+    let on_trial = snapshot.count(Member::is_starting) + snapshot.unseen.len() + unproven + awaiting_verdict;
+    let count = match snapshot.starts.failures {
+        0 => shortfall,
+        // Or pods that end at once would come and go until the next listing.
+        1..FAILURES_TO_PROBE => shortfall.saturating_sub(awaiting_verdict),
+        FAILURES_TO_PROBE.. => usize::from(on_trial == 0),
+    }
+    .min(MOST_CREATIONS);
     let at_once = if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 };
     if count > 0 {
         let action = if snapshot.cache_is_trusted { Action::Create { count, at_once } } else { Action::CountPods };
@@ -138,8 +143,7 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
 fn remove(pool: &Pool, unwanted: Vec<Removal>, agenda: &mut Agenda) {
     let (snapshot, clock) = (agenda.snapshot, agenda.clock);
     let is_dead_or_abandoned = |member: &Member| {
-        let may_leave =
-            snapshot.github_is_readable && !member.is_leaving() && member.pod.life == crate::pod::Life::Running;
+        let may_leave = snapshot.github_is_readable && !member.is_leaving() && member.pod.life == Life::Running;
         removal::of_dead(pool, member).or_else(|| removal::of_abandoned(pool, member, clock).filter(|_| may_leave))
     };
     let dead = snapshot.members.iter().filter_map(is_dead_or_abandoned);
@@ -165,7 +169,6 @@ fn mark(member: &Member) -> Option<Action> {
     let pod = member.pod.clone();
     let known_busy = match member.state {
         State::Finished | State::Failed(_) | State::Leaving { .. } => return None,
-
         State::Busy if member.job_is_over => return None,
         State::Busy => Some(true),
         State::Idle { .. } => Some(false),
@@ -180,7 +183,10 @@ fn mark(member: &Member) -> Option<Action> {
         return Some(Action::NoteMatch(pod));
     }
     let busy = known_busy?;
-    let (marked_busy, names_job) = member.marked;
     let job = member.job.clone().filter(|_| busy);
-    (busy != marked_busy || (job.is_some() && !names_job)).then_some(Action::Mark { pod, busy, job })
+    (busy != member.marking.busy || (job.is_some() && !member.marking.names_job)).then_some(Action::Mark {
+        pod,
+        busy,
+        job,
+    })
 }

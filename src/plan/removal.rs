@@ -48,7 +48,7 @@ pub(super) fn of_dead(pool: &Pool, member: &Member) -> Option<Removal> {
         Trouble::RegistrationGone => Removal {
             spare_if: Some(Finding::Registered),
             // A job may be in its last steps. One that GitHub dropped after it ran is ordinary churn.
-            grace: plain(member, Cause::Failed).grace.filter(|_| !member.marked.0),
+            grace: plain(member, Cause::Failed).grace.filter(|_| !member.marking.busy),
             failed_start: failed_start.filter(|_| *life != Life::Running),
             ..plain(member, Cause::RegistrationGone)
         },

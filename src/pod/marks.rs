@@ -34,7 +34,18 @@ pub struct Marks {
     users: [bool; 2],
 }
 
+/// What a pod's marks say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marking {
+    pub busy: bool,
+    pub names_job: bool,
+}
+
 impl Marks {
+    pub fn marking(self) -> Marking {
+        Marking { busy: self.busy, names_job: self.names_job }
+    }
+
     /// A value is the user's if it is recorded so, or is not one that the operator would have written.
     pub(super) fn read(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> Self {
         let busy = labels.contains_key(keys::BUSY);

@@ -3,6 +3,7 @@
 pub mod names;
 mod parse;
 mod size;
+mod stems;
 
 use std::fmt::{self, Display};
 
@@ -10,6 +11,7 @@ use jiff::SignedDuration;
 
 pub use names::Names;
 pub use size::{Bounds, Size, Spare};
+pub use stems::Stems;
 
 use crate::{
     crd::{DeletionOrder, Docker, Registration},

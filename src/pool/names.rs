@@ -78,6 +78,11 @@ impl Names {
         format!("{}-{}-{suffix}", self.stem, self.tag)
     }
 
+    /// How the names of the pool's pods begin: ours, and garo's.
+    pub fn prefixes(&self) -> [String; 2] {
+        [format!("{}-{}-", self.stem, self.tag), self.garo_prefix.clone()]
+    }
+
     pub fn origin<'a>(&self, name: &'a str) -> Origin<'a> {
         let generated = |part: &str, length| part.len() == length && part.bytes().all(|byte| ALPHABET.contains(&byte));
         let garo_suffix = |part: &str| part.len() == 5 && part.bytes().all(|byte| byte.is_ascii_alphanumeric());

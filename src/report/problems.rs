@@ -125,10 +125,12 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
 fn of_pod(pool: &Pool, member: &Member, now: Timestamp) -> Option<Problem> {
     let State::Starting { since, trouble: Some(trouble) } = &member.state else { return None };
     let problem = trouble.problem(&member.pod.name);
-    // Waiting a while for a node is how a cluster scales up.
-    let awaits_node =
-        matches!(trouble, Trouble::NotStarting(Obstacle::Unschedulable(_))) && now < *since + patience(pool);
-    Some(if awaits_node { problem.as_notice() } else { problem })
+    // Waiting a while for a node is how a cluster scales up, and some images first download the runner.
+    let may_pass = matches!(
+        trouble,
+        Trouble::NotStarting(Obstacle::Unschedulable(_)) | Trouble::NotOnline | Trouble::NeverMatched
+    );
+    Some(if may_pass && now < *since + patience(pool) { problem.as_notice() } else { problem })
 }
 
 fn failed_starts(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Option<Problem> {

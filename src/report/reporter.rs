@@ -62,7 +62,7 @@ impl Reporter {
             Reason::StaleCrd.because(
                 "The installed CRD is stale: it is older than the operator and drops the fields that it does not know, \
                  in spec and status. The pool runs with what is left. Upgrade the chart, or run \
-                 `gar-operator crd | kubectl replace -f -`.",
+                 `gar-operator crd | kubectl apply -f -`.",
             )
         })
     }

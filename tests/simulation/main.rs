@@ -22,7 +22,7 @@ mod safety;
 mod setup;
 mod spec;
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::mpsc, thread, time::Instant};
 
 use history::play;
 use model::{Tally, Trace};
@@ -45,13 +45,23 @@ fn the_promises_hold_in_every_history() {
 
     let (histories, began) = (setting("SIMULATION_HISTORIES").unwrap_or(QUICK_SET), Instant::now());
     let (mut tally, mut failures) = (Tally::default(), BTreeMap::<_, Vec<_>>::new());
-    for seed in 0..histories {
-        let ending = play(seed, Trace::Off);
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let (sender, endings) = mpsc::channel();
+    for first in 0..threads as u64 {
+        let (sender, mut seeds) = (sender.clone(), (first..histories).step_by(threads));
+        thread::spawn(move || seeds.try_for_each(|seed| sender.send((seed, play(seed, Trace::Off))).ok()));
+    }
+    drop(sender);
+    let mut played = 0;
+    for (seed, ending) in endings {
+        played += 1;
         tally.add(&ending.tally);
         if let Some(breach) = ending.breach {
             failures.entry(breach.check).or_default().push((seed, breach.detail));
         }
     }
+    assert_eq!(played, histories, "a history panicked");
+    failures.values_mut().for_each(|seeds| seeds.sort());
     println!("{histories} histories in {:.1?}\n{tally}", began.elapsed());
 
     for (check, seeds) in &failures {

@@ -21,11 +21,8 @@ impl Model {
     pub fn rest(&self) -> Rest {
         let mut limits = Vec::new();
         for site in 0..self.sites.len() {
-            if self.is_kept_unmatched(site) {
-                limits.push(Limit::NeverMatched);
-            } else {
-                self.is_at_target(site)?;
-            }
+            self.is_at_target(site)?;
+            limits.extend(self.pods_of(site).any(|pod| self.is_kept_unmatched(pod)).then_some(Limit::NeverMatched));
             self.has_only_needed_secrets(site)?;
         }
         for (name, runner) in self.runners.iter().filter(|(name, _)| !self.pods.contains_key(*name)) {
@@ -35,16 +32,15 @@ impl Model {
     }
 
     /// Such a pod may be working under a name of its image's choosing.
-    fn is_kept_unmatched(&self, site: SiteId) -> bool {
-        let is_unregistered = |pod: &Pod| {
-            pod.is_live()
-                && pod.is_running()
-                && pod.shape.kind.uses_token()
-                && pod.counts_as == self.sites[site].stored.spec.shape
-                && !self.runners.contains_key(&pod.facts.name)
-        };
-        let here = &self.sites[site];
-        here.process.seen.is_some() && !here.process.has_matched && self.pods_of(site).any(is_unregistered)
+    fn is_kept_unmatched(&self, pod: &Pod) -> bool {
+        let here = &self.sites[pod.site];
+        here.process.seen.is_some()
+            && !here.process.has_matched
+            && pod.is_live()
+            && pod.is_running()
+            && pod.shape.kind.uses_token()
+            && pod.counts_as == here.stored.spec.shape
+            && !self.runners.contains_key(&pod.facts.name)
     }
 
     fn is_at_target(&self, site: SiteId) -> Result<(), Breach> {
@@ -54,7 +50,8 @@ impl Model {
         // Only a person or a cloud controller can remove what a lost node leaves.
         let is_stranded = |pod: &Pod| pod.program == Program::Lost && pod.facts.terminating;
         let is_disowned = |pod: &Pod| is_deleted && pod.facts.owner == Owner::None;
-        for pod in self.pods_of(site).filter(|pod| !is_stranded(pod) && !is_disowned(pod)) {
+        let (kept, others): (Vec<_>, Vec<_>) = self.pods_of(site).partition(|pod| self.is_kept_unmatched(pod));
+        for pod in others.into_iter().filter(|pod| !is_stranded(pod) && !is_disowned(pod)) {
             let name = &pod.facts.name;
             require(pod.is_live() && pod.program == Program::Listening, check, || format!("{name} does not work"))?;
             require(pod.job.is_none_or(|job| job.length.is_none()), check, || format!("{name} is still in a job"))?;
@@ -65,8 +62,10 @@ impl Model {
             busy += usize::from(pod.job.is_some());
         }
         let target = if is_deleted { 0 } else { spec.target(busy).max(busy) };
-        require(size == target, check, || format!("site {site} has {size} runners, {busy} busy, and needs {target}"))?;
-        let is_served = is_deleted || here.queue.is_empty() || busy >= spec.max;
+        require((size..=size + kept.len()).contains(&target), check, || {
+            format!("site {site} has {size} runners, {busy} busy, and needs {target}")
+        })?;
+        let is_served = is_deleted || here.queue.is_empty() || busy >= spec.max || !kept.is_empty();
         require(is_served, check, || format!("site {site} has room, and jobs that wait"))
     }
 

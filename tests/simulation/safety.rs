@@ -57,7 +57,7 @@ pub enum Limit {
     ScopeOutOfSight,
     /// The operator's clock jumped ahead while a pod's creation hung, so it replaced a pod that then came.
     ClockJumpedOverRequest,
-    /// No pod has matched a runner since the operator started, so one that has none is kept.
+    /// No pod of the template is known to have matched a runner, so one that has none is kept.
     NeverMatched,
     /// An offline runner is left where no pool looks any more, for GitHub to expire.
     LeftToExpire,

@@ -48,7 +48,7 @@ pub(super) async fn check_cluster(cluster: &Cluster, reach: &Reach, namespaces: 
         Ok(missing) => section.add_problem(
             "CRD",
             Reason::StaleCrd.because(format!(
-                "The installed CRD drops {}. Upgrade the chart, or run `gar-operator crd | kubectl replace -f -`.",
+                "The installed CRD drops {}. Upgrade the chart, or run `gar-operator crd | kubectl apply -f -`.",
                 some_of(missing)
             )),
         ),

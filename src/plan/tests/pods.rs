@@ -1,0 +1,62 @@
+//! Marking and stopping a pod.
+
+use super::*;
+
+#[test]
+fn each_kind_of_pod_is_stopped_in_the_order_that_protects_a_job() {
+    let steps = |spec: Value| {
+        let mut scene = Scene::new(spec).with_runners(2, 0);
+        assert!(scene.after(1).removals().is_empty() && scene.after(119).removals().is_empty());
+        let plan = scene.after(1);
+        let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
+        (removal.spare_if, removal.deregister, removal.grace.is_some())
+    };
+    assert_eq!(steps(json!({})), (Some(Finding::Busy), false, false));
+    assert_eq!(steps(json!({ "drainTimeout": "0s" })), (Some(Finding::Busy), true, true));
+    assert_eq!(steps(json!({ "registration": "JIT" })), (None, true, true));
+}
+
+#[test]
+fn nothing_running_is_removed_while_github_cannot_be_read() {
+    let mut scene = Scene::new(json!({})).with_runners(3, 0);
+    scene.add_pod();
+    scene.after(1);
+    scene.github_is_down = true;
+    assert!(scene.after(3600).removals().is_empty());
+    scene.github_is_down = false;
+    assert_eq!(scene.after(1).removals().len(), 3);
+}
+
+#[test]
+fn a_dead_container_overrules_the_busy_flag() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" })).with_runners(0, 1);
+    scene.after(1);
+    scene.pods[0].set_runner(json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } }));
+    let plan = scene.after(1);
+    assert_eq!((plan.removals()[0].cause, plan.creations()), (Cause::OutOfMemory, 1));
+    assert!(scene.after(1).prunes().is_empty());
+}
+
+#[test]
+fn adopting_a_busy_pod_marks_it_busy() {
+    let mut scene = Scene::new(json!({ "maxRunners": 1 })).with_runners(0, 1);
+    scene.pods[0].0["metadata"]["ownerReferences"] = json!([]);
+    assert!(matches!(scene.after(1).actions[..], [Action::Adopt { busy: Some(true), .. }]));
+}
+
+#[test]
+fn listings_are_still_read_after_the_clock_is_set_back() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    scene.after(100);
+    scene.runners[0].busy = true;
+    assert_eq!(scene.after(-50).target, 2);
+}
+
+#[test]
+fn a_runner_that_github_dropped_after_its_job_gets_time_to_end_by_itself() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" })).with_runners(0, 1);
+    scene.after(1);
+    scene.runners.clear();
+    assert!((0..19).all(|_| scene.after(1).removals().is_empty()));
+    assert_eq!(scene.after(1).removals()[0].cause, Cause::RegistrationGone);
+}
