@@ -59,7 +59,8 @@ caBundle:
   key: ca.crt
 
 leaderElection:
-  # The Lease in the release's namespace. The default is garo's, so that the two never act together.
+  # The Lease in the release's namespace. The default is garo's, so that in garo's namespace the two
+  # never act together.
   id: 4ef9cd91.tietoevry.com
 
 log:

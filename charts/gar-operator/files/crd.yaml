@@ -129,9 +129,9 @@ spec:
                 - message: must be a duration such as 90s, 5m or 1h30m, and not negative
                   rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
               maxRunners:
-                description: >-
-                  The most runners that the pool may have; it stops at 10,000 whatever this says.
-                  0 drains the pool.
+                description: |-
+                  The most runners that the pool may have; it stops at 10,000 whatever this says. 0 drains the pool,
+                  unless an open schedule sets its own.
                 format: int32
                 minimum: 0.0
                 type: integer
@@ -205,7 +205,9 @@ spec:
                 type: boolean
               reconciliationPeriod:
                 default: 1m
-                description: How old the view of GitHub may get. A pool in motion is looked at sooner.
+                description: >-
+                  How old the view of GitHub may get. A pool in motion is looked at sooner. 0s
+                  means the default.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -307,7 +309,7 @@ spec:
               startupTimeout:
                 description: >-
                   How long a pod may take to come online, or stay offline, before it is replaced.
-                  Default 10m.
+                  Default 10m, also for 0s.
                 maxLength: 64
                 nullable: true
                 type: string
