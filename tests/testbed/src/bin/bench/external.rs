@@ -1,6 +1,7 @@
 //! The same jobs, kubelet and floors, for an operator that someone else starts.
 //!
-//! Nothing here knows its resources. It must serve one scale set, and name each Secret after its pod.
+//! Nothing here knows its resources. It must serve one scale set, name each Secret after its pod, and
+//! give the runner its config in [`JIT_CONFIG`].
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use testbed::github::{ORGANIZATION, TOKEN};
 use crate::Effort;
 use crate::figure::{Figure, Table};
 use crate::ledger::Ledger;
-use crate::load::{self, Kind, POOL};
+use crate::load::{self, JIT_CONFIG, Kind, POOL};
 use crate::rows::{Row, burst, jobs, latency};
 use crate::site::Site;
 
@@ -49,7 +50,7 @@ fn invite(site: &Site, most: usize) -> Result<()> {
     pool["metadata"]["namespace"] = POOL.into();
     let [pool_file, template_file] = ["pool.json", "template.json"].map(|name| plane.dir().join(name));
     std::fs::write(&pool_file, pool.to_string())?;
-    std::fs::write(&template_file, load::template().to_string())?;
+    std::fs::write(&template_file, load::ephemeral_template().to_string())?;
     eprintln!(
         "Within ten minutes, have your operator serve the scale set `{POOL}` with 0 to {most} pods in namespace `{POOL}`.
 
@@ -58,7 +59,7 @@ fn invite(site: &Site, most: usize) -> Result<()> {
   organization         {}/{ORGANIZATION}
   GitHub API           {}
   token                {TOKEN} (also in Secret `{TOKEN_SECRET}`, as {TOKEN_KEY})
-  pod template         {}
+  pod template         {} (the runner needs {JIT_CONFIG})
   gar-operator's pool  {}
 ",
         plane.kubeconfig(User::Operator).display(),
@@ -93,18 +94,22 @@ async fn burst(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
 
 async fn jobs(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
     let _kubelet = site.kubelet();
-    let mut runs = Vec::new();
-    for _ in 0..effort.runs {
+    let cost = async |count| {
         // Its own namespace may be another, so writes count wherever they go.
-        runs.push(jobs::run(site, Ledger::open(&site.plane, None)?, effort).await?);
+        jobs::Work::run(site, Ledger::open(&site.plane, None)?, count).await?.cost(Kind::ScaleSet).await
+    };
+    let (mut lone, mut streams) = (Vec::new(), Vec::new());
+    for _ in 0..effort.runs {
+        lone.push(cost(1).await?);
+        streams.push(cost(effort.size(jobs::JOBS)).await?);
     }
-    Ok(jobs::figures(Kind::ScaleSet, &runs, effort))
+    Ok(jobs::figures(Kind::ScaleSet, &lone, &streams, effort))
 }
 
 /// Every run has the same scale set, and must find it at zero.
 async fn empty(site: &Site) -> Result<()> {
     site.github.finish_jobs();
     site.succeeded(&site.github.jobs().iter().map(|job| job.id).collect::<Vec<_>>()).await?;
-    site.swept().await?;
+    site.swept(0).await?;
     site.polled(1).await
 }

@@ -11,15 +11,14 @@ use testbed::control_plane::User;
 use testbed::github::{ORGANIZATION, TOKEN};
 use testbed::kubelet::POOL_LABEL;
 
-use crate::load::{self, POOL};
+use crate::load::{self, JIT_CONFIG, POOL};
 use crate::site::Site;
-
-const JIT_CONFIG: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 
 pub struct Floor<'a> {
     site: &'a Site,
     http: Client,
     template: Value,
+    ephemeral_template: Value,
 }
 
 /// A scale set and its session.
@@ -35,7 +34,7 @@ impl<'a> Floor<'a> {
     pub fn new(site: &'a Site) -> Result<Self> {
         let authority = Certificate::from_pem(&std::fs::read(site.plane.dir().join("ca.crt"))?)?;
         let http = Client::builder().no_proxy().tls_certs_only([authority]).user_agent("floor").build()?;
-        Ok(Self { site, http, template: load::template() })
+        Ok(Self { site, http, template: load::template(), ephemeral_template: load::ephemeral_template() })
     }
 
     /// Reads every pool's pods in one call.
@@ -44,7 +43,7 @@ impl<'a> Floor<'a> {
     }
 
     pub async fn create_pod(&self, name: &str) -> Result<()> {
-        self.kubernetes(self.http.post(self.url("pods")).json(&self.pod(name))).await
+        self.post_pod(name, self.template.clone()).await
     }
 
     pub async fn create_secret(&self, name: &str, config: &str) -> Result<()> {
@@ -52,10 +51,9 @@ impl<'a> Floor<'a> {
         self.kubernetes(self.http.post(self.url("secrets")).json(&secret)).await
     }
 
-    fn pod(&self, name: &str) -> Value {
-        let mut pod = self.template.clone();
+    async fn post_pod(&self, name: &str, mut pod: Value) -> Result<()> {
         pod["metadata"]["name"] = name.into();
-        pod
+        self.kubernetes(self.http.post(self.url("pods")).json(&pod)).await
     }
 
     fn url(&self, path: &str) -> String {
@@ -74,13 +72,10 @@ impl<'a> Floor<'a> {
 impl Floor<'_> {
     /// The pod and the Secret of a runner that `registration` makes at GitHub.
     async fn create_ephemeral(&self, name: &str, registration: RequestBuilder, config_field: &str) -> Result<()> {
-        let mut pod = self.pod(name);
-        pod["spec"]["restartPolicy"] = "Never".into();
-        let runner = &mut pod["spec"]["containers"][0];
-        runner["command"] = json!(["/home/runner/run.sh"]);
-        runner["envFrom"] = json!([{"secretRef": {"name": name}}]);
+        let mut pod = self.ephemeral_template.clone();
+        pod["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": name}}]);
         let secret = async { self.create_secret(name, &text(&call(registration).await?, config_field)?).await };
-        try_join!(secret, self.kubernetes(self.http.post(self.url("pods")).json(&pod))).map(drop)
+        try_join!(secret, self.post_pod(name, pod)).map(drop)
     }
 
     pub async fn create_jit_runner(&self, name: &str) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Follows the API server's audit log, at little cost to what is being measured.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 
@@ -44,14 +44,14 @@ impl Ledger {
 
     /// For each name that exists as all of these resources, since when it does. Earliest first.
     pub fn creations(&mut self, resources: &[&str]) -> Result<Vec<Timestamp>> {
-        let mut missing = HashMap::new();
+        let mut made = HashMap::<_, HashSet<_>>::new();
         let mut times = Vec::new();
-        for AuditEntry { verb, object, response, at, .. } in self.entries()? {
+        for AuditEntry { object, response, at, .. } in self.entries()? {
             let is_wanted = resources.contains(&object.resource.as_str()) && object.subresource.is_empty();
-            if is_wanted && verb == "create" && response.code == 201 {
-                let missing = missing.entry(&object.name).or_insert(resources.len());
-                *missing = missing.saturating_sub(1);
-                times.extend((*missing == 0).then_some(*at));
+            // Whatever the verb: a server-side apply creates too.
+            if is_wanted && response.code == 201 {
+                let made = made.entry(&object.name).or_default();
+                times.extend((made.insert(&object.resource) && made.len() == resources.len()).then_some(*at));
             }
         }
         times.sort();

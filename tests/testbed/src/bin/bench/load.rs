@@ -10,6 +10,8 @@ use tokio::time::{Instant, sleep_until};
 
 /// The name of the pool, and of its scale set, where a row has only one.
 pub const POOL: &str = "bench";
+/// The variable from which an ephemeral runner takes its config.
+pub const JIT_CONFIG: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -20,6 +22,11 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Token, Self::Jit, Self::ScaleSet];
+
+    /// The kinds take turns.
+    pub fn nth(pool: usize) -> Self {
+        Self::ALL[pool % Self::ALL.len()]
+    }
 
     /// All but its size and its pod has the operator's defaults. Jobs reach it by its name.
     pub fn pool(self, name: &str, least: usize, most: usize) -> Pool {
@@ -55,6 +62,10 @@ impl fmt::Display for Kind {
             Self::ScaleSet => "ScaleSet",
         })
     }
+}
+
+pub fn pool_name(number: usize) -> String {
+    format!("pool-{number}")
 }
 
 /// A runner with a Docker sidecar, and the settings that a platform team would add.
@@ -100,6 +111,14 @@ pub fn template() -> Value {
             "volumes": [{"name": "work", "emptyDir": {}}, {"name": "docker", "emptyDir": {}}],
         },
     })
+}
+
+/// The same for a runner that takes one job, and still lacks its config.
+pub fn ephemeral_template() -> Value {
+    let mut template = template();
+    template["spec"]["restartPolicy"] = "Never".into();
+    template["spec"]["containers"][0]["command"] = json!(["/home/runner/run.sh"]);
+    template
 }
 
 /// Queues jobs at independent random times, which are the same in every run.

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use clap::builder::RangedU64ValueParser;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
@@ -43,18 +44,18 @@ struct Options {
 #[derive(Clone, Copy, clap::Args)]
 pub struct Effort {
     /// How often to measure each figure.
-    #[arg(long, default_value_t = 3, value_parser = positive())]
+    #[arg(long, default_value_t = 3, value_parser = at_least(1))]
     runs: usize,
     /// Divide the numbers of pods, pools and jobs by this, for a quick look.
-    #[arg(long, value_name = "DIVISOR", default_value_t = 1, value_parser = positive())]
+    #[arg(long, value_name = "DIVISOR", default_value_t = 1, value_parser = at_least(1))]
     shrink: usize,
     /// For how long the row `foreign` watches. Under 60, the rest of the hour is projected.
-    #[arg(long, default_value_t = 7, value_parser = positive())]
+    #[arg(long, default_value_t = 15, value_parser = at_least(6))]
     foreign_minutes: usize,
 }
 
-fn positive() -> clap::builder::RangedU64ValueParser<usize> {
-    (1..).into()
+fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    (least..).into()
 }
 
 impl Effort {
@@ -78,17 +79,17 @@ fn main() -> Result<()> {
     outcome
 }
 
-/// Rows that are timed have the machine to themselves. The others only count, and run side by side.
+/// Rows whose figures depend on the load have the machine to themselves. The others run side by side.
 fn measure(chosen: &[Row], effort: Effort, table: &Mutex<Table>) -> Result<()> {
     let succeeds = |row: Row| {
         // A runtime for each row, so that its simulators end with it.
         let figures = Runtime::new().context("a runtime").and_then(|runtime| runtime.block_on(row.measure(effort)));
         figures.map(|figures| table.lock().add(row, figures)).inspect_err(|error| eprintln!("{row}: {error:#}")).is_ok()
     };
-    let (timed, counted): (Vec<_>, Vec<_>) = Row::among(chosen).partition(|row| row.is_timed());
-    let mut failures = timed.into_iter().filter(|&row| !succeeds(row)).count();
+    let (alone, together): (Vec<_>, Vec<_>) = Row::among(chosen).partition(|row| row.depends_on_load());
+    let mut failures = alone.into_iter().filter(|&row| !succeeds(row)).count();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = counted.into_iter().map(|row| scope.spawn(move || succeeds(row))).collect();
+        let threads: Vec<_> = together.into_iter().map(|row| scope.spawn(move || succeeds(row))).collect();
         failures += threads.into_iter().map(|thread| thread.join()).filter(|end| !matches!(end, Ok(true))).count();
     });
     ensure!(failures == 0, "{failures} of the rows could not be measured");

@@ -1,5 +1,6 @@
 //! Where one run takes place: a namespace and a GitHub of its own.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,7 +51,11 @@ impl Site {
         let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
         secrets.create(&Default::default(), &serde_json::from_value(secret)?).await?;
         let github = GitHub::start().await?;
-        github.configure(|settings| (settings.latency, settings.limits) = (GITHUB_LATENCY, Limits::off()));
+        github.configure(|settings| {
+            (settings.latency, settings.limits) = (GITHUB_LATENCY, Limits::off());
+            // A job that is assigned anew would seem to have waited less.
+            settings.scale_sets.assignment_timeout = LONGEST_WAIT * 2;
+        });
         Ok(Self { plane: plane.clone(), namespace: namespace.to_owned(), github, client, scratch: Scratch::new()? })
     }
 
@@ -134,13 +139,12 @@ impl Site {
         .await
     }
 
-    /// Until every pod that has run a job has gone.
-    pub async fn swept(&self) -> Result<()> {
-        wait("the jobs' pods have gone", async || {
-            let used: std::collections::HashSet<_> =
-                self.github.jobs().into_iter().map(|job| job.runner_name).collect();
+    /// Until every pod that has run a job has gone, and at most `spare` others are left.
+    pub async fn swept(&self, spare: usize) -> Result<()> {
+        wait("the jobs' pods and the surplus have gone", async || {
+            let used: HashSet<_> = self.github.jobs().into_iter().map(|job| job.runner_name).collect();
             let pods = self.pods().list_metadata(&ListParams::default()).await?;
-            Ok(!pods.iter().any(|pod| used.contains(&pod.metadata.name)))
+            Ok(pods.items.len() <= spare && !pods.iter().any(|pod| used.contains(&pod.metadata.name)))
         })
         .await
     }

@@ -9,10 +9,8 @@ use testbed::Operator;
 const TICK: Duration = Duration::from_millis(10);
 
 /// The most that was ever resident, the binary's own pages included.
-pub fn peak_mebibytes(operator: &Operator) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", operator.id()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the operator has exited")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+pub fn peak_mebibytes(operator: &Operator) -> f64 {
+    operator.peak_memory() as f64 / f64::from(1 << 20)
 }
 
 /// In user space and in the kernel.

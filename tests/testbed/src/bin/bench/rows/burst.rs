@@ -17,7 +17,7 @@ use crate::load::{Kind, POOL};
 use crate::site::Site;
 
 pub const PODS: usize = 1000;
-/// The floor tries each of these, and runs with the fastest.
+/// The floor tries each of these twice, since the first tries warm the API server up, and runs with the fastest.
 const CONCURRENCIES: [usize; 3] = [16, 64, 192];
 
 pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
@@ -37,7 +37,7 @@ pub async fn against_floor(
 ) -> Result<Vec<Figure>> {
     let pods = effort.size(PODS);
     let (mut at_once, mut fastest) = (0, f64::INFINITY);
-    for candidate in CONCURRENCIES {
+    for candidate in CONCURRENCIES.repeat(2) {
         let took = floor(plane, kind, pods, candidate).await?;
         if took < fastest {
             (at_once, fastest) = (candidate, took);
@@ -83,11 +83,11 @@ async fn timed(site: &Site, kind: Kind, pods: usize, cause: impl Future<Output =
     Ok(seconds(began, created[pods - 1]))
 }
 
-/// Seconds from the assignment of so many jobs, all at once, to the last pod.
+/// Seconds from the arrival of so many jobs, all at once, to the last pod.
 pub async fn of_jobs(site: &Site, pods: usize) -> Result<f64> {
     site.polled(1).await?;
     let mut ledger = site.ledger()?;
     let jobs = site.github.queue_jobs(pods, JobSpec::on(&[POOL]));
     let created = created(&mut ledger, Kind::ScaleSet, pods).await?;
-    Ok(quantile(&waits(site, &jobs, &created)?, 1.0) / 1000.0)
+    Ok(quantile(&waits(site, &jobs, &created)?.since_queued, 1.0) / 1000.0)
 }

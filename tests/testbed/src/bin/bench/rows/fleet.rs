@@ -18,7 +18,7 @@ use super::latency::created;
 use super::seconds;
 use crate::figure::Figure;
 use crate::floor::Floor;
-use crate::load::{self, Kind};
+use crate::load::{self, Kind, pool_name};
 use crate::site::Site;
 use crate::{Effort, usage};
 
@@ -44,7 +44,7 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     let large = cpu_per_job(&site, &operator, pools, effort).await?;
     let cpu_ratio = large.over(&small, "  ratio").at_most(1.5);
     let title = format!("peak memory, {pools} pools and {} pods, from none (MiB)", pools * PODS_PER_POOL);
-    let grown = Figure::new(title, [usage::peak_mebibytes(&operator)?]).at_most(64.0);
+    let grown = Figure::new(title, [usage::peak_mebibytes(&operator)]).at_most(64.0);
     operator.terminate().await;
 
     let mut runs = Vec::new();
@@ -59,24 +59,16 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     Ok(vec![small, large, cpu_ratio, grown, restarted, first_action, listing, restart_ratio])
 }
 
-fn kind_of(pool: usize) -> Kind {
-    Kind::ALL[pool % Kind::ALL.len()]
-}
-
-fn name_of(pool: usize) -> String {
-    format!("pool-{pool}")
-}
-
 async fn grow(site: &Site, pools: Range<usize>) -> Result<()> {
     let pods = pools.end * PODS_PER_POOL;
-    site.apply(pools.map(|pool| kind_of(pool).pool(&name_of(pool), PODS_PER_POOL, PODS_PER_POOL))).await?;
+    site.apply(pools.map(|pool| Kind::nth(pool).pool(&pool_name(pool), PODS_PER_POOL, PODS_PER_POOL))).await?;
     site.idle(pods).await
 }
 
 /// The same stream of jobs at either size, and all of the process's CPU time while it lasts.
 async fn cpu_per_job(site: &Site, operator: &Operator, pools: usize, effort: Effort) -> Result<Figure> {
-    let ephemeral = (0..pools).filter(|&pool| kind_of(pool) != Kind::Token);
-    let mut jobs = ephemeral.cycle().map(|pool| JobSpec::on(&[&name_of(pool)]).lasting(JOB_TIME));
+    let ephemeral = (0..pools).filter(|&pool| Kind::nth(pool) != Kind::Token);
+    let mut jobs = ephemeral.cycle().map(|pool| JobSpec::on(&[&pool_name(pool)]).lasting(JOB_TIME));
     let (count, mut runs) = (effort.size(JOBS), Vec::new());
     for _ in 0..effort.runs {
         let (before, mut ledger) = (usage::cpu_time(operator)?, site.ledger()?);
@@ -97,7 +89,7 @@ struct Restart {
 /// One pool loses a pod while no operator runs. The correct action is to create one for it.
 async fn restart(site: &Site, pools: usize, victim: usize) -> Result<Restart> {
     // A Token pool, whose new pod waits for no answer from GitHub.
-    let victim = name_of(victim - victim % Kind::ALL.len());
+    let victim = pool_name(victim - victim % Kind::ALL.len());
     let pods = site.pods().list_metadata(&ListParams::default().labels(&format!("{POOL_LABEL}={victim}"))).await?;
     let lost = pods.items.first().context("a pod to lose")?.name_any();
     site.pods().delete(&lost, &DeleteParams::default().grace_period(0)).await?;
@@ -110,8 +102,8 @@ async fn restart(site: &Site, pools: usize, victim: usize) -> Result<Restart> {
     let mut operator = site.operator()?.spawn();
     let first_action = seconds(began, created(&mut ledger, Kind::Token, 1).await?[0]);
     sleep(SETTLING).await;
-    site.polled((0..pools).filter(|&pool| kind_of(pool) == Kind::ScaleSet).count()).await?;
-    let peak = usage::peak_mebibytes(&operator)?;
+    site.polled((0..pools).filter(|&pool| Kind::nth(pool) == Kind::ScaleSet).count()).await?;
+    let peak = usage::peak_mebibytes(&operator);
     operator.terminate().await;
 
     let on_pods: Vec<_> = ledger.writes()?.filter(|write| write.object.resource == "pods").collect();

@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use testbed::control_plane::ControlPlane;
-use testbed::github::{GitHub, Job, JobSpec, Limits, LoggedRequest, ORGANIZATION, Runner};
+use testbed::github::{GitHub, Job, JobSpec, Limits, LoggedRequest, ORGANIZATION, Route, Runner};
 use tokio::time::sleep;
 
 use super::{listing_starts, rate, seconds, spends_quota};
@@ -32,8 +32,9 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     let title = format!("quota spent in the first hour among {foreign} foreign runners{how}");
     let mut figures = vec![Figure::new(title, runs.iter().map(|run| run.quota)).at_most(2500.0)];
     for kind in Kind::ALL {
-        let late = runs.iter().map(|run| run.late_starts(kind) as f64);
-        figures.push(Figure::new(format!("  jobs started in the watch's second half, {kind}"), late).at_least(1.0));
+        let backlog = runs.iter().map(|run| run.backlog(kind) as f64);
+        figures
+            .push(Figure::new(format!("  jobs of the watch's first half that never started, {kind}"), backlog).never());
         figures.push(Figure::new("    longest wait for a runner (s)", runs.iter().map(|run| run.longest_wait(kind))));
     }
     Ok(figures)
@@ -48,11 +49,11 @@ struct Run {
 
 impl Run {
     fn jobs(&self, kind: Kind) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(move |job| job.spec.labels == [pool_name(kind)])
+        self.jobs.iter().filter(move |job| job.spec.labels == [pool_of(kind)])
     }
 
-    fn late_starts(&self, kind: Kind) -> usize {
-        self.jobs(kind).filter(|job| job.acquired_at > Some(self.half_time)).count()
+    fn backlog(&self, kind: Kind) -> usize {
+        self.jobs(kind).filter(|job| job.queued_at < self.half_time && job.acquired_at.is_none()).count()
     }
 
     /// A job that is still queued counts with its wait so far.
@@ -62,7 +63,7 @@ impl Run {
     }
 }
 
-fn pool_name(kind: Kind) -> String {
+fn pool_of(kind: Kind) -> String {
     kind.to_string().to_lowercase()
 }
 
@@ -70,15 +71,16 @@ async fn run(plane: &Arc<ControlPlane>, foreign: usize, watch: Duration) -> Resu
     let site = Site::new(plane).await?;
     site.github.configure(|settings| settings.limits = Limits::default());
     let strangers = (0..foreign).map(|_| add_stranger(&site.github)).collect();
-    let (_kubelet, _operator) = (site.kubelet(), site.operator()?.start().await);
+    let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.start().await);
     let began = Timestamp::now();
-    site.apply(Kind::ALL.map(|kind| kind.pool(&pool_name(kind), 0, MOST_RUNNERS))).await?;
+    site.apply(Kind::ALL.map(|kind| kind.pool(&pool_of(kind), 0, MOST_RUNNERS))).await?;
     tokio::select! {
         () = sleep(watch) => {}
         never = replace_forever(&site.github, strangers) => match never {},
         never = queue_forever(&site.github) => match never {},
     }
     let ended = Timestamp::now();
+    ensure!(operator.is_running(), "the operator has exited");
     let quota = first_hour(&site.github.requests(), began, ended)?;
     Ok(Run { quota, jobs: site.github.jobs(), half_time: began + watch / 2, ended })
 }
@@ -90,7 +92,9 @@ fn first_hour(calls: &[LoggedRequest], began: Timestamp, ended: Timestamp) -> Re
     if ended >= began + HOUR {
         return Ok(spent_by(began + HOUR));
     }
-    let [.., previous, last] = listing_starts(calls)[..] else { bail!("fewer than two listings to project from") };
+    let [.., previous, last] = listing_starts(calls, Route::ListRunners)[..] else {
+        bail!("fewer than two listings to project from")
+    };
     // A listing is paid for as it starts, so a cycle that the hour's end cuts short counts whole.
     let cycle = seconds(previous, last);
     let cycles_left = (seconds(last, began + HOUR) / cycle).ceil();
@@ -118,7 +122,7 @@ async fn queue_forever(github: &GitHub) -> Infallible {
     loop {
         sleep(JOB_INTERVAL).await;
         for kind in Kind::ALL {
-            github.queue_job(JobSpec::on(&[&pool_name(kind)]));
+            github.queue_job(JobSpec::on(&[&pool_of(kind)]));
         }
     }
 }

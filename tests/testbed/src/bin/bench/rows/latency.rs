@@ -20,6 +20,14 @@ use crate::site::{Site, wait};
 const JOBS: usize = 200;
 const JOBS_PER_SECOND: f64 = 10.0;
 
+/// For each job, the milliseconds until its pod and Secret existed.
+#[derive(Default)]
+pub struct Waits {
+    pub since_assigned: Vec<f64>,
+    /// GitHub assigns a job only to a set that is polling, so only this shows an operator that is slow to poll.
+    pub since_queued: Vec<f64>,
+}
+
 pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
     against_floor(plane, effort, async |jobs| {
         let site = Site::new(plane).await?;
@@ -29,11 +37,11 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     .await
 }
 
-/// `run` gives the milliseconds that each of so many jobs waited.
+/// `run` gives the waits of so many jobs.
 pub async fn against_floor(
     plane: &Arc<ControlPlane>,
     effort: Effort,
-    run: impl AsyncFn(usize) -> Result<Vec<f64>>,
+    run: impl AsyncFn(usize) -> Result<Waits>,
 ) -> Result<Vec<Figure>> {
     let jobs = effort.size(JOBS);
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
@@ -41,23 +49,27 @@ pub async fn against_floor(
         floors.push(floor(plane, jobs).await?);
         runs.push(run(jobs).await?);
     }
-    let figures = [("median", 0.5, 1.2), ("p99", 0.99, 2.0)].into_iter().flat_map(|(name, share, target)| {
-        let figure = |title, runs: &[Vec<f64>]| Figure::new(title, runs.iter().map(|waits| quantile(waits, share)));
-        let own = figure(format!("job assigned to pod and Secret, {name} (ms)"), &runs);
-        let floor = figure("  the floor (ms)".into(), &floors);
+    let compare = |title: &str, value: fn(&Waits) -> f64, target| {
+        let own = Figure::new(title, runs.iter().map(value));
+        let floor = Figure::new("  the floor (ms)", floors.iter().map(value));
         let ratio = own.over(&floor, "  ratio").at_most(target);
         [own, floor, ratio]
-    });
-    Ok(figures.collect())
+    };
+    let figures = [
+        compare("job assigned to pod and Secret, median (ms)", |waits| quantile(&waits.since_assigned, 0.5), 1.2),
+        compare("job assigned to pod and Secret, p99 (ms)", |waits| quantile(&waits.since_assigned, 0.99), 2.0),
+        compare("job queued to pod and Secret, median (ms)", |waits| quantile(&waits.since_queued, 0.5), 1.2),
+    ];
+    Ok(figures.into_iter().flatten().collect())
 }
 
-async fn floor(plane: &Arc<ControlPlane>, jobs: usize) -> Result<Vec<f64>> {
+async fn floor(plane: &Arc<ControlPlane>, jobs: usize) -> Result<Waits> {
     let site = Site::new(plane).await?;
     let (_kubelet, floor) = (site.kubelet(), Floor::new(&site)?);
     Ok(try_join!(of_stream(&site, jobs), floor.serve_scale_set(jobs, jobs))?.0)
 }
 
-pub async fn of_stream(site: &Site, jobs: usize) -> Result<Vec<f64>> {
+pub async fn of_stream(site: &Site, jobs: usize) -> Result<Waits> {
     site.polled(1).await?;
     let mut ledger = site.ledger()?;
     let jobs = load::arrive(&site.github, JOBS_PER_SECOND, repeat_n(JobSpec::on(&[POOL]), jobs)).await;
@@ -70,10 +82,13 @@ pub async fn created(ledger: &mut Ledger, kind: Kind, count: usize) -> Result<Ve
     ledger.creations(kind.resources())
 }
 
-/// In milliseconds. No job ends, so the nth job needs the nth pod, whichever runner then takes it.
-pub fn waits(site: &Site, jobs: &[JobId], created: &[Timestamp]) -> Result<Vec<f64>> {
-    let wait = |(&job, &created)| {
-        Ok(1000.0 * seconds(site.github.job(job).assigned_at.context("a pod came before its job")?, created))
-    };
-    jobs.iter().zip(created).map(wait).collect()
+/// No job ends, so the nth job needs the nth pod, whichever runner then takes it.
+pub fn waits(site: &Site, jobs: &[JobId], created: &[Timestamp]) -> Result<Waits> {
+    let mut waits = Waits::default();
+    for (&job, &created) in jobs.iter().zip(created) {
+        let job = site.github.job(job);
+        waits.since_assigned.push(1000.0 * seconds(job.assigned_at.context("a pod came before its job")?, created));
+        waits.since_queued.push(1000.0 * seconds(job.queued_at, created));
+    }
+    Ok(waits)
 }

@@ -44,8 +44,8 @@ async fn peaks(site: &Site, effort: Effort) -> Result<Vec<f64>> {
         let mut operator = site.operator()?.env("WATCH_NAMESPACE", "").start().await;
         let job = JobSpec::on(&[POOL]).lasting(Duration::from_secs(1));
         site.succeeded(&site.github.queue_jobs(effort.size(JOBS), job)).await?;
-        site.swept().await?;
-        peaks.push(usage::peak_mebibytes(&operator)?);
+        site.swept(RUNNERS).await?;
+        peaks.push(usage::peak_mebibytes(&operator));
         operator.terminate().await;
     }
     Ok(peaks)

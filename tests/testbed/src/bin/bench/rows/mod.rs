@@ -48,8 +48,8 @@ impl Row {
         Self::value_variants().iter().copied().filter(|row| chosen.is_empty() || chosen.contains(row))
     }
 
-    pub fn is_timed(self) -> bool {
-        matches!(self, Self::Latency | Self::Neighbour | Self::Burst | Self::Fleet)
+    pub fn depends_on_load(self) -> bool {
+        matches!(self, Self::Latency | Self::Neighbour | Self::Burst | Self::Fleet | Self::Jobs)
     }
 
     pub async fn measure(self, effort: Effort) -> Result<Vec<Figure>> {
@@ -84,9 +84,9 @@ fn spends_quota(call: &LoggedRequest) -> bool {
     is_rest && call.status != Some(304)
 }
 
-/// When each listing of the REST API began.
-fn listing_starts(calls: &[LoggedRequest]) -> Vec<Timestamp> {
-    let first_pages = calls.iter().filter(|call| call.route == Route::ListRunners && call.is_for_first_page());
+/// When each listing through this route began.
+fn listing_starts(calls: &[LoggedRequest], route: Route) -> Vec<Timestamp> {
+    let first_pages = calls.iter().filter(|call| call.route == route && call.is_for_first_page());
     first_pages.map(|call| call.at).collect()
 }
 

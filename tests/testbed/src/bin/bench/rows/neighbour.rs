@@ -12,7 +12,7 @@ use super::burst::{self, PODS};
 use super::latency::{created, waits};
 use crate::Effort;
 use crate::figure::{Figure, quantile};
-use crate::load::Kind;
+use crate::load::{Kind, POOL};
 use crate::site::Site;
 
 const SMALL: &str = "small";
@@ -40,7 +40,7 @@ async fn run(plane: &Arc<ControlPlane>, pods: usize) -> Result<Run> {
     let (big, small) = (Site::new(plane).await?, Site::new(plane).await?);
     let namespaces = format!("{},{}", big.namespace, small.namespace);
     let _operator = big.operator()?.env("WATCH_NAMESPACE", namespaces).start().await;
-    big.apply([Kind::ScaleSet.pool(crate::load::POOL, 0, pods)]).await?;
+    big.apply([Kind::ScaleSet.pool(POOL, 0, pods)]).await?;
     small.apply([Kind::ScaleSet.pool(SMALL, 0, PODS)]).await?;
     big.polled(2).await?;
 
@@ -56,5 +56,5 @@ async fn run(plane: &Arc<ControlPlane>, pods: usize) -> Result<Run> {
         never = trickle => never,
     };
     let created = created(&mut ledger, Kind::ScaleSet, jobs.len()).await?;
-    Ok(Run { wait: quantile(&waits(&big, &jobs, &created)?, 0.99) / 1000.0, burst })
+    Ok(Run { wait: quantile(&waits(&big, &jobs, &created)?.since_assigned, 0.99) / 1000.0, burst })
 }

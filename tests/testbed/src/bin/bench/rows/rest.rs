@@ -3,44 +3,45 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::{try_join, try_join_all};
 use jiff::Timestamp;
 use testbed::control_plane::ControlPlane;
-use testbed::github::{Limits, Route};
+use testbed::github::{Limits, LoggedRequest, Route};
 use tokio::time::sleep;
 
 use super::{listing_starts, rate, spends_quota};
 use crate::Effort;
 use crate::figure::Figure;
-use crate::load::Kind;
+use crate::load::{self, Kind};
 use crate::site::Site;
 
 const POOLS: usize = 100;
 const RUNNERS_PER_POOL: usize = 10;
-/// New runners are looked at more often for a while.
-const CALMING: Duration = Duration::from_secs(30);
-/// Long enough for two listings at the default period.
+/// New runners are looked at more often for a minute.
+const CALMING: Duration = Duration::from_secs(70);
+/// Long enough for two listings at the default period, and too short for any token to be due.
 const WATCH: Duration = Duration::from_secs(150);
 
 pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
-    let pools = effort.size(POOLS);
+    let pools = effort.size(POOLS).max(Kind::ALL.len());
     let runners = pools * RUNNERS_PER_POOL;
     let runs = |pools| try_join_all((0..effort.runs).map(move |_| run(plane, pools, runners)));
-    let (many, one) = try_join(runs(pools), runs(1)).await?;
+    // `ScaleSet` pools are listed through another API than the others, so the least is a pool of each kind.
+    let (many, few) = try_join(runs(pools), runs(Kind::ALL.len())).await?;
 
     let figure = |title: &str, runs: &[Run], value: fn(&Run) -> f64| Figure::new(title, runs.iter().map(value));
-    let title = format!("{pools} pools, {runners} runners: writes but Lease and token renewals");
+    let title = format!("{pools} pools, {runners} runners: Kubernetes writes but the Lease");
     let listings = figure("  listing calls a minute", &many, |run| run.listing_calls_per_minute);
-    let of_one = figure("  the same with all runners in one pool", &one, |run| run.listing_calls_per_minute);
+    let of_few = figure("  the same with one pool of each kind", &few, |run| run.listing_calls_per_minute);
     // The period runs from the end of a listing, so the two rates never agree to the last digit.
-    let ratio = listings.over(&of_one, "  ratio").at_most(1.05);
+    let ratio = listings.over(&of_few, "  ratio").at_most(1.05);
     Ok(vec![
         figure(&title, &many, |run| run.writes as f64).never(),
         figure("  Kubernetes reads a minute", &many, |run| run.reads_per_minute),
-        figure("  primary quota spent but on token renewals", &many, |run| run.quota as f64).never(),
+        figure("  primary quota spent", &many, |run| run.quota as f64).never(),
         listings,
-        of_one,
+        of_few,
         ratio,
     ])
 }
@@ -54,11 +55,12 @@ struct Run {
 
 async fn run(plane: &Arc<ControlPlane>, pools: usize, runners: usize) -> Result<Run> {
     let site = Site::new(plane).await?;
-    let (_kubelet, _operator) = (site.kubelet(), site.operator()?.arg("--enable-leader-election").start().await);
-    let size = runners / pools;
-    // The kinds that share the REST API's listing and its quota.
-    let kinds = [Kind::Token, Kind::Jit].into_iter().cycle().take(pools);
-    site.apply(kinds.enumerate().map(|(number, kind)| kind.pool(&format!("pool-{number}"), size, size))).await?;
+    let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.arg("--enable-leader-election").start().await);
+    let pool = |number: usize| {
+        let size = runners / pools + usize::from(number < runners % pools);
+        Kind::nth(number).pool(&load::pool_name(number), size, size)
+    };
+    site.apply((0..pools).map(pool)).await?;
     site.idle(runners).await?;
     site.github.configure(|settings| settings.limits = Limits::default());
     sleep(CALMING).await;
@@ -66,13 +68,17 @@ async fn run(plane: &Arc<ControlPlane>, pools: usize, runners: usize) -> Result<
     let (mut ledger, began) = (site.ledger()?, Timestamp::now());
     sleep(WATCH).await;
     let calls = site.github_calls(began);
-    let [first, .., last] = listing_starts(&calls)[..] else { bail!("fewer than two listings at rest") };
+    ensure!(operator.is_running(), "the operator has exited");
     let reads = ledger.entries()?.iter().filter(|entry| !entry.is_write() && entry.object.resource != "leases").count();
     Ok(Run {
-        writes: ledger.writes()?.filter(|write| !write.object.name.ends_with("-regtoken")).count(),
+        writes: ledger.writes()?.count(),
         reads_per_minute: 60.0 * reads as f64 / WATCH.as_secs_f64(),
-        quota: calls.iter().filter(|call| spends_quota(call) && call.route != Route::RegistrationToken).count(),
-        listing_calls_per_minute: 60.0
-            * rate(calls.iter().filter(|call| call.route == Route::ListRunners), first, last),
+        quota: calls.iter().filter(|call| spends_quota(call)).count(),
+        listing_calls_per_minute: per_minute(&calls, Route::ListRunners)? + per_minute(&calls, Route::ListAgents)?,
     })
+}
+
+fn per_minute(calls: &[LoggedRequest], listing: Route) -> Result<f64> {
+    let [first, .., last] = listing_starts(calls, listing)[..] else { bail!("fewer than two listings at rest") };
+    Ok(60.0 * rate(calls.iter().filter(|call| call.route == listing), first, last))
 }
