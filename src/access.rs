@@ -7,8 +7,6 @@ use std::{
     str::FromStr,
 };
 
-use k8s_openapi::api::core::v1::Secret;
-
 use crate::{
     cluster::{self, Cluster},
     github::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, Scope, TOKEN_KEY},
@@ -52,15 +50,14 @@ impl Access {
             CredentialSource::Token { secret, key } => (secret, Some(key)),
             CredentialSource::App { secret } => (secret, None),
         };
-        let secrets = cluster.api::<Secret>(&pool.key.namespace);
-        let secret = cluster.read("read Secret", name, secrets.get_opt(name)).await.map_err(AccessError::Unreadable)?;
+        let secret = cluster.shared_secret(&pool.key.namespace, name).await.map_err(AccessError::Unreadable)?;
         let secret = secret.ok_or_else(|| {
             let keys = token_key.map_or(format!("keys {APP_ID_KEY} and {APP_KEY_KEY}"), |key| format!("key {key}"));
             let namespace = &pool.key.namespace;
             Reason::SecretMissing
                 .because(format!("There is no Secret {name} in namespace {namespace}. Create it, with the {keys}."))
         })?;
-        let data = secret.data.unwrap_or_default();
+        let data = secret.data.clone().unwrap_or_default();
         let value = |key: &str| {
             data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
                 let keys = if data.is_empty() { "none".into() } else { some_of(data.keys()) };

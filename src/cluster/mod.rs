@@ -1,15 +1,21 @@
 //! Calls to the Kubernetes API: each with a deadline, an error that names it, and no write but the leader's.
 
+mod shared_reads;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::Namespace};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{Namespace, Secret},
+};
 use kube::{Api, Client, Config, Resource, ResourceExt, core::Status};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use self::shared_reads::SharedReads;
 use crate::{
     execute::{Fault, FaultKind},
     problem::{Problem, Reason, excerpt, with_causes},
@@ -26,6 +32,16 @@ pub struct Cluster {
     pub identity: String,
     pub mandate: Mandate,
     turns: Arc<Semaphore>,
+    shared: Arc<Shared>,
+}
+
+type SecretRead = Result<Option<Arc<Secret>>, Error>;
+
+/// What hundreds of pools ask for together, above all at start-up.
+#[derive(Default)]
+struct Shared {
+    namespace_uids: SharedReads<String, Result<String, Error>>,
+    secrets: SharedReads<(String, String), SecretRead>,
 }
 
 /// For how long this process may write.
@@ -62,7 +78,7 @@ impl Cluster {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
         let turns = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
-        Ok(Self { client: config.try_into()?, identity, mandate: Mandate::default(), turns })
+        Ok(Self { client: config.try_into()?, identity, mandate: Mandate::default(), turns, shared: Arc::default() })
     }
 
     /// The same cluster, for calls that must not wait behind the others.
@@ -99,8 +115,17 @@ impl Cluster {
     }
 
     pub async fn namespace_uid(&self, name: &str) -> Result<String, Error> {
-        let namespaces = Api::<Namespace>::all(self.client.clone());
-        Ok(self.read("read namespace", name, namespaces.get_metadata(name)).await?.uid().unwrap_or_default())
+        let read = async || {
+            let namespaces = Api::<Namespace>::all(self.client.clone());
+            Ok(self.read("read namespace", name, namespaces.get_metadata(name)).await?.uid().unwrap_or_default())
+        };
+        self.shared.namespace_uids.get(name.into(), read).await
+    }
+
+    /// For a Secret that many pools may name.
+    pub async fn shared_secret(&self, namespace: &str, name: &str) -> SecretRead {
+        let read = async || Ok(self.read("read Secret", name, self.api(namespace).get_opt(name)).await?.map(Arc::new));
+        self.shared.secrets.get((namespace.into(), name.into()), read).await
     }
 }
 
@@ -118,7 +143,7 @@ async fn within_deadline<T>(
     Err(Error { action, name: name.into(), cause })
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action} {name}: {cause}")]
 pub struct Error {
     action: &'static str,
@@ -126,7 +151,7 @@ pub struct Error {
     cause: Cause,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 enum Cause {
     #[error("{}", .0.message)]
     Answer(Box<Status>),
