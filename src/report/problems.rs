@@ -114,12 +114,17 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
         let fault = retry.fault.as_ref()?;
         let is_worth_saying = match (subject, fault.kind) {
             (Subject::Runner(_) | Subject::Template, _) | (_, FaultKind::Overtaken) => false,
-            (Subject::Creation, _) if plan.shortfall == 0 => false,
+            // A pod whose Secret was refused leaves no shortfall, but will never be a runner.
+            (Subject::Creation, _) if plan.shortfall == 0 && !lacks_runners(snapshot, plan) => false,
             (_, FaultKind::Unsure) => retry.failures > 1,
             (_, FaultKind::Refused | FaultKind::Throttled { .. }) => true,
         };
         is_worth_saying.then(|| fault.problem.clone())
     })
+}
+
+fn lacks_runners(snapshot: &Snapshot, plan: &Plan) -> bool {
+    snapshot.count(|member| member.is_idle() || member.is_busy()) < plan.target
 }
 
 fn of_pod(pool: &Pool, member: &Member, now: Timestamp) -> Option<Problem> {
@@ -135,8 +140,7 @@ fn of_pod(pool: &Pool, member: &Member, now: Timestamp) -> Option<Problem> {
 
 fn failed_starts(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Option<Problem> {
     let (starts, last) = (&snapshot.starts, snapshot.starts.last.as_ref()?);
-    let lacks_runners = snapshot.count(|member| member.is_idle() || member.is_busy()) < plan.target;
-    if !lacks_runners && now > starts.resumes_at()? + FAILURE_MEMORY {
+    if !lacks_runners(snapshot, plan) && now > starts.resumes_at()? + FAILURE_MEMORY {
         return None;
     }
     let problem =
