@@ -5,7 +5,6 @@ use std::time::Duration;
 use clap::Args;
 use jiff::SignedDuration;
 use kube::api::{DeleteParams, Preconditions};
-
 use tokio::time::{Instant, sleep_until};
 
 use super::{

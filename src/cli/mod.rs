@@ -4,6 +4,7 @@ mod convert;
 mod doctor;
 mod drop_runner;
 mod installation;
+mod listings;
 mod operate;
 mod output;
 mod plan;

@@ -1,6 +1,6 @@
 //! The operator's flags and variables. Those that garo has keep its names.
 
-use std::{io::IsTerminal, path::PathBuf};
+use std::{collections::BTreeSet, io::IsTerminal, path::PathBuf};
 
 use clap::{ArgAction, Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
@@ -81,7 +81,7 @@ impl Options {
             self.watch_namespace.iter().map(|namespace| namespace.trim()).filter(|namespace| !namespace.is_empty());
         let lease = LeaseName { name: self.leader_election_id, namespace: self.leader_election_namespace };
         Settings {
-            namespaces: namespaces.map(String::from).collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+            namespaces: namespaces.map(String::from).collect::<BTreeSet<_>>().into_iter().collect(),
             metrics_address: self.metrics_addr,
             probe_address: self.health_probe_addr,
             lease: self.enable_leader_election.then_some(lease),

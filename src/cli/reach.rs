@@ -6,9 +6,8 @@
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use clap::Args;
-use jiff::{SignedDuration, Timestamp};
 
-use super::{Result, installation::Installation, session::Session};
+use super::{Result, installation::Installation, listings::Listings, session::Session};
 use crate::{
     access::{Access, AccessError},
     cluster::Cluster,
@@ -19,9 +18,6 @@ use crate::{
     problem::{Problem, some_of},
     report::Metrics,
 };
-
-/// GitHub locks out an address that keeps sending a bad credential, and `--watch` would.
-const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Args)]
 #[command(next_help_heading = "GitHub options")]
@@ -59,16 +55,10 @@ impl From<AccessError> for Unreached {
 
 pub(super) struct Reach {
     pub installations: Vec<Installation>,
+    pub listings: Listings,
     named_endpoint: Option<Endpoint>,
     local: Access,
     accounts: Accounts,
-    listings: Vec<SharedListing>,
-}
-
-/// Pools of one scope and credential share a listing, and `--watch` keeps its ETags.
-struct SharedListing {
-    client: Arc<Client>,
-    reading: Option<Reading>,
 }
 
 impl Reach {
@@ -78,7 +68,7 @@ impl Reach {
             named_endpoint: options.github_api_url.clone(),
             local: Access { directory: options.credential_dir.clone(), allowed_owners: None },
             accounts: Accounts::new(Transport::new(options.ca_file.as_deref(), Metrics::new()?.github_requests)?),
-            listings: Vec::new(),
+            listings: Listings::default(),
         })
     }
 
@@ -172,43 +162,7 @@ impl Reach {
             return None;
         }
         let account = self.accounts.get(&pool.endpoint, credential, &scope);
-        let known = self.listings.iter().position(|SharedListing { client, .. }| {
-            Arc::ptr_eq(&client.account, &account) && client.scope == scope && client.api == registry.api
-        });
-        let index = known.unwrap_or_else(|| {
-            self.listings
-                .push(SharedListing { client: Client::new(account, scope, registry.api).into(), reading: None });
-            self.listings.len() - 1
-        });
-        let SharedListing { client, reading } = &mut self.listings[index];
-        if reading.is_none() {
-            *reading = Some(read(client).await);
-        }
-        Some((client.clone(), reading.clone()?))
-    }
-
-    /// Forgets each listing that the rate budget allows to be taken again.
-    pub fn expire_listings(&mut self) {
-        for listing in &mut self.listings {
-            listing.reading.take_if(|reading| reading.next_allowed <= Some(Timestamp::now()));
-        }
-    }
-}
-
-async fn read(client: &Client) -> Reading {
-    match client.list().await {
-        Ok((listing, next_allowed)) => Reading {
-            listing: Some(listing.into()),
-            listed_at: Some(Timestamp::now()),
-            next_allowed: Some(next_allowed),
-            ..Reading::default()
-        },
-        Err(error) => Reading {
-            next_allowed: error.retry_at().or(Some(Timestamp::now() + PAUSE_AFTER_FAILURE)),
-            error: Some(error),
-            failures: 1,
-            ..Reading::default()
-        },
+        Some(self.listings.of(Client::new(account, scope, registry.api)).await)
     }
 }
 

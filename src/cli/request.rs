@@ -12,7 +12,7 @@ use super::{
     Result, output,
     session::{Selection, Target},
 };
-use crate::crd::{StoredPool, keys};
+use crate::crd::{HOW_TO_INSTALL, StoredPool, keys};
 
 #[derive(Args)]
 pub(super) struct Pools {
@@ -52,8 +52,10 @@ impl Pools {
             let pool =
                 session.cluster.write("patch pool", name, pools.patch(name, &params, &Patch::Merge(&patch))).await?;
             if request == Request::Pause && serde_json::from_str::<Value>(&pool.spec)?["paused"] != true {
-                let cure = "Upgrade the chart, or run `gar-operator crd | kubectl apply -f -`";
-                return Err(format!("pool {name} is not paused: the installed CRD has no such field. {cure}").into());
+                return Err(format!(
+                    "pool {name} is not paused: the installed CRD has no such field. {HOW_TO_INSTALL}"
+                )
+                .into());
             }
             output::print(&format!("pool {name} {done}\n"))?;
         }

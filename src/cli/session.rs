@@ -10,7 +10,10 @@ use kube::{
 };
 
 use super::Result;
-use crate::{cluster::Cluster, crd::StoredPool};
+use crate::{
+    cluster::Cluster,
+    crd::{HOW_TO_INSTALL, StoredPool},
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster options")]
@@ -83,8 +86,7 @@ impl Selection {
         let pools =
             match cluster.read("list the pools of", &self.place(session), api.list(&ListParams::default())).await {
                 Err(error) if error.is_not_found() => {
-                    let cure = "Install the chart, or run `gar-operator crd | kubectl apply -f -`";
-                    return Err(format!("the cluster has no GithubActionRunner CRD. {cure}").into());
+                    return Err(format!("the cluster has no GithubActionRunner CRD. {HOW_TO_INSTALL}").into());
                 }
                 listed => listed?.items,
             };

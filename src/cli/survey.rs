@@ -60,7 +60,7 @@ impl Surveyor {
 
     pub async fn survey(&mut self, selection: &Selection) -> Result<Vec<Survey>> {
         let pools = selection.list(&self.session).await?;
-        self.reach.expire_listings();
+        self.reach.listings.expire();
         let mut surveys = Vec::new();
         for stored in pools.iter().filter(|stored| selection.includes(stored)) {
             surveys.push(Survey { view: self.view(stored, &pools).await?, stored: stored.clone() });

@@ -1,5 +1,7 @@
 //! A `HorizontalRunnerAutoscaler` as a pool's bounds, spare runners and schedules.
 
+use std::ops::Range;
+
 use jiff::{
     SignedDuration, Timestamp,
     fmt::temporal::Pieces,
@@ -11,6 +13,7 @@ use super::Source;
 
 const DEFAULT_DELAY_SECONDS: u64 = 600;
 const DEFAULT_THRESHOLD: f64 = 0.8;
+const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const USE_SCALE_SET: &str = "a pool grows as its spare runners are taken; `registration: ScaleSet` follows the queue";
 
@@ -106,9 +109,8 @@ fn windows(source: &mut Source, index: usize) -> Result<Vec<Value>, &'static str
 
     let whole_days = i32::try_from(length.as_hours() / 24).unwrap_or_default();
     let spans = [(0..whole_days, opens), (whole_days..whole_days + 1, closes)];
-    let spans =
-        spans.into_iter().filter(|(days, _)| !days.is_empty() && opens + DAY * days.start + DAY / 1440 <= closes);
-    let window = |(days, end): (std::ops::Range<i32>, Timestamp)| {
+    let spans = spans.into_iter().filter(|(days, _)| !days.is_empty() && opens + DAY * days.start + MINUTE <= closes);
+    let window = |(days, end): (Range<i32>, Timestamp)| {
         let days = is_weekly.then(|| days.map(|day| show(opens + DAY * day, "%a")).collect::<Vec<_>>());
         json!({
             "name": format!("override-{}", index + 1),

@@ -191,6 +191,7 @@ fn add_daemon(source: &mut Source, pod: &mut Value, runner: &mut Value, mut daem
     // As a native sidecar it stops when the runner has, and not before.
     daemon["restartPolicy"] = "Always".into();
 
+    // The id of the `docker` group in ARC's runner images depends on their Ubuntu release.
     let is_newer = |image: &str| image.contains("22.04") || image.contains("24.04");
     set_variable(
         &mut daemon,

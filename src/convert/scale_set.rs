@@ -7,9 +7,9 @@ use super::{
     pod::{self, add, mount, set_default, set_variable},
     use_secret,
 };
+use crate::pool::LARGEST_POOL;
 
 const RUNNER_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
-const LARGEST_POOL: u64 = 10_000;
 
 pub(super) fn from_resource(source: &mut Source, secrets: &[Value]) -> Result<Value, String> {
     let metadata = source.metadata("metadata.")?;

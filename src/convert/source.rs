@@ -100,7 +100,10 @@ impl Source {
 impl Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.kind.is_empty() { "values" } else { &self.kind };
-        self.name.iter().fold(out.write_str(kind), |written, name| written.and_then(|()| write!(out, " {name}")))
+        match &self.name {
+            Some(name) => write!(out, "{kind} {name}"),
+            None => out.write_str(kind),
+        }
     }
 }
 

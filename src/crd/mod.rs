@@ -13,6 +13,9 @@ pub use status::PoolStatus;
 pub use stored::StoredPool;
 pub use values::{DurationError, GoDuration, MinIdle, PodTemplate};
 
+/// How to get this version's CRD.
+pub const HOW_TO_INSTALL: &str = "Install or upgrade the chart, or run `gar-operator crd | kubectl apply -f -`.";
+
 /// Labels and annotations. Running pods carry them across upgrades, so none may change.
 pub mod keys {
     /// Label on every pod and Secret of a pool.

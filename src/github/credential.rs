@@ -152,6 +152,8 @@ fn private_key(pem: &str) -> Option<(Vec<u8>, EncodingKey)> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use aws_lc_rs::{encoding::AsDer, rsa::KeySize};
     use proptest::prelude::*;
 
@@ -188,7 +190,7 @@ mod tests {
         let pkcs8 = RsaKeyPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap();
         // PKCS#8 wraps PKCS#1 in a header of 26 bytes.
         let formats = [("PRIVATE KEY", pkcs8.as_ref()), ("RSA PRIVATE KEY", &pkcs8.as_ref()[26..])];
-        let mut jwts = std::collections::BTreeSet::new();
+        let mut jwts = BTreeSet::new();
         for (label, der) in formats {
             let pem = format!("-----BEGIN {label}-----\n{}\n-----END {label}-----", BASE64_STANDARD.encode(der));
             for (id, key) in as_people_write("1234567").iter().zip(as_people_write(&pem)) {

@@ -33,6 +33,14 @@ pub struct Reading {
     pub next_allowed: Option<Timestamp>,
 }
 
+impl Reading {
+    /// Of a listing that has just been completed.
+    pub fn of(listing: Listing, next_allowed: Timestamp) -> Self {
+        let (listing, listed_at) = (Some(Arc::new(listing)), Some(Timestamp::now()));
+        Self { listing, listed_at, error: None, failures: 0, next_allowed: Some(next_allowed) }
+    }
+}
+
 type RosterKey = (AccountKey, Scope, Api);
 /// A scope, and the namespace of the pools that register runners there.
 type Neighbourhood = (Endpoint, Scope, String);
@@ -125,16 +133,7 @@ impl Roster {
         let result = self.client.list().await;
         let mut reading = self.reading.lock();
         match result {
-            Ok((listing, next_allowed)) => {
-                let listing = Some(Arc::new(listing));
-                *reading = Reading {
-                    listing,
-                    listed_at: Some(Timestamp::now()),
-                    error: None,
-                    failures: 0,
-                    next_allowed: Some(next_allowed),
-                };
-            }
+            Ok((listing, next_allowed)) => *reading = Reading::of(listing, next_allowed),
             Err(error) => {
                 reading.failures = reading.failures.saturating_add(1);
                 reading.next_allowed = error.retry_at();

@@ -1,6 +1,6 @@
 //! One pass over one pool: observe, plan, execute, report.
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::{ResourceExt, runtime::controller::Action};
@@ -131,7 +131,7 @@ impl PoolState {
     async fn run(&mut self, operator: &Operator, stored: &StoredPool, pool: &Pool) -> Next {
         let began = Instant::now();
         let pods = || operator.watches.pods.of_pool(&pool.key.namespace, &pool.names.label);
-        let mut in_use: std::collections::BTreeSet<_> = self.memory.registries().into_iter().cloned().collect();
+        let mut in_use: BTreeSet<_> = self.memory.registries().into_iter().cloned().collect();
         if in_use.is_empty() {
             in_use.extend(pods().iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone())));
         }
@@ -201,7 +201,7 @@ impl PoolState {
         let runners =
             snapshot.strays.iter().filter(|stray| stray.kind != StrayKind::Unclaimed).map(|stray| &*stray.runner.name);
         let pods = snapshot.members.iter().map(|member| &*member.pod.name);
-        let left: std::collections::BTreeSet<_> = runners.chain(pods).chain(self.memory.awaited_runners()).collect();
+        let left: BTreeSet<_> = runners.chain(pods).chain(self.memory.awaited_runners()).collect();
 
         let is_clean = left.is_empty() && now >= deleted_at + SHORTEST_AFTERLIFE;
         if is_clean {

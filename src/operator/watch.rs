@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    crd::{StoredPool, keys},
+    crd::{HOW_TO_INSTALL, StoredPool, keys},
     pod::WatchedPod,
     problem::{Problem, Reason},
 };
@@ -175,14 +175,9 @@ fn cannot_watch(kind: Kind, reach: &Reach, error: &watcher::Error) -> Problem {
     let place = reach.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
     let (cause, cure) = match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => (
-            status.message.clone(),
-            if status.code == 404 {
-                "Install the CRD: `gar-operator crd | kubectl apply -f -`."
-            } else {
-                "Check the operator's RBAC."
-            },
-        ),
+        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => {
+            (status.message.clone(), if status.code == 404 { HOW_TO_INSTALL } else { "Check the operator's RBAC." })
+        }
         other => (other.to_string(), "The operator keeps trying."),
     };
     Reason::KubernetesRefused.because(format!("cannot watch {kind} in {place}: {}. {cure}", cause.trim()))

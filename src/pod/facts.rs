@@ -88,8 +88,7 @@ impl From<&WatchedPod> for PodFacts {
             ready: pod.status.condition("Ready", "True").is_some(),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             has_garo_finalizer: pod.finalizers().iter().any(|finalizer| finalizer == keys::GARO_FINALIZER),
-            has_guard_hook: runner
-                .is_some_and(|runner| runner.lifecycle["preStop"]["exec"]["command"][3] == guard::NAME),
+            has_guard_hook: runner.is_some_and(|runner| guard::is_in(&runner.lifecycle)),
             grace_period: SignedDuration::from_secs(
                 pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             ),

@@ -7,7 +7,7 @@ use super::template::{Container, Spec, Template};
 use crate::crd::keys;
 
 /// The scripts' `$0`, by which a guarded pod is known again, and the name of their volume.
-pub(super) const NAME: &str = "job-guard";
+const NAME: &str = "job-guard";
 const HEARTBEAT_DIRECTORY: &str = "/var/run/job-guard";
 const RUNNER_SCRIPT: &str = include_str!("guard/runner.sh");
 const SIDECAR_SCRIPT: &str = include_str!("guard/sidecar.sh");
@@ -39,6 +39,11 @@ pub(super) fn add(Template { metadata, spec, .. }: &mut Template, drain_timeout:
             container.mount(NAME, HEARTBEAT_DIRECTORY);
         }
     }
+}
+
+/// Whether a container's `lifecycle` has the hook that [`add`] writes.
+pub(super) fn is_in(lifecycle: &Value) -> bool {
+    lifecycle["preStop"]["exec"]["command"][3] == NAME
 }
 
 fn is_windows(spec: &Spec) -> bool {

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::{crd::keys, github::scale_set::Job};
-
 use super::PodFacts;
+use crate::{crd::keys, github::scale_set::Job};
 
 struct Mark {
     key: &'static str,

@@ -10,7 +10,7 @@ use std::fmt::{self, Display};
 use jiff::SignedDuration;
 
 pub use names::Names;
-pub use size::{Bounds, Size, Spare};
+pub use size::{Bounds, LARGEST_POOL, Size, Spare};
 pub use stems::Stems;
 
 use crate::{

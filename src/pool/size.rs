@@ -10,7 +10,7 @@ use super::SpecError;
 use crate::crd::{Day, MinIdle, PoolSpec, Schedule};
 
 /// GitHub allows no more runners in a group.
-const LARGEST_POOL: usize = 10_000;
+pub const LARGEST_POOL: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spare {

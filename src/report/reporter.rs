@@ -13,7 +13,7 @@ use serde_json::json;
 use super::events::{self, Note};
 use crate::{
     cluster::Cluster,
-    crd::{PoolStatus, StoredPool},
+    crd::{HOW_TO_INSTALL, PoolStatus, StoredPool},
     execute::Outcome,
     observe::Happening,
     pool::{Pool, names},
@@ -59,11 +59,10 @@ impl Reporter {
 
     pub fn stale_crd(&self) -> Option<Problem> {
         self.written.as_ref().filter(|written| written.was_pruned).map(|_| {
-            Reason::StaleCrd.because(
+            Reason::StaleCrd.because(format!(
                 "The installed CRD is stale: it is older than the operator and drops the fields that it does not know, \
-                 in spec and status. The pool runs with what is left. Upgrade the chart, or run \
-                 `gar-operator crd | kubectl apply -f -`.",
-            )
+                 in spec and status. The pool runs with what is left. {HOW_TO_INSTALL}"
+            ))
         })
     }
 

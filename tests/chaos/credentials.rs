@@ -39,8 +39,7 @@ impl Credentials {
     pub async fn store(&self, bed: &Bed) {
         let [pools, operators] = &self.tokens;
         bed.put_secret(TOKEN_SECRET, &[(TOKEN_KEY, pools)]).await;
-        let (id, key) = (self.app.id.to_string(), self.app.pkcs1_pem());
-        bed.put_secret(APP_SECRET, &[("GITHUB_APP_INTEGRATION_ID", &id), ("GITHUB_APP_PRIVATE_KEY", &key)]).await;
+        bed.put_app_secret(APP_SECRET, &self.app).await;
         // The kubelet, too, swaps a mounted Secret in one step.
         let staged = bed.scratch.write("staged", operators).expect("a file");
         std::fs::rename(staged, bed.scratch.path().join("GITHUB_TOKEN")).expect("a renamed file");

@@ -8,11 +8,14 @@ async fn jobs_outlive_every_helm_command(release: Release) {
 
     release.upgrade(&["log.format=json", "replicaCount=2"]).await;
     assert!(!release.await_operator_pods(2).await.contains(&first[0]));
-    let upgraded = release.idle_runners();
-    assert_eq!(upgraded, workload.idle, "an upgrade replaces no runner");
+    assert_eq!(release.idle_runners(), workload.idle);
     // A JIT pool's second job needs a new pod, and so a working operator.
     release.assert_pools_serve().await;
     release.assert_pools_serve().await;
+
+    let persistent = workload.idle.iter().find(|name| name.starts_with("token-")).unwrap();
+    let is_kept = release.github.runner(persistent).is_some() && !release.is_terminating(persistent).await;
+    assert!(is_kept, "the upgraded operator has replaced a runner");
 
     release.rollback().await;
     release.await_operator_pods(1).await;

@@ -152,11 +152,8 @@ pub fn sidecar() -> Value {
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(300)).await;
-    }
+    let came = testbed::wait::until(PATIENCE, async || holds().await.then_some(())).await;
+    assert!(came.is_some(), "gave up waiting until {what}");
 }
 
 /// Returns stdout, and fails if the program does.

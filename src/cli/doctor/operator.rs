@@ -47,10 +47,7 @@ pub(super) async fn check_cluster(cluster: &Cluster, reach: &Reach, namespaces: 
         Ok(missing) if missing.is_empty() => section.add("CRD", Verdict::Ok, "it has every field of this version"),
         Ok(missing) => section.add_problem(
             "CRD",
-            Reason::StaleCrd.because(format!(
-                "The installed CRD drops {}. Upgrade the chart, or run `gar-operator crd | kubectl apply -f -`.",
-                some_of(missing)
-            )),
+            Reason::StaleCrd.because(format!("The installed CRD drops {}. {}", some_of(missing), crd::HOW_TO_INSTALL)),
         ),
     }
     let unserved: Vec<_> = namespaces.iter().filter(|namespace| reach.operators_of(namespace).count() == 0).collect();

@@ -31,7 +31,7 @@ async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
     let no_sso = token("no-sso", Grant { sso_authorized: false, ..Grant::default() }).await;
     let app = App::generate(7);
     bed.github.add_app(&app);
-    bed.put_secret("app", &[("GITHUB_APP_INTEGRATION_ID", "7"), ("GITHUB_APP_PRIVATE_KEY", &app.pkcs1_pem())]).await;
+    bed.put_app_secret("app", &app).await;
     let spent = GitHub::start().await.unwrap();
     spent.configure(|settings| settings.limits.core = Some(0));
     for (image, play) in

@@ -10,11 +10,11 @@ use testbed::{
     kubelet::{Mishap, Play},
 };
 
-use super::{all_succeed, busy_pod, nothing_leaked, running, short_job};
+use super::{all_succeed, busy_pod, nothing_leaked, short_job};
 
 #[tokio::test]
 async fn every_job_gets_a_pod_of_its_own_and_nothing_is_left() {
-    let (bed, operator, _) = running(Pool::jit("pool").with(json!({"scaleDownDelay": "1s"})), 1).await;
+    let (bed, operator, _) = Bed::running(Pool::jit("pool").with(json!({"scaleDownDelay": "1s"})), 1).await;
     bed.github.queue_jobs(6, short_job("pool"));
     bed.github.queue_jobs(6, short_job("self-hosted"));
     all_succeed(&bed).await;
@@ -22,7 +22,7 @@ async fn every_job_gets_a_pod_of_its_own_and_nothing_is_left() {
     assert_eq!(runners.len(), 12);
     nothing_leaked(&bed, 1).await;
     assert!(bed.kubelet.census("pool").peak <= 5);
-    assert_eq!(operator.complaints(), Vec::<String>::new());
+    assert_eq!(operator.complaints(), [""; 0]);
 }
 
 #[tokio::test]
@@ -46,7 +46,7 @@ async fn an_unknown_runner_group_lists_those_that_exist() {
 async fn a_sidecar_keeps_no_finished_pod_alive() {
     let containers = json!([{"name": "proxy", "image": "proxy"}, {"name": "runner", "image": "runner"}]);
     let pool = Pool::jit("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"containers": containers}));
-    let (bed, _operator, first) = running(pool, 1).await;
+    let (bed, _operator, first) = Bed::running(pool, 1).await;
     bed.github.queue_jobs(2, short_job("pool"));
     all_succeed(&bed).await;
     assert!(!bed.settled("pool", 1).await.has_pod(&first.pod_names()[0]));
@@ -54,7 +54,7 @@ async fn a_sidecar_keeps_no_finished_pod_alive() {
 
 #[tokio::test]
 async fn a_pod_lost_in_mid_job_is_replaced_under_a_new_name_and_config() {
-    let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
     let (_, pod) = busy_pod(&bed, "pool").await;
     let lost = pod.metadata.name.unwrap();
     bed.kubelet.strike(&lost, Mishap::NodeLoss);
@@ -85,6 +85,8 @@ async fn a_refused_pod_or_secret_leaks_nothing() {
         bed.apply(&Pool::jit("pool")).await;
         let pool = bed.wait_for("pool", reason, |pool| pool.is(reason)).await;
         assert!(pool.message(reason).contains("exceeded quota"), "{}", pool.message(reason));
+        bed.readings(2).await;
+        assert!(bed.pool("pool").await.is(reason), "the cause must stay on the pool");
         kubectl.run(&["delete", "quota", "tight"]).await.unwrap();
         nothing_leaked(&bed, 1).await;
     }
@@ -149,7 +151,7 @@ async fn an_outdated_runner_version_is_named_and_slows_the_pool_down() {
 
 #[tokio::test]
 async fn github_dropping_idle_runners_is_ordinary_churn() {
-    let (bed, operator, mut pool) = running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (bed, operator, mut pool) = Bed::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
     for runner_is_told in [true, false, true, false] {
         let name = pool.pod_names().remove(0);
         if runner_is_told {
@@ -159,12 +161,12 @@ async fn github_dropping_idle_runners_is_ordinary_churn() {
         }
         pool = bed.wait_for("pool", "a replacement", |pool| !pool.has_pod(&name) && pool.has_settled_at(1)).await;
     }
-    assert_eq!(operator.complaints(), Vec::<String>::new());
+    assert_eq!(operator.complaints(), [""; 0]);
 }
 
 #[tokio::test]
 async fn running_out_of_memory_is_named_on_the_pool() {
-    let (bed, operator, _) = running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (bed, operator, _) = Bed::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
     let pod = busy_pod(&bed, "pool").await.1.metadata.name.unwrap();
     bed.kubelet.strike(&pod, Mishap::OutOfMemory);
     let pool = bed.wait_for("pool", "a replacement", |pool| !pool.has_pod(&pod) && pool.has_settled_at(1)).await;
@@ -177,7 +179,7 @@ async fn running_out_of_memory_is_named_on_the_pool() {
 async fn an_ephemeral_image_that_restarts_in_place_gets_a_warning_and_keeps_its_pod() {
     let pool = Pool::token("pool").image("myoung34/github-runner").with(json!({"maxRunners": 1}));
     let (bed, _operator, first) =
-        running(pool.container(json!({"env": [{"name": "EPHEMERAL", "value": "1"}]})), 1).await;
+        Bed::running(pool.container(json!({"env": [{"name": "EPHEMERAL", "value": "1"}]})), 1).await;
     bed.github.queue_jobs(3, short_job("self-hosted"));
     all_succeed(&bed).await;
     let pool = bed.settled("pool", 1).await;
@@ -188,7 +190,7 @@ async fn an_ephemeral_image_that_restarts_in_place_gets_a_warning_and_keeps_its_
 #[tokio::test]
 async fn docker_is_a_native_sidecar_that_the_api_server_accepts() {
     let docker = json!({"image": "docker:27-dind", "args": ["--mtu=1400"], "resources": {"limits": {"memory": "1Gi"}}});
-    let (bed, _operator, pool) = running(Pool::jit("pool").with(json!({"docker": docker})), 1).await;
+    let (bed, _operator, pool) = Bed::running(Pool::jit("pool").with(json!({"docker": docker})), 1).await;
     let daemon = &json!(pool.pods[0])["spec"]["initContainers"][1];
     assert_eq!((&daemon["restartPolicy"], &daemon["image"]), (&json!("Always"), &docker["image"]));
     assert_eq!(daemon["resources"]["limits"], docker["resources"]["limits"]);

@@ -48,13 +48,14 @@ async fn dead_tokens_a_lost_session_redelivery_and_a_deleted_set_stop_no_job() {
 }
 
 #[tokio::test]
-async fn the_same_holds_with_every_reported_oddity_switched_on() {
+async fn the_feed_mends_itself_with_every_reported_oddity_switched_on() {
     recovers_from(&FAULTS, |settings| {
         settings.flow = Flow::Acquire;
         settings.empty_poll_is_200 = true;
         settings.lost_session_is_expired = true;
         settings.honours_capacity = false;
         settings.last_message_id_hides = true;
+        settings.fresh_statistics_on_redelivery = true;
         settings.repeated_acknowledgement_status = 404;
         settings.job_started_lag = Duration::from_secs(1);
         settings.busy_delete_status = 409;
@@ -77,9 +78,10 @@ async fn a_poll_that_stalls_silently_is_given_up() {
 async fn lost_messages_and_a_lost_pod_leave_no_job_queued() {
     let (bed, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
     bed.kubelet.play(Play::Rejected);
+    bed.github.lose_next_message("pool");
     bed.github.queue_jobs(3, short_job("pool"));
-    bed.github.lose_messages("pool");
     bed.eventually("a pod is lost", async || bed.kubelet.census("pool").created > 0).await;
+    assert!(!bed.github.requests_to(Route::AcquirableJobs).is_empty(), "only asking can have found the offers");
     bed.kubelet.play(Play::Normal);
     all_succeed(&bed).await;
     nothing_leaked(&bed, 0).await;
@@ -98,13 +100,15 @@ async fn acknowledgements_that_keep_failing_are_reported() {
 
 #[tokio::test]
 async fn while_the_feed_is_down_the_pool_keeps_its_runners_and_says_so() {
-    let (bed, _operator) = listening(|_| {}).await;
+    let (bed, operator) = listening(|_| {}).await;
     bed.edit("pool", json!({"minRunners": 2})).await;
     let before = bed.settled("pool", 2).await;
     bed.github.inject(Fault::status(503).on(Route::Poll));
     bed.wait_for("pool", "JobFeedDown", |pool| pool.is("JobFeedDown") && pool.is("Degraded")).await;
     bed.edit("pool", json!({"minRunners": 0})).await;
     bed.readings(4).await;
+    let silence = async || operator.metric("gar_job_feed_age_seconds", &[]).await;
+    bed.eventually("the feed's age grows", async || silence().await > Some(2.0)).await;
     assert_eq!(bed.pool("pool").await.pod_names(), before.pod_names());
     bed.github.heal();
     assert!(!bed.settled("pool", 0).await.is("JobFeedDown"));

@@ -12,21 +12,12 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
 use testbed::{
-    Bed, Operator, Pool, PoolView,
+    Bed,
     github::{JobId, JobSpec, JobState},
     kubelet::POOL_LABEL,
 };
 
 const BUSY_LABEL: &str = "garo.tietoevry.com/busy";
-
-/// A bed with an operator, and `pool` settled at `size` runners.
-async fn running(pool: Pool, size: usize) -> (Bed, Operator, PoolView) {
-    let bed = Bed::new().await;
-    let operator = bed.operator().start().await;
-    bed.apply(&pool).await;
-    let view = bed.settled(pool.name(), size).await;
-    (bed, operator, view)
-}
 
 fn short_job(label: &str) -> JobSpec {
     JobSpec::on(&[label]).lasting(Duration::from_millis(100))

@@ -7,18 +7,18 @@ use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
     Bed, Pool,
-    github::{Effect, Fault, JobSpec, Route},
+    github::{Effect, Fault, JobSpec, Quirks, Route},
     kubelet::Play,
 };
 
-use super::{BUSY_LABEL, all_succeed, busy_pod, running};
+use super::{BUSY_LABEL, all_succeed, busy_pod};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 #[tokio::test]
 async fn a_busy_pod_pins_its_node_and_an_idle_one_releases_it() {
-    let (bed, _operator, _) = running(Pool::token("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (bed, _operator, _) = Bed::running(Pool::token("pool").with(json!({"maxRunners": 1})), 1).await;
     let (job, pod) = busy_pod(&bed, "self-hosted").await;
     assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("false", "true"));
     bed.github.finish_job(job);
@@ -30,14 +30,15 @@ async fn a_busy_pod_pins_its_node_and_an_idle_one_releases_it() {
 #[tokio::test]
 async fn an_autoscaler_annotation_from_the_template_is_respected() {
     let template = json!({"podTemplateSpec": {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}});
-    let (bed, _operator, _) = running(Pool::jit("pool").with(template), 1).await;
+    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(template), 1).await;
     let (_, pod) = busy_pod(&bed, "pool").await;
     assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("true", "true"));
 }
 
 /// A job arrives while the operator's call on `route`, the first step of a removal, is under way.
-async fn a_job_wins_the_race_with_a_scale_down(pool: Pool, route: Route) {
-    let (bed, _operator, before) = running(pool.with(json!({"scaleDownDelay": "0s"})), 1).await;
+async fn a_job_wins_the_race_with_a_scale_down(pool: Pool, route: Route, quirks: Quirks) {
+    let (bed, operator, before) = Bed::running(pool.with(json!({"scaleDownDelay": "0s"})), 1).await;
+    bed.github.configure(|settings| settings.quirks = quirks);
     bed.github.inject(Fault::new(Effect::Delay(Duration::from_secs(3))).on(route));
     bed.edit("pool", json!({"maxRunners": 0})).await;
     bed.eventually("the removal has begun", async || !bed.github.requests_to(route).is_empty()).await;
@@ -47,21 +48,25 @@ async fn a_job_wins_the_race_with_a_scale_down(pool: Pool, route: Route) {
     bed.github.finish_job(job);
     all_succeed(&bed).await;
     bed.settled("pool", 0).await;
+    assert_eq!(operator.metric("gar_reconcile_errors_total", &[]).await, None);
 }
 
 #[tokio::test]
 async fn githubs_refusal_to_deregister_keeps_an_ephemeral_pod() {
-    a_job_wins_the_race_with_a_scale_down(Pool::jit("pool"), Route::DeleteRunner).await;
+    for old_busy_message in [false, true] {
+        let quirks = Quirks { old_busy_message, ..Quirks::default() };
+        a_job_wins_the_race_with_a_scale_down(Pool::jit("pool"), Route::DeleteRunner, quirks).await;
+    }
 }
 
 #[tokio::test]
 async fn a_fresh_look_up_keeps_a_persistent_pod_that_just_took_a_job() {
-    a_job_wins_the_race_with_a_scale_down(Pool::token("pool"), Route::GetRunner).await;
+    a_job_wins_the_race_with_a_scale_down(Pool::token("pool"), Route::GetRunner, Quirks::default()).await;
 }
 
 #[tokio::test]
 async fn a_guarded_pod_is_stopped_first_so_a_wrong_busy_flag_kills_no_job() {
-    let (bed, _operator, pool) = running(Pool::token("pool"), 1).await;
+    let (bed, _operator, pool) = Bed::running(Pool::token("pool"), 1).await;
     bed.github.alter_runner(&pool.pod_names()[0], |runner| runner.shown_idle = true);
     let job = bed.run_jobs(1, "self-hosted").await[0];
     bed.edit("pool", json!({"maxRunners": 0})).await;
@@ -77,7 +82,7 @@ async fn a_guarded_pod_is_stopped_first_so_a_wrong_busy_flag_kills_no_job() {
 #[tokio::test]
 async fn one_wrong_idle_reading_does_not_remove_an_unguarded_pod() {
     let pool = Pool::token("pool").with(json!({"drainTimeout": "0s", "scaleDownDelay": "0s", "maxRunners": 1}));
-    let (bed, _operator, pool) = running(pool, 1).await;
+    let (bed, _operator, pool) = Bed::running(pool, 1).await;
     assert_eq!(pool.count("unguarded"), 1);
     let (job, pod) = busy_pod(&bed, "self-hosted").await;
     bed.edit("pool", json!({"maxRunners": 0})).await;
@@ -91,7 +96,7 @@ async fn one_wrong_idle_reading_does_not_remove_an_unguarded_pod() {
 
 #[tokio::test]
 async fn a_deleted_pod_counts_while_its_job_runs() {
-    let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"minRunners": 2, "maxRunners": 2})), 2).await;
+    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(json!({"minRunners": 2, "maxRunners": 2})), 2).await;
     busy_pod(&bed, "pool").await;
     let (_, pod) = busy_pod(&bed, "pool").await;
     bed.pods().delete(&pod.name_any(), &Default::default()).await.unwrap();

@@ -7,7 +7,7 @@ use testbed::{
     kubelet::Play,
 };
 
-use super::{all_succeed, busy_pod, running};
+use super::{all_succeed, busy_pod};
 
 fn image(name: &str) -> Value {
     json!({"podTemplateSpec": {"spec": {"containers": [{"name": "runner", "image": name}]}}})
@@ -25,7 +25,8 @@ async fn replaced(bed: &Bed, old: &PoolView, size: usize, floor: usize) -> PoolV
 
 #[tokio::test]
 async fn a_new_template_replaces_idle_runners_gradually_and_lets_busy_ones_finish() {
-    let (bed, _operator, old) = running(Pool::jit("pool").with(json!({"minRunners": 4, "maxRunners": 9})), 4).await;
+    let (bed, _operator, old) =
+        Bed::running(Pool::jit("pool").with(json!({"minRunners": 4, "maxRunners": 9})), 4).await;
     let (job, _) = busy_pod(&bed, "pool").await;
     bed.edit("pool", image("runner:2")).await;
     bed.wait_for("pool", "only the busy pod is old", |pool| {
@@ -41,7 +42,7 @@ async fn a_new_template_replaces_idle_runners_gradually_and_lets_busy_ones_finis
 
 #[tokio::test]
 async fn labels_group_scope_and_registration_each_cause_a_rollout() {
-    let (bed, _operator, mut pool) = running(Pool::token("pool"), 1).await;
+    let (bed, _operator, mut pool) = Bed::running(Pool::token("pool"), 1).await;
     let group = bed.github.add_group(ORGANIZATION, "builders");
     let changes = [
         json!({"labels": ["gpu"]}),
@@ -65,7 +66,7 @@ async fn labels_group_scope_and_registration_each_cause_a_rollout() {
 async fn a_broken_image_never_empties_a_pool_even_at_its_maximum() {
     for (max, online) in [(5, 3), (3, 2)] {
         let spec = json!({"minRunners": 3, "maxRunners": max, "startupTimeout": "3s"});
-        let (bed, _operator, old) = running(Pool::jit("pool").with(spec), 3).await;
+        let (bed, _operator, old) = Bed::running(Pool::jit("pool").with(spec), 3).await;
         bed.kubelet.play_image("broken", Play::UnpullableImage);
         let created = bed.kubelet.census("pool").created;
         bed.edit("pool", image("broken")).await;
@@ -80,7 +81,7 @@ async fn a_broken_image_never_empties_a_pool_even_at_its_maximum() {
 
 #[tokio::test]
 async fn a_rollout_resumes_after_an_outage_and_a_restart() {
-    let (bed, mut operator, old) = running(Pool::jit("pool").with(json!({"minRunners": 2})), 2).await;
+    let (bed, mut operator, old) = Bed::running(Pool::jit("pool").with(json!({"minRunners": 2})), 2).await;
     bed.github.inject(Fault::status(503));
     bed.edit("pool", image("runner:2")).await;
     let pool =
@@ -94,7 +95,7 @@ async fn a_rollout_resumes_after_an_outage_and_a_restart() {
 
 #[tokio::test]
 async fn a_new_operator_process_and_unrelated_edits_replace_nothing() {
-    let (bed, mut operator, before) = running(Pool::jit("pool").with(json!({"minRunners": 2})), 2).await;
+    let (bed, mut operator, before) = Bed::running(Pool::jit("pool").with(json!({"minRunners": 2})), 2).await;
     operator.terminate().await;
     let _operator = bed.operator().start().await;
     bed.edit("pool", json!({"maxRunners": 9, "minTtl": "1h", "drainTimeout": "30m"})).await;
@@ -105,7 +106,7 @@ async fn a_new_operator_process_and_unrelated_edits_replace_nothing() {
 
 #[tokio::test]
 async fn idle_runners_are_recycled_at_their_maximum_age() {
-    let (bed, operator, old) = running(Pool::token("pool"), 1).await;
+    let (bed, operator, old) = Bed::running(Pool::token("pool"), 1).await;
     bed.edit("pool", json!({"maxRunnerAge": "5s"})).await;
     replaced(&bed, &old, 1, 1).await;
     assert!(operator.metric("gar_removals_total", &[("reason", "too_old")]).await >= Some(1.0));
@@ -113,7 +114,7 @@ async fn idle_runners_are_recycled_at_their_maximum_age() {
 
 #[tokio::test]
 async fn a_paused_pool_keeps_its_pods_and_says_so() {
-    let (bed, _operator, old) = running(Pool::jit("pool"), 1).await;
+    let (bed, _operator, old) = Bed::running(Pool::jit("pool"), 1).await;
     bed.edit("pool", json!({"paused": true, "minRunners": 3, "labels": ["new"]})).await;
     bed.wait_for("pool", "Paused", |pool| pool.is("Paused")).await;
     bed.readings(3).await;

@@ -11,7 +11,7 @@ use testbed::{
     kubelet::Play,
 };
 
-use super::{all_succeed, busy_pod, nothing_leaked, running, short_job};
+use super::{all_succeed, busy_pod, nothing_leaked, short_job};
 
 fn from_zero(max: usize) -> Pool {
     Pool::scale_set("pool").with(json!({"maxRunners": max, "scaleDownDelay": "1s", "orphanGracePeriod": "2s"}))
@@ -35,7 +35,7 @@ async fn runs_a_burst(flow: Flow) {
     nothing_leaked(&bed, 0).await;
     let census = bed.kubelet.census("pool");
     assert!(census.peak <= 20 && census.created <= 220, "{census:?}");
-    assert_eq!(operator.complaints(), Vec::<String>::new());
+    assert_eq!(operator.complaints(), [""; 0]);
 }
 
 #[tokio::test]
@@ -92,7 +92,7 @@ async fn killing_the_leader_in_mid_burst_loses_no_job_on_an_enterprise_server() 
 
 #[tokio::test]
 async fn a_job_message_marks_its_pod_with_cleaned_text() {
-    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
     let name = format!("build\u{1b}[2J\n{}", "x".repeat(300_000));
     bed.github.queue_job(JobSpec { name, ..JobSpec::on(&["pool"]) });
     let note = |key: &str| format!("garo.tietoevry.com/job-{key}");
@@ -120,7 +120,7 @@ async fn an_existing_set_is_adopted_and_runs_on_follows_the_name_and_labels() {
 
 #[tokio::test]
 async fn jobs_in_a_former_set_do_not_hide_the_queue_of_the_new_one() {
-    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
     bed.run_jobs(2, "pool").await;
     bed.edit("pool", json!({"scaleSetName": "renamed"})).await;
     bed.run_jobs(1, "renamed").await;
@@ -131,9 +131,31 @@ async fn jobs_in_a_former_set_do_not_hide_the_queue_of_the_new_one() {
 
 #[tokio::test]
 async fn a_paused_pool_is_assigned_no_job_that_it_has_no_pod_for() {
-    let (bed, _operator, _) = running(from_zero(5).with(json!({"minRunners": 1})), 1).await;
+    let (bed, _operator, _) = Bed::running(from_zero(5).with(json!({"minRunners": 1})), 1).await;
     bed.edit("pool", json!({"paused": true})).await;
     bed.eventually("the capacity is 1", async || bed.github.scale_set("pool").unwrap().capacity == Some(1)).await;
+    bed.run_jobs(1, "pool").await;
+    let second = bed.github.queue_job(short_job("pool"));
+    bed.readings(3).await;
+    assert_eq!(bed.github.job(second).state, JobState::Queued);
+}
+
+#[tokio::test]
+async fn the_pod_of_a_cancelled_job_goes() {
+    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
+    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let job = bed.github.queue_job(short_job("pool"));
+    bed.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await;
+    bed.github.cancel_job(job);
+    nothing_leaked(&bed, 0).await;
+}
+
+#[tokio::test]
+async fn new_labels_that_github_ignores_are_named() {
+    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
+    bed.github.configure(|settings| settings.scale_sets.patch_changes_labels = false);
+    bed.edit("pool", json!({"labels": ["pool", "big"]})).await;
+    bed.wait_for("pool", "LabelsDropped", |pool| pool.message("LabelsDropped").contains("labels big,")).await;
 }
 
 #[tokio::test]
@@ -148,7 +170,7 @@ async fn labels_that_an_enterprise_server_drops_are_named() {
 
 #[tokio::test]
 async fn a_second_cluster_stands_by_and_takes_over_when_the_first_shuts_down() {
-    let (first, mut active, _) = running(from_zero(5), 0).await;
+    let (first, mut active, _) = Bed::running(from_zero(5), 0).await;
     let held = first.github.scale_set("pool").unwrap();
     let second = Bed::from(Parts { github: Some(first.github.clone()), ..Parts::default() }).await;
     let _standby = second.operator().start().await;
@@ -180,7 +202,7 @@ async fn deleting_a_pool_that_stands_by_leaves_the_set_alone() {
 
 #[tokio::test]
 async fn deleting_a_pool_removes_its_set_after_its_last_job() {
-    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
     let (job, _) = busy_pod(&bed, "pool").await;
     bed.delete("pool").await;
     bed.eventually("it takes no more jobs", async || bed.github.scale_set("pool").unwrap().capacity == Some(0)).await;
@@ -194,7 +216,7 @@ async fn deleting_a_pool_removes_its_set_after_its_last_job() {
 
 #[tokio::test]
 async fn a_pool_recreated_at_once_keeps_its_set() {
-    let (bed, _operator, _) = running(from_zero(5), 0).await;
+    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
     let id = bed.github.scale_set("pool").unwrap().id;
     bed.delete("pool").await;
     bed.readings(1).await;

@@ -2,13 +2,11 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use serde_json::json;
-use testbed::Pool;
-
-use super::running;
+use testbed::{Bed, Pool};
 
 #[tokio::test]
 async fn a_window_opens_on_time_shows_in_status_and_leaves_the_spec_alone() {
-    let (bed, _operator, _) = running(Pool::jit("pool").with(json!({"reconciliationPeriod": "1h"})), 1).await;
+    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(json!({"reconciliationPeriod": "1h"})), 1).await;
     let opens = Timestamp::from_second((Timestamp::now().as_second() + 10) / 60 * 60 + 60).unwrap();
     let closes = opens + SignedDuration::from_hours(2);
     let local = |time: Timestamp| time.to_zoned(TimeZone::get("Asia/Kathmandu").unwrap()).strftime("%H:%M").to_string();

@@ -14,8 +14,7 @@ async fn every_example_passes_strict_validation_and_becomes_a_ready_pool() -> Re
     bed.github.add_scope("acme/website");
     bed.github.install_app(&app, ORGANIZATION, Access::Write);
     bed.put_secret("github", &[("token", TOKEN)]).await;
-    let (id, key) = (app.id.to_string(), app.pkcs1_pem());
-    bed.put_secret("github-app", &[("GITHUB_APP_INTEGRATION_ID", &id), ("GITHUB_APP_PRIVATE_KEY", &key)]).await;
+    bed.put_app_secret("github-app", &app).await;
 
     let values = json!({"spec": {"organization": ORGANIZATION}});
     let mut manifests = vec![Tool::new("helm4", "helm")?.render(POOL_CHART, &bed.namespace, &values).await?];

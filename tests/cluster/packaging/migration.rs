@@ -128,7 +128,8 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     let elsewhere = bed.operator().env("WATCH_NAMESPACE", "default").arg("--enable-leader-election");
     let elsewhere = elsewhere.arg("--leader-election-namespace=default").start().await;
     bed.eventually("one elsewhere leads", async || elsewhere.metric("gar_leader", &[]).await == Some(1.0)).await;
-    let _operator = deployed(&bed, "gar-operator").await?.start().await;
+    let operator = deployed(&bed, "gar-operator").await?.start().await;
+    bed.eventually("it has seen the pool", async || operator.probe("/readyz").await == Some(200)).await;
     bed.holds("the new operator waits for garo", Duration::from_secs(3), async || {
         bed.pool("pool").await.status().is_null()
     })

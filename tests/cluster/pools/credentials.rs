@@ -7,11 +7,6 @@ use testbed::{Bed, Pool};
 
 use super::*;
 
-async fn put_app_secret(bed: &Bed, app: &App) {
-    let (id, key) = (app.id.to_string(), app.pkcs1_pem());
-    bed.put_secret("app", &[("GITHUB_APP_INTEGRATION_ID", &id), ("GITHUB_APP_PRIVATE_KEY", &key)]).await;
-}
-
 fn app_pool(name: &str) -> Pool {
     Pool::token(name).with(json!({"tokenRef": null, "appRef": {"name": "app"}}))
 }
@@ -38,7 +33,7 @@ async fn an_apps_installation_is_found_by_owner_and_its_token_reused() {
     for owner in ["other", ORGANIZATION] {
         bed.github.install_app(&app, owner, Access::Write);
     }
-    put_app_secret(&bed, &app).await;
+    bed.put_app_secret("app", &app).await;
     let _operator = bed.operator().start().await;
     for (name, spec) in
         [("one", json!({})), ("two", json!({"repository": "widgets"})), ("three", json!({"organization": "other"}))]
@@ -92,7 +87,7 @@ async fn each_refusal_of_a_credential_has_its_own_condition() {
     let bed = Bed::new().await;
     let app = App::generate(4711);
     bed.github.add_app(&app);
-    put_app_secret(&bed, &app).await;
+    bed.put_app_secret("app", &app).await;
     bed.github.add_token("reader", Grant { access: Access::Read, ..Grant::default() });
     bed.github.add_token("no-sso", Grant { sso_authorized: false, ..Grant::default() });
     let tokens = [("revoked", "revoked"), ("reader", "reader"), ("no-sso", "no-sso"), ("prose", "not a token")];

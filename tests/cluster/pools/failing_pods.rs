@@ -65,8 +65,10 @@ async fn backs_off_and_recovers(play: Play, cause: &str) {
 
     let calls = bed.audit().into_iter();
     let tries: Vec<_> = calls.filter(|call| call.verb == "create" && call.object.resource == "pods").collect();
-    let pause = tries[1].at.duration_until(tries[2].at);
-    assert!(pause.as_secs() >= 1, "the third try came after {pause:#}");
+    // One of the first is the dry run that checks the template.
+    let [.., previous, last] = &tries[..] else { panic!("{tries:?}") };
+    let pause = previous.at.duration_until(last.at);
+    assert!(pause.as_secs() >= 1, "the last try came after {pause:#}");
 
     bed.kubelet.play(Play::Normal);
     bed.run_jobs(1, ANY).await;

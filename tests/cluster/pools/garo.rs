@@ -106,6 +106,7 @@ async fn an_old_crd_and_an_empty_listing_cause_no_runaway() {
     // One write a period finds out whether the CRD has been upgraded. More would be a hot loop.
     let calls = bed.audit().split_off(earlier);
     let writes: Vec<_> = calls.iter().filter(|call| call.object.subresource == "status").map(|call| call.at).collect();
+    assert!(!writes.is_empty());
     assert!(writes.windows(2).all(|pair| pair[0].duration_until(pair[1]).as_millis() >= 900), "{writes:?}");
     assert_eq!(bed.kubelet.census("pool").created, 2);
 }

@@ -27,29 +27,6 @@ async fn assert_untouched(bed: &Bed, pods: usize) {
 }
 
 #[tokio::test]
-async fn pools_share_one_listing_that_reads_every_page_and_is_free_at_rest() {
-    let bed = Bed::new().await;
-    add_strangers(&bed, 250);
-    let _operator = bed.operator().start().await;
-    let names = ["one", "two", "three", "four"];
-    for name in names {
-        bed.apply(&Pool::token(name)).await;
-    }
-    for name in names {
-        bed.settled(name, 1).await;
-    }
-    bed.readings(2).await;
-
-    let earlier = bed.github.requests().len();
-    bed.readings(5).await;
-    let at_rest = bed.github.requests().split_off(earlier);
-    assert!(at_rest.iter().all(|call| call.status.is_none_or(|status| status == 304)), "{at_rest:?}");
-    assert!(at_rest.iter().any(|call| call.uri.contains("page=3")));
-    let starts: Vec<_> = at_rest.iter().filter(|call| call.is_for_first_page()).map(|call| call.at).collect();
-    assert!(starts.windows(2).all(|pair| pair[0].duration_until(pair[1]).as_millis() >= 900), "{starts:?}");
-}
-
-#[tokio::test]
 async fn a_runner_missing_from_the_listing_is_looked_up_and_kept() {
     let (bed, _operator, pool) = running_pool(2, json!({})).await;
     bed.github.alter_runner(&pool.pod_names()[0], |runner| runner.unlisted = true);
@@ -122,39 +99,6 @@ async fn a_github_that_hangs_for_one_pool_delays_no_other_and_is_given_up_on() {
     bed.settled("stuck", 1).await;
 }
 
-#[tokio::test]
-async fn an_exhausted_quota_is_shown_and_waited_out() {
-    let bed = Bed::new().await;
-    bed.github.configure(|settings| settings.limits.window = Duration::from_secs(20));
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool")).await;
-    bed.settled("pool", 1).await;
-
-    bed.github.reset_rate_limits();
-    bed.github.configure(|settings| (settings.limits.core, settings.limits.window) = (Some(0), Duration::from_secs(8)));
-    problem(&bed, "pool", "RateLimited").await;
-    bed.github.configure(|settings| settings.limits.core = Some(5000));
-    bed.wait_for("pool", "health", |pool| !pool.is("Degraded")).await;
-    assert_silent_after_refusal(&bed, 403, 6);
-}
-
-#[tokio::test]
-async fn retry_after_is_obeyed() {
-    let (bed, _operator, _) = running_pool(1, json!({})).await;
-    let refusal = Reply::error(429, "You have exceeded a secondary rate limit.").header("retry-after", 6);
-    bed.github.inject(Fault::answer(refusal).times(1));
-    problem(&bed, "pool", "RateLimited").await;
-    bed.wait_for("pool", "health", |pool| !pool.is("Degraded")).await;
-    assert_silent_after_refusal(&bed, 429, 6);
-}
-
-fn assert_silent_after_refusal(bed: &Bed, status: u16, seconds: i64) {
-    let calls = bed.github.requests();
-    let refused = calls.iter().position(|call| call.status == Some(status)).unwrap();
-    let silence = calls[refused].at.duration_until(calls[refused + 1].at);
-    assert!(silence.as_secs() >= seconds, "the next call came after {silence:#}");
-}
-
 /// The pauses between the first three calls to a route.
 async fn pauses_between_tries(bed: &Bed, route: Route) -> [i128; 2] {
     bed.eventually("a third try", async || bed.github.requests_to(route).len() >= 3).await;
@@ -183,4 +127,15 @@ async fn a_registration_that_github_calls_invalid_is_shown_and_not_hammered() {
     assert!(problem(&bed, "pool", "RegistrationRefused").await.contains("The name is not valid"));
     let pauses = pauses_between_tries(&bed, Route::JitConfig).await;
     assert!(pauses.iter().all(|&pause| pause >= 500), "{pauses:?} ms");
+}
+
+#[tokio::test]
+async fn a_scope_that_is_full_is_shown_and_the_pool_grows_when_there_is_room() {
+    let (bed, _operator, _) = Bed::running(Pool::jit("pool"), 1).await;
+    bed.github.configure(|settings| settings.limits.runners_per_scope = Some(2));
+    bed.edit("pool", json!({"minRunners": 4})).await;
+    problem(&bed, "pool", "RegistrationRefused").await;
+    bed.wait_for("pool", "as many as fit", |pool| pool.online() == 2 && pool.pods.len() == 2).await;
+    bed.github.configure(|settings| settings.limits.runners_per_scope = None);
+    bed.settled("pool", 4).await;
 }

@@ -22,11 +22,7 @@ const GARO_FINALIZER: &str = "garo.tietoevry.com/runner-registration";
 
 /// A bed with an operator, and a `Token` pool named `pool` that has settled at `size` runners.
 async fn running_pool(size: usize, spec: Value) -> (Bed, Operator, PoolView) {
-    let bed = Bed::new().await;
-    let operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool").with(json!({"minRunners": size})).with(spec)).await;
-    let pool = bed.settled("pool", size).await;
-    (bed, operator, pool)
+    Bed::running(Pool::token("pool").with(json!({"minRunners": size})).with(spec), size).await
 }
 
 /// Waits until the pool has this condition, and returns its message.

@@ -174,35 +174,3 @@ async fn the_runners_of_a_neighbour_with_another_credential_or_registration_are_
         assert_eq!(bed.pool(name).await.count("orphans"), 0, "{name}");
     }
 }
-
-#[tokio::test]
-async fn editing_the_spec_during_status_writes_causes_no_conflict() {
-    let (bed, operator, _) = running_pool(1, json!({})).await;
-    for edit in 0..60 {
-        bed.edit("pool", json!({"maxRunners": 10 + edit})).await;
-    }
-    bed.settled("pool", 1).await;
-
-    let writes: Vec<_> = bed.audit().into_iter().filter(|call| call.object.subresource == "status").collect();
-    assert!(writes.len() > 2 && writes.iter().all(|write| write.response.code == 200), "{writes:?}");
-    assert_eq!(operator.complaints(), [""; 0]);
-}
-
-#[tokio::test]
-async fn the_longest_and_dotted_names_work_and_do_not_collide() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
-    let long = |length: usize, last| format!("{}{last}", "p".repeat(length - 1));
-    // `<pool>-regtoken` has to be a legal name too, so the very longest pool registers otherwise.
-    let mut pools = vec![Pool::jit(&long(253, 'a')).with(json!({"labels": ["long"]}))];
-    let names = [long(63, 'a'), long(63, 'b'), long(244, 'a'), "ci.linux".into(), "ci-linux".into()];
-    pools.extend(names.iter().map(|name| Pool::token(name)));
-    for pool in &pools {
-        bed.apply(pool).await;
-    }
-    for pool in &pools {
-        let pod = &bed.settled(pool.name(), 1).await.pod_names()[0];
-        assert!(pod.len() <= 63 && !pod.contains('.'), "{pod}");
-    }
-    assert_eq!(bed.github.runners().len(), pools.len());
-}

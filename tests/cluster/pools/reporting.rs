@@ -84,3 +84,16 @@ async fn the_operator_is_alive_but_not_ready_until_it_can_read_the_cluster() {
     bed.eventually("readiness", async || operator.probe("/readyz").await == Some(200)).await;
     bed.settled("pool", 1).await;
 }
+
+#[tokio::test]
+async fn editing_the_spec_during_status_writes_causes_no_conflict() {
+    let (bed, operator, _) = running_pool(1, json!({})).await;
+    for edit in 0..60 {
+        bed.edit("pool", json!({"maxRunners": 10 + edit})).await;
+    }
+    bed.settled("pool", 1).await;
+
+    let writes: Vec<_> = bed.audit().into_iter().filter(|call| call.object.subresource == "status").collect();
+    assert!(writes.len() > 2 && writes.iter().all(|write| write.response.code == 200), "{writes:?}");
+    assert_eq!(operator.complaints(), [""; 0]);
+}

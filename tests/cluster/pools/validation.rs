@@ -73,3 +73,22 @@ async fn kubectl_explains_the_fields() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_longest_and_dotted_names_work_and_do_not_collide() {
+    let bed = Bed::new().await;
+    let _operator = bed.operator().start().await;
+    let long = |length: usize, last| format!("{}{last}", "p".repeat(length - 1));
+    // `<pool>-regtoken` has to be a legal name too, so the very longest pool registers otherwise.
+    let mut pools = vec![Pool::jit(&long(253, 'a')).with(json!({"labels": ["long"]}))];
+    let names = [long(63, 'a'), long(63, 'b'), long(244, 'a'), "ci.linux".into(), "ci-linux".into()];
+    pools.extend(names.iter().map(|name| Pool::token(name)));
+    for pool in &pools {
+        bed.apply(pool).await;
+    }
+    for pool in &pools {
+        let pod = &bed.settled(pool.name(), 1).await.pod_names()[0];
+        assert!(pod.len() <= 63 && !pod.contains('.'), "{pod}");
+    }
+    assert_eq!(bed.github.runners().len(), pools.len());
+}

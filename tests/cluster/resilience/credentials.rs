@@ -8,8 +8,8 @@ use testbed::github::{App, Fault, Grant, Reply, Route};
 use testbed::{Bed, Pool};
 
 use super::{
-    APP_ID, APP_KEY, install_app, is_well, put_app_secret, says, token_of, unhurried, with_app,
-    with_operators_credential, with_own_token, with_token_secret,
+    APP_ID, APP_KEY, install_app, is_well, says, token_of, unhurried, with_app, with_operators_credential,
+    with_own_token, with_token_secret,
 };
 
 fn as_people_write(clean: &str) -> [(&'static str, String); 6] {
@@ -136,7 +136,7 @@ async fn revoked_credentials_are_named_and_their_successors_taken_up_while_jobs_
     bed.github.add_token(&successor, Grant::default());
     bed.put_secret("token", &[("token", &successor)]).await;
     bed.scratch.write("GITHUB_TOKEN", &successor).unwrap();
-    put_app_secret(&bed, &new_app).await;
+    bed.put_app_secret("app", &new_app).await;
     for name in names {
         bed.run_jobs(2, name).await;
         bed.wait_for(name, "not Degraded", |pool| !pool.is("Degraded")).await;
@@ -195,12 +195,13 @@ async fn a_skewed_clock_is_corrected_from_githubs_date() {
 async fn skew_that_cannot_be_corrected_is_named() {
     let bed = Bed::new().await;
     install_app(&bed).await;
-    bed.github.configure(|github| github.clock_offset = SignedDuration::from_mins(17));
+    bed.github.configure(|github| github.clock_offset = SignedDuration::from_secs(1050));
     let refusal = Reply::error(401, "'Expiration time' claim ('exp') is too far in the future");
     bed.github.inject(Fault::answer(refusal).on(Route::FindInstallation));
     let _operator = bed.operator().start().await;
     bed.apply(&with_app(Pool::jit("pool"), "app")).await;
 
+    // The last digits depend on when in a second GitHub stamped its answer.
     says(&bed, "pool", "ClockSkew", "its clock is 10").await;
     bed.github.heal();
     is_well(&bed, "pool", 1).await;

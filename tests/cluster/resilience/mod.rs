@@ -10,11 +10,9 @@ mod security;
 mod specs;
 
 use serde_json::json;
+use testbed::bed::{APP_ID, APP_KEY};
 use testbed::github::{Access, App, Grant, ORGANIZATION};
 use testbed::{Bed, Pool, PoolView};
-
-const APP_ID: &str = "GITHUB_APP_INTEGRATION_ID";
-const APP_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
 
 /// The token that [`with_own_token`] gives to a pool. No pool's token contains another's.
 fn token_of(pool: &str) -> String {
@@ -39,12 +37,8 @@ async fn with_token_secret(bed: &Bed, pool: Pool, value: &str) -> Pool {
 async fn install_app(bed: &Bed) -> App {
     let app = App::generate(1_234_567);
     bed.github.install_app(&app, ORGANIZATION, Access::Write);
-    put_app_secret(bed, &app).await;
+    bed.put_app_secret("app", &app).await;
     app
-}
-
-async fn put_app_secret(bed: &Bed, app: &App) {
-    bed.put_secret("app", &[(APP_ID, &app.id.to_string()), (APP_KEY, &app.pkcs1_pem())]).await;
 }
 
 fn with_app(pool: Pool, secret: &str) -> Pool {

@@ -1,5 +1,7 @@
 //! Many pools share one credential, and others share it with them.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use testbed::github::{Fault, ORGANIZATION, Reply, Route, Runner};
@@ -11,7 +13,7 @@ use super::{install_app, is_well, says, token_of, with_app, with_own_token};
 async fn pools_at_rest_share_one_listing_that_costs_no_quota() {
     let bed = Bed::new().await;
     install_app(&bed).await;
-    for number in 0..150 {
+    for number in 0..250 {
         bed.github.add_runner(Runner::new(ORGANIZATION, &format!("foreign-{number}")));
     }
     let pools = ["a", "b", "c"].map(Pool::token).into_iter().chain(["d", "e", "f"].map(Pool::jit));
@@ -32,6 +34,7 @@ async fn pools_at_rest_share_one_listing_that_costs_no_quota() {
         assert!(request.route == Route::ListRunners && request.uri.contains("per_page=100"), "{request:?}");
         assert!(request.status.is_none_or(|status| status == 304), "{request:?}");
     }
+    assert!(at_rest.iter().any(|request| request.uri.contains("page=3")));
     let listings: Vec<_> = at_rest.iter().filter(|request| request.is_for_first_page()).collect();
     assert!(listings.is_sorted_by(|earlier, later| earlier.at + SignedDuration::from_secs(1) <= later.at));
     assert_eq!(bed.github.requests_to(Route::InstallationToken).len(), 1);
@@ -83,4 +86,19 @@ async fn a_refused_credential_is_silent_for_as_long_as_github_asks() {
         let resumes = if name == "spent" { reset } else { requests[refused].at + WAIT };
         assert!(requests[refused + 1].at >= resumes, "{name} called at {}", requests[refused + 1].at);
     }
+}
+
+#[tokio::test]
+async fn an_exhausted_quota_is_shown_and_waited_out() {
+    let (bed, _operator, _) = Bed::running(Pool::token("pool"), 1).await;
+    bed.github.reset_rate_limits();
+    bed.github.configure(|settings| (settings.limits.core, settings.limits.window) = (Some(0), Duration::from_secs(8)));
+    says(&bed, "pool", "RateLimited", "holds calls back until").await;
+    bed.github.configure(|settings| settings.limits.core = Some(5000));
+    is_well(&bed, "pool", 1).await;
+
+    let calls = bed.github.requests();
+    let refused = calls.iter().position(|call| call.status == Some(403)).unwrap();
+    let silence = calls[refused].at.duration_until(calls[refused + 1].at);
+    assert!(silence.as_secs() >= 6, "the next call came after {silence:#}");
 }

@@ -10,6 +10,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, kill_process};
@@ -130,9 +132,13 @@ pub fn tail(log: &str, lines: usize) -> String {
 }
 
 /// A port below the range that the kernel hands out, so that no outgoing connection takes it
-/// before the server binds it, or while the server restarts.
+/// before the server binds it, or while the server restarts. Ports go in turn for the same reason.
 pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(12_000..30_000))
+    const FIRST: u16 = 12_000;
+    const PORTS: u16 = 1 << 14;
+    // Each process starts somewhere else.
+    static TURN: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..).into());
+    std::iter::repeat_with(|| FIRST + TURN.fetch_add(1, Ordering::Relaxed) % PORTS)
         .take(1000)
         .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
         .expect("a free port on the loopback interface")

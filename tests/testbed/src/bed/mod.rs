@@ -36,7 +36,7 @@ pub use operator::{Launch, Operator, binary as operator_binary};
 pub use pool::{Pool, PoolView};
 
 use crate::control_plane::{AuditEntry, ControlPlane, Kubectl, Options, User};
-use crate::github::{self, GitHub, JobId, JobSpec, JobState, LoggedRequest, Route};
+use crate::github::{self, App, GitHub, JobId, JobSpec, JobState, LoggedRequest, Route};
 use crate::kubelet::{Kubelet, POOL_LABEL};
 use crate::process::Scratch;
 use crate::wait::{PATIENCE, until};
@@ -45,6 +45,9 @@ use crate::{random_text, repository};
 /// Every bed has a Secret of this name, with [`github::TOKEN`] under [`TOKEN_KEY`].
 pub const TOKEN_SECRET: &str = "github";
 pub const TOKEN_KEY: &str = "GH_TOKEN";
+/// The keys of an App's Secret.
+pub const APP_ID: &str = "GITHUB_APP_INTEGRATION_ID";
+pub const APP_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
 
 /// The operator's CRD.
 pub fn crd() -> PathBuf {
@@ -91,6 +94,15 @@ pub struct Bed {
 impl Bed {
     pub async fn new() -> Self {
         Self::from(Parts::default()).await
+    }
+
+    /// A bed with an operator, and `pool` settled at `size` runners.
+    pub async fn running(pool: Pool, size: usize) -> (Self, Operator, PoolView) {
+        let bed = Self::new().await;
+        let operator = bed.operator().start().await;
+        bed.apply(&pool).await;
+        let view = bed.settled(pool.name(), size).await;
+        (bed, operator, view)
     }
 
     /// A bed on a [`private_plane`].
@@ -183,6 +195,10 @@ impl Bed {
         let data: Map<_, _> = data.iter().map(|&(key, value)| (key.into(), encode(value))).collect();
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data});
         self.secrets().patch(name, &applying(), &Patch::Apply(secret)).await.expect("a Secret");
+    }
+
+    pub async fn put_app_secret(&self, name: &str, app: &App) {
+        self.put_secret(name, &[(APP_ID, &app.id.to_string()), (APP_KEY, &app.pkcs1_pem())]).await;
     }
 
     /// A pool's pods are those with its label, or owned by a pool of its name.

@@ -35,7 +35,7 @@ pub struct AuditEntry {
 pub struct AuditedObject {
     pub resource: String,
     pub subresource: String,
-    pub namespace: String,
+
     pub name: String,
 }
 

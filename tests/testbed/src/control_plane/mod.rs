@@ -6,7 +6,7 @@
 mod audit;
 mod kubectl;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -28,39 +28,19 @@ use crate::repository;
 use crate::wait::{PATIENCE, until};
 
 /// The cluster IP of the `kubernetes` Service, which the API server's certificate covers.
-pub const SERVICE_IP: &str = "10.96.0.1";
+const SERVICE_IP: &str = "10.96.0.1";
 
 /// An API server needs seconds of CPU to start, and may share two cores with many others.
 const START_UP: Duration = Duration::from_mins(5);
 
 const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Where the API server listens, and what it advertises.
-    pub address: IpAddr,
-    /// A free one by default.
-    pub port: Option<u16>,
-    /// Whether to record the operator's requests for [`ControlPlane::audit`].
+    /// Whether to record the operator's requests for [`ControlPlane::audit_in`].
     pub audit: bool,
-    /// Controllers to run beside garbage collection, namespaces, service accounts and quota.
-    pub controllers: Vec<String>,
     /// These come last on the command line, so they win.
     pub api_server_flags: Vec<String>,
-    pub controller_manager_flags: Vec<String>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            address: Ipv4Addr::LOCALHOST.into(),
-            port: None,
-            audit: false,
-            controllers: Vec::new(),
-            api_server_flags: Vec::new(),
-            controller_manager_flags: Vec::new(),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,8 +79,7 @@ impl ControlPlane {
     pub async fn start(options: Options, crds: &[&Path]) -> Result<Self> {
         let bin = repository::tools("control-plane")?;
         let dir = Scratch::new()?;
-        let port = options.port.unwrap_or_else(free_port);
-        let address = SocketAddr::new(options.address, port);
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()));
         let (etcd, etcd_url) = start_etcd(&bin, &dir)?;
         let host = address.ip().to_string();
         let identity = ServerIdentity::generate([&host, SERVICE_IP, "kubernetes.default.svc"])?;
@@ -213,12 +192,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// The operator's requests so far, given [`Options::audit`].
-    pub fn audit(&self) -> Result<Vec<AuditEntry>> {
-        audit::read(&self.dir().join("audit.log"), "")
-    }
-
-    /// Those of them that were in one namespace.
+    /// The operator's requests so far in one namespace, given [`Options::audit`].
     pub fn audit_in(&self, namespace: &str) -> Result<Vec<AuditEntry>> {
         audit::read(&self.dir().join("audit.log"), &format!(r#""namespace":"{namespace}""#))
     }
@@ -290,11 +264,9 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.96.0.0/16",
             "--allow-privileged",
             "--profiling=false",
-        ]);
-        if ip.is_loopback() {
             // Endpoints may not hold a loopback address.
-            command.arg("--endpoint-reconciler-type=none");
-        }
+            "--endpoint-reconciler-type=none",
+        ]);
         if self.options.audit {
             command.args([
                 "--audit-policy-file=audit-policy.json",
@@ -307,19 +279,17 @@ impl ControlPlane {
     }
 
     fn start_controller_manager(&self) -> Result<()> {
-        let extra = self.options.controllers.iter().map(String::as_str);
-        let controllers: Vec<_> = [CONTROLLERS].into_iter().chain(extra).collect();
         let mut command = command(&self.bin, "kube-controller-manager", &self.dir);
         command.args([
             &format!("--kubeconfig={}", self.kubeconfig(User::Admin).display()),
-            &format!("--controllers={}", controllers.join(",")),
+            &format!("--controllers={CONTROLLERS}"),
             "--root-ca-file=ca.crt",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
         ]);
-        command.args(&self.options.controller_manager_flags);
+
         let log = self.dir().join("controller-manager.log");
         *self.controller_manager.lock() = Some(Process::spawn(&mut command, log)?);
         Ok(())

@@ -21,7 +21,7 @@ pub struct JobSpec {
     /// `runs-on`.
     pub labels: Vec<String>,
     pub group: Option<String>,
-    pub public_repository: bool,
+
     pub name: String,
     /// `None` runs until [`super::GitHub::finish_job`].
     pub duration: Option<Duration>,
@@ -34,7 +34,7 @@ impl JobSpec {
             scope: REPOSITORY.into(),
             labels: labels.iter().map(|&label| label.to_owned()).collect(),
             group: None,
-            public_repository: false,
+
             name: "build".to_owned(),
             duration: None,
         }
@@ -159,10 +159,9 @@ impl World {
     pub fn fits(&self, job: &JobSpec, scope: &Scope, group: u64, labels: &[String]) -> bool {
         scope.covers(&job.scope)
             && job.labels.iter().all(|wanted| labels.iter().any(|l| l.eq_ignore_ascii_case(wanted)))
-            && self.group(scope, group).is_some_and(|group| {
-                job.group.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&group.name))
-                    && (group.allows_public_repositories || !job.public_repository)
-            })
+            && self
+                .group(scope, group)
+                .is_some_and(|group| job.group.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&group.name)))
     }
 
     /// The oldest job that the runner may take.

@@ -78,7 +78,7 @@ impl World {
             return Ok(());
         };
         let reply = Reply::error(limits.refusal_status, "You have exceeded a secondary rate limit.");
-        Err(if limits.retry_after { reply.header("retry-after", wait) } else { reply })
+        Err(reply.header("retry-after", wait))
     }
 
     pub fn charge(&mut self, account: &str, bucket: Bucket, cost: u32) {
@@ -107,7 +107,7 @@ impl World {
     fn window(&mut self, account: &str, bucket: Bucket) -> &mut Window {
         let length: Duration = match bucket {
             Bucket::Core | Bucket::Registrations => self.settings.limits.window,
-            Bucket::Points(_) | Bucket::BadCredentials => self.settings.limits.points_window,
+            Bucket::Points(_) | Bucket::BadCredentials => Duration::from_mins(1),
         };
         let now = self.now();
         let fresh = Window { used: 0, ends: now + length };

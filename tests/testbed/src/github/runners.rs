@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use base64::prelude::*;
 use serde::Serialize;
@@ -226,7 +226,7 @@ impl World {
 
     pub fn shown_busy(&self, runner: &Runner) -> bool {
         let quirks = &self.settings.quirks;
-        let lag = if runner.ephemeral { quirks.ephemeral_busy_lag } else { quirks.busy_lag };
+        let lag = if runner.ephemeral { Duration::ZERO } else { quirks.busy_lag };
         let lagging = runner.job.is_some() && runner.changed.elapsed() < lag;
         runner.busy && !runner.shown_idle && !lagging
     }

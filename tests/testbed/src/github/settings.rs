@@ -39,16 +39,15 @@ pub struct Limits {
     /// JIT registrations in a `window`, which have a bucket of their own.
     pub registrations: Option<u32>,
     pub window: Duration,
-    /// Points for each endpoint in a `points_window`: one for a read, five for a write.
+    /// Points for each endpoint in a minute: one for a read, five for a write.
     pub points: Option<u32>,
-    pub points_window: Duration,
+
     /// Requests in flight.
     pub concurrency: Option<usize>,
     /// GitHub refuses with 403 or 429.
     pub refusal_status: u16,
-    /// Whether a secondary limit's refusal has `Retry-After`.
-    pub retry_after: bool,
-    /// Bad credentials in a `points_window` after which good ones are refused too.
+
+    /// Bad credentials in a minute after which good ones are refused too.
     pub bad_credentials: Option<u32>,
     pub runners_per_scope: Option<usize>,
 }
@@ -67,10 +66,10 @@ impl Default for Limits {
             registrations: Some(10_000),
             window: Duration::from_hours(1),
             points: Some(900),
-            points_window: Duration::from_mins(1),
+
             concurrency: Some(100),
             refusal_status: 403,
-            retry_after: true,
+
             bad_credentials: None,
             runners_per_scope: None,
         }
@@ -80,10 +79,10 @@ impl Default for Limits {
 /// Inconsistencies that touch all runners. [`super::Runner`] has those that touch one.
 #[derive(Clone, Debug)]
 pub struct Quirks {
-    /// For this long into a job, a persistent runner is shown idle and can be deleted.
+    /// For this long into a job, a persistent runner is shown idle and can be deleted. No one has reported that
+    /// of an ephemeral one.
     pub busy_lag: Duration,
-    /// The same for ephemeral runners, of which it has not been reported.
-    pub ephemeral_busy_lag: Duration,
+
     /// How long a runner that vanished in mid-job stays busy, and so undeletable.
     pub dead_runner_stays_busy: Duration,
     /// How long a new runner is missing from listings. Look-ups by name or id find it.
@@ -104,7 +103,7 @@ impl Default for Quirks {
     fn default() -> Self {
         Self {
             busy_lag: Duration::ZERO,
-            ephemeral_busy_lag: Duration::ZERO,
+
             dead_runner_stays_busy: Duration::from_mins(10),
             listing_delay: Duration::ZERO,
             empty_listings: false,
@@ -139,7 +138,7 @@ pub struct ScaleSetSettings {
     pub dead_session_timeout: Duration,
     /// A lost session gives 400 `SessionExpired`, in place of 401 and then 404 on refresh.
     pub lost_session_is_expired: bool,
-    pub first_message_id: u64,
+
     /// Whether `X-ScaleSetMaxCapacity` limits the jobs assigned.
     pub honours_capacity: bool,
     /// Whether `lastMessageId` hides messages that were never acknowledged.
@@ -178,7 +177,7 @@ impl Default for ScaleSetSettings {
             queue_token_lifetime: Duration::from_mins(50),
             dead_session_timeout: Duration::from_secs(75),
             lost_session_is_expired: false,
-            first_message_id: 100_000_001,
+
             honours_capacity: true,
             last_message_id_hides: false,
             fresh_statistics_on_redelivery: false,

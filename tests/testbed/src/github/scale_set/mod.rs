@@ -21,6 +21,9 @@ use crate::random_text;
 use queue::Envelope;
 use sessions::Session;
 
+/// Far from 1, so that no client can rely on where ids begin.
+const FIRST_MESSAGE_ID: u64 = 100_000_001;
+
 pub(super) struct ScaleSet {
     id: u64,
     scope: Scope,
@@ -37,6 +40,7 @@ pub(super) struct ScaleSet {
     unacknowledged: VecDeque<Envelope>,
     last_acknowledged: Option<Envelope>,
     next_message_id: u64,
+    loses_next_message: bool,
     /// Polls that began before this last rose are never answered.
     stalls: u32,
 }
@@ -53,7 +57,6 @@ pub struct ScaleSetView {
     pub session_owner: Option<String>,
     pub is_polled: bool,
     pub capacity: Option<usize>,
-    pub unacknowledged: usize,
 }
 
 /// Scale sets. Methods that take a name look in all scopes, and panic if they need one that is absent.
@@ -100,9 +103,9 @@ impl GitHub {
         });
     }
 
-    /// Loses the job messages that have not been sent yet. The statistics stay right.
-    pub fn lose_messages(&self, name: &str) {
-        self.alter_set(name, |set| set.news.clear());
+    /// The next message is never sent, whatever jobs it tells of. The statistics stay right.
+    pub fn lose_next_message(&self, name: &str) {
+        self.alter_set(name, |set| set.loses_next_message = true);
     }
 
     fn alter_set<T>(&self, name: &str, change: impl FnOnce(&mut ScaleSet) -> T) -> T {
@@ -126,7 +129,6 @@ impl ScaleSet {
             session_owner: session.map(|session| session.owner.clone()),
             is_polled: session.is_some_and(Session::is_polled),
             capacity: self.capacity,
-            unacknowledged: self.unacknowledged.len(),
         }
     }
 }
@@ -155,7 +157,8 @@ impl World {
             news: Vec::new(),
             unacknowledged: VecDeque::new(),
             last_acknowledged: None,
-            next_message_id: self.settings.scale_sets.first_message_id,
+            next_message_id: FIRST_MESSAGE_ID,
+            loses_next_message: false,
             stalls: 0,
         };
         self.scale_sets.insert(id, set);

@@ -86,7 +86,7 @@ impl World {
         let now = Instant::now();
         let due = self.set(id)?.news.extract_if(.., |(from, _)| *from <= now);
         let mut messages: Vec<_> = due.map(|(_, message)| message).collect();
-        if messages.is_empty() {
+        if messages.is_empty() || std::mem::take(&mut self.set(id)?.loses_next_message) {
             return Ok(None);
         }
         let statistics = self.statistics(id);

@@ -1,0 +1,51 @@
+//! A command's listings of runners. Pools of one scope and credential share one, and `--watch` keeps its ETags.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::github::{Client, roster::Reading};
+
+/// GitHub locks out an address that keeps sending a bad credential, and `--watch` would.
+const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Listings(Vec<(Arc<Client>, Option<Reading>)>);
+
+impl Listings {
+    /// What `wanted` would list, and the client that did.
+    pub async fn of(&mut self, wanted: Client) -> (Arc<Client>, Reading) {
+        let known = self.0.iter().position(|(client, _)| {
+            Arc::ptr_eq(&client.account, &wanted.account) && client.scope == wanted.scope && client.api == wanted.api
+        });
+        let index = known.unwrap_or_else(|| {
+            self.0.push((wanted.into(), None));
+            self.0.len() - 1
+        });
+        let (client, held) = &mut self.0[index];
+        let reading = match held {
+            Some(reading) => reading,
+            None => held.insert(read(client).await),
+        };
+        (client.clone(), reading.clone())
+    }
+
+    /// Forgets each listing that the rate budget allows to be taken again.
+    pub fn expire(&mut self) {
+        for (_, reading) in &mut self.0 {
+            reading.take_if(|reading| reading.next_allowed <= Some(Timestamp::now()));
+        }
+    }
+}
+
+async fn read(client: &Client) -> Reading {
+    match client.list().await {
+        Ok((listing, next_allowed)) => Reading::of(listing, next_allowed),
+        Err(error) => Reading {
+            next_allowed: error.retry_at().or(Some(Timestamp::now() + PAUSE_AFTER_FAILURE)),
+            error: Some(error),
+            failures: 1,
+            ..Reading::default()
+        },
+    }
+}
