@@ -78,10 +78,11 @@ YAML
         --service-account-issuer https://$API --service-account-key-file accounts.key \
         --service-account-signing-key-file accounts.key --kubelet-preferred-address-types InternalIP
     await kubectl get --raw /readyz
+    # A namespace whose pods have a long grace period is looked at again only at each sync, by default every 5 min.
     start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
         --root-ca-file certs/apiserver.crt --flex-volume-plugin-dir volume-plugins \
         --controllers deployment,replicaset,garbagecollector,namespace,nodelifecycle,serviceaccount,root-ca-cert-publisher \
-        --kube-api-qps 200 --kube-api-burst 400
+        --kube-api-qps 200 --kube-api-burst 400 --namespace-sync-period 5s
     start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
 }
 

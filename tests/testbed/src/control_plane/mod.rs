@@ -288,6 +288,8 @@ impl ControlPlane {
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
+            // A namespace whose pods have a long grace period is looked at again only at each sync.
+            "--namespace-sync-period=5s",
         ]);
 
         let log = self.dir().join("controller-manager.log");
