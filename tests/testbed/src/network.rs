@@ -8,7 +8,7 @@ use base64::prelude::*;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
 /// A server on the loopback interface. Dropping it closes its connections.
@@ -117,25 +117,29 @@ async fn tunnel(
 pub struct Link {
     server: Server,
     up: watch::Sender<bool>,
+    stall: Arc<Notify>,
 }
 
 impl Link {
     pub async fn start(upstream: SocketAddr) -> Result<Self> {
         let (up, state) = watch::channel(true);
+        let stall = Arc::new(Notify::new());
+        let stalled = stall.clone();
         let server = Server::start(move |mut client| {
-            let mut state = state.clone();
+            let (mut state, stalled) = (state.clone(), stalled.clone());
             async move {
                 tokio::select! {
-                    biased;
-                    _ = state.wait_for(|up| !up) => {}
-                    ended = forward(&mut client, upstream) => return ended,
-                }
+                                    biased;
+                                    _ = async { state.wait_for(|up| !up).await.map(drop) } => {}
+                () = stalled.notified() => std::future::pending().await,
+                                    ended = forward(&mut client, upstream) => return ended,
+                                }
                 // The client hears nothing while the link is down, and a close when it is back.
                 state.wait_for(|up| *up).await?;
                 Ok(())
             }
         });
-        Ok(Self { server: server.await?, up })
+        Ok(Self { server: server.await?, up, stall })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -144,6 +148,11 @@ impl Link {
 
     pub fn cut(&self) {
         self.up.send_replace(false);
+    }
+
+    /// The connections that are open go silent for good. New ones work.
+    pub fn stall_open_connections(&self) {
+        self.stall.notify_waiters();
     }
 
     pub fn restore(&self) {

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, kill_process};
@@ -96,6 +97,16 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// In user space and in the kernel.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        // `/proc` counts in hundredths of a second, whatever the kernel's own tick.
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("a process name in /proc")?;
+        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<u32>);
+        Ok(TICK * ticks.sum::<Result<u32, _>>()?)
     }
 
     /// Sends a signal, unless the process has ended and its id may be another's.

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use crate::process::{Process, Signal, free_port, tail};
 use crate::wait::{PATIENCE, until};
@@ -103,6 +104,10 @@ impl Operator {
 
     pub async fn exited(&mut self) -> ExitStatus {
         until(PATIENCE, async || self.process.exit_status()).await.expect("the operator exits")
+    }
+
+    pub fn cpu_time(&self) -> anyhow::Result<Duration> {
+        self.process.cpu_time()
     }
 
     /// The bytes in memory that are not its program's, by Linux's account.

@@ -197,6 +197,10 @@ impl ControlPlane {
         audit::read(&self.dir().join("audit.log"), &format!(r#""namespace":"{namespace}""#))
     }
 
+    pub fn api_server_cpu_time(&self) -> Result<Duration> {
+        self.api_server.lock().as_ref().context("the API server is stopped")?.cpu_time()
+    }
+
     /// Kills the API server. etcd keeps the data.
     pub fn stop_api_server(&self) {
         self.api_server.lock().take();

@@ -10,7 +10,6 @@ mod ledger;
 mod load;
 mod rows;
 mod site;
-mod usage;
 
 use std::path::PathBuf;
 use std::time::Duration;

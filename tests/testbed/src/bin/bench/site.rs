@@ -30,6 +30,20 @@ pub async fn plane() -> Arc<ControlPlane> {
     testbed::bed::private_plane(&testbed::bed::crd()).await
 }
 
+/// Until the API server has collected the garbage of the last measurement, which the next must not pay for.
+pub async fn quiet(plane: &ControlPlane) -> Result<()> {
+    const SAMPLE: Duration = Duration::from_millis(500);
+    let deadline = Instant::now() + LONGEST_WAIT;
+    loop {
+        let before = plane.api_server_cpu_time()?;
+        sleep(SAMPLE).await;
+        if plane.api_server_cpu_time()? - before <= SAMPLE / 5 {
+            return Ok(());
+        }
+        ensure!(Instant::now() < deadline, "the API server never came to rest");
+    }
+}
+
 pub struct Site {
     pub plane: Arc<ControlPlane>,
     pub namespace: String,

@@ -14,15 +14,17 @@ use crate::Effort;
 use crate::figure::{Figure, quantile};
 use crate::floor::{Floor, for_each_name};
 use crate::load::{Kind, POOL};
-use crate::site::Site;
+use crate::site::{self, Site, quiet};
 
 pub const PODS: usize = 1000;
 /// The floor tries each of these twice, since the first tries warm the API server up, and runs with the fastest.
 const CONCURRENCIES: [usize; 3] = [16, 64, 192];
 
-pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
+pub async fn measure(effort: Effort) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for kind in Kind::ALL {
+        // The pods of earlier runs stay, and the API server's garbage collection slows down with them.
+        let plane = &site::plane().await;
         figures.extend(against_floor(plane, kind, effort, async |pods| operator(plane, kind, pods).await).await?);
     }
     Ok(figures)
@@ -45,13 +47,28 @@ pub async fn against_floor(
     }
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for _ in 0..effort.runs {
-        floors.push(floor(plane, kind, pods, at_once).await?);
-        runs.push(run(pods).await?);
+        floors.push(Run::of(plane, floor(plane, kind, pods, at_once)).await?);
+        runs.push(Run::of(plane, run(pods)).await?);
     }
-    let own = Figure::new(format!("0 to {pods} pods, {kind} (s)"), runs);
-    let floor = Figure::new(format!("  the floor, {at_once} at once (s)"), floors);
+    let own = Figure::new(format!("0 to {pods} pods, {kind} (s)"), runs.iter().map(|run| run.took));
+    let floor = Figure::new(format!("  the floor, {at_once} at once (s)"), floors.iter().map(|run| run.took));
     let ratio = own.over(&floor, "  ratio").at_most(1.25);
-    Ok(vec![own, floor, ratio])
+    let cpu = |title, runs: &[Run]| Figure::new(title, runs.iter().map(|run| run.api_server_cpu));
+    Ok(vec![own, floor, ratio, cpu("  the API server's CPU time (s)", &runs), cpu("    for the floor (s)", &floors)])
+}
+
+/// In seconds.
+struct Run {
+    took: f64,
+    api_server_cpu: f64,
+}
+
+impl Run {
+    async fn of(plane: &ControlPlane, burst: impl Future<Output = Result<f64>>) -> Result<Self> {
+        quiet(plane).await?;
+        let before = plane.api_server_cpu_time()?;
+        Ok(Self { took: burst.await?, api_server_cpu: (plane.api_server_cpu_time()? - before).as_secs_f64() })
+    }
 }
 
 async fn operator(plane: &Arc<ControlPlane>, kind: Kind, pods: usize) -> Result<f64> {

@@ -15,12 +15,12 @@ use testbed::kubelet::POOL_LABEL;
 use tokio::time::sleep;
 
 use super::latency::created;
-use super::seconds;
+use super::{mebibytes, seconds};
+use crate::Effort;
 use crate::figure::Figure;
 use crate::floor::Floor;
 use crate::load::{self, Kind, pool_name};
-use crate::site::Site;
-use crate::{Effort, usage};
+use crate::site::{Site, quiet};
 
 const POOLS: usize = 500;
 const PODS_PER_POOL: usize = 20;
@@ -44,7 +44,7 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     let large = cpu_per_job(&site, &operator, pools, effort).await?;
     let cpu_ratio = large.over(&small, "  ratio").at_most(1.5);
     let title = format!("peak memory, {pools} pools and {} pods, from none (MiB)", pools * PODS_PER_POOL);
-    let grown = Figure::new(title, [usage::peak_mebibytes(&operator)]).at_most(64.0);
+    let grown = Figure::new(title, [mebibytes(operator.peak_memory())]).at_most(64.0);
     operator.terminate().await;
 
     let mut runs = Vec::new();
@@ -71,10 +71,10 @@ async fn cpu_per_job(site: &Site, operator: &Operator, pools: usize, effort: Eff
     let mut jobs = ephemeral.cycle().map(|pool| JobSpec::on(&[&pool_name(pool)]).lasting(JOB_TIME));
     let (count, mut runs) = (effort.size(JOBS), Vec::new());
     for _ in 0..effort.runs {
-        let (before, mut ledger) = (usage::cpu_time(operator)?, site.ledger()?);
+        let (before, mut ledger) = (operator.cpu_time()?, site.ledger()?);
         site.succeeded(&load::arrive(&site.github, JOBS_PER_SECOND, jobs.by_ref().take(count)).await).await?;
         created(&mut ledger, Kind::Jit, count).await?;
-        runs.push(1000.0 * (usage::cpu_time(operator)? - before).as_secs_f64() / count as f64);
+        runs.push(1000.0 * (operator.cpu_time()? - before).as_secs_f64() / count as f64);
     }
     site.idle(pools * PODS_PER_POOL).await?;
     Ok(Figure::new(format!("CPU per job at {} pods (ms)", pools * PODS_PER_POOL), runs))
@@ -94,16 +94,18 @@ async fn restart(site: &Site, pools: usize, victim: usize) -> Result<Restart> {
     let lost = pods.items.first().context("a pod to lose")?.name_any();
     site.pods().delete(&lost, &DeleteParams::default().grace_period(0)).await?;
 
+    quiet(&site.plane).await?;
     let (floor, began) = (Floor::new(site)?, Instant::now());
     floor.list_pods().await?;
     let listing = began.elapsed().as_secs_f64();
 
+    quiet(&site.plane).await?;
     let (mut ledger, began) = (site.ledger()?, Timestamp::now());
     let mut operator = site.operator()?.spawn();
     let first_action = seconds(began, created(&mut ledger, Kind::Token, 1).await?[0]);
     sleep(SETTLING).await;
     site.polled((0..pools).filter(|&pool| Kind::nth(pool) == Kind::ScaleSet).count()).await?;
-    let peak = usage::peak_mebibytes(&operator);
+    let peak = mebibytes(operator.peak_memory());
     operator.terminate().await;
 
     let on_pods: Vec<_> = ledger.writes()?.filter(|write| write.object.resource == "pods").collect();

@@ -7,11 +7,12 @@ use anyhow::Result;
 use testbed::control_plane::ControlPlane;
 use testbed::github::JobSpec;
 
+use super::mebibytes;
+use crate::Effort;
 use crate::figure::Figure;
 use crate::floor::{Floor, for_each_name};
 use crate::load::{Kind, POOL};
 use crate::site::Site;
-use crate::{Effort, usage};
 
 const RUNNERS: usize = 20;
 const JOBS: usize = 100;
@@ -45,7 +46,7 @@ async fn peaks(site: &Site, effort: Effort) -> Result<Vec<f64>> {
         let job = JobSpec::on(&[POOL]).lasting(Duration::from_secs(1));
         site.succeeded(&site.github.queue_jobs(effort.size(JOBS), job)).await?;
         site.swept(RUNNERS).await?;
-        peaks.push(usage::peak_mebibytes(&operator));
+        peaks.push(mebibytes(operator.peak_memory()));
         operator.terminate().await;
     }
     Ok(peaks)

@@ -17,8 +17,9 @@ use clap::ValueEnum;
 use jiff::Timestamp;
 use testbed::github::{LoggedRequest, Route};
 
+use crate::Effort;
 use crate::figure::Figure;
-use crate::{Effort, site};
+use crate::site::plane;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Row {
@@ -53,17 +54,16 @@ impl Row {
     }
 
     pub async fn measure(self, effort: Effort) -> Result<Vec<Figure>> {
-        let plane = &site::plane().await;
         match self {
-            Self::Latency => latency::measure(plane, effort).await,
-            Self::Neighbour => neighbour::measure(plane, effort).await,
-            Self::Burst => burst::measure(plane, effort).await,
-            Self::Fleet => fleet::measure(plane, effort).await,
-            Self::Jobs => jobs::measure(plane, effort).await,
-            Self::Limit => limit::measure(plane, effort).await,
-            Self::Rest => rest::measure(plane, effort).await,
-            Self::Memory => memory::measure(plane, effort).await,
-            Self::Foreign => foreign::measure(plane, effort).await,
+            Self::Latency => latency::measure(&plane().await, effort).await,
+            Self::Neighbour => neighbour::measure(&plane().await, effort).await,
+            Self::Burst => burst::measure(effort).await,
+            Self::Fleet => fleet::measure(&plane().await, effort).await,
+            Self::Jobs => jobs::measure(&plane().await, effort).await,
+            Self::Limit => limit::measure(&plane().await, effort).await,
+            Self::Rest => rest::measure(&plane().await, effort).await,
+            Self::Memory => memory::measure(&plane().await, effort).await,
+            Self::Foreign => foreign::measure(&plane().await, effort).await,
         }
     }
 }
@@ -76,6 +76,10 @@ impl fmt::Display for Row {
 
 fn seconds(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64()
+}
+
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }
 
 /// Whether a call counts against the 5,000 an hour. JIT registration has a quota of its own.
