@@ -1,5 +1,5 @@
-// The work is waiting on two APIs: more threads would only cost memory on a large node.
-#[tokio::main(worker_threads = 2)]
+// The work is waiting on two APIs, and each further thread would have a heap of its own.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> std::process::ExitCode {
     gar_operator::cli::main().await
 }

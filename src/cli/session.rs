@@ -12,7 +12,8 @@ use kube::{
 use super::Result;
 use crate::{
     cluster::Cluster,
-    crd::{HOW_TO_INSTALL, StoredPool},
+    crd::{HOW_TO_INSTALL, StoredPool, keys},
+    pool::names,
 };
 
 #[derive(Args)]
@@ -96,6 +97,11 @@ impl Selection {
             }
             _ => Ok(pools),
         }
+    }
+
+    /// Matches the pods of the selected pools.
+    pub fn pod_selector(&self) -> String {
+        self.pool.as_ref().map_or(keys::POOL.into(), |name| format!("{}={}", keys::POOL, names::label_value(name)))
     }
 
     pub fn includes(&self, pool: &StoredPool) -> bool {

@@ -16,12 +16,12 @@ use super::{
     session::{Selection, Session, Target},
 };
 use crate::{
-    crd::{StoredPool, keys},
+    crd::StoredPool,
     github::{Client, Endpoint, Registry},
     observe::{Inputs, Memory, RegistryView, Snapshot, observe},
     plan::plan,
     pod::{PodFacts, WatchedPod},
-    pool::{Defaults, Pool},
+    pool::{Defaults, Pool, names},
     problem::{Problem, Reason},
     report,
 };
@@ -62,13 +62,29 @@ impl Surveyor {
         let pools = selection.list(&self.session).await?;
         self.reach.listings.expire();
         let mut surveys = Vec::new();
-        for stored in pools.iter().filter(|stored| selection.includes(stored)) {
-            surveys.push(Survey { view: self.view(stored, &pools).await?, stored: stored.clone() });
+        for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
+            // One list for all of them: each can make the API server read every pod of the namespace.
+            let mut pods = self.list_pods(&neighbours[0].namespace().unwrap_or_default(), selection).await?;
+            for stored in neighbours.iter().filter(|stored| selection.includes(stored)) {
+                let label = names::label_value(&stored.name_any());
+                let pods = pods.extract_if(.., |pod| pod.pool_label() == label).collect();
+                surveys.push(Survey { view: self.view(stored, pods, neighbours).await?, stored: stored.clone() });
+            }
         }
         Ok(surveys)
     }
 
-    async fn view(&mut self, stored: &StoredPool, all: &[StoredPool]) -> Result<std::result::Result<View, Problem>> {
+    async fn list_pods(&self, namespace: &str, selection: &Selection) -> Result<Vec<WatchedPod>> {
+        let (cluster, params) = (&self.session.cluster, ListParams::default().labels(&selection.pod_selector()));
+        Ok(cluster.read("list the pods of namespace", namespace, cluster.api(namespace).list(&params)).await?.items)
+    }
+
+    async fn view(
+        &mut self,
+        stored: &StoredPool,
+        pods: Vec<WatchedPod>,
+        neighbours: &[StoredPool],
+    ) -> Result<std::result::Result<View, Problem>> {
         let (cluster, namespace) = (&self.session.cluster, stored.namespace().unwrap_or_default());
         let uid = cluster.namespace_uid(&namespace).await;
         let keep_evicted_pods = self.reach.settings_of(&namespace).any(|settings| settings.defaults.keep_evicted_pods);
@@ -82,9 +98,6 @@ impl Surveyor {
             Ok(pool) => pool,
             Err(error) => return Ok(Err(error.into())),
         };
-        let params = ListParams::default().labels(&format!("{}={}", keys::POOL, pool.names.label));
-        let api = cluster.api::<WatchedPod>(&namespace);
-        let pods = cluster.read("list the pods of", &pool.key.name, api.list(&params)).await?.items;
         let mut inputs =
             Inputs { pods: pods.iter().map(|pod| PodFacts::from(pod).into()).collect(), ..Inputs::default() };
 
@@ -94,8 +107,7 @@ impl Surveyor {
                 (pool.endpoint, named_by) = self.reach.endpoint(&pool, &inputs.pods).map_err(Unreached::Here)?;
             }
             let (credential, source) = self.reach.credential(cluster, &pool).await?;
-            let neighbours = all.iter().filter(|other| other.metadata.namespace == stored.metadata.namespace);
-            let neighbours: Vec<_> = neighbours.filter_map(|other| parse(other, &pool.endpoint).ok()).collect();
+            let neighbours: Vec<_> = neighbours.iter().filter_map(|other| parse(other, &pool.endpoint).ok()).collect();
             let of_pods = inputs.pods.iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone()));
             let mut clients = BTreeMap::new();
             for registry in of_pods.chain([pool.registry()]).collect::<BTreeSet<_>>() {

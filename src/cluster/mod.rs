@@ -15,7 +15,7 @@ use kube::{Api, Client, Config, Resource, ResourceExt, core::Status};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use self::shared_reads::SharedReads;
+pub use self::shared_reads::SharedReads;
 use crate::{
     execute::{Fault, FaultKind},
     problem::{Problem, Reason, excerpt, with_causes},
@@ -23,7 +23,7 @@ use crate::{
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Each call in flight has a connection of its own, and hundreds of pools can wake together.
-const MOST_IN_FLIGHT: usize = 64;
+const MOST_IN_FLIGHT: usize = 32;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -90,27 +90,34 @@ impl Cluster {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// Awaits `call`, which does `action` to the object called `name`.
-    pub async fn read<T>(
+    /// Awaits `call`, which does `action` to the object called `name`. It is boxed at once, because each
+    /// `async fn` that it passed through would hold a copy of its kilobytes.
+    pub fn read<T>(
         &self,
         action: &'static str,
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let _turn = self.turns.acquire().await;
-        within_deadline(action, name, call).await
+    ) -> impl Future<Output = Result<T, Error>> {
+        let call = Box::pin(call);
+        async move {
+            let _turn = self.turns.acquire().await;
+            within_deadline(action, name, call).await
+        }
     }
 
-    pub async fn write<T>(
+    pub fn write<T>(
         &self,
         action: &'static str,
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let _turn = self.turns.acquire().await;
-        match self.mandate.is_held() {
-            true => within_deadline(action, name, call).await,
-            false => Err(Error { action, name: name.into(), cause: Cause::NotLeader }),
+    ) -> impl Future<Output = Result<T, Error>> {
+        let call = Box::pin(call);
+        async move {
+            let _turn = self.turns.acquire().await;
+            match self.mandate.is_held() {
+                true => within_deadline(action, name, call).await,
+                false => Err(Error { action, name: name.into(), cause: Cause::NotLeader }),
+            }
         }
     }
 

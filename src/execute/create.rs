@@ -8,8 +8,10 @@ use serde_json::Value;
 use super::{Effect, Fault, FaultKind, MOST_IN_FLIGHT, Outcome, World, in_turn};
 use crate::{observe::Subject, pod, pool::Pool, problem::Reason};
 
-/// Each success lets one more run at once, which doubles the batch every round trip. The first
-/// failure starts no more, so a refusal costs a few calls and not `count`.
+/// Each success lets this many more run at once, so one creation becomes 64 in three round trips.
+const GROWTH: usize = 3;
+
+/// The first failure starts no more, so a refusal costs a few calls for each success, and not `count`.
 pub(super) async fn many(pool: &Pool, count: usize, mut at_once: usize, world: &impl World) -> Vec<Outcome> {
     let (mut left, mut running, mut outcomes) = (count, FuturesUnordered::new(), Vec::new());
     loop {
@@ -19,7 +21,7 @@ pub(super) async fn many(pool: &Pool, count: usize, mut at_once: usize, world: &
         }
         let Some(outcome) = running.next().await else { return outcomes };
         match outcome.fault {
-            None => at_once = (at_once + 1).min(MOST_IN_FLIGHT),
+            None => at_once = (at_once + GROWTH).min(MOST_IN_FLIGHT),
             Some(_) => left = 0,
         }
         outcomes.push(outcome);
@@ -55,7 +57,7 @@ async fn steps(pool: &Pool, name: &str, world: &impl World) -> Result<(), (Left,
     };
     let so_far = || if runner.is_some() { Left::Runner } else { Left::Nothing };
     let manifest = manifest(pool, name, runner.as_ref().map(|runner| runner.id)).map_err(|fault| (so_far(), fault))?;
-    let uid = world.create_pod(&manifest).await.map_err(|fault| failed(Left::Pod, so_far(), fault))?;
+    let uid = world.create_pod(manifest).await.map_err(|fault| failed(Left::Pod, so_far(), fault))?;
     if let Some(runner) = &runner {
         let secret = pod::secrets::jit_config(pool, name, &uid, &runner.config);
         world.write_secret(&secret).await.map_err(|fault| (Left::Pod, fault))?;

@@ -16,7 +16,7 @@ pub use world::{Fault, FaultKind, World};
 use crate::{plan::Action, pool::Pool};
 
 /// For creations and for the rest, so that one pool leaves turns for the others.
-const MOST_IN_FLIGHT: usize = 32;
+const MOST_IN_FLIGHT: usize = 80;
 
 /// One failed action does not stop the others.
 pub async fn execute(pool: &Pool, actions: &[Action], world: &impl World) -> Vec<Outcome> {

@@ -17,7 +17,7 @@ pub(super) async fn perform(pool: &Pool, action: &Action, world: &impl World) ->
 async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut Vec<Effect>) -> Result<(), Fault> {
     let last = match action {
         Action::Create { .. } => return Ok(()),
-        Action::CountPods => Effect::PodsCounted(world.list_pods().await?),
+        Action::CountPods => Effect::PodsCounted(world.inherited_pods().await?),
         Action::Verify(name) => match world.get_pod(name).await? {
             Some(_) => Effect::PodExists(name.clone()),
             None => Effect::NotCreated(name.clone()),
@@ -44,7 +44,7 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         Action::RenewToken => renew_token(pool, world).await?,
         Action::CheckTemplate => {
             let manifest = create::manifest(pool, &world.new_pod_name(), None)?;
-            Effect::TemplateChecked(world.check_pod(&manifest).await?)
+            Effect::TemplateChecked(world.check_pod(manifest).await?)
         }
     };
     effects.push(last);

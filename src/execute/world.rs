@@ -21,13 +21,14 @@ pub trait World {
     /// Waits until an action may begin, if the world bounds them across pools. Dropping the result ends the turn.
     async fn turn(&self) -> impl Sized {}
 
-    /// The names of the pods with the pool's label that are not terminating, read past any cache.
-    async fn list_pods(&self) -> Result<Vec<Arc<str>>, Fault>;
+    /// Pods with the pool's label that are not terminating: at least those that an earlier leader made and
+    /// the watch has not shown.
+    async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault>;
     /// Any pod of the namespace, read past any cache.
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault>;
     /// Returns the pod's UID.
-    async fn create_pod(&self, manifest: &Value) -> Result<String, Fault>;
-    async fn check_pod(&self, manifest: &Value) -> Result<TemplateCheck, Fault>;
+    async fn create_pod(&self, manifest: Value) -> Result<String, Fault>;
+    async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault>;
     /// A strategic merge patch.
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault>;
     /// Succeeds if the pod is already gone.

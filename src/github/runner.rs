@@ -1,6 +1,6 @@
 //! What GitHub says about runners, whichever interface said it.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use secrecy::SecretString;
@@ -28,8 +28,30 @@ pub struct Runner {
     pub online: bool,
     pub busy: bool,
     pub ephemeral: bool,
-    /// In lower case.
-    pub labels: Vec<String>,
+    pub labels: Labels,
+}
+
+/// A runner's labels, in lower case. They share one string, since a scope can have tens of thousands of runners.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<str>);
+
+impl Labels {
+    const END: char = '\0';
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator(Self::END)
+    }
+}
+
+impl<S: AsRef<str>> FromIterator<S> for Labels {
+    fn from_iter<I: IntoIterator<Item = S>>(labels: I) -> Self {
+        let mut text = String::new();
+        for label in labels {
+            text += &label.as_ref().to_lowercase();
+            text.push(Self::END);
+        }
+        Self(text.as_str().into())
+    }
 }
 
 /// The REST API and the scale-set service agree on these fields.
@@ -61,7 +83,7 @@ impl From<WireRunner> for Runner {
             online: !offline,
             busy: wire.busy.unwrap_or(false),
             ephemeral: wire.ephemeral.unwrap_or(false),
-            labels: wire.labels.into_iter().flatten().map(|label| label.name.to_lowercase()).collect(),
+            labels: wire.labels.into_iter().flatten().map(|label| label.name).collect(),
         }
     }
 }
@@ -71,39 +93,40 @@ impl From<WireRunner> for Runner {
 pub struct Listing {
     /// When the first page was asked for: nothing in the listing is older.
     pub taken_at: Timestamp,
-    runners: BTreeMap<Arc<str>, Arc<Runner>>,
+    /// Sorted by name.
+    runners: Vec<Arc<Runner>>,
     by_label: BTreeMap<String, Vec<Arc<Runner>>>,
 }
 
 impl Listing {
     pub fn new(taken_at: Timestamp, runners: impl IntoIterator<Item = Arc<Runner>>) -> Self {
-        let mut by_name = BTreeMap::<Arc<str>, Arc<Runner>>::new();
-        for runner in runners {
-            // Shifting pages repeat runners. The newest registration counts, and busy beats idle.
-            let rank = |runner: &Runner| (runner.id, runner.busy);
-            if by_name.get(&runner.name).is_none_or(|seen| rank(seen) < rank(&runner)) {
-                by_name.insert(runner.name.clone(), runner);
-            }
-        }
+        let mut runners = Vec::from_iter(runners);
+        // Shifting pages repeat runners. The newest registration counts, and busy beats idle.
+        let rank = |runner: &Runner| Reverse((runner.id, runner.busy));
+        runners.sort_by(|a, b| a.name.cmp(&b.name).then(rank(a).cmp(&rank(b))));
+        runners.dedup_by(|a, b| a.name == b.name);
         let mut by_label = BTreeMap::<_, Vec<_>>::new();
-        for runner in by_name.values() {
-            runner.labels.iter().for_each(|label| by_label.entry(label.as_str()).or_default().push(runner.clone()));
+        for runner in &runners {
+            runner.labels.iter().for_each(|label| by_label.entry(label).or_default().push(runner.clone()));
         }
         let by_label = by_label.into_iter().map(|(label, runners)| (label.to_owned(), runners)).collect();
-        Self { taken_at, runners: by_name, by_label }
+        Self { taken_at, runners, by_label }
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Runner>> {
-        self.runners.get(name)
+        self.starting_at(name).first().filter(|runner| &*runner.name == name)
     }
 
     pub fn runners(&self) -> impl Iterator<Item = &Arc<Runner>> {
-        self.runners.values()
+        self.runners.iter()
     }
 
     pub fn with_prefix<'a>(&'a self, prefix: &str) -> impl Iterator<Item = &'a Arc<Runner>> {
-        let from_there = self.runners.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from_there.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, runner)| runner)
+        self.starting_at(prefix).iter().take_while(move |runner| runner.name.starts_with(prefix))
+    }
+
+    fn starting_at(&self, name: &str) -> &[Arc<Runner>] {
+        &self.runners[self.runners.partition_point(|runner| &*runner.name < name)..]
     }
 
     pub fn with_label(&self, label: &str) -> &[Arc<Runner>] {
@@ -139,4 +162,16 @@ impl Token {
         let lifetime = self.expires_at.duration_since(self.issued_at);
         self.expires_at.duration_since(now) > (lifetime / 10).abs()
     }
+}
+
+#[test]
+fn a_runner_that_pages_repeat_is_listed_once_as_its_newest_and_busiest() {
+    let seen = [("b", 1, true), ("ab", 5, false), ("b", 2, false), ("c", 6, false), ("b", 2, true), ("ba", 7, false)];
+    let runners = seen.map(|(name, id, busy)| {
+        Arc::new(Runner { id, name: name.into(), online: true, busy, ephemeral: false, labels: Labels::default() })
+    });
+    let listing = Listing::new(Timestamp::UNIX_EPOCH, runners);
+    let with_b: Vec<_> = listing.with_prefix("b").map(|runner| (runner.id, runner.busy)).collect();
+    assert_eq!(with_b, [(2, true), (7, false)]);
+    assert_eq!(["a", "ab", "d"].map(|name| listing.get(name).map(|runner| runner.id)), [None, Some(5), None]);
 }

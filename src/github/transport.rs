@@ -2,8 +2,9 @@
 
 use std::{path::Path, time::Duration};
 
+use futures::TryStreamExt;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use jiff::Timestamp;
 use octocrab::Octocrab;
 use prometheus::IntCounterVec;
@@ -17,6 +18,8 @@ use crate::problem::{excerpt, with_causes};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// Each takes 40 kB or more.
+const MOST_IDLE_CONNECTIONS: usize = 32;
 /// A page of a hundred runners has about 40 kB.
 const BODY_LIMIT: usize = 4 << 20;
 
@@ -35,7 +38,9 @@ pub enum HttpError {
 /// Shared by all accounts. It holds no credential, follows no redirect and repeats no request.
 #[derive(Clone)]
 pub struct Transport {
-    github: Octocrab,
+    calls: Octocrab,
+    /// A connection keeps the buffer that its largest answer needed, so the hundreds that polls hold carry no listing.
+    polls: Octocrab,
     requests: IntCounterVec,
 }
 
@@ -43,17 +48,22 @@ impl Transport {
     /// Proxy variables and `SSL_CERT_FILE` come from the environment; `extra_roots` adds to the latter.
     /// `requests` counts calls by operation and outcome.
     pub fn new(extra_roots: Option<&Path>, requests: IntCounterVec) -> Result<Self, HttpError> {
-        let http = reqwest::Client::builder()
-            .connect_timeout(CONNECT_DEADLINE)
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_merge(extra_roots.map(read_roots).transpose()?.unwrap_or_default())
-            .build()?;
-        let github = Octocrab::builder().build_with_reqwest(http).map_err(Box::new)?;
-        Ok(Self { github, requests })
+        let extra_roots = extra_roots.map(read_roots).transpose()?.unwrap_or_default();
+        let client = || -> Result<_, HttpError> {
+            let http = reqwest::Client::builder()
+                .connect_timeout(CONNECT_DEADLINE)
+                .pool_max_idle_per_host(MOST_IDLE_CONNECTIONS)
+                .redirect(reqwest::redirect::Policy::none())
+                .tls_certs_merge(extra_roots.clone())
+                .build()?;
+            Ok(Octocrab::builder().build_with_reqwest(http).map_err(Box::new)?)
+        };
+        Ok(Self { calls: client()?, polls: client()?, requests })
     }
 
     pub(super) async fn send(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
-        let exchange = tokio::time::timeout(request.deadline, self.exchange(request, authorization));
+        // Boxed, or every future that might call GitHub would have room for it.
+        let exchange = tokio::time::timeout(request.deadline, Box::pin(self.exchange(request, authorization)));
         let result = exchange.await.unwrap_or_else(|_| Err(silence(request.deadline)));
         let outcome = match result.as_ref().map(|response| response.status.as_u16()) {
             Ok(200..300) => "ok",
@@ -75,16 +85,21 @@ impl Transport {
         for (name, value) in &request.headers {
             builder = builder.header(*name, value);
         }
-        let outgoing =
-            self.github.build_request(builder, request.body.as_ref()).map_err(|error| unavailable(&error))?;
-        let (head, body) = self.github.execute(outgoing).await.map_err(|error| unavailable(&error))?.into_parts();
-        let body = Limited::new(body, request.body_limit).collect().await.map_err(|error| {
-            match error.is::<LengthLimitError>() {
-                true => Failure::Malformed(format!("its body is over {} MiB", request.body_limit >> 20)),
-                false => unavailable(&*error),
+        let github = if request.operation == Operation::PollJobs { &self.polls } else { &self.calls };
+        let outgoing = github.build_request(builder, request.body.as_ref()).map_err(|error| unavailable(&error))?;
+        let (head, body) = github.execute(outgoing).await.map_err(|error| unavailable(&error))?.into_parts();
+        let mut response = Response { status: head.status, headers: head.headers, body: Vec::new() };
+        response
+            .body
+            .reserve_exact(response.number("content-length").map_or(0, |bytes| request.body_limit.min(bytes as usize)));
+        // Chunk by chunk, so that a listing of megabytes is not held twice.
+        let mut chunks = body.into_data_stream();
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| unavailable(&error))? {
+            if response.body.len() + chunk.len() > request.body_limit {
+                return Err(Failure::Malformed(format!("its body is over {} MiB", request.body_limit >> 20)));
             }
-        })?;
-        let response = Response { status: head.status, headers: head.headers, body: body.to_bytes().into() };
+            response.body.extend_from_slice(&chunk);
+        }
         tracing::debug!(
             operation = ?request.operation,
             status = response.status.as_u16(),

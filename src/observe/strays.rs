@@ -187,8 +187,8 @@ fn classify(pool: &Pool, runner: &Runner, view: &RegistryView, wanted_labels: &B
         Origin::Garo => Some(StrayKind::Orphan),
         Origin::Unknown => {
             let is_alike = !wanted_labels.is_empty()
-                && wanted_labels.iter().all(|label| runner.labels.contains(label))
-                && custom_labels(runner.labels.iter().cloned()) == *wanted_labels;
+                && wanted_labels.iter().all(|wanted| runner.labels.iter().any(|label| label == wanted))
+                && custom_labels(runner.labels.iter().map(String::from)) == *wanted_labels;
             is_alike.then_some(StrayKind::Unclaimed)
         }
     }

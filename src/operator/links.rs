@@ -38,7 +38,8 @@ pub(super) struct Links {
     barred: bool,
     /// The registries that were in use then, whether or not they could be subscribed to.
     read_in: BTreeSet<Registry>,
-    subscriptions: BTreeMap<Registry, Subscription>,
+    /// Boxed, because a map with one entry has room for eleven.
+    subscriptions: BTreeMap<Registry, Box<Subscription>>,
     feed: Option<Feed>,
     /// Scale sets that the pool has left. Each takes no more jobs, and is deleted after its last pod.
     retired_feeds: Vec<Feed>,
@@ -48,7 +49,7 @@ type SpecMark = (String, i64, Option<String>);
 
 impl Links {
     pub fn client(&self, registry: &Registry) -> Option<&Arc<Client>> {
-        self.subscriptions.get(registry).map(Subscription::client)
+        self.subscriptions.get(registry).map(|subscription| subscription.client())
     }
 
     pub fn scale_set(&self) -> Option<u64> {
@@ -111,7 +112,7 @@ impl Links {
                 Err(error) => (self.problem, self.barred) = (Some(error.problem()), true),
             }
             if was_refreshed {
-                self.subscriptions.values().for_each(Subscription::list_now);
+                self.subscriptions.values().for_each(|subscription| subscription.list_now());
             }
         }
 
@@ -138,11 +139,11 @@ impl Links {
             // The new credential may have no rights in a scope that the pool has left.
             let is_fine =
                 |held: &Subscription| held.uses(&account) || (*registry != own && held.reading().error.is_none());
-            if !self.subscriptions.get(registry).is_some_and(is_fine) {
+            if !self.subscriptions.get(registry).is_some_and(|held| is_fine(held)) {
                 let client = Client::new(account, scope, registry.api);
                 let subscription =
                     operator.rosters.subscribe(client, &pool.key, &pool.names.stem, waker(operator, pool));
-                changed |= self.subscriptions.insert(registry.clone(), subscription).is_some();
+                changed |= self.subscriptions.insert(registry.clone(), subscription.into()).is_some();
             }
         }
         changed

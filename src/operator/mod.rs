@@ -1,5 +1,6 @@
 //! The running operator: watches, leadership, and the controller that runs a pass for each pool.
 
+mod census;
 mod finalizers;
 mod leader;
 mod links;
@@ -25,7 +26,7 @@ pub use leader::LeaseName;
 pub use server::Address;
 pub use world::rehearse_pod;
 
-use self::{leader::Election, pass::PoolState, watch::Watches};
+use self::{census::Census, leader::Election, pass::PoolState, watch::Watches};
 use crate::{
     access::Access,
     cluster::Cluster,
@@ -73,6 +74,8 @@ struct Operator {
     defaults: Defaults,
     access: Access,
     watches: Arc<Watches>,
+    /// `None` without a Lease: the watch's own first list then comes after any earlier process.
+    census: Option<Census>,
     accounts: Accounts,
     rosters: Rosters,
     metrics: Arc<Metrics>,
@@ -98,6 +101,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         cluster,
         defaults: settings.defaults,
         access: settings.access,
+        census: election.is_some().then(|| Census::new(watches.clone())),
         watches,
         accounts: Accounts::new(transport),
         rosters: Rosters::default(),
@@ -129,6 +133,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
 /// Acts on pools until `term` ends, then forgets them: another leader may change anything.
 async fn lead(operator: &Arc<Operator>, term: CancellationToken, closing: &mut JoinSet<()>) {
     operator.metrics.leader.set(1);
+    operator.census.iter().for_each(Census::begin_term);
 
     let pools = &operator.watches.pools;
     let controller = Controller::for_stream(stream::pending(), pools.store())

@@ -51,7 +51,8 @@ pub(super) async fn reconcile(stored: Arc<StoredPool>, operator: Arc<Operator>) 
     let state = operator.states.lock().entry(key.clone()).or_default().clone();
     let mut state = state.lock().await;
     let span = tracing::info_span!(parent: None, "pool", name = %key);
-    let next = state.pass(&operator, &stored).instrument(span).await;
+    // A listing wakes hundreds of pools together, and those that have not begun should take no memory.
+    let next = Box::pin(state.pass(&operator, &stored)).instrument(span).await;
     if let Some(whole) = state.reporter.take_fuller_copy() {
         operator.watches.pools.correct(whole);
     }
@@ -145,8 +146,8 @@ impl PoolState {
         let snapshot = observe(pool, &inputs, &mut self.memory, now);
         let plan = plan(pool, &snapshot, now);
         self.links.want_listings_within(plan.look_within);
-        let outcomes =
-            execute(pool, &plan.actions, &LiveWorld { cluster: &operator.cluster, pool, links: &self.links }).await;
+        let world = LiveWorld::new(&operator.cluster, operator.census.as_ref(), pool, &self.links);
+        let outcomes = execute(pool, &plan.actions, &world).await;
         self.memory.record(pool, &outcomes, Timestamp::now());
         if outcomes.iter().any(was_rejected) {
             self.links.doubt_credential();

@@ -11,7 +11,6 @@ use tokio::sync::Notify;
 
 use super::watch::{Reach, covers};
 use crate::{
-    crd::keys,
     observe::Neighbours,
     pod::{PodFacts, WatchedPod},
     pool::{PoolKey, names},
@@ -38,6 +37,10 @@ impl PodCache {
             .get(&(namespace.to_owned(), label.to_owned()))
             .map(|pods| pods.values().cloned().collect())
             .unwrap_or_default()
+    }
+
+    pub fn contains(&self, namespace: &str, label: &str, name: &str) -> bool {
+        self.index.lock().get(&(namespace.to_owned(), label.to_owned())).is_some_and(|pods| pods.contains_key(name))
     }
 
     /// The namespace's pods that have another pool's label.
@@ -106,5 +109,5 @@ impl PodCache {
 }
 
 fn group_of(pod: &WatchedPod) -> Group {
-    (pod.namespace().unwrap_or_default(), pod.labels().get(keys::POOL).cloned().unwrap_or_default())
+    (pod.namespace().unwrap_or_default(), pod.pool_label().to_owned())
 }

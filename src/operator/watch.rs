@@ -24,6 +24,8 @@ use crate::{
 };
 
 const AFTER_REFUSAL: Duration = Duration::from_secs(3);
+/// A page is held whole, as text and decoded, so its size sets the peak of memory.
+pub(super) const PODS_PER_PAGE: u32 = 200;
 
 /// One namespace, or with `None` all of them.
 pub(super) type Reach = Option<String>;
@@ -99,8 +101,7 @@ impl Watches {
         let api = reach.as_ref().map_or_else(|| Api::all(cluster.client.clone()), |namespace| cluster.api(namespace));
         let config = match kind {
             Kind::Pools => watcher::Config::default().page_size(100),
-            // A page is held whole, as text and decoded, so its size sets the peak of memory.
-            Kind::Pods => watcher::Config::default().page_size(200).labels(keys::POOL),
+            Kind::Pods => watcher::Config::default().page_size(PODS_PER_PAGE).labels(keys::POOL),
         };
         let start = || watcher(api.clone(), config.clone()).default_backoff().boxed();
         let mut events = start();

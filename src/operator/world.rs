@@ -6,15 +6,16 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
-use super::links::Links;
+use super::{census::Census, links::Links};
 use crate::{
     cluster::{self, Cluster},
-    crd::{Registration, keys},
+    crd::Registration,
     execute::{Fault, FaultKind, World},
     github::{Client, Deregistration, JitRunner, Registry, Runner, Token},
     observe::TemplateCheck,
@@ -23,13 +24,40 @@ use crate::{
     problem::{Reason, excerpt},
 };
 
+/// A pool's creations that wait for GitHub cost the API server nothing, so more of those run at once. This many
+/// keep it busy, and leave its queue short for other pools.
+const MOST_WRITES_IN_FLIGHT: usize = 16;
+
 pub(super) struct LiveWorld<'a> {
-    pub cluster: &'a Cluster,
-    pub pool: &'a Pool,
-    pub links: &'a Links,
+    cluster: &'a Cluster,
+    census: Option<&'a Census>,
+    pool: &'a Pool,
+    links: &'a Links,
+    writes: Semaphore,
 }
 
-impl LiveWorld<'_> {
+/// A manifest as text, which takes a tenth of the memory while it waits to be sent.
+struct NewPod {
+    name: String,
+    text: String,
+}
+
+impl From<Value> for NewPod {
+    fn from(manifest: Value) -> Self {
+        Self { name: manifest["metadata"]["name"].as_str().unwrap_or_default().into(), text: manifest.to_string() }
+    }
+}
+
+impl<'a> LiveWorld<'a> {
+    pub fn new(cluster: &'a Cluster, census: Option<&'a Census>, pool: &'a Pool, links: &'a Links) -> Self {
+        Self { cluster, census, pool, links, writes: Semaphore::new(MOST_WRITES_IN_FLIGHT) }
+    }
+
+    async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
+        let _turn = self.writes.acquire().await;
+        write.await
+    }
+
     fn pods(&self) -> Api<WatchedPod> {
         self.cluster.api(&self.pool.key.namespace)
     }
@@ -44,24 +72,23 @@ impl LiveWorld<'_> {
     }
 
     /// Posts raw JSON, which no typed `Api` call does.
-    async fn post_pod(&self, manifest: &Value, query: &str) -> Result<WatchedPod, cluster::Error> {
+    async fn post_pod(&self, pod: &NewPod, query: &str) -> Result<WatchedPod, cluster::Error> {
         let post = async {
             let path = WatchedPod::url_path(&(), Some(&self.pool.key.namespace));
-            let request = Request::new(path.clone()).create(&PostParams::default(), manifest.to_string().into());
+            let request = Request::new(path.clone()).create(&PostParams::default(), pod.text.clone().into());
             let (mut head, body) = request.map_err(kube::Error::BuildRequest)?.into_parts();
             head.uri =
                 format!("{path}?{query}").parse().map_err(|error| kube::Error::HttpError(http::Error::from(error)))?;
             self.cluster.client.request(http::Request::from_parts(head, body)).await
         };
-        self.cluster.write("create pod", manifest["metadata"]["name"].as_str().unwrap_or_default(), post).await
+        self.paced(self.cluster.write("create pod", &pod.name, post)).await
     }
 
-    fn refusal(&self, manifest: &Value, error: cluster::Error) -> Fault {
+    fn refusal(&self, pod: &NewPod, error: cluster::Error) -> Fault {
         match (error.kind(), error.status()) {
             (FaultKind::Refused, Some(status)) if !matches!(status.code, 401 | 429) => {
                 // The name differs at every attempt, and would make each refusal look new.
-                let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-                let why = excerpt(&status.message.replace(name, &format!("{}-*", self.pool.names.stem)), 800);
+                let why = excerpt(&status.message.replace(&pod.name, &format!("{}-*", self.pool.names.stem)), 800);
                 let problem = Reason::PodRefused.because(format!(
                         "Kubernetes refuses the pod: {why}. Correct podTemplateSpec, or the quota or policy; the pool keeps trying."
                     ));
@@ -73,10 +100,11 @@ impl LiveWorld<'_> {
 }
 
 /// What the API server would say to the creation of this pod.
-pub async fn rehearse_pod(cluster: &Cluster, pool: &Pool, manifest: &Value) -> Result<TemplateCheck, Fault> {
-    let world = LiveWorld { cluster, pool, links: &Links::default() };
-    let admitted = world.post_pod(manifest, "dryRun=All&fieldValidation=Ignore").await;
-    admitted.map_err(|error| world.refusal(manifest, error))?;
+pub async fn rehearse_pod(cluster: &Cluster, pool: &Pool, manifest: Value) -> Result<TemplateCheck, Fault> {
+    let (links, pod) = (Links::default(), NewPod::from(manifest.clone()));
+    let world = LiveWorld::new(cluster, None, pool, &links);
+    let admitted = world.post_pod(&pod, "dryRun=All&fieldValidation=Ignore").await;
+    admitted.map_err(|error| world.refusal(&pod, error))?;
     world.check_pod(manifest).await
 }
 
@@ -96,15 +124,9 @@ impl World for LiveWorld<'_> {
         self.links.client(&self.pool.registry())?.turns.acquire().await.ok()
     }
 
-    async fn list_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
-        let params = ListParams::default().labels(&format!("{}={}", keys::POOL, self.pool.names.label));
-        let pods =
-            self.cluster.read("list the pods of", &self.pool.key.name, self.pods().list_metadata(&params)).await?;
-        Ok(pods
-            .iter()
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
-            .map(|pod| pod.name_any().into())
-            .collect())
+    async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
+        let Some(census) = self.census else { return Ok(Vec::new()) };
+        Ok(census.uncached(self.cluster, &self.pool.key.namespace, &self.pool.names.label).await?)
     }
 
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
@@ -118,15 +140,16 @@ impl World for LiveWorld<'_> {
         Ok(self.cluster.read("read pod", name, self.pods().get_opt(name)).await?.as_ref().map(PodFacts::from))
     }
 
-    async fn create_pod(&self, manifest: &Value) -> Result<String, Fault> {
-        match self.post_pod(manifest, "fieldValidation=Ignore").await {
-            Ok(pod) => Ok(pod.uid().unwrap_or_default()),
-            Err(error) => Err(self.refusal(manifest, error)),
+    async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
+        let pod = NewPod::from(manifest);
+        match self.post_pod(&pod, "fieldValidation=Ignore").await {
+            Ok(created) => Ok(created.uid().unwrap_or_default()),
+            Err(error) => Err(self.refusal(&pod, error)),
         }
     }
 
-    async fn check_pod(&self, manifest: &Value) -> Result<TemplateCheck, Fault> {
-        let Err(error) = self.post_pod(manifest, "dryRun=All&fieldValidation=Strict").await else {
+    async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
+        let Err(error) = self.post_pod(&manifest.into(), "dryRun=All&fieldValidation=Strict").await else {
             return Ok(TemplateCheck::Passed);
         };
         match error.status().and_then(|status| status.message.split_once("strict decoding error: ")) {
@@ -138,9 +161,12 @@ impl World for LiveWorld<'_> {
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
-        self.cluster
-            .write("mark pod", name, self.pods().patch(name, &PatchParams::default(), &Patch::Strategic(patch)))
-            .await?;
+        self.paced(self.cluster.write(
+            "mark pod",
+            name,
+            self.pods().patch(name, &PatchParams::default(), &Patch::Strategic(patch)),
+        ))
+        .await?;
         Ok(())
     }
 
@@ -153,7 +179,7 @@ impl World for LiveWorld<'_> {
             }),
             ..DeleteParams::default()
         };
-        match self.cluster.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params)).await {
+        match self.paced(self.cluster.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params))).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }
@@ -167,9 +193,12 @@ impl World for LiveWorld<'_> {
         let (name, params) = (secret.name_any(), PostParams::default());
         match secret.resource_version() {
             Some(_) => {
-                self.cluster.write("update Secret", &name, self.secrets().replace(&name, &params, secret)).await?
+                self.paced(self.cluster.write("update Secret", &name, self.secrets().replace(&name, &params, secret)))
+                    .await?
             }
-            None => self.cluster.write("create Secret", &name, self.secrets().create(&params, secret)).await?,
+            None => {
+                self.paced(self.cluster.write("create Secret", &name, self.secrets().create(&params, secret))).await?
+            }
         };
         Ok(())
     }

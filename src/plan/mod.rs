@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// Limits for one pass, so that it ends soon and the next starts from a fresh snapshot.
-const MOST_CREATIONS: usize = 256;
+const MOST_CREATIONS: usize = 1024;
 const MOST_ACTIONS: usize = 256;
 const MOST_PRUNES: usize = 32;
 const CREATIONS_AT_ONCE: usize = 16;

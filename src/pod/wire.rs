@@ -7,8 +7,10 @@ use k8s_openapi::{
     api::core::v1::Pod,
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
 };
-use kube::api::ObjectMeta;
+use kube::{ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, Deserializer};
+
+use crate::crd::keys;
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
@@ -19,6 +21,13 @@ pub struct WatchedPod {
     pub(super) spec: Spec,
     #[serde(default)]
     pub(super) status: Status,
+}
+
+impl WatchedPod {
+    /// Empty if it has none.
+    pub fn pool_label(&self) -> &str {
+        self.labels().get(keys::POOL).map_or("", String::as_str)
+    }
 }
 
 /// Above all it leaves out `managedFields`, which is half of a pod's text and most of its decoding.

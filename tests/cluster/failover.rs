@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::bed::Launch;
 use testbed::control_plane::User;
-use testbed::github::{Effect, Fault, JobSpec, JobState, Route};
+use testbed::github::{Effect, Fault, JobSpec, JobState, Route, TOKEN};
 use testbed::network::Link;
 use testbed::{Bed, Operator, Pool};
 
@@ -15,6 +15,14 @@ const AFTERMATH: Duration = Duration::from_secs(4);
 
 fn replica(bed: &Bed) -> Launch {
     bed.operator().arg("--enable-leader-election")
+}
+
+/// It reaches Kubernetes through the link.
+async fn linked_replica(bed: &Bed) -> Result<(Link, Launch)> {
+    let link = Link::start(bed.plane.url().trim_start_matches("https://").parse()?).await?;
+    let kubeconfig = bed.plane.kubeconfig_text(&bed.plane.token(User::Operator), &bed.namespace);
+    let kubeconfig = kubeconfig.replace(&bed.plane.url(), &format!("https://{}", link.address()));
+    Ok((link, replica(bed).env("KUBECONFIG", bed.scratch.write("linked", kubeconfig)?)))
 }
 
 async fn leads(operator: &Operator) -> bool {
@@ -90,10 +98,7 @@ async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes()
 #[tokio::test]
 async fn a_leader_cut_off_from_kubernetes_stops_before_the_standby_starts() -> Result<()> {
     let bed = Bed::new().await;
-    let link = Link::start(bed.plane.url().trim_start_matches("https://").parse()?).await?;
-    let kubeconfig = bed.plane.kubeconfig_text(&bed.plane.token(User::Operator), &bed.namespace);
-    let kubeconfig = kubeconfig.replace(&bed.plane.url(), &format!("https://{}", link.address()));
-    let behind_link = replica(&bed).env("KUBECONFIG", bed.scratch.write("linked", kubeconfig)?);
+    let (link, behind_link) = linked_replica(&bed).await?;
     let (leader, standby) = pair(&bed, behind_link).await;
     bed.apply(&Pool::token("pool").with(json!({"maxRunners": 3}))).await;
     bed.settled("pool", 1).await;
@@ -110,4 +115,39 @@ async fn a_leader_cut_off_from_kubernetes_stops_before_the_standby_starts() -> R
     assert_eq!(bed.kubelet.census("pool").peak, 3);
     assert!(bed.github.killed_jobs().is_empty());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_successor_whose_watch_has_stalled_does_not_make_the_leaders_pods_again() -> Result<()> {
+    let bed = Bed::new().await;
+    let spec = json!({"minRunners": 3, "maxRunners": 3, "tokenRef": {"name": "late", "key": "token"}});
+    bed.apply(&Pool::token("pool").with(spec)).await;
+    let mut leader = replica(&bed).start().await;
+    bed.eventually("the first replica leads", async || leads(&leader).await).await;
+    let (link, standby) = linked_replica(&bed).await?;
+    let standby = standby.start().await;
+    bed.eventually("the standby is ready", async || standby.probe("/readyz").await == Some(200)).await;
+
+    link.stall_open_connections();
+    bed.put_secret("late", &[("token", TOKEN)]).await;
+    bed.settled("pool", 3).await;
+    leader.terminate().await;
+
+    let pod_calls =
+        |verb| bed.audit().iter().filter(|call| call.verb == verb && call.object.resource == "pods").count();
+    bed.eventually("the standby asks after the pods that its watch lacks", async || pod_calls("get") >= 3).await;
+    assert_eq!(bed.kubelet.census("pool").created, 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_lists_a_namespace_once_however_many_pools_grow_in_it() {
+    let bed = Bed::new().await;
+    let _leader = replica(&bed).start().await;
+    for pool in ["a", "b", "c", "d"] {
+        bed.apply(&Pool::token(pool)).await;
+        bed.settled(pool, 1).await;
+    }
+    let lists = bed.audit().iter().filter(|call| call.verb == "list" && call.object.resource == "pods").count();
+    assert_eq!(lists, 2, "one for the watch, and one on taking over");
 }

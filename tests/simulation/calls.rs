@@ -137,7 +137,7 @@ impl World for Calls {
         self.told.pool.names.new_pod(&mut self.model.borrow_mut().random)
     }
 
-    async fn list_pods(&self) -> Result<Vec<Name>, CallFault> {
+    async fn inherited_pods(&self) -> Result<Vec<Name>, CallFault> {
         let site = self.site;
         self.kubernetes(Access::Read, move |model| {
             let pods = model.pods.values().filter(|pod| pod.site == site && !pod.facts.terminating);
@@ -155,8 +155,8 @@ impl World for Calls {
         .await
     }
 
-    async fn create_pod(&self, manifest: &Value) -> Result<String, CallFault> {
-        let mut facts = PodFacts::from(&WatchedPod::deserialize(manifest).unwrap());
+    async fn create_pod(&self, manifest: Value) -> Result<String, CallFault> {
+        let mut facts = PodFacts::from(&WatchedPod::deserialize(&manifest).unwrap());
         facts.uid = format!("uid-{}", facts.name);
         let (uid, max, asked_at) = (facts.uid.clone(), self.told.spec.max, self.model.borrow().now);
         let has_hook = manifest["spec"]["containers"][0]["lifecycle"]["preStop"].is_object();
@@ -183,7 +183,7 @@ impl World for Calls {
         .await
     }
 
-    async fn check_pod(&self, _: &Value) -> Result<TemplateCheck, CallFault> {
+    async fn check_pod(&self, _: Value) -> Result<TemplateCheck, CallFault> {
         self.kubernetes(Access::Read, |_| Ok(TemplateCheck::Passed)).await
     }
 

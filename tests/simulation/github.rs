@@ -76,11 +76,12 @@ impl Registered {
 
 impl Model {
     pub fn register(&mut self, name: &Name, registry: Registry, maker: Maker, ephemeral: bool) -> &mut Registered {
-        let labels = match maker {
-            Maker::Pool(site) => vec![self.sites[site].name.to_owned()],
-            Maker::Garo | Maker::Lookalike => vec![self.sites[0].name.to_owned()],
-            Maker::Stranger => Vec::new(),
+        let label = match maker {
+            Maker::Pool(site) => Some(self.sites[site].name),
+            Maker::Garo | Maker::Lookalike => Some(self.sites[0].name),
+            Maker::Stranger => None,
         };
+        let labels = label.into_iter().collect();
         let shown = Runner { id: self.serial(), name: name.clone(), online: false, busy: false, ephemeral, labels };
         let runner = Registered {
             registry,

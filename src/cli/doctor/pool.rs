@@ -107,7 +107,7 @@ async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
         Ok(manifest) => manifest,
         Err(error) => return section.add_problem("pod", Reason::InvalidSpec.because(error)),
     };
-    match rehearse_pod(cluster, pool, &manifest).await {
+    match rehearse_pod(cluster, pool, manifest).await {
         Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", crate::report::unknown_fields(&fields)),
         Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
         // RBAC's refusal is of this user, and says nothing of the pod.

@@ -68,7 +68,7 @@ impl Scene {
 
     fn add_runner(&mut self, name: &str, online: bool, busy: bool) {
         let id = self.runners.len() as u64 + 1;
-        self.runners.push(Runner { id, name: name.into(), online, busy, ephemeral: false, labels: Vec::new() });
+        self.runners.push(Runner { id, name: name.into(), online, busy, ephemeral: false, labels: Default::default() });
     }
 
     fn add_pod(&mut self) -> String {

@@ -68,7 +68,7 @@ fn only_the_first_pool_prunes_for_a_deleted_one_and_each_finds_its_own() {
         }
         scene.add_runner("pool-pod-aaaaa", false, false);
         scene.add_runner("lookalike", false, false);
-        scene.runners.last_mut().unwrap().labels = vec!["linux".into(), "gpu".into()];
+        scene.runners.last_mut().unwrap().labels = ["linux", "GPU"].into_iter().collect();
         scene.after(1);
         let plan = scene.after(300);
         let mut starts: Vec<_> = plan.prunes().iter().map(|name| name.split('-').next().unwrap().to_owned()).collect();
