@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
@@ -64,7 +64,8 @@ impl Surveyor {
         let mut surveys = Vec::new();
         for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
             // One list for all of them: each can make the API server read every pod of the namespace.
-            let mut pods = self.list_pods(&neighbours[0].namespace().unwrap_or_default(), selection).await?;
+            let (namespace, mut pods) = (neighbours[0].namespace().unwrap_or_default(), Vec::new());
+            self.session.cluster.for_each_pod(&namespace, &selection.pod_selector(), |pod| pods.push(pod)).await?;
             for stored in neighbours.iter().filter(|stored| selection.includes(stored)) {
                 let label = names::label_value(&stored.name_any());
                 let pods = pods.extract_if(.., |pod| pod.pool_label() == label).collect();
@@ -72,11 +73,6 @@ impl Surveyor {
             }
         }
         Ok(surveys)
-    }
-
-    async fn list_pods(&self, namespace: &str, selection: &Selection) -> Result<Vec<WatchedPod>> {
-        let (cluster, params) = (&self.session.cluster, ListParams::default().labels(&selection.pod_selector()));
-        Ok(cluster.read("list the pods of namespace", namespace, cluster.api(namespace).list(&params)).await?.items)
     }
 
     async fn view(

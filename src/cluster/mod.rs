@@ -11,19 +11,22 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{Namespace, Secret},
 };
-use kube::{Api, Client, Config, Resource, ResourceExt, core::Status};
+use kube::{Api, Client, Config, Resource, ResourceExt, api::ListParams, core::Status};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use self::shared_reads::SharedReads;
 use crate::{
     execute::{Fault, FaultKind},
+    pod::WatchedPod,
     problem::{Problem, Reason, excerpt, with_causes},
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Each call in flight has a connection of its own, and hundreds of pools can wake together.
 const MOST_IN_FLIGHT: usize = 32;
+/// A page is held whole, as text and decoded, so its size sets the peak of memory.
+pub const PODS_PER_PAGE: u32 = 200;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -127,6 +130,23 @@ impl Cluster {
             Ok(self.read("read namespace", name, namespaces.get_metadata(name)).await?.uid().unwrap_or_default())
         };
         self.shared.namespace_uids.get(name.into(), read).await
+    }
+
+    pub async fn for_each_pod(
+        &self,
+        namespace: &str,
+        selector: &str,
+        mut visit: impl FnMut(WatchedPod),
+    ) -> Result<(), Error> {
+        let (api, mut params) = (self.api(namespace), ListParams::default().labels(selector).limit(PODS_PER_PAGE));
+        loop {
+            let page = self.read("list the pods of namespace", namespace, api.list(&params)).await?;
+            page.items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// For a Secret that many pools may name.

@@ -5,24 +5,22 @@ use std::sync::Arc;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
-use super::{Effect, Fault, FaultKind, MOST_IN_FLIGHT, Outcome, World, in_turn};
-use crate::{observe::Subject, pod, pool::Pool, problem::Reason};
-
-/// Each success lets this many more run at once, so one creation becomes 64 in three round trips.
-const GROWTH: usize = 3;
+use super::{Effect, Fault, FaultKind, MOST_CREATIONS_IN_FLIGHT, Outcome, World, in_turn};
+use crate::{observe::Subject, plan::Ramp, pod, pool::Pool, problem::Reason};
 
 /// The first failure starts no more, so a refusal costs a few calls for each success, and not `count`.
-pub(super) async fn many(pool: &Pool, count: usize, mut at_once: usize, world: &impl World) -> Vec<Outcome> {
+pub(super) async fn many(pool: &Pool, count: usize, ramp: Ramp, world: &impl World) -> Vec<Outcome> {
     let (mut left, mut running, mut outcomes) = (count, FuturesUnordered::new(), Vec::new());
+    let mut at_once = ramp.at_first;
     loop {
         while left > 0 && running.len() < at_once {
             left -= 1;
             running.push(in_turn(world, || one(pool, world)));
         }
         let Some(outcome) = running.next().await else { return outcomes };
-        match outcome.fault {
-            None => at_once = (at_once + GROWTH).min(MOST_IN_FLIGHT),
-            Some(_) => left = 0,
+        at_once = (at_once + ramp.more_per_success).min(MOST_CREATIONS_IN_FLIGHT);
+        if outcome.fault.is_some() || world.is_overdue() {
+            left = 0;
         }
         outcomes.push(outcome);
     }

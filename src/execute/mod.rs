@@ -8,30 +8,34 @@ mod outcome;
 mod steps;
 mod world;
 
-use futures::{StreamExt, future::join, stream};
+use futures::{
+    StreamExt,
+    future::{OptionFuture, join},
+    stream,
+};
 
 pub use outcome::{Effect, Outcome};
 pub use world::{Fault, FaultKind, World};
 
 use crate::{plan::Action, pool::Pool};
 
-/// For creations and for the rest, so that one pool leaves turns for the others.
-const MOST_IN_FLIGHT: usize = 80;
+/// Together they are under a GitHub client's turns, so that one pool leaves some for the others.
+const MOST_CREATIONS_IN_FLIGHT: usize = 72;
+const MOST_OTHERS_IN_FLIGHT: usize = 16;
 
 /// One failed action does not stop the others.
 pub async fn execute(pool: &Pool, actions: &[Action], world: &impl World) -> Vec<Outcome> {
-    let mut creation = (0, 0);
+    let mut creation = None;
     let mut others = Vec::new();
     for action in actions {
         match action {
-            Action::Create { count, at_once } => creation = (*count, *at_once),
+            Action::Create { count, ramp } => creation = Some(create::many(pool, *count, *ramp, world)),
             other => others.push(in_turn(world, move || steps::perform(pool, other, world))),
         }
     }
-    let others = stream::iter(others).buffer_unordered(MOST_IN_FLIGHT).collect::<Vec<_>>();
-    let (mut outcomes, others) = join(create::many(pool, creation.0, creation.1, world), others).await;
-    outcomes.extend(others);
-    outcomes
+    let others = stream::iter(others).buffer_unordered(MOST_OTHERS_IN_FLIGHT).collect::<Vec<_>>();
+    let (created, others) = join(OptionFuture::from(creation), others).await;
+    created.into_iter().flatten().chain(others).collect()
 }
 
 /// An action takes up its memory only once it has its turn, since thousands may be waiting for one.

@@ -18,6 +18,11 @@ use crate::{
 pub trait World {
     fn new_pod_name(&self) -> String;
 
+    /// Whether the pass has run so long that further creations should be left to the next.
+    fn is_overdue(&self) -> bool {
+        false
+    }
+
     /// Waits until an action may begin, if the world bounds them across pools. Dropping the result ends the turn.
     async fn turn(&self) -> impl Sized {}
 

@@ -2,24 +2,33 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::watch::{PODS_PER_PAGE, Watches};
+use super::watch::Watches;
 use crate::{
     cluster::{Cluster, Error, SharedReads},
     crd::keys,
     pod::WatchedPod,
 };
 
+/// When this process began to lead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Accession {
+    /// Before its watches began, so their first list has every earlier leader's pods.
+    AtStartUp,
+    FromStandby,
+}
+
 /// The names of pods, by the value of their pool label.
-type Uncached = Arc<HashMap<String, Vec<Arc<str>>>>;
+type Uncached = Arc<HashMap<String, Vec<String>>>;
 
 /// One list of each namespace in each term. Whatever its selector, a list past the cache can make the API
 /// server read every pod of the namespace from etcd, and one for each of 500 pools exhausts its memory.
 pub(super) struct Census {
     watches: Arc<Watches>,
-    taken: Mutex<HashMap<String, Uncached>>,
+    /// By namespace. `None` in a term that needs no census.
+    taken: Mutex<Option<HashMap<String, Uncached>>>,
     reads: SharedReads<String, Result<Uncached, Error>>,
 }
 
@@ -28,39 +37,44 @@ impl Census {
         Self { watches, taken: Mutex::default(), reads: SharedReads::default() }
     }
 
-    pub fn begin_term(&self) {
-        self.taken.lock().clear();
+    pub fn begin_term(&self, accession: Accession) {
+        *self.taken.lock() = (accession == Accession::FromStandby).then(HashMap::new);
     }
 
-    /// The pods with this pool label that existed, and were not in the cache, when the namespace was listed.
+    /// The pods with this pool label that the cache lacked when the namespace was listed, and that still exist.
     pub async fn uncached(&self, cluster: &Cluster, namespace: &str, label: &str) -> Result<Vec<Arc<str>>, Error> {
-        let once = async || {
-            if let Some(taken) = self.taken.lock().get(namespace) {
-                return Ok(taken.clone());
-            }
-            let uncached = self.take(cluster, namespace).await?;
-            self.taken.lock().insert(namespace.to_owned(), uncached.clone());
-            Ok(uncached)
-        };
-        Ok(self.reads.get(namespace.to_owned(), once).await?.get(label).cloned().unwrap_or_default())
-    }
-
-    async fn take(&self, cluster: &Cluster, namespace: &str) -> Result<Uncached, Error> {
-        let api = cluster.api::<WatchedPod>(namespace);
-        let mut params = ListParams::default().labels(keys::POOL).limit(PODS_PER_PAGE);
-        let mut uncached = HashMap::<_, Vec<_>>::new();
-        loop {
-            let page = cluster.read("list the pods of namespace", namespace, api.list(&params)).await?;
-            for pod in page.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
-                let (label, name) = (pod.pool_label(), pod.name_any());
-                if !self.watches.pods.contains(namespace, label, &name) {
-                    uncached.entry(label.to_owned()).or_default().push(name.into());
-                }
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(uncached.into());
+        let listed = self.reads.get(namespace.to_owned(), || self.of_namespace(cluster, namespace)).await?;
+        let (api, mut existing) = (cluster.api::<WatchedPod>(namespace), Vec::new());
+        // The list can be hours old, and a pod that has lost its label since would never show in the watch.
+        for name in listed.get(label).into_iter().flatten() {
+            let is_ours = |pod: WatchedPod| pod.pool_label() == label && pod.metadata.deletion_timestamp.is_none();
+            if self.watches.pods.contains(namespace, label, name)
+                || cluster.read("read pod", name, api.get_opt(name)).await?.is_some_and(is_ours)
+            {
+                existing.push(name.as_str().into());
             }
         }
+        Ok(existing)
+    }
+
+    async fn of_namespace(&self, cluster: &Cluster, namespace: &str) -> Result<Uncached, Error> {
+        match self.taken.lock().as_ref().map(|taken| taken.get(namespace)) {
+            None => return Ok(Uncached::default()),
+            Some(Some(uncached)) => return Ok(uncached.clone()),
+            Some(None) => {}
+        }
+        let mut uncached = HashMap::<_, Vec<_>>::new();
+        let note = |pod: WatchedPod| {
+            let (label, name) = (pod.pool_label(), pod.name_any());
+            if !self.watches.pods.contains(namespace, label, &name) {
+                uncached.entry(label.to_owned()).or_default().push(name);
+            }
+        };
+        cluster.for_each_pod(namespace, keys::POOL, note).await?;
+        let uncached = Arc::new(uncached);
+        if let Some(taken) = &mut *self.taken.lock() {
+            taken.insert(namespace.to_owned(), uncached.clone());
+        }
+        Ok(uncached)
     }
 }

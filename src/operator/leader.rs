@@ -15,6 +15,7 @@ use kube::{
 };
 use tokio::time::{sleep, timeout, timeout_at};
 
+use super::census::Accession;
 use crate::cluster::{self, Cluster, Term};
 
 const LEASE_SECONDS: i32 = 15;
@@ -55,12 +56,21 @@ impl Election {
         Self { cluster, api, name, seen: None, term_ends: Instant::now(), last_error: None }
     }
 
-    pub async fn win(&mut self) {
-        tracing::info!(lease = self.name, identity = self.cluster.identity, "standing by");
-        while !matches!(self.attempt().await, Attempt::Held) {
-            sleep(STANDBY_LOOKS_EVERY).await;
+    /// Takes the Lease if it is free. Call it before the watches start.
+    pub async fn try_at_start_up(&mut self) {
+        self.attempt().await;
+    }
+
+    pub async fn win(&mut self) -> Accession {
+        let accession = if self.cluster.mandate.is_held() { Accession::AtStartUp } else { Accession::FromStandby };
+        if accession == Accession::FromStandby {
+            tracing::info!(lease = self.name, identity = self.cluster.identity, "standing by");
+            while !matches!(self.attempt().await, Attempt::Held) {
+                sleep(STANDBY_LOOKS_EVERY).await;
+            }
         }
-        tracing::info!(lease = self.name, "leading");
+        tracing::info!(lease = self.name, identity = self.cluster.identity, "leading");
+        accession
     }
 
     /// Renews the Lease, and returns when this replica may no longer act.

@@ -26,7 +26,12 @@ pub use leader::LeaseName;
 pub use server::Address;
 pub use world::rehearse_pod;
 
-use self::{census::Census, leader::Election, pass::PoolState, watch::Watches};
+use self::{
+    census::{Accession, Census},
+    leader::Election,
+    pass::PoolState,
+    watch::Watches,
+};
 use crate::{
     access::Access,
     cluster::Cluster,
@@ -74,8 +79,7 @@ struct Operator {
     defaults: Defaults,
     access: Access,
     watches: Arc<Watches>,
-    /// `None` without a Lease: the watch's own first list then comes after any earlier process.
-    census: Option<Census>,
+    census: Census,
     accounts: Accounts,
     rosters: Rosters,
     metrics: Arc<Metrics>,
@@ -92,16 +96,20 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     let cluster = Cluster::connect(config)?;
     let metrics = Arc::new(Metrics::new()?);
     let transport = Transport::new(settings.ca_file.as_deref(), metrics.github_requests.clone())?;
-    let (watches, _watching) = Watches::start(&cluster, &settings.namespaces);
+    let watches = Watches::new(&settings.namespaces);
     let _serving = server::start(&settings.metrics_address, &settings.probe_address, &metrics, &watches).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, github = %settings.defaults.endpoint, "starting");
 
     let mut election = settings.lease.map(|lease| Election::new(cluster.with_own_queue(), lease));
+    if let Some(election) = &mut election {
+        shutdown.run_until_cancelled(election.try_at_start_up()).await;
+    }
+    let _watching = watches.start(&cluster);
     let operator = Arc::new(Operator {
         cluster,
         defaults: settings.defaults,
         access: settings.access,
-        census: election.is_some().then(|| Census::new(watches.clone())),
+        census: Census::new(watches.clone()),
         watches,
         accounts: Accounts::new(transport),
         rosters: Rosters::default(),
@@ -110,15 +118,17 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     });
     let mut closing = JoinSet::new();
     match &mut election {
-        None => lead(&operator, shutdown, &mut closing).await,
+        None => lead(&operator, Accession::AtStartUp, shutdown, &mut closing).await,
         Some(election) => {
-            while shutdown.run_until_cancelled(election.win()).await.is_some() {
+            while !shutdown.is_cancelled()
+                && let Some(accession) = shutdown.run_until_cancelled(election.win()).await
+            {
                 let term = shutdown.child_token();
                 let hold = async {
                     term.run_until_cancelled(election.hold()).await;
                     term.cancel();
                 };
-                tokio::join!(lead(&operator, term.clone(), &mut closing), hold);
+                tokio::join!(lead(&operator, accession, term.clone(), &mut closing), hold);
             }
             election.resign().await;
         }
@@ -131,9 +141,9 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
 }
 
 /// Acts on pools until `term` ends, then forgets them: another leader may change anything.
-async fn lead(operator: &Arc<Operator>, term: CancellationToken, closing: &mut JoinSet<()>) {
+async fn lead(operator: &Arc<Operator>, accession: Accession, term: CancellationToken, closing: &mut JoinSet<()>) {
     operator.metrics.leader.set(1);
-    operator.census.iter().for_each(Census::begin_term);
+    operator.census.begin_term(accession);
 
     let pools = &operator.watches.pools;
     let controller = Controller::for_stream(stream::pending(), pools.store())

@@ -146,7 +146,7 @@ impl PoolState {
         let snapshot = observe(pool, &inputs, &mut self.memory, now);
         let plan = plan(pool, &snapshot, now);
         self.links.want_listings_within(plan.look_within);
-        let world = LiveWorld::new(&operator.cluster, operator.census.as_ref(), pool, &self.links);
+        let world = LiveWorld::new(&operator.cluster, Some(&operator.census), pool, &self.links);
         let outcomes = execute(pool, &plan.actions, &world).await;
         self.memory.record(pool, &outcomes, Timestamp::now());
         if outcomes.iter().any(was_rejected) {

@@ -17,15 +17,13 @@ use super::{
     pools::PoolCache,
 };
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, PODS_PER_PAGE},
     crd::{HOW_TO_INSTALL, StoredPool, keys},
     pod::WatchedPod,
     problem::{Problem, Reason},
 };
 
 const AFTER_REFUSAL: Duration = Duration::from_secs(3);
-/// A page is held whole, as text and decoded, so its size sets the peak of memory.
-pub(super) const PODS_PER_PAGE: u32 = 200;
 
 /// One namespace, or with `None` all of them.
 pub(super) type Reach = Option<String>;
@@ -55,23 +53,27 @@ pub(super) enum Progress {
 pub(super) struct Watches {
     pub pools: PoolCache,
     pub pods: PodCache,
+    reaches: Vec<Reach>,
     progress: Mutex<BTreeMap<(Kind, Reach), Progress>>,
 }
 
 impl Watches {
-    /// Each namespace has watches of its own, so one that is forbidden holds up no other.
-    pub fn start(cluster: &Cluster, namespaces: &[String]) -> (Arc<Self>, JoinSet<()>) {
+    pub fn new(namespaces: &[String]) -> Arc<Self> {
         let reaches = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
         let each = reaches
             .iter()
             .flat_map(|reach| [Kind::Pools, Kind::Pods].map(|kind| ((kind, reach.clone()), Progress::Listing)));
-        let watches =
-            Arc::new(Self { pools: PoolCache::new(), pods: PodCache::default(), progress: Mutex::new(each.collect()) });
+        let progress = Mutex::new(each.collect());
+        Arc::new(Self { pools: PoolCache::new(), pods: PodCache::default(), reaches, progress })
+    }
+
+    /// Each namespace has watches of its own, so one that is forbidden holds up no other.
+    pub fn start(self: &Arc<Self>, cluster: &Cluster) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
-        for reach in reaches {
+        for reach in self.reaches.iter().cloned() {
             let mut listed = Default::default();
             let on_pool = move |watches: &Self, reach: &Reach, event| watches.pools.apply(reach, event, &mut listed);
-            tasks.spawn(watches.clone().follow::<StoredPool>(cluster.clone(), Kind::Pools, reach.clone(), on_pool));
+            tasks.spawn(self.clone().follow::<StoredPool>(cluster.clone(), Kind::Pools, reach.clone(), on_pool));
 
             let mut relist = Relist::default();
             let on_pod = move |watches: &Self, reach: &Reach, event| {
@@ -79,9 +81,9 @@ impl Watches {
                     watches.pools.wake_by_label(namespace, label);
                 }
             };
-            tasks.spawn(watches.clone().follow::<WatchedPod>(cluster.clone(), Kind::Pods, reach, on_pod));
+            tasks.spawn(self.clone().follow::<WatchedPod>(cluster.clone(), Kind::Pods, reach, on_pod));
         }
-        (watches, tasks)
+        tasks
     }
 
     async fn follow<K>(

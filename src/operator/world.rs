@@ -1,6 +1,9 @@
 //! The real [`World`]: one pool's calls to Kubernetes and GitHub.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
@@ -27,6 +30,8 @@ use crate::{
 /// A pool's creations that wait for GitHub cost the API server nothing, so more of those run at once. This many
 /// keep it busy, and leave its queue short for other pools.
 const MOST_WRITES_IN_FLIGHT: usize = 16;
+/// While a pass runs, no pod is marked busy and no change to the spec is seen.
+const LONGEST_BATCH: Duration = Duration::from_secs(3);
 
 pub(super) struct LiveWorld<'a> {
     cluster: &'a Cluster,
@@ -34,6 +39,7 @@ pub(super) struct LiveWorld<'a> {
     pool: &'a Pool,
     links: &'a Links,
     writes: Semaphore,
+    began: Instant,
 }
 
 /// A manifest as text, which takes a tenth of the memory while it waits to be sent.
@@ -50,7 +56,7 @@ impl From<Value> for NewPod {
 
 impl<'a> LiveWorld<'a> {
     pub fn new(cluster: &'a Cluster, census: Option<&'a Census>, pool: &'a Pool, links: &'a Links) -> Self {
-        Self { cluster, census, pool, links, writes: Semaphore::new(MOST_WRITES_IN_FLIGHT) }
+        Self { cluster, census, pool, links, writes: Semaphore::new(MOST_WRITES_IN_FLIGHT), began: Instant::now() }
     }
 
     async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
@@ -118,6 +124,10 @@ fn no_longer_possible() -> Fault {
 impl World for LiveWorld<'_> {
     fn new_pod_name(&self) -> String {
         self.pool.names.new_pod(&mut fastrand::Rng::new())
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.began.elapsed() > LONGEST_BATCH
     }
 
     async fn turn(&self) -> impl Sized {

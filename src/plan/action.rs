@@ -10,14 +10,20 @@ use crate::{
     pod::PodFacts,
 };
 
+/// How many creations may be under way together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ramp {
+    pub at_first: usize,
+    pub more_per_success: usize,
+}
+
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Hold the pod cache against the API server, before this process first creates a pod.
+    /// Hold the pod cache against the API server, before a leader first creates a pod for the pool.
     CountPods,
-    /// `at_once` is how many may be tried before one has succeeded.
     Create {
         count: usize,
-        at_once: usize,
+        ramp: Ramp,
     },
     /// Ask the API server about a pod that the watch has not shown.
     Verify(Arc<str>),

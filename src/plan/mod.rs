@@ -13,7 +13,7 @@ mod token;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use action::{Action, Cause, Finding, Removal};
+pub use action::{Action, Cause, Finding, Ramp, Removal};
 use scale::Scale;
 
 use crate::{
@@ -28,6 +28,8 @@ const MOST_CREATIONS: usize = 1024;
 const MOST_ACTIONS: usize = 256;
 const MOST_PRUNES: usize = 32;
 const CREATIONS_AT_ONCE: usize = 16;
+/// One creation becomes 64 in three round trips.
+const FAST_GROWTH: usize = 3;
 /// After this many failed starts in a row, one pod at a time finds out whether they have stopped.
 const FAILURES_TO_PROBE: u32 = 3;
 
@@ -133,9 +135,13 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
         FAILURES_TO_PROBE.. => usize::from(on_trial == 0),
     }
     .min(MOST_CREATIONS);
-    let at_once = if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 };
+    let ramp = Ramp {
+        at_first: if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 },
+        // At a quota, each creation under way costs a registration at GitHub and its removal.
+        more_per_success: if snapshot.retries.contains_key(&Subject::Creation) { 1 } else { FAST_GROWTH },
+    };
     if count > 0 {
-        let action = if snapshot.cache_is_trusted { Action::Create { count, at_once } } else { Action::CountPods };
+        let action = if snapshot.cache_is_trusted { Action::Create { count, ramp } } else { Action::CountPods };
         agenda.add_at(creation_resumes_at(snapshot).unwrap_or(agenda.clock.now), action);
     }
 }

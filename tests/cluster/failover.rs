@@ -85,8 +85,7 @@ async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes()
     leader.freeze();
 
     // It must wake after its 10 s term but before its call's 15 s deadline, or the call merely times out.
-    let shorten = ["patch", "lease", "4ef9cd91.tietoevry.com", "--patch", r#"{"spec": {"leaseDurationSeconds": 10}}"#];
-    bed.kubectl().run(&shorten).await.expect("a Lease");
+    shorten_lease(&bed, 10).await;
     bed.wait_for("pool", "the standby's pods", |pool| pool.pod_names().len() == 4).await;
     leader.thaw();
     bed.holds("the pool does not overshoot", AFTERMATH, async || bed.kubelet.census("pool").peak <= 4).await;
@@ -117,37 +116,67 @@ async fn a_leader_cut_off_from_kubernetes_stops_before_the_standby_starts() -> R
     Ok(())
 }
 
+async fn shorten_lease(bed: &Bed, seconds: u32) {
+    let patch = json!({"spec": {"leaseDurationSeconds": seconds}}).to_string();
+    bed.kubectl().run(&["patch", "lease", "4ef9cd91.tietoevry.com", "--patch", &patch]).await.expect("a Lease");
+}
+
+/// Lets the standby take over from `leader` without waiting out a whole Lease.
+async fn depose(bed: &Bed, leader: &mut Operator, standby: &Operator) {
+    leader.freeze();
+    shorten_lease(bed, 1).await;
+    bed.eventually("the standby leads", async || leads(standby).await).await;
+    leader.thaw();
+    bed.eventually("the former leader stands by", async || !leads(leader).await).await;
+}
+
+fn calls_on_pods(bed: &Bed, verb: &str) -> usize {
+    bed.audit().iter().filter(|call| call.verb == verb && call.object.resource == "pods").count()
+}
+
 #[tokio::test]
 async fn a_successor_whose_watch_has_stalled_does_not_make_the_leaders_pods_again() -> Result<()> {
     let bed = Bed::new().await;
     let spec = json!({"minRunners": 3, "maxRunners": 3, "tokenRef": {"name": "late", "key": "token"}});
     bed.apply(&Pool::token("pool").with(spec)).await;
-    let mut leader = replica(&bed).start().await;
-    bed.eventually("the first replica leads", async || leads(&leader).await).await;
-    let (link, standby) = linked_replica(&bed).await?;
-    let standby = standby.start().await;
-    bed.eventually("the standby is ready", async || standby.probe("/readyz").await == Some(200)).await;
+    let mut other = replica(&bed).start().await;
+    bed.eventually("the first replica leads", async || leads(&other).await).await;
+    let (link, linked) = linked_replica(&bed).await?;
+    let mut linked = linked.start().await;
+
+    // What it learns of the namespace in this term must not serve for its next.
+    depose(&bed, &mut other, &linked).await;
+    bed.apply(&Pool::token("early")).await;
+    bed.settled("early", 1).await;
+    depose(&bed, &mut linked, &other).await;
 
     link.stall_open_connections();
     bed.put_secret("late", &[("token", TOKEN)]).await;
     bed.settled("pool", 3).await;
-    leader.terminate().await;
+    other.terminate().await;
 
-    let pod_calls =
-        |verb| bed.audit().iter().filter(|call| call.verb == verb && call.object.resource == "pods").count();
-    bed.eventually("the standby asks after the pods that its watch lacks", async || pod_calls("get") >= 3).await;
+    let before = calls_on_pods(&bed, "get");
+    bed.eventually("it has asked twice after each pod that its watch lacks", async || {
+        calls_on_pods(&bed, "get") >= before + 6
+    })
+    .await;
     assert_eq!(bed.kubelet.census("pool").created, 3);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_leader_lists_a_namespace_once_however_many_pools_grow_in_it() {
+async fn only_a_successor_lists_a_namespace_past_its_watch_and_once_for_all_pools() {
     let bed = Bed::new().await;
-    let _leader = replica(&bed).start().await;
-    for pool in ["a", "b", "c", "d"] {
-        bed.apply(&Pool::token(pool)).await;
-        bed.settled(pool, 1).await;
-    }
-    let lists = bed.audit().iter().filter(|call| call.verb == "list" && call.object.resource == "pods").count();
-    assert_eq!(lists, 2, "one for the watch, and one on taking over");
+    let grow = async |pools: &[&str]| {
+        for pool in pools {
+            bed.apply(&Pool::token(pool)).await;
+            bed.settled(pool, 1).await;
+        }
+    };
+    let (mut leader, _standby) = pair(&bed, replica(&bed)).await;
+    grow(&["a"]).await;
+    assert_eq!(calls_on_pods(&bed, "list"), 2, "one for each replica's watch");
+    leader.terminate().await;
+    grow(&["b", "c", "d"]).await;
+    assert_eq!(calls_on_pods(&bed, "list"), 3);
 }

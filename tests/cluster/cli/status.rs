@@ -1,12 +1,13 @@
 //! `status` and `plan`, and kubectl's habits.
 
-use std::process::Stdio;
+use std::{process::Stdio, time::Duration};
 
 use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
     Bed, Pool,
     github::{ORGANIZATION, Runner},
+    kubelet::Play,
     wait::PATIENCE,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -149,4 +150,19 @@ async fn it_is_a_kubectl_plugin_with_kubectls_flags() {
     let config = bed.scratch.path().join("admin.kubeconfig");
     let flagged = Shell::bare().run(&["pause", "pool", "--kubeconfig", config.to_str().unwrap()]).await;
     assert_eq!(flagged.success(), "pool pool paused\n");
+}
+
+#[tokio::test]
+async fn status_shows_the_pods_of_every_page_under_their_own_pool() {
+    let bed = Bed::new().await;
+    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let _operator = bed.operator().start().await;
+    for (pool, size) in [("large", 199), ("small", 2)] {
+        bed.apply(&Pool::token(pool).with(json!({"minRunners": size, "maxRunners": size}))).await;
+        bed.wait_for(pool, "every pod", |pool| pool.pods.len() == size).await;
+    }
+    let text = Shell::admin(&bed).run(&["status"]).await.success();
+    let (large, small) = text.split_once("/small").unwrap();
+    let rows = |text: &str, pool: &str| text.lines().filter(|line| line.starts_with(pool)).count();
+    assert_eq!([rows(large, "large-"), rows(large, "small-"), rows(small, "small-")], [199, 0, 2]);
 }

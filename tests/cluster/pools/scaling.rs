@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
-use testbed::github::JobState;
+use testbed::github::{JobState, Limits};
 use testbed::kubelet::Play;
 use testbed::{Bed, Pool};
 
@@ -119,4 +119,17 @@ async fn the_older_pod_survives(order: &str) -> bool {
 async fn the_deletion_order_decides_which_idle_pod_goes() {
     let survives = tokio::join!(the_older_pod_survives("LeastRecent"), the_older_pod_survives("MostRecent"));
     assert_eq!(survives, (false, true));
+}
+
+#[tokio::test]
+async fn pausing_a_pool_stops_a_slow_burst() {
+    let bed = Bed::new().await;
+    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    bed.github.configure(|github| (github.latency, github.limits) = (Duration::from_secs(1), Limits::off()));
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::jit("pool").with(json!({"minRunners": 1000, "maxRunners": 1000}))).await;
+    bed.eventually("the burst has begun", async || bed.kubelet.census("pool").created > 0).await;
+    bed.edit("pool", json!({"paused": true})).await;
+    let pool = bed.wait_for("pool", "it is paused", |pool| pool.is("Paused")).await;
+    assert!(pool.pods.len() < 500, "{}", pool.pods.len());
 }

@@ -129,11 +129,11 @@ impl Link {
             let (mut state, stalled) = (state.clone(), stalled.clone());
             async move {
                 tokio::select! {
-                                    biased;
-                                    _ = async { state.wait_for(|up| !up).await.map(drop) } => {}
-                () = stalled.notified() => std::future::pending().await,
-                                    ended = forward(&mut client, upstream) => return ended,
-                                }
+                    biased;
+                    _ = async { state.wait_for(|up| !up).await.map(drop) } => {}
+                    () = stalled.notified() => std::future::pending().await,
+                    ended = forward(&mut client, upstream) => return ended,
+                }
                 // The client hears nothing while the link is down, and a close when it is back.
                 state.wait_for(|up| *up).await?;
                 Ok(())

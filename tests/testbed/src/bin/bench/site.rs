@@ -81,6 +81,7 @@ impl Site {
     pub fn operator(&self) -> Result<Launch> {
         let config = self.plane.kubeconfig_text(&self.plane.token(User::Operator), &self.namespace);
         Ok(Launch::new(self.scratch.path().join("operator.log"))
+            .arg("--enable-leader-election")
             .env("KUBECONFIG", self.scratch.write("kubeconfig", config)?)
             .env("WATCH_NAMESPACE", &self.namespace)
             .env("GITHUB_V3_API_URL", self.github.api_url()))

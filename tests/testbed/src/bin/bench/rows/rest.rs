@@ -55,7 +55,7 @@ struct Run {
 
 async fn run(plane: &Arc<ControlPlane>, pools: usize, runners: usize) -> Result<Run> {
     let site = Site::new(plane).await?;
-    let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.arg("--enable-leader-election").start().await);
+    let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.start().await);
     let pool = |number: usize| {
         let size = runners / pools + usize::from(number < runners % pools);
         Kind::nth(number).pool(&load::pool_name(number), size, size)
