@@ -91,7 +91,9 @@ async fn restart(site: &Site, pools: usize, victim: usize) -> Result<Restart> {
     // A Token pool, whose new pod waits for no answer from GitHub.
     let victim = pool_name(victim - victim % Kind::ALL.len());
     let pods = site.pods().list_metadata(&ListParams::default().labels(&format!("{POOL_LABEL}={victim}"))).await?;
-    let lost = pods.items.first().context("a pod to lose")?.name_any();
+    // Not the pod that records a match, which another would rightly be patched to take over.
+    let plain = pods.iter().find(|pod| !pod.annotations().contains_key("garo.tietoevry.com/matched"));
+    let lost = plain.context("a pod to lose")?.name_any();
     site.pods().delete(&lost, &DeleteParams::default().grace_period(0)).await?;
 
     quiet(&site.plane).await?;
