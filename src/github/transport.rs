@@ -39,8 +39,8 @@ pub enum HttpError {
 #[derive(Clone)]
 pub struct Transport {
     calls: Octocrab,
-    /// A connection keeps the buffer that its largest answer needed, so the hundreds that polls hold carry no listing.
-    polls: Octocrab,
+    /// A connection keeps the buffer that its largest answer needed, so listings have a few of their own.
+    listings: Octocrab,
     requests: IntCounterVec,
 }
 
@@ -58,7 +58,7 @@ impl Transport {
                 .build()?;
             Ok(Octocrab::builder().build_with_reqwest(http).map_err(Box::new)?)
         };
-        Ok(Self { calls: client()?, polls: client()?, requests })
+        Ok(Self { calls: client()?, listings: client()?, requests })
     }
 
     pub(super) async fn send(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
@@ -85,7 +85,7 @@ impl Transport {
         for (name, value) in &request.headers {
             builder = builder.header(*name, value);
         }
-        let github = if request.operation == Operation::PollJobs { &self.polls } else { &self.calls };
+        let github = if request.operation == Operation::ListRunners { &self.listings } else { &self.calls };
         let outgoing = github.build_request(builder, request.body.as_ref()).map_err(|error| unavailable(&error))?;
         let (head, body) = github.execute(outgoing).await.map_err(|error| unavailable(&error))?.into_parts();
         let mut response = Response { status: head.status, headers: head.headers, body: Vec::new() };

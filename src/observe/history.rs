@@ -105,7 +105,7 @@ struct Lesson<'a> {
 
 impl Lesson<'_> {
     fn revision(&self) -> &str {
-        self.pod.stamp.as_ref().map_or(&self.pool.revision, |stamp| &stamp.revision)
+        self.pod.stamp.as_ref().map_or(self.pool.revision.as_str(), |stamp| &stamp.revision)
     }
 
     /// Only pods like the ones that the pool would make now say anything about those.
@@ -121,14 +121,14 @@ impl Lesson<'_> {
         for event in events {
             track.saw_busy(self.now);
             match event {
-                JobEvent::Started { job, .. } => (track.job, track.job_is_over) = (Some(job.clone()), false),
+                JobEvent::Started { job, .. } => (track.job, track.job_is_over) = (Some(job.clone().into()), false),
                 JobEvent::Completed { .. } => track.job_is_over = true,
             }
         }
 
         if track.was_matched && !self.memory.matched.contains(&track.lineage) {
             // An image that takes its hostname under garo does so under us too.
-            self.memory.matched.extend([track.lineage.clone(), Lineage::Revision(self.revision().to_owned())]);
+            self.memory.matched.extend([track.lineage.clone(), Lineage::Revision(self.revision().into())]);
         }
         let is_new = track.birth == Birth::Witnessed;
         if track.online_at.is_none() && !matches!(track.activity, Activity::Offline { .. }) {

@@ -59,7 +59,7 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, clock: 
 /// The pool label alone proves nothing: anyone can put it on a pod.
 fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
     match &pod.owner {
-        Owner::Pool { name, .. } => *name == pool.key.name,
+        Owner::Pool { name, .. } => **name == pool.key.name,
         Owner::None => match pool.names.origin(&pod.name) {
             Origin::ThisNamespace { stem } => stem == pool.names.stem,
             origin => origin == Origin::Garo,
@@ -70,8 +70,8 @@ fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
 
 fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memory: &Memory, clock: &Clock) -> Member {
     let revision = match &pod.stamp {
-        Some(stamp) => Some(&stamp.revision),
-        None => Some(&pool.revision).filter(|_| track.registration == pool.registration),
+        Some(stamp) => Some(&*stamp.revision),
+        None => Some(&*pool.revision).filter(|_| track.registration == pool.registration),
     };
     let created_at = match track.birth {
         Birth::Witnessed => track.first_seen,
@@ -91,7 +91,7 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
             && !pool.drain_timeout.is_zero()
             && pod.grace_period >= pool.drain_timeout
             && revision.is_none_or(|revision| !memory.broken_hooks.contains(revision)),
-        outdated: if revision != Some(&pool.revision) {
+        outdated: if revision != Some(&*pool.revision) {
             Some(Outdated::Revision)
         } else {
             pool.max_runner_age.filter(|age| clock.has_reached(created_at + *age)).map(|_| Outdated::Age)
@@ -105,7 +105,7 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
             if is_current { WhichSet::Current } else { WhichSet::Former }
         }),
         reuses_disk: pod.restarts_in_place && (pod.declares_ephemeral || track.was_ephemeral),
-        job: track.job.clone(),
+        job: track.job.as_deref().cloned(),
         job_is_over: track.job_is_over,
         marking: match track.marked {
             Some((marking, at)) if marking != pod.marks.marking() && is_recent(at) => marking,
@@ -137,7 +137,7 @@ fn state(pool: &Pool, member: &Member, track: &Track, may_time_out: bool, clock:
     let is_busy = can_work && matches!(track.activity, Activity::Busy { .. });
 
     let stopped = pod.terminating || track.stop_requested;
-    if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if *uid != pool.uid) {
+    if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if **uid != pool.uid) {
         // So does going offline, for a pod whose node may never confirm its end.
         return State::Leaving {
             busy: is_busy && track.is_connected(),

@@ -30,7 +30,7 @@ pub(super) struct Track {
     listed_at: Timestamp,
     pub misses: u32,
     pub last_busy: Option<Timestamp>,
-    pub job: Option<Job>,
+    pub job: Option<Box<Job>>,
     pub job_is_over: bool,
 
     pub running_since: Option<Timestamp>,
@@ -69,7 +69,7 @@ pub(super) enum Birth {
 pub(super) enum Lineage {
     /// garo tells its pods no name, so the same image can behave otherwise in them than in ours.
     Garo,
-    Revision(String),
+    Revision(Arc<str>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -68,8 +68,8 @@ impl PodCache {
     pub fn apply(&self, reach: &Reach, event: Event<WatchedPod>, relist: &mut Relist) -> Option<Group> {
         match event {
             Event::Apply(pod) => {
-                let (group, facts) = (group_of(&pod), Arc::new(PodFacts::from(&pod)));
-                let mut index = self.index.lock();
+                let (group, mut index) = (group_of(&pod), self.index.lock());
+                let facts = facts_of(&pod, &index, &group);
                 let is_new_here =
                     index.entry(group.clone()).or_default().insert(facts.name.clone(), facts.clone()).is_none();
                 // Someone may have changed its label, which the watch shows as an ordinary update.
@@ -94,8 +94,9 @@ impl PodCache {
             }
             Event::Init => relist.0.clear(),
             Event::InitApply(pod) => {
-                let facts = Arc::new(PodFacts::from(&pod));
-                relist.0.entry(group_of(&pod)).or_default().insert(facts.name.clone(), facts);
+                let group = group_of(&pod);
+                let facts = facts_of(&pod, &relist.0, &group);
+                relist.0.entry(group).or_default().insert(facts.name.clone(), facts);
             }
             Event::InitDone => {
                 let mut index = self.index.lock();
@@ -106,6 +107,14 @@ impl PodCache {
         }
         None
     }
+}
+
+fn facts_of(pod: &WatchedPod, index: &Index, group: &Group) -> Arc<PodFacts> {
+    let mut facts = PodFacts::from(pod);
+    if let Some(sibling) = index.get(group).and_then(|pods| pods.values().next()) {
+        facts.share_text_with(sibling);
+    }
+    facts.into()
 }
 
 fn group_of(pod: &WatchedPod) -> Group {

@@ -22,7 +22,7 @@ pub struct PodFacts {
     pub created_at: Timestamp,
     /// `None` on a pod of garo's that is not yet adopted.
     pub stamp: Option<Stamp>,
-    pub scale_set: Option<Box<str>>,
+    pub scale_set: Option<Arc<str>>,
     /// Whether a runner was once seen with its name.
     pub noted_as_matched: bool,
     pub marks: Marks,
@@ -46,14 +46,14 @@ pub struct PodFacts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
     None,
-    Pool { uid: String, name: String },
+    Pool { uid: Arc<str>, name: Arc<str> },
     Other,
 }
 
 /// What the operator noted on a pod that it made or adopted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp {
-    pub revision: String,
+    pub revision: Arc<str>,
     pub registration: Registration,
     pub registry: Registry,
     pub runner_id: Option<u64>,
@@ -99,11 +99,28 @@ impl From<&WatchedPod> for PodFacts {
     }
 }
 
+impl PodFacts {
+    /// Most pods of a pool say the same of their origin, and thousands of copies add up.
+    pub fn share_text_with(&mut self, sibling: &Self) {
+        fn share<T: Clone + PartialEq>(own: &mut T, siblings: &T) {
+            if own == siblings {
+                own.clone_from(siblings);
+            }
+        }
+        share(&mut self.owner, &sibling.owner);
+        share(&mut self.scale_set, &sibling.scale_set);
+        if let (Some(own), Some(siblings)) = (&mut self.stamp, &sibling.stamp) {
+            share(&mut own.revision, &siblings.revision);
+            share(&mut own.registry, &siblings.registry);
+        }
+    }
+}
+
 fn owner(pod: &WatchedPod) -> Owner {
     match pod.owner_references().iter().find(|owner| owner.controller == Some(true)) {
         None => Owner::None,
         Some(owner) if owner.kind == GithubActionRunner::kind(&()) => {
-            Owner::Pool { uid: owner.uid.clone(), name: owner.name.clone() }
+            Owner::Pool { uid: owner.uid.as_str().into(), name: owner.name.as_str().into() }
         }
         Some(_) => Owner::Other,
     }
@@ -113,7 +130,7 @@ fn stamp(pod: &WatchedPod) -> Option<Stamp> {
     let note = |key| pod.annotations().get(key);
     let registration = note(keys::REGISTRATION)?.parse().ok()?;
     Some(Stamp {
-        revision: note(keys::REVISION)?.clone(),
+        revision: note(keys::REVISION)?.as_str().into(),
         registration,
         registry: Registry::new(note(keys::SCOPE)?.clone(), registration),
         runner_id: note(keys::RUNNER_ID).and_then(|id| id.parse().ok()),

@@ -111,11 +111,11 @@ impl Model {
             if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
                 let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();
                 let registry = Registry::new(scope, registration);
-                facts.stamp = Some(Stamp { revision, registration, registry, runner_id: None });
+                facts.stamp = Some(Stamp { revision: revision.into(), registration, registry, runner_id: None });
             }
             let owner = |key: &str| metadata["ownerReferences"][0][key].as_str().map(String::from);
             if let (Some(uid), Some(name)) = (owner("uid"), owner("name")) {
-                facts.owner = Owner::Pool { uid, name };
+                facts.owner = Owner::Pool { uid: uid.into(), name: name.into() };
             }
         });
         if self.has_lost_owner(&self.pods[name]) {

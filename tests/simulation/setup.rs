@@ -62,7 +62,7 @@ impl Model {
     }
 
     fn add_garos_pod(&mut self, index: usize) {
-        let owner = Owner::Pool { uid: self.sites[0].stored.pool.uid.clone(), name: POOL.into() };
+        let owner = Owner::Pool { uid: self.sites[0].stored.pool.uid.as_str().into(), name: POOL.into() };
         self.add_pod(&format!("pool-pod-garo{index}"), owner, Maker::Garo);
     }
 
