@@ -18,7 +18,7 @@ use scale::Scale;
 
 use crate::{
     crd::Registration,
-    observe::{Clock, Member, Sight, Snapshot, State, StrayKind, Subject, TemplateCheck},
+    observe::{Clock, Member, Sight, Snapshot, State, StrayKind, Subject, TemplateCheck, Trouble},
     pod::Life,
     pool::{Mode, Pool},
 };
@@ -127,7 +127,11 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
     let snapshot = agenda.snapshot;
     let (unproven, awaiting_verdict) =
         if snapshot.github_is_readable { (snapshot.unproven, snapshot.awaiting_verdict) } else { (0, 0) };
-    let on_trial = snapshot.count(Member::is_starting) + snapshot.unseen.len() + unproven + awaiting_verdict;
+    // A pod that is kept although it matches no runner would be on trial for ever.
+    let is_undecided = |member: &Member| {
+        member.is_starting() && !matches!(member.state, State::Starting { trouble: Some(Trouble::NeverMatched), .. })
+    };
+    let on_trial = snapshot.count(is_undecided) + snapshot.unseen.len() + unproven + awaiting_verdict;
     let count = match snapshot.starts.failures {
         0 => shortfall,
         // Or pods that end at once would come and go until the next listing.

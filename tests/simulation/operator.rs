@@ -21,7 +21,7 @@ use crate::{
     feed::Feed,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     roster::Roster,
-    spec::{DRAIN_TIMEOUT, Kind},
+    spec::{DRAIN_TIMEOUT, Kind, Shape},
 };
 
 const SHORTEST_AFTERLIFE: Millis = 10 * SECOND;
@@ -40,6 +40,8 @@ pub struct Process {
     pub has_answer: bool,
     /// Whether any listing has shown it a runner whose pod it had in sight.
     pub has_matched: bool,
+    /// The templates of those pods.
+    pub matched_shapes: Vec<Shape>,
     pub next_pass: NextPass,
     memory: Memory,
     /// The generation for which the credential was read, and when to read it again.

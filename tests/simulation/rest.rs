@@ -31,11 +31,16 @@ impl Model {
         Ok(limits)
     }
 
-    /// Such a pod may be working under a name of its image's choosing.
+    /// Such a pod may be working under a name of its image's choosing. Without the guard, only a match of its own
+    /// template rules that out.
     fn is_kept_unmatched(&self, pod: &Pod) -> bool {
         let here = &self.sites[pod.site];
+        let is_ruled_out = match pod.has_working_hook() && here.stored.spec.guard {
+            true => here.process.has_matched,
+            false => here.process.matched_shapes.contains(&pod.counts_as),
+        };
         here.process.seen.is_some()
-            && !here.process.has_matched
+            && !is_ruled_out
             && pod.is_live()
             && pod.is_running()
             && pod.shape.kind.uses_token()
@@ -55,7 +60,9 @@ impl Model {
             let name = &pod.facts.name;
             require(pod.is_live() && pod.program == Program::Listening, check, || format!("{name} does not work"))?;
             require(pod.job.is_none_or(|job| job.length.is_none()), check, || format!("{name} is still in a job"))?;
-            require(pod.job.is_some() || pod.counts_as == spec.shape, check, || format!("{name} is outdated"))?;
+            // A rollout keeps its old runners for as long as a new one is not seen online.
+            let may_be_outdated = pod.job.is_some() || !kept.is_empty();
+            require(may_be_outdated || pod.counts_as == spec.shape, check, || format!("{name} is outdated"))?;
             require(pod.facts.marks.busy == pod.job.is_some(), check, || format!("{name} has the wrong mark"))?;
             require(pod.facts.owner != Owner::None, check, || format!("{name} has no owner"))?;
             size += 1;

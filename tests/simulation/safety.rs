@@ -55,7 +55,7 @@ pub enum Limit {
     LaggingFlagWithoutGuard,
     /// The pool has left a scope and may no longer read it, so it stops a pod there unseen.
     ScopeOutOfSight,
-    /// The operator's clock jumped ahead while a pod's creation hung, so it replaced a pod that then came.
+    /// The operator's clock jumped ahead while a pod's creation hung, so it gave up on a pod that then came.
     ClockJumpedOverRequest,
     /// No pod of the template is known to have matched a runner, so one that has none is kept.
     NeverMatched,
@@ -109,8 +109,11 @@ impl Model {
                 runner.witness = Some(here.process.id);
             }
             let mut listings = here.pass.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
-            here.process.has_matched = here.process.has_matched
-                || (pod.owner != Owner::Other && listings.any(|listing| listing.get(&pod.name).is_some()));
+            if pod.owner != Owner::Other && listings.any(|listing| listing.get(&pod.name).is_some()) {
+                let (process, shape) = (&mut here.process, self.pods.get(&pod.name).map(|pod| pod.counts_as));
+                process.has_matched = true;
+                process.matched_shapes.extend(shape.filter(|shape| !process.matched_shapes.contains(shape)));
+            }
         }
     }
 
@@ -143,7 +146,9 @@ impl Model {
         let is_guarded = pod.has_working_hook() && self.told_spec(site).guard;
         let is_listed_busy = self.as_listed(pod).is_some_and(|runner| runner.busy);
         let (has_job, is_live) = (pod.job.is_some(), pod.is_live());
-        if is_live {
+        if is_live && pod.is_unforeseen && !pod.is_running() {
+            self.meet(Limit::ClockJumpedOverRequest);
+        } else if is_live {
             self.sites[site].pass.stripped.push(name.clone());
         }
         match (has_job, is_guarded) {

@@ -33,10 +33,10 @@ pub enum Row {
     Fleet,
     /// Kubernetes writes and GitHub calls for each job.
     Jobs,
-    /// A JIT burst under GitHub's limit on writes.
-    Limit,
     /// What 100 pools cost when nothing happens.
     Rest,
+    /// A JIT burst under GitHub's limit on writes.
+    Limit,
     /// Memory with one pool, alone and among 10,000 unrelated pods and Secrets.
     Memory,
     /// Scaling among 10,000 foreign runners.
@@ -50,7 +50,7 @@ impl Row {
     }
 
     pub fn depends_on_load(self) -> bool {
-        matches!(self, Self::Latency | Self::Neighbour | Self::Burst | Self::Fleet | Self::Jobs)
+        matches!(self, Self::Latency | Self::Neighbour | Self::Burst | Self::Fleet | Self::Jobs | Self::Rest)
     }
 
     pub async fn measure(self, effort: Effort) -> Result<Vec<Figure>> {
