@@ -87,6 +87,11 @@ impl Member {
         matches!(self.state, State::Starting { .. })
     }
 
+    /// Whether it is kept although it matches no runner, and so may be starting for ever.
+    pub fn is_kept_unmatched(&self) -> bool {
+        matches!(self.state, State::Starting { trouble: Some(Trouble::NeverMatched), .. })
+    }
+
     pub fn is_idle(&self) -> bool {
         matches!(self.state, State::Idle { .. })
     }

@@ -18,7 +18,7 @@ use scale::Scale;
 
 use crate::{
     crd::Registration,
-    observe::{Clock, Member, Sight, Snapshot, State, StrayKind, Subject, TemplateCheck, Trouble},
+    observe::{Clock, Member, Sight, Snapshot, State, StrayKind, Subject, TemplateCheck},
     pod::Life,
     pool::{Mode, Pool},
 };
@@ -127,10 +127,7 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
     let snapshot = agenda.snapshot;
     let (unproven, awaiting_verdict) =
         if snapshot.github_is_readable { (snapshot.unproven, snapshot.awaiting_verdict) } else { (0, 0) };
-    // A pod that is kept although it matches no runner would be on trial for ever.
-    let is_undecided = |member: &Member| {
-        member.is_starting() && !matches!(member.state, State::Starting { trouble: Some(Trouble::NeverMatched), .. })
-    };
+    let is_undecided = |member: &Member| member.is_starting() && !member.is_kept_unmatched();
     let on_trial = snapshot.count(is_undecided) + snapshot.unseen.len() + unproven + awaiting_verdict;
     let count = match snapshot.starts.failures {
         0 => shortfall,

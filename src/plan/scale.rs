@@ -83,7 +83,13 @@ impl<'a> Scale<'a> {
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
         let is_excess = |member: &&Member| member.is_idle() && (self.size > self.target || is_superseded(member));
-        self.pool.mode == Mode::Active && self.candidates.iter().any(is_excess)
+        // No runner goes for the sake of a pod that is never seen online.
+        let is_held = self.online() <= self.target && self.candidates.iter().any(|member| member.is_kept_unmatched());
+        self.pool.mode == Mode::Active && !is_held && self.candidates.iter().any(is_excess)
+    }
+
+    fn online(&self) -> usize {
+        self.snapshot.count(|member| member.is_idle() || member.is_busy())
     }
 
     pub fn can_grow(&self) -> bool {
@@ -94,7 +100,7 @@ impl<'a> Scale<'a> {
     pub fn removals(&self, can_replace: bool) -> Vec<Removal> {
         let mut removals: Vec<_> = self.replaced_before_online().collect();
         // No removal leaves fewer runners online than the target, so a broken image empties no pool.
-        let online = self.snapshot.count(|member| member.is_idle() || member.is_busy());
+        let online = self.online();
         let mut spare = online.saturating_sub(self.target);
         if self.snapshot.queue == Queue::Unknown {
             // Any runner may be needed, so only `maxRunners` takes one away.

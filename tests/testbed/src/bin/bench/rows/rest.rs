@@ -8,6 +8,7 @@ use futures::future::{try_join, try_join_all};
 use jiff::Timestamp;
 use testbed::control_plane::ControlPlane;
 use testbed::github::{Limits, LoggedRequest, Route};
+use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::{listing_starts, rate, spends_quota};
@@ -26,7 +27,9 @@ const WATCH: Duration = Duration::from_secs(150);
 pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
     let pools = effort.size(POOLS).max(Kind::ALL.len());
     let runners = pools * RUNNERS_PER_POOL;
-    let runs = |pools| try_join_all((0..effort.runs).map(move |_| run(plane, pools, runners)));
+    // Pools come up in one run at a time: six bursts at once overload a small control plane. The watches overlap.
+    let stage = &Mutex::new(());
+    let runs = |pools| try_join_all((0..effort.runs).map(move |_| run(plane, stage, pools, runners)));
     // `ScaleSet` pools are listed through another API than the others, so the least is a pool of each kind.
     let (many, few) = try_join(runs(pools), runs(Kind::ALL.len())).await?;
 
@@ -53,7 +56,8 @@ struct Run {
     listing_calls_per_minute: f64,
 }
 
-async fn run(plane: &Arc<ControlPlane>, pools: usize, runners: usize) -> Result<Run> {
+async fn run(plane: &Arc<ControlPlane>, stage: &Mutex<()>, pools: usize, runners: usize) -> Result<Run> {
+    let turn = stage.lock().await;
     let site = Site::new(plane).await?;
     let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.start().await);
     let pool = |number: usize| {
@@ -62,6 +66,7 @@ async fn run(plane: &Arc<ControlPlane>, pools: usize, runners: usize) -> Result<
     };
     site.apply((0..pools).map(pool)).await?;
     site.idle(runners).await?;
+    drop(turn);
     site.github.configure(|settings| settings.limits = Limits::default());
     sleep(CALMING).await;
 
