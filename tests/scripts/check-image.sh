@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Runs the Dockerfile with buildah, pulling nothing, and checks the image that comes out.
 # The Rust image is stood in for by this machine's own toolchain, mounted read-only.
-# With an argument, it also copies the image's binary to that path.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -43,5 +42,4 @@ user=$(buildah inspect --type image --format '{{.OCIv1.Config.User}}' localhost/
 [[ $user == 65532:65532 ]] || fail "runs as '$user'"
 ((bytes < 25000000)) || fail "$bytes bytes is over 25 MB"
 buildah run "$container" -- /gar-operator --version
-if (($#)); then cp "$root/gar-operator" "$1"; fi
 echo "The image holds $bytes bytes, $(tar -C "$root" -cz . | wc -c) compressed."

@@ -62,7 +62,7 @@ pub async fn private_plane(crd: &Path) -> Arc<ControlPlane> {
 }
 
 /// The control plane that the tests of one binary share. It ends with the process.
-pub async fn shared_plane() -> Arc<ControlPlane> {
+async fn shared_plane() -> Arc<ControlPlane> {
     static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
     PLANE.get_or_init(async || private_plane(&crd()).await).await.clone()
 }
@@ -122,7 +122,7 @@ impl Bed {
         let namespace = parts.namespace.unwrap_or_else(|| format!("test-{}", random_text(8)));
         plane.create_namespace(&namespace).await.expect("a namespace");
         let client = plane.client().await.expect("a client");
-        let kubelet = Kubelet::start(client.clone(), Some(&namespace), github.clone());
+        let kubelet = Kubelet::start(client.clone(), &namespace, github.clone());
         let scratch = Scratch::new().expect("a temporary directory");
         let bed = Self { github, kubelet, client, namespace, plane, scratch, logs: Mutex::default() };
         bed.put_secret(TOKEN_SECRET, &[(TOKEN_KEY, github::TOKEN)]).await;

@@ -72,10 +72,6 @@ pub struct Operator {
 }
 
 impl Operator {
-    pub fn id(&self) -> u32 {
-        self.process.id()
-    }
-
     pub fn is_running(&mut self) -> bool {
         self.process.exit_status().is_none()
     }
@@ -121,7 +117,7 @@ impl Operator {
     }
 
     fn memory_figure(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a running operator");
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).expect("a running operator");
         let kib = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
         kib.map(|kib: u64| kib << 10).expect("a figure in kB")
     }

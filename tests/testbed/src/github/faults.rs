@@ -35,13 +35,12 @@ pub struct Fault {
     effect: Effect,
     routes: Vec<Route>,
     text: String,
-    skip: usize,
     times: usize,
 }
 
 impl Fault {
     pub fn new(effect: Effect) -> Self {
-        Self { effect, routes: Vec::new(), text: String::new(), skip: 0, times: usize::MAX }
+        Self { effect, routes: Vec::new(), text: String::new(), times: usize::MAX }
     }
 
     pub fn answer(reply: Reply) -> Self {
@@ -64,12 +63,6 @@ impl Fault {
         self
     }
 
-    /// Spares the first `requests` that match.
-    pub fn after(mut self, requests: usize) -> Self {
-        self.skip = requests;
-        self
-    }
-
     pub fn times(mut self, times: usize) -> Self {
         self.times = times;
         self
@@ -81,10 +74,6 @@ impl Fault {
         let matches = (self.routes.is_empty() || self.routes.contains(&request.call.route))
             && (uri.contains(&self.text) || credential.contains(&self.text));
         if !matches || self.times == 0 {
-            return None;
-        }
-        if self.skip > 0 {
-            self.skip -= 1;
             return None;
         }
         self.times -= 1;

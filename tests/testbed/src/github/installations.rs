@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::auth::Installation;
-use super::rest::Page;
+use super::page::Page;
 use super::route::Target;
 use super::wire::{Outcome, Reply, Request};
 use super::world::World;

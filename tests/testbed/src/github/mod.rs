@@ -15,6 +15,7 @@ mod faults;
 mod installations;
 mod jobs;
 mod limits;
+mod page;
 mod rest;
 mod route;
 pub mod runner_api;

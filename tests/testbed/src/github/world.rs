@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
 use tokio::sync::Notify;
 
 use super::auth::Credentials;
@@ -47,7 +46,7 @@ pub(super) struct Group {
 }
 
 /// A request to the REST API or the scale-set service.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct LoggedRequest {
     pub at: Timestamp,
     pub route: Route,
@@ -55,7 +54,6 @@ pub struct LoggedRequest {
     /// Path and query.
     pub uri: String,
     /// `Authorization`, without its scheme.
-    #[serde(skip)]
     pub credential: String,
     /// `None` until it is answered.
     pub status: Option<u16>,

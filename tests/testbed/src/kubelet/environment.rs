@@ -1,8 +1,8 @@
-//! A container's environment, resolved as the kubelet does.
+//! A container's environment, resolved as the kubelet does. ConfigMaps and `envFrom.prefix` are ignored.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVarSource, Pod, Secret};
+use k8s_openapi::api::core::v1::{Container, EnvVarSource, Pod, Secret, SecretKeySelector};
 use kube::{Api, Client, ResourceExt};
 
 pub(super) type Environment = BTreeMap<String, String>;
@@ -11,15 +11,8 @@ pub(super) type Environment = BTreeMap<String, String>;
 pub(super) async fn resolve(client: &Client, pod: &Pod, container: &Container) -> Result<Environment, String> {
     let sources = Sources { client, pod };
     let mut environment = Environment::new();
-    for from in container.env_from.iter().flatten() {
-        let values = match (&from.secret_ref, &from.config_map_ref) {
-            (Some(secret), _) => or_optional(sources.secret(&secret.name).await, secret.optional),
-            (_, Some(map)) => or_optional(sources.config_map(&map.name).await, map.optional),
-            _ => Ok(None),
-        };
-        let prefix = from.prefix.as_deref().unwrap_or_default();
-        let values = values?.into_iter().flatten();
-        environment.extend(values.map(|(name, value)| (format!("{prefix}{name}"), value)));
+    for secret in container.env_from.iter().flatten().filter_map(|from| from.secret_ref.as_ref()) {
+        environment.extend(or_optional(sources.secret(&secret.name).await, secret.optional)?.unwrap_or_default());
     }
     for variable in container.env.iter().flatten() {
         let value = match &variable.value_from {
@@ -51,19 +44,15 @@ struct Sources<'a> {
 
 impl Sources<'_> {
     async fn value(&self, source: &EnvVarSource) -> Result<Option<String>, String> {
-        let (values, kind, name, key, optional) = if let Some(from) = &source.secret_key_ref {
-            (self.secret(&from.name).await, "Secret", &from.name, &from.key, from.optional)
-        } else if let Some(from) = &source.config_map_key_ref {
-            (self.config_map(&from.name).await, "ConfigMap", &from.name, &from.key, from.optional)
-        } else {
+        let Some(SecretKeySelector { name, key, optional }) = &source.secret_key_ref else {
             return Ok(match source.field_ref.as_ref().map(|field| field.field_path.as_str()) {
                 Some("metadata.name") => Some(self.pod.name_any()),
                 Some("metadata.namespace") => Some(self.namespace()),
                 _ => None,
             });
         };
-        let missing = || format!("couldn't find key {key} in {kind} {}/{name}", self.namespace());
-        or_optional(values.and_then(|mut values| values.remove(key).ok_or_else(missing)), optional)
+        let missing = || format!("couldn't find key {key} in Secret {}/{name}", self.namespace());
+        or_optional(self.secret(name).await.and_then(|mut values| values.remove(key).ok_or_else(missing)), *optional)
     }
 
     async fn secret(&self, name: &str) -> Result<Environment, String> {
@@ -71,12 +60,6 @@ impl Sources<'_> {
         let secret = secrets.get(name).await.map_err(|_| format!(r#"secret "{name}" not found"#))?;
         let data = secret.data.into_iter().flatten();
         Ok(data.map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned())).collect())
-    }
-
-    async fn config_map(&self, name: &str) -> Result<Environment, String> {
-        let maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace());
-        let map = maps.get(name).await.map_err(|_| format!(r#"configmap "{name}" not found"#))?;
-        Ok(map.data.unwrap_or_default())
     }
 
     fn namespace(&self) -> String {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::environment::{self, Environment};
 use super::program::Program;
-use super::status::{Exit, History, Stage};
+use super::status::{Exit, History, KILLED, Stage};
 use super::{Mishap, Play, runner_container};
 use crate::github::GitHub;
 
@@ -21,7 +21,6 @@ pub(super) const RETRY: Duration = Duration::from_millis(250);
 
 const NODE: &str = "stand-in";
 
-const KILLED: i32 = 137;
 const TERMINATED: i32 = 143;
 
 pub(super) struct Lifecycle {

@@ -100,12 +100,9 @@ struct Tracked {
 }
 
 impl Kubelet {
-    /// Takes on the pods of one namespace, or of all.
-    pub fn start(client: Client, namespace: Option<&str>, github: GitHub) -> Self {
-        let pods = match namespace {
-            Some(namespace) => Api::namespaced(client.clone(), namespace),
-            None => Api::all(client.clone()),
-        };
+    /// Takes on the pods of one namespace.
+    pub fn start(client: Client, namespace: &str, github: GitHub) -> Self {
+        let pods = Api::namespaced(client.clone(), namespace);
         let state = Arc::<Mutex<State>>::default();
         let task = tokio::spawn(watch_pods(pods, client, github, state.clone())).abort_handle();
         Self { state, task }
@@ -202,7 +199,7 @@ impl State {
 }
 
 /// The container named `runner`, else the first.
-pub fn runner_container(pod: &Pod) -> &Container {
+fn runner_container(pod: &Pod) -> &Container {
     let containers = &pod.spec.as_ref().expect("a pod has a spec").containers;
     containers.iter().find(|container| container.name == "runner").unwrap_or(&containers[0])
 }

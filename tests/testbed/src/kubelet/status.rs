@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use super::runner_container;
 
+/// The exit code after SIGKILL.
+pub(super) const KILLED: i32 = 137;
+
 /// How a container ended.
 #[derive(Clone, Copy)]
 pub(super) struct Exit {
@@ -69,7 +72,7 @@ impl History {
                 "message": "Pod was rejected: Node didn't have enough resource: cpu",
             }),
             Stage::Evicted => {
-                let mut status = self.admitted_status(pod, &Stage::Stopped(Exit::with(137)));
+                let mut status = self.admitted_status(pod, &Stage::Stopped(Exit::with(KILLED)));
                 status["reason"] = "Evicted".into();
                 status["message"] = "The node was low on resource: ephemeral-storage.".into();
                 status

@@ -11,14 +11,14 @@ use crate::client::*;
 async fn a_fault_strikes_only_the_requests_that_it_names() {
     let github = GitHub::start().await.unwrap();
     let html = Reply::raw(502, "text/html", "<h1>Bad gateway</h1>");
-    github.inject(Fault::answer(html).on(Route::ListRunners).matching("/orgs/").after(1).times(2));
+    github.inject(Fault::answer(html).on(Route::ListRunners).matching("/orgs/").times(2));
 
     call(&github, "GET", "/repos/acme/widgets/actions/runners").await.assert(200, "");
     call(&github, "GET", "/orgs/acme/actions/runner-groups").await.assert(200, "");
-    for (status, text) in [(200, "{"), (502, "<h1>"), (502, "<h1>"), (200, "{")] {
+    for (status, text) in [(502, "<h1>"), (502, "<h1>"), (200, "{")] {
         call(&github, "GET", RUNNERS).await.assert(status, text);
     }
-    assert_eq!(github.requests_to(Route::ListRunners).len(), 5);
+    assert_eq!(github.requests_to(Route::ListRunners).len(), 4);
 }
 
 #[tokio::test]

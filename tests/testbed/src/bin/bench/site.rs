@@ -75,7 +75,7 @@ impl Site {
 
     /// Pods run for as long as the result is held.
     pub fn kubelet(&self) -> Kubelet {
-        Kubelet::start(self.client.clone(), Some(&self.namespace), self.github.clone())
+        Kubelet::start(self.client.clone(), &self.namespace, self.github.clone())
     }
 
     pub fn operator(&self) -> Result<Launch> {

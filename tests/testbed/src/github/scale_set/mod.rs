@@ -49,7 +49,6 @@ pub(super) struct ScaleSet {
 #[derive(Clone, Debug)]
 pub struct ScaleSetView {
     pub id: u64,
-    pub scope: Scope,
     pub name: String,
     pub group: u64,
     pub labels: Vec<String>,
@@ -121,7 +120,6 @@ impl ScaleSet {
         let session = self.session.as_ref();
         ScaleSetView {
             id: self.id,
-            scope: self.scope.clone(),
             name: self.name.clone(),
             group: self.group,
             labels: self.labels.clone(),
