@@ -86,8 +86,8 @@ fn pools() -> [Pool; 3] {
     let [token, jit, scale_set] = POOLS;
     [
         Pool::token(token).with(json!({"labels": [token]})),
-        Pool::jit(jit).with(json!({"tokenRef": null, "appRef": {"name": credentials::APP_SECRET}})),
-        Pool::scale_set(scale_set).with(json!({"tokenRef": null})),
+        Pool::jit(jit).with_app(credentials::APP_SECRET),
+        Pool::scale_set(scale_set).with_operators_credential(),
     ]
     .map(|pool| {
         pool.with(json!({

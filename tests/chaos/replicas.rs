@@ -20,7 +20,7 @@ impl Replicas {
         let running = &self.running;
         let index = until(PATIENCE, async || {
             for (index, replica) in running.iter().enumerate() {
-                if replica.metric("gar_leader", &[]).await == Some(1.0) {
+                if replica.leads().await {
                     return Some(index);
                 }
             }
@@ -48,5 +48,5 @@ impl Replicas {
 }
 
 async fn launch(bed: &Bed) -> Operator {
-    bed.operator().arg("--enable-leader-election").env("GAR_CREDENTIAL_DIR", bed.scratch.path()).start().await
+    bed.operator().elected().env("GAR_CREDENTIAL_DIR", bed.scratch.path()).start().await
 }

@@ -10,12 +10,12 @@ async fn operator(bed: &Bed, rules: &str) -> Operator {
 
 /// A pool that has no credential of its own.
 fn tenant(name: &str, scope: Value) -> Pool {
-    Pool::token(name).with(json!({"tokenRef": null})).with(scope)
+    Pool::token(name).with_operators_credential().with(scope)
 }
 
 async fn assert_refused(bed: &Bed, pool: &Pool) {
     bed.apply(pool).await;
-    let view = bed.wait_for(pool.name(), "OwnerNotAllowed", |pool| pool.is("OwnerNotAllowed")).await;
+    let view = bed.reports(pool.name(), "OwnerNotAllowed").await;
     assert!(view.pods.is_empty() && !view.is("Ready"));
     assert!(bed.secrets().get(&format!("{}-regtoken", pool.name())).await.is_err());
 }

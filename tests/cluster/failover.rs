@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::bed::Launch;
+use testbed::bed::{LEASE, Launch};
 use testbed::control_plane::User;
 use testbed::github::{Effect, Fault, JobSpec, JobState, Route, TOKEN};
 use testbed::network::Link;
@@ -13,43 +13,35 @@ use testbed::{Bed, Operator, Pool};
 /// Several passes of a pool, during which a deposed leader could still do harm.
 const AFTERMATH: Duration = Duration::from_secs(4);
 
-fn replica(bed: &Bed) -> Launch {
-    bed.operator().arg("--enable-leader-election")
-}
-
 /// It reaches Kubernetes through the link.
 async fn linked_replica(bed: &Bed) -> Result<(Link, Launch)> {
     let link = Link::start(bed.plane.url().trim_start_matches("https://").parse()?).await?;
     let kubeconfig = bed.plane.kubeconfig_text(&bed.plane.token(User::Operator), &bed.namespace);
     let kubeconfig = kubeconfig.replace(&bed.plane.url(), &format!("https://{}", link.address()));
-    Ok((link, replica(bed).env("KUBECONFIG", bed.scratch.write("linked", kubeconfig)?)))
-}
-
-async fn leads(operator: &Operator) -> bool {
-    operator.probe("/healthz").await.is_some() && operator.metric("gar_leader", &[]).await == Some(1.0)
+    Ok((link, bed.operator().elected().env("KUBECONFIG", bed.scratch.write("linked", kubeconfig)?)))
 }
 
 /// A leader, then a ready standby.
 async fn pair(bed: &Bed, first: Launch) -> (Operator, Operator) {
     let leader = first.start().await;
-    bed.eventually("the first replica leads", async || leads(&leader).await).await;
-    let standby = replica(bed).start().await;
+    bed.eventually("the first replica leads", async || leader.leads().await).await;
+    let standby = bed.operator().elected().start().await;
     bed.eventually("the standby is ready", async || standby.probe("/readyz").await == Some(200)).await;
-    assert!(!leads(&standby).await);
+    assert!(!standby.leads().await);
     (leader, standby)
 }
 
 /// Ends the leader during a job, and returns how long the pool went without one.
 async fn handover(end: impl AsyncFnOnce(&mut Operator)) -> Duration {
     let bed = Bed::new().await;
-    let (mut leader, standby) = pair(&bed, replica(&bed)).await;
+    let (mut leader, standby) = pair(&bed, bed.operator().elected()).await;
     bed.apply(&Pool::token("pool").with(json!({"maxRunners": 2}))).await;
     let job = bed.github.queue_job(JobSpec::on(&["self-hosted"]));
     let before = bed.settled("pool", 2).await.pod_names();
 
     let start = Instant::now();
     let succession = async {
-        bed.eventually("the standby leads", async || leads(&standby).await).await;
+        bed.eventually("the standby leads", async || standby.leads().await).await;
         start.elapsed()
     };
     let ((), gap) = tokio::join!(end(&mut leader), succession);
@@ -77,7 +69,7 @@ async fn after_sigkill_the_standby_leads_within_twenty_seconds() {
 #[tokio::test]
 async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes() {
     let bed = Bed::new().await;
-    let (mut leader, standby) = pair(&bed, replica(&bed)).await;
+    let (mut leader, standby) = pair(&bed, bed.operator().elected()).await;
     // The leader will have decided on four pods, and be waiting for its first registration.
     bed.github.inject(Fault::new(Effect::DelayReply(Duration::from_secs(3))).on(Route::JitConfig).times(1));
     bed.apply(&Pool::jit("pool").with(json!({"minRunners": 4, "maxRunners": 4}))).await;
@@ -91,7 +83,7 @@ async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes()
     bed.holds("the pool does not overshoot", AFTERMATH, async || bed.kubelet.census("pool").peak <= 4).await;
     bed.settled("pool", 4).await;
     assert_eq!(bed.kubelet.census("pool").peak, 4);
-    assert!(leads(&standby).await && !leads(&leader).await);
+    assert!(standby.leads().await && !leader.leads().await);
 }
 
 #[tokio::test]
@@ -105,8 +97,8 @@ async fn a_leader_cut_off_from_kubernetes_stops_before_the_standby_starts() -> R
     // It still sees GitHub, so it wants more pods for these jobs.
     link.cut();
     bed.github.queue_jobs(3, JobSpec::on(&["self-hosted"]));
-    bed.eventually("the standby leads", async || leads(&standby).await).await;
-    assert!(!leads(&leader).await);
+    bed.eventually("the standby leads", async || standby.leads().await).await;
+    assert!(!leader.leads().await);
     let pods = bed.settled("pool", 3).await.pod_names();
 
     link.restore();
@@ -118,16 +110,16 @@ async fn a_leader_cut_off_from_kubernetes_stops_before_the_standby_starts() -> R
 
 async fn shorten_lease(bed: &Bed, seconds: u32) {
     let patch = json!({"spec": {"leaseDurationSeconds": seconds}}).to_string();
-    bed.kubectl().run(&["patch", "lease", "4ef9cd91.tietoevry.com", "--patch", &patch]).await.expect("a Lease");
+    bed.kubectl().run(&["patch", "lease", LEASE, "--patch", &patch]).await.expect("a Lease");
 }
 
 /// Lets the standby take over from `leader` without waiting out a whole Lease.
 async fn depose(bed: &Bed, leader: &mut Operator, standby: &Operator) {
     leader.freeze();
     shorten_lease(bed, 1).await;
-    bed.eventually("the standby leads", async || leads(standby).await).await;
+    bed.eventually("the standby leads", async || standby.leads().await).await;
     leader.thaw();
-    bed.eventually("the former leader stands by", async || !leads(leader).await).await;
+    bed.eventually("the former leader stands by", async || !leader.leads().await).await;
 }
 
 fn calls_on_pods(bed: &Bed, verb: &str) -> usize {
@@ -139,8 +131,8 @@ async fn a_successor_whose_watch_has_stalled_does_not_make_the_leaders_pods_agai
     let bed = Bed::new().await;
     let spec = json!({"minRunners": 3, "maxRunners": 3, "tokenRef": {"name": "late", "key": "token"}});
     bed.apply(&Pool::token("pool").with(spec)).await;
-    let mut other = replica(&bed).start().await;
-    bed.eventually("the first replica leads", async || leads(&other).await).await;
+    let mut other = bed.operator().elected().start().await;
+    bed.eventually("the first replica leads", async || other.leads().await).await;
     let (link, linked) = linked_replica(&bed).await?;
     let mut linked = linked.start().await;
 
@@ -173,7 +165,7 @@ async fn only_a_successor_lists_a_namespace_past_its_watch_and_once_for_all_pool
             bed.settled(pool, 1).await;
         }
     };
-    let (mut leader, _standby) = pair(&bed, replica(&bed)).await;
+    let (mut leader, _standby) = pair(&bed, bed.operator().elected()).await;
     grow(&["a"]).await;
     assert_eq!(calls_on_pods(&bed, "list"), 2, "one for each replica's watch");
     leader.terminate().await;

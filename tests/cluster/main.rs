@@ -3,6 +3,7 @@
 mod allowed_owners;
 mod cli;
 mod failover;
+mod garo_objects;
 mod jobs;
 mod manual;
 mod metric_series;

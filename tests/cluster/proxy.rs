@@ -33,7 +33,7 @@ async fn a_private_authority_is_named_on_the_pool_until_it_is_trusted() -> Resul
     let github = PrivateGitHub::start(&bed).await?;
     bed.apply(&Pool::token("pool")).await;
     let mut wary = operator_for(&bed, github.address).start().await;
-    let refused = bed.wait_for("pool", "GitHubUnavailable", |pool| pool.is("GitHubUnavailable")).await;
+    let refused = bed.reports("pool", "GitHubUnavailable").await;
     assert!(refused.message("GitHubUnavailable").contains("certificate"));
     assert_eq!(bed.github.requests().len(), 0);
     wary.terminate().await;
@@ -101,7 +101,7 @@ async fn a_wrong_proxy_password_is_named_on_the_pool_but_not_shown() -> Result<(
     let url = proxy.url().replace(Proxy::PASSWORD, "mistyped");
     let operator = operator_for(&bed, proxy.alias()).env("HTTPS_PROXY", url).start().await;
     bed.apply(&Pool::token("pool")).await;
-    let pool = bed.wait_for("pool", "GitHubUnavailable", |pool| pool.is("GitHubUnavailable")).await;
+    let pool = bed.reports("pool", "GitHubUnavailable").await;
     assert!(pool.message("GitHubUnavailable").contains("proxy auth"));
     assert!(!format!("{} {}", pool.object, operator.log()).contains("mistyped"));
     Ok(())

@@ -8,3 +8,4 @@ mod hook;
 mod operator;
 mod pools;
 mod stage;
+mod workload;

@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use testbed::github::{JobState, Kill};
 
-use crate::operator::{Release, Workload};
+use crate::operator::Release;
 use crate::stage::{run, until};
+use crate::workload::Workload;
 
 /// The idle pods go within 30 s, while the jobs and the sidecar run on.
 async fn assert_only_idle_pods_go(release: &Release, workload: &Workload) {

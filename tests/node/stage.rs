@@ -151,9 +151,9 @@ pub fn sidecar() -> Value {
     })
 }
 
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let came = testbed::wait::until(PATIENCE, async || holds().await.then_some(())).await;
-    assert!(came.is_some(), "gave up waiting until {what}");
+/// Waits longer than the test bed does, since real containers are slow.
+pub async fn until(what: &str, holds: impl AsyncFnMut() -> bool) {
+    testbed::wait::within(PATIENCE, what, holds).await;
 }
 
 /// Returns stdout, and fails if the program does.

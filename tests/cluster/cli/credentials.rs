@@ -2,14 +2,16 @@
 
 use serde_json::json;
 use testbed::{
-    Bed, Pool,
+    Bed, Operator, Pool,
     bed::crd,
+    control_plane::Kubectl,
     github::{GitHub, Grant, TOKEN},
     repository,
 };
 
 use super::{Shell, assert_line};
 
+const DEPLOYMENT: &str = "gar-operator/gar-operator";
 const OPERATORS_TOKEN: &str = "the-operators-own-token";
 const USERS_TOKEN: &str = "a-token-in-the-users-shell";
 
@@ -18,7 +20,7 @@ async fn a_pools_secret_goes_nowhere_until_the_github_is_known() {
     let bed = Bed::new().await;
     let tenant = Shell::tenant(&bed, &["*"], &["*"]).await.env("GITHUB_TOKEN", USERS_TOKEN);
     bed.apply(&Pool::token("pool")).await;
-    bed.apply(&Pool::token("shared").with(json!({"tokenRef": null}))).await;
+    bed.apply(&Pool::token("shared").with_operators_credential()).await;
     let text = tenant.run(&["status", "pool"]).await.success();
     assert_line(&text, &["no credential was sent", "--github-api-url"]);
     assert!(bed.github.requests().is_empty());
@@ -42,7 +44,20 @@ async fn a_pools_secret_goes_nowhere_until_the_github_is_known() {
 #[tokio::test]
 async fn the_installed_deployment_gives_the_github_the_credential_and_what_doctor_checks() {
     let bed = Bed::private(&crd()).await;
-    let (system, admin) = (bed.plane.kubectl().in_namespace("gar-operator"), Shell::unaided_admin(&bed));
+    install(&bed).await;
+    let _operator = doctor_passes_once_an_operator_runs(&bed).await;
+    no_credential_goes_to_a_github_in_doubt(&bed).await;
+    doctor_names_what_is_wrong_with_the_installation(&bed).await;
+}
+
+/// kubectl in the operator's namespace, and an administrator's shell that names no GitHub.
+fn administrator(bed: &Bed) -> (Kubectl, Shell) {
+    (bed.plane.kubectl().in_namespace("gar-operator"), Shell::unaided_admin(bed))
+}
+
+/// Applies the plain manifest with a credential of its own, and a pool `shared` that uses it.
+async fn install(bed: &Bed) {
+    let (system, _) = administrator(bed);
     system.run(&["apply", "-f", repository::path("charts/gar-operator.yaml").to_str().unwrap()]).await.unwrap();
     let literal = format!("--from-literal=GITHUB_TOKEN={OPERATORS_TOKEN}");
     system.run(&["create", "secret", "generic", "own", &literal]).await.unwrap();
@@ -60,8 +75,11 @@ async fn the_installed_deployment_gives_the_github_the_credential_and_what_docto
     system.run(&["patch", "deployment", "gar-operator", "-p", &settings.to_string()]).await.unwrap();
     bed.github.add_token(OPERATORS_TOKEN, Grant::default());
     bed.github.add_group("acme", "builders");
-    bed.apply(&Pool::jit("shared").with(json!({"tokenRef": null, "runnerGroup": "builders"}))).await;
+    bed.apply(&Pool::jit("shared").with_operators_credential().with(json!({"runnerGroup": "builders"}))).await;
+}
 
+async fn doctor_passes_once_an_operator_runs(bed: &Bed) -> Operator {
+    let (system, admin) = administrator(bed);
     let idle = admin.run(&["doctor"]).await;
     assert_eq!(idle.code, 3, "{idle:?}");
     assert_line(&idle.stdout, &["FAIL", "leader", "nobody renews"]);
@@ -69,8 +87,7 @@ async fn the_installed_deployment_gives_the_github_the_credential_and_what_docto
 
     // This control plane runs no Deployments, so a process stands in for the pod.
     let launch = bed.operator().env("GITHUB_TOKEN", OPERATORS_TOKEN);
-    let _operator =
-        launch.arg("--enable-leader-election").arg("--leader-election-namespace=gar-operator").start().await;
+    let operator = launch.elected().arg("--leader-election-namespace=gar-operator").start().await;
     let ready = r#"{"status": {"replicas": 1, "readyReplicas": 1}}"#;
     system.run(&["patch", "deployment", "gar-operator", "--subresource=status", "-p", ready]).await.unwrap();
     bed.settled("shared", 1).await;
@@ -81,7 +98,11 @@ async fn the_installed_deployment_gives_the_github_the_credential_and_what_docto
     }
     assert_line(&report, &[&bed.github.api_url(), "the credential of Deployment gar-operator/gar-operator"]);
     assert!(!report.contains(OPERATORS_TOKEN) && !report.contains(&bed.plane.url()));
+    operator
+}
 
+async fn no_credential_goes_to_a_github_in_doubt(bed: &Bed) {
+    let (_, admin) = administrator(bed);
     // The flag moves a pool's own Secret, never the operator's.
     let other = GitHub::start().await.unwrap();
     let text = admin.run(&["status", "--github-api-url", &other.api_url()]).await.success();
@@ -97,10 +118,12 @@ async fn the_installed_deployment_gives_the_github_the_credential_and_what_docto
     });
     bed.kubectl().apply(&second.to_string()).await.unwrap();
     assert_line(&admin.run(&["status", "own"]).await.success(), &["in doubt", &other.api_url(), "--operator"]);
-    let named = ["--operator", "gar-operator/gar-operator"];
-    assert_eq!(admin.item(&["status", "own", named[0], named[1]]).await["missing"], json!([]));
+    assert_eq!(admin.item(&["status", "own", "--operator", DEPLOYMENT]).await["missing"], json!([]));
     assert!(other.requests().is_empty());
+}
 
+async fn doctor_names_what_is_wrong_with_the_installation(bed: &Bed) {
+    let (system, admin) = administrator(bed);
     system.run(&["delete", "clusterrolebinding", "gar-operator"]).await.unwrap();
     let without_paused =
         r#"[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/paused"}]"#;
@@ -110,7 +133,7 @@ async fn the_installed_deployment_gives_the_github_the_credential_and_what_docto
         .unwrap();
     bed.github.configure(|settings| settings.clock_offset = jiff::SignedDuration::from_mins(10));
     bed.edit("shared", json!({"runnerGroup": "typo"})).await;
-    let report = admin.run(&["doctor", "shared", named[0], named[1]]).await.stdout;
+    let report = admin.run(&["doctor", "shared", "--operator", DEPLOYMENT]).await.stdout;
     assert_line(&report, &["warn", "StaleCrd", "spec.paused", "gar-operator crd"]);
     assert_line(&report, &["FAIL", "RBAC", "may not get githubactionrunners"]);
     assert_line(&report, &["FAIL", "RunnerGroupNotFound", "builders"]);

@@ -50,7 +50,7 @@ async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
         (pool("revoked").with(revoked), "CredentialRejected", "rejects the credential", "put a valid one"),
         (pool("read-only").with(read_only), "PermissionDenied", "forbids it", "Self-hosted runners: read and write"),
         (pool("sso").with(no_sso), "SsoRequired", "single sign-on", "Configure SSO"),
-        (pool("app").with(json!({"tokenRef": null, "appRef": {"name": "app"}})), "AppNotInstalled", "not installed", "install the App"),
+        (pool("app").with_app("app"), "AppNotInstalled", "not installed", "install the App"),
         (pool("owner").with(json!({"organization": "acne"})), "ScopeNotFound", "orgs/acne", "Check the spelling"),
         (pool("spent").with(json!({"githubUrl": spent.url()})), "RateLimited", "holds calls back until", "credential of its own"),
         (pool("image").image("typo"), "ImagePullFailed", "cannot pull an image", "Correct the image"),
@@ -66,7 +66,7 @@ async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
     let outcomes = cases.iter().map(async |(pool, reason, cause, cure)| {
         let began = Instant::now();
         bed.apply(pool).await;
-        bed.wait_for(pool.name(), reason, |pool| pool.is(reason)).await;
+        bed.reports(pool.name(), reason).await;
         let took = began.elapsed();
         assert!(took < PERIOD, "{reason} took {took:?}");
 

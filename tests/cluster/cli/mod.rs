@@ -51,8 +51,7 @@ impl Shell {
     }
 
     fn with_token(bed: &Bed, user: &str, token: &str) -> Self {
-        let config = bed.plane.kubeconfig_text(token, &bed.namespace);
-        Self::bare().env("KUBECONFIG", bed.scratch.write(&format!("{user}.kubeconfig"), config).unwrap())
+        Self::bare().env("KUBECONFIG", bed.kubeconfig(user, token))
     }
 
     /// The simulator speaks plain HTTP. A call meant for the real GitHub ends at a closed local port.

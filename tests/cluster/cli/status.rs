@@ -6,8 +6,9 @@ use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
     Bed, Pool,
+    bed::BUSY_LABEL,
     github::{ORGANIZATION, Runner},
-    kubelet::Play,
+    kubelet::{POOL_LABEL, Play},
     wait::PATIENCE,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -77,7 +78,7 @@ async fn a_user_who_cannot_read_the_secret_sees_the_pods_and_is_told_what_is_mis
     bed.apply(&Pool::jit("pool").with(json!({"minRunners": 2}))).await;
     bed.settled("pool", 2).await;
     bed.run_jobs(1, "pool").await;
-    let is_marked = |pod: &k8s_openapi::api::core::v1::Pod| pod.labels().contains_key("garo.tietoevry.com/busy");
+    let is_marked = |pod: &k8s_openapi::api::core::v1::Pod| pod.labels().contains_key(BUSY_LABEL);
     let pool = bed.wait_for("pool", "a pod marked busy", |pool| pool.pods.iter().any(is_marked)).await;
 
     let viewer = Shell::tenant(&bed, &["get", "list"], &["pods", "githubactionrunners"]).await;
@@ -99,7 +100,7 @@ async fn plan_previews_the_switch_from_garo_and_the_operator_then_does_it() {
     let token = bed.github.registration_token(ORGANIZATION);
     let garos = json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": "pool-pod-aaaaa", "labels": {"garo.tietoevry.com/pool": "pool"}},
+        "metadata": {"name": "pool-pod-aaaaa", "labels": {POOL_LABEL: "pool"}},
         "spec": {"containers": [{"name": "runner", "image": "runner", "env": [{"name": "RUNNER_TOKEN", "value": token}]}]},
     });
     bed.kubectl().apply(&garos.to_string()).await.unwrap();

@@ -33,7 +33,7 @@ async fn an_unknown_runner_group_lists_those_that_exist() {
     bed.apply(&Pool::jit("pool").with(json!({"runnerGroup": "gpu"}))).await;
     bed.apply(&Pool::scale_set("set").with(json!({"runnerGroup": "gpu", "minRunners": 1}))).await;
     for name in ["pool", "set"] {
-        let pool = bed.wait_for(name, "RunnerGroupNotFound", |pool| pool.is("RunnerGroupNotFound")).await;
+        let pool = bed.reports(name, "RunnerGroupNotFound").await;
         assert!(pool.message("Ready").contains("Default, Linux builders"), "{}", pool.message("Ready"));
     }
     let group = bed.github.add_group(ORGANIZATION, "GPU");
@@ -75,19 +75,16 @@ async fn a_lost_reply_leaks_no_registration() {
 
 #[tokio::test]
 async fn a_refused_pod_or_secret_leaks_nothing() {
-    for (refused, limit, reason) in [("pods", "0", "PodRefused"), ("secrets", "1", "KubernetesRefused")] {
+    for (limit, reason) in [("pods=0", "PodRefused"), ("secrets=1", "KubernetesRefused")] {
         let bed = Bed::new().await;
-        let kubectl = bed.kubectl();
-        kubectl.run(&["create", "quota", "tight", &format!("--hard={refused}={limit}")]).await.unwrap();
-        let is_counted = async || kubectl.run(&["get", "quota", "tight", "-o=jsonpath={.status.used}"]).await;
-        bed.eventually("the quota is in force", async || !is_counted().await.unwrap().trim().is_empty()).await;
+        bed.create_quota("tight", limit).await;
         let _operator = bed.operator().start().await;
         bed.apply(&Pool::jit("pool")).await;
-        let pool = bed.wait_for("pool", reason, |pool| pool.is(reason)).await;
+        let pool = bed.reports("pool", reason).await;
         assert!(pool.message(reason).contains("exceeded quota"), "{}", pool.message(reason));
         bed.readings(2).await;
         assert!(bed.pool("pool").await.is(reason), "the cause must stay on the pool");
-        kubectl.run(&["delete", "quota", "tight"]).await.unwrap();
+        bed.kubectl().run(&["delete", "quota", "tight"]).await.unwrap();
         nothing_leaked(&bed, 1).await;
     }
 }

@@ -92,7 +92,7 @@ async fn acknowledgements_that_keep_failing_are_reported() {
     let (bed, _operator) = listening(|_| {}).await;
     bed.github.inject(Fault::status(502).on(Route::Acknowledge));
     bed.github.queue_job(short_job("pool"));
-    bed.wait_for("pool", "JobFeedDown", |pool| pool.is("JobFeedDown")).await;
+    bed.reports("pool", "JobFeedDown").await;
     bed.github.heal();
     all_succeed(&bed).await;
     bed.wait_for("pool", "the feed is back", |pool| !pool.is("JobFeedDown")).await;

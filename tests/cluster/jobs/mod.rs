@@ -13,11 +13,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
 use testbed::{
     Bed,
+    bed::BUSY_LABEL,
     github::{JobId, JobSpec, JobState},
     kubelet::POOL_LABEL,
 };
-
-const BUSY_LABEL: &str = "garo.tietoevry.com/busy";
 
 fn short_job(label: &str) -> JobSpec {
     JobSpec::on(&[label]).lasting(Duration::from_millis(100))

@@ -7,11 +7,12 @@ use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
     Bed, Pool,
+    bed::BUSY_LABEL,
     github::{Effect, Fault, JobSpec, Quirks, Route},
     kubelet::Play,
 };
 
-use super::{BUSY_LABEL, all_succeed, busy_pod};
+use super::{all_succeed, busy_pod};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

@@ -71,7 +71,7 @@ async fn a_broken_image_never_empties_a_pool_even_at_its_maximum() {
         let created = bed.kubelet.census("pool").created;
         bed.edit("pool", image("broken")).await;
         bed.eventually("a second pod is tried", async || bed.kubelet.census("pool").created >= created + 2).await;
-        let pool = bed.wait_for("pool", "ImagePullFailed", |pool| pool.is("ImagePullFailed")).await;
+        let pool = bed.reports("pool", "ImagePullFailed").await;
         assert!(pool.is("Ready") && pool.online() == online, "{} online", pool.online());
         bed.edit("pool", image("mended")).await;
         replaced(&bed, &old, 3, online).await;
@@ -116,7 +116,7 @@ async fn idle_runners_are_recycled_at_their_maximum_age() {
 async fn a_paused_pool_keeps_its_pods_and_says_so() {
     let (bed, _operator, old) = Bed::running(Pool::jit("pool"), 1).await;
     bed.edit("pool", json!({"paused": true, "minRunners": 3, "labels": ["new"]})).await;
-    bed.wait_for("pool", "Paused", |pool| pool.is("Paused")).await;
+    bed.reports("pool", "Paused").await;
     bed.readings(3).await;
     assert_eq!(bed.pool("pool").await.pod_names(), old.pod_names());
     bed.edit("pool", json!({"paused": false})).await;

@@ -5,13 +5,16 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
-    Bed, Operator, Pool,
+    Bed, Pool,
     bed::Parts,
     github::{Fault, Flow, JobSpec, JobState, ORGANIZATION, Route},
     kubelet::Play,
 };
 
 use super::{all_succeed, busy_pod, nothing_leaked, short_job};
+
+/// Listings, a second apart, that outlast the 10 s for which any deleted pool keeps its set.
+const PAST_THE_AFTERLIFE: usize = 12;
 
 fn from_zero(max: usize) -> Pool {
     Pool::scale_set("pool").with(json!({"maxRunners": max, "scaleDownDelay": "1s", "orphanGracePeriod": "2s"}))
@@ -60,17 +63,13 @@ async fn a_slow_pod_is_kept_while_its_job_waits() {
     }
 }
 
-async fn replica(bed: &Bed) -> Operator {
-    bed.operator().arg("--enable-leader-election").start().await
-}
-
 async fn survives_the_leaders_death(flow: Flow) {
     let bed = bed_with(flow).await;
     bed.github.configure(|settings| settings.scale_sets.dead_session_timeout = Duration::from_secs(20));
-    let mut leader = replica(&bed).await;
+    let mut leader = bed.operator().elected().start().await;
     bed.apply(&from_zero(10)).await;
     bed.settled("pool", 0).await;
-    let _standby = replica(&bed).await;
+    let _standby = bed.operator().elected().start().await;
     bed.github.queue_jobs(60, JobSpec::on(&["pool"]).lasting(Duration::from_millis(500)));
     bed.eventually("the burst is under way", async || bed.github.count_jobs(JobState::Succeeded) >= 5).await;
     leader.kill().await;
@@ -164,7 +163,7 @@ async fn labels_that_an_enterprise_server_drops_are_named() {
     bed.github.configure(|settings| settings.scale_sets.multiple_labels = false);
     let _operator = bed.operator().start().await;
     bed.apply(&from_zero(5).with(json!({"labels": ["linux", "big"]}))).await;
-    let pool = bed.wait_for("pool", "LabelsDropped", |pool| pool.is("LabelsDropped")).await;
+    let pool = bed.reports("pool", "LabelsDropped").await;
     assert!(pool.message("LabelsDropped").contains("labels big,"));
 }
 
@@ -175,7 +174,7 @@ async fn a_second_cluster_stands_by_and_takes_over_when_the_first_shuts_down() {
     let second = Bed::from(Parts { github: Some(first.github.clone()), ..Parts::default() }).await;
     let _standby = second.operator().start().await;
     second.apply(&from_zero(5).with(json!({"minRunners": 1, "labels": ["pool", "other"]}))).await;
-    second.wait_for("pool", "StandingBy", |pool| pool.is("StandingBy")).await;
+    second.reports("pool", "StandingBy").await;
     first.github.queue_job(short_job("pool"));
     all_succeed(&first).await;
     let now = first.github.scale_set("pool").unwrap();
@@ -194,7 +193,7 @@ async fn deleting_a_pool_that_stands_by_leaves_the_set_alone() {
     bed.github.hold_session("pool", "elsewhere");
     let operator = bed.operator().start().await;
     bed.apply(&from_zero(5)).await;
-    bed.wait_for("pool", "StandingBy", |pool| pool.is("StandingBy")).await;
+    bed.reports("pool", "StandingBy").await;
     bed.delete("pool").await;
     bed.eventually("the pool is wound up", async || operator.log().contains("its runners are gone")).await;
     assert_eq!(bed.github.scale_set("pool").unwrap().session_owner.as_deref(), Some("elsewhere"));
@@ -206,7 +205,7 @@ async fn deleting_a_pool_removes_its_set_after_its_last_job() {
     let (job, _) = busy_pod(&bed, "pool").await;
     bed.delete("pool").await;
     bed.eventually("it takes no more jobs", async || bed.github.scale_set("pool").unwrap().capacity == Some(0)).await;
-    bed.readings(12).await;
+    bed.readings(PAST_THE_AFTERLIFE).await;
     assert!(bed.github.scale_set("pool").is_some());
     bed.github.inject(Fault::status(502).on(Route::DeleteSet).times(1));
     bed.github.finish_job(job);
@@ -221,7 +220,7 @@ async fn a_pool_recreated_at_once_keeps_its_set() {
     bed.delete("pool").await;
     bed.readings(1).await;
     bed.apply(&from_zero(5)).await;
-    bed.readings(12).await;
+    bed.readings(PAST_THE_AFTERLIFE).await;
     bed.github.queue_job(short_job("pool"));
     all_succeed(&bed).await;
     assert_eq!(bed.github.scale_set("pool").unwrap().id, id);

@@ -9,7 +9,8 @@ use testbed::github::{JobSpec, JobState, TOKEN};
 use testbed::kubelet::Play;
 use testbed::{Bed, Pool};
 
-use super::tools::{Tool, items, object, objects, read, text};
+use super::manifests::{items, object, objects, read, text};
+use super::tools::Tool;
 
 /// The health and the message that Argo CD shows for this object.
 async fn health(pool: &Value) -> Result<(String, String)> {
@@ -28,7 +29,7 @@ async fn health_follows_a_pool_through_its_life() -> Result<()> {
     assert_eq!(health(&bed.pool("pool").await.object).await?.0, "Progressing");
 
     let mut operator = bed.operator().start().await;
-    let broken = bed.wait_for("pool", "SecretMissing", |pool| pool.is("SecretMissing")).await;
+    let broken = bed.reports("pool", "SecretMissing").await;
     let (status, message) = health(&broken.object).await?;
     assert_eq!(status, "Degraded");
     assert!(message.contains("late"), "{message}");
@@ -41,7 +42,7 @@ async fn health_follows_a_pool_through_its_life() -> Result<()> {
     assert_eq!(health(&bed.settled("pool", 1).await.object).await?.0, "Healthy");
 
     bed.edit("pool", json!({"paused": true})).await;
-    let paused = bed.wait_for("pool", "Paused", |pool| pool.is("Paused")).await;
+    let paused = bed.reports("pool", "Paused").await;
     assert_eq!(health(&paused.object).await?.0, "Suspended");
 
     operator.terminate().await;

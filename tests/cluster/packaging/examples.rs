@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use testbed::github::{Access, App, ORGANIZATION, TOKEN};
 use testbed::{Bed, repository};
 
-use super::tools::{POOL_CHART, Tool, object, text};
+use super::manifests::{object, text};
+use super::tools::{POOL_CHART, Tool};
 
 #[tokio::test]
 async fn every_example_passes_strict_validation_and_becomes_a_ready_pool() -> Result<()> {
@@ -37,7 +38,7 @@ async fn every_example_passes_strict_validation_and_becomes_a_ready_pool() -> Re
     }
     for pool in &pools {
         let name = text(&pool["metadata"]["name"]);
-        let view = bed.wait_for(name, "Ready", |pool| pool.is("Ready")).await;
+        let view = bed.reports(name, "Ready").await;
         // The API server does not look inside the template, but the operator does.
         assert!(!view.is("Degraded"), "{name}: {}", view.message("Degraded"));
     }

@@ -7,8 +7,8 @@ use testbed::control_plane::{ControlPlane, Options};
 use testbed::wait::{PATIENCE, until};
 use testbed::{Bed, Pool, repository};
 
-use super::rendering::everything;
-use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, items, object, objects, output, read, text};
+use super::manifests::{everything, items, object, objects, read, text};
+use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output};
 
 const STRICT: [&str; 5] = ["apply", "--validate=strict", "--warnings-as-errors", "-f", "-"];
 
@@ -137,7 +137,7 @@ async fn two_releases_with_only_roles_each_lead_and_serve_their_own_namespaces()
     }
     assert!(unserved.pool("pool").await.status().is_null());
     for (operator, pools) in operators.iter().zip([2.0, 1.0]) {
-        assert_eq!(operator.metric("gar_leader", &[]).await, Some(1.0));
+        assert!(operator.leads().await);
         home.eventually("each counts its own pools", async || {
             operator.metric("gar_pool_ready", &[]).await == Some(pools)
         })

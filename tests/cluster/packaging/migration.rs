@@ -8,15 +8,15 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use testbed::bed::Parts;
+use testbed::bed::{LEASE, Parts};
 use testbed::control_plane::{ControlPlane, Options};
-use testbed::github::{JobSpec, JobState, ORGANIZATION};
-use testbed::kubelet::POOL_LABEL;
+use testbed::github::{JobSpec, JobState};
 use testbed::{Bed, Pool, repository};
 
-use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output, read};
+use super::manifests::{read};
+use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output};
+use crate::garo_objects;
 
-const LEASE: &str = "4ef9cd91.tietoevry.com";
 const GAROS_PODS: [&str; 2] = ["pool-pod-b2c4d", "pool-pod-x7z9q"];
 
 /// Runs the shell blocks under one heading, after the page's own variables.
@@ -62,25 +62,16 @@ async fn install_garo(helm: &Tool, bed: &Bed, crd: &Path) -> Result<()> {
 }
 
 /// A pool with the pods and the Secret that garo makes, each pod running a job.
-async fn start_garos_pool(bed: &Bed) -> Result<()> {
+async fn start_garos_pool(bed: &Bed) {
     let pool = Pool::token("pool").with(json!({"maxRunners": 3}));
     bed.eventually("garo's CRD is served", async || bed.try_apply(&pool).await.is_ok()).await;
-    let uid = &bed.pool("pool").await.object["metadata"]["uid"];
-    let owner = json!({
-        "apiVersion": pool.0["apiVersion"], "kind": pool.0["kind"], "name": "pool", "uid": uid, "controller": true,
-    });
-    let metadata = |name| json!({"name": name, "labels": {POOL_LABEL: "pool"}, "ownerReferences": [owner]});
-    let token = json!({"RUNNER_TOKEN": bed.github.registration_token(ORGANIZATION)});
-    let secret = json!({"metadata": metadata("pool-regtoken"), "stringData": token});
-    bed.secrets().create(&Default::default(), &serde_json::from_value(secret)?).await?;
+    let owner = bed.pool("pool").await.object;
+    garo_objects::create_secret(bed, &owner).await;
     for name in GAROS_PODS {
-        let mut pod = json!({"metadata": metadata(name), "spec": pool.0["spec"]["podTemplateSpec"]["spec"]});
-        pod["metadata"]["finalizers"] = json!(["garo.tietoevry.com/runner-registration"]);
-        bed.pods().create(&Default::default(), &serde_json::from_value(pod)?).await?;
+        garo_objects::create_pod(bed, name, &owner).await;
     }
     bed.github.queue_jobs(2, JobSpec::on(&["self-hosted"]));
     bed.eventually("both jobs run", async || bed.github.count_jobs(JobState::Running) == 2).await;
-    Ok(())
 }
 
 async fn renew_garos_lease(bed: &Bed, seconds: u32) {
@@ -100,7 +91,7 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     let (helm, kubectl) = (Tool::new(helm_version, "helm")?.on(&bed.plane), bed.kubectl());
     std::os::unix::fs::symlink(repository::path("charts"), helm.home.path().join("charts"))?;
     install_garo(&helm, &bed, &garos_crd).await?;
-    start_garos_pool(&bed).await?;
+    start_garos_pool(&bed).await;
     let get = async |kind, name, path| kubectl.run(&["get", kind, name, &format!("-o=jsonpath={{{path}}}")]).await;
     let argo_keeps_the_crd = async || {
         let options = get("crd", CRD, r".metadata.annotations.argocd\.argoproj\.io/sync-options").await?;
@@ -125,9 +116,9 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
 
     // A garo that is slow to stop keeps the new operator waiting, but only in its own namespace.
     renew_garos_lease(&bed, 600).await;
-    let elsewhere = bed.operator().env("WATCH_NAMESPACE", "default").arg("--enable-leader-election");
+    let elsewhere = bed.operator().env("WATCH_NAMESPACE", "default").elected();
     let elsewhere = elsewhere.arg("--leader-election-namespace=default").start().await;
-    bed.eventually("one elsewhere leads", async || elsewhere.metric("gar_leader", &[]).await == Some(1.0)).await;
+    bed.eventually("one elsewhere leads", async || elsewhere.leads().await).await;
     let operator = deployed(&bed, "gar-operator").await?.start().await;
     bed.eventually("it has seen the pool", async || operator.probe("/readyz").await == Some(200)).await;
     bed.holds("the new operator waits for garo", Duration::from_secs(3), async || {

@@ -3,6 +3,7 @@
 mod argo;
 mod examples;
 mod installing;
+mod manifests;
 mod migration;
 mod monitoring;
 mod rendering;

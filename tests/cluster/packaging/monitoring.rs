@@ -10,8 +10,8 @@ use testbed::process::{Process, free_port};
 use testbed::wait::{PATIENCE, until};
 use testbed::{Bed, Pool};
 
-use super::rendering::everything;
-use super::tools::{OPERATOR_CHART, Tool, items, object, objects, output, read, text};
+use super::manifests::{everything, items, object, objects, read, text};
+use super::tools::{OPERATOR_CHART, Tool, output};
 
 async fn rendered() -> Result<String> {
     Tool::new("helm4", "helm")?.render(OPERATOR_CHART, "ci", &everything()).await

@@ -4,32 +4,8 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
-use super::tools::{OPERATOR_CHART, POOL_CHART, Tool, items, object, objects, output, read};
-
-/// Values that turn on every template.
-pub fn everything() -> Value {
-    json!({
-        "githubapp": {"enabled": true, "integrationId": 1_234_567, "privateKey": "one\ntwo\n"},
-        "allowedOwners": {"team": ["acme", "enterprises/big"], "*": ["sandbox"]},
-        "proxy": {"existingSecret": "proxy", "noProxy": "10.0.0.0/8"},
-        "caBundle": {"pem": "one\ntwo\n"},
-        "log": {"format": "json", "filter": "debug"},
-        "monitoring": {
-            "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
-            "alerts": {"enabled": true},
-            "dashboard": {"enabled": true},
-        },
-        "extraEnv": [{"name": "RUST_LOG", "value": "trace"}, {"name": "TZ", "value": "UTC"}],
-        "extraVolumes": [{"name": "extra", "emptyDir": {}}],
-        "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
-        "imagePullSecrets": [{"name": "registry"}],
-        "nodeSelector": {"pool": "system"},
-        "podAnnotations": {"note": "1"},
-        "podLabels": {"team": "platform"},
-        "serviceAccount": {"annotations": {"note": "1"}},
-        "tolerations": [{"operator": "Exists"}],
-    })
-}
+use super::manifests::{everything, items, object, objects, read};
+use super::tools::{OPERATOR_CHART, POOL_CHART, Tool, output};
 
 /// The operator container's variables, as `NAME=value`.
 fn variables(rendered: &str) -> Result<Vec<String>> {

@@ -12,6 +12,8 @@ use testbed::process::Scratch;
 use testbed::repository;
 use tokio::process::Command;
 
+use super::manifests::{items, text};
+
 pub const OPERATOR_CHART: &str = "charts/gar-operator";
 pub const POOL_CHART: &str = "charts/gar-pool";
 pub const CRD: &str = "githubactionrunners.garo.tietoevry.com";
@@ -89,35 +91,13 @@ pub async fn output(command: &mut Command) -> Result<String> {
     Ok(stdout.into_owned())
 }
 
-pub fn read(relative: &str) -> Result<String> {
-    Ok(std::fs::read_to_string(repository::path(relative))?)
-}
-
-/// The objects in a stream of YAML documents.
-pub fn objects(yaml: &str) -> Result<Vec<Value>> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(yaml)?;
-    Ok(documents.into_iter().filter(Value::is_object).collect())
-}
-
-/// The first object of that kind.
-pub fn object(yaml: &str, kind: &str) -> Result<Value> {
-    let found = objects(yaml)?.into_iter().find(|it| it["kind"] == kind);
-    found.ok_or_else(|| anyhow::anyhow!("no {kind} in:\n{yaml}"))
-}
-
-/// The elements of a JSON array; none for anything else.
-pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
-
 /// What a node would start for this Deployment: its arguments and variables, as its service account.
 pub async fn deployed(bed: &Bed, name: &str) -> Result<Launch> {
     let kubectl = bed.kubectl();
     let deployment: Value = serde_json::from_str(&kubectl.run(&["get", "deployment", name, "-o=json"]).await?)?;
     let pod = &deployment["spec"]["template"]["spec"];
     let token = kubectl.run(&["create", "token", text(&pod["serviceAccountName"])]).await?;
-    let kubeconfig = bed.plane.kubeconfig_text(token.trim(), &bed.namespace);
-    let kubeconfig = bed.scratch.write(&format!("{name}.kubeconfig"), kubeconfig)?;
+    let kubeconfig = bed.kubeconfig(name, token.trim());
 
     let mut launch = bed.operator().env("KUBECONFIG", kubeconfig).env("WATCH_NAMESPACE", "");
     let container = &pod["containers"][0];
@@ -129,9 +109,4 @@ pub async fn deployed(bed: &Bed, name: &str) -> Result<Launch> {
         launch = launch.env(text(&variable["name"]), text(&variable["value"]));
     }
     Ok(launch)
-}
-
-/// A JSON string; empty for anything else.
-pub fn text(string: &Value) -> &str {
-    string.as_str().unwrap_or_default()
 }

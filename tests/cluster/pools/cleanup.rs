@@ -7,11 +7,12 @@ use kube::api::DeleteParams;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use testbed::bed::TOKEN_SECRET;
-use testbed::github::{Effect, Fault, JobState, ORGANIZATION, Route};
+use testbed::github::{Effect, Fault, JobState, Route};
 use testbed::kubelet::Mishap;
 use testbed::{Bed, Pool};
 
 use super::*;
+use crate::garo_objects;
 
 #[tokio::test]
 async fn a_pool_that_vanishes_in_the_middle_of_a_pass_causes_no_error_loop() {
@@ -29,11 +30,10 @@ async fn a_pool_that_vanishes_in_the_middle_of_a_pass_causes_no_error_loop() {
         secret.is_none() && bed.pool("doomed").await.pods.is_empty() && bed.github.runners().len() == 1
     })
     .await;
-    let writes = || bed.audit().iter().filter(|call| call.is_write()).count();
     bed.readings(2).await;
-    let before = writes();
+    let before = bed.writes();
     bed.readings(4).await;
-    assert_eq!(writes(), before);
+    assert_eq!(bed.writes(), before);
     assert_eq!(operator.complaints(), [""; 0]);
     assert_eq!(bed.settled("pool", 1).await.pod_names(), neighbour.pod_names());
 }
@@ -74,12 +74,12 @@ async fn deleting_a_pool_removes_its_pods_its_secret_and_its_registrations() {
 #[tokio::test]
 async fn garos_finalizer_is_lifted_from_a_pod_whose_pool_is_gone() {
     let bed = Bed::new().await;
-    bed.put_secret("pool-regtoken", &[("RUNNER_TOKEN", &bed.github.registration_token(ORGANIZATION))]).await;
-    create_garo_pod(&bed, "pool-pod-x7k2p", &Value::Null).await;
+    garo_objects::create_secret(&bed, &Value::Null).await;
+    garo_objects::create_pod(&bed, "pool-pod-x7k2p", &Value::Null).await;
     bed.wait_for("pool", "the runner online", |pool| pool.online() == 1).await;
     bed.pods().delete("pool-pod-x7k2p", &DeleteParams::default()).await.unwrap();
     let stuck = bed.wait_for("pool", "the runner offline", |pool| pool.online() == 0).await;
-    assert_eq!(stuck.pods[0].finalizers(), [GARO_FINALIZER]);
+    assert_eq!(stuck.pods[0].finalizers(), [garo_objects::FINALIZER]);
 
     let _operator = bed.operator().start().await;
     bed.wait_for("pool", "no pods", |pool| pool.pods.is_empty()).await;

@@ -7,10 +7,6 @@ use testbed::{Bed, Pool};
 
 use super::*;
 
-fn app_pool(name: &str) -> Pool {
-    Pool::token(name).with(json!({"tokenRef": null, "appRef": {"name": "app"}}))
-}
-
 #[tokio::test]
 async fn a_token_serves_organization_repository_and_enterprise_pools() {
     let bed = Bed::new().await;
@@ -38,7 +34,7 @@ async fn an_apps_installation_is_found_by_owner_and_its_token_reused() {
     for (name, spec) in
         [("one", json!({})), ("two", json!({"repository": "widgets"})), ("three", json!({"organization": "other"}))]
     {
-        bed.apply(&app_pool(name).with(spec)).await;
+        bed.apply(&Pool::token(name).with_app("app").with(spec)).await;
         bed.settled(name, 1).await;
     }
     assert_eq!(bed.github.requests_to(Route::InstallationToken).len(), 2, "one token for each owner");
@@ -53,9 +49,9 @@ async fn a_pool_with_no_credential_uses_the_operators() {
     let bed = Bed::new().await;
     let app = App::generate(4711);
     bed.github.install_app(&app, ORGANIZATION, Access::Write);
-    bed.apply(&Pool::token("pool").with(json!({"tokenRef": null}))).await;
+    bed.apply(&Pool::token("pool").with_operators_credential()).await;
     let mut bare = bed.operator().start().await;
-    problem(&bed, "pool", "NoCredential").await;
+    bed.reports("pool", "NoCredential").await;
     bare.kill().await;
 
     let launch = bed.operator().env("GITHUB_APP_INTEGRATION_ID", "4711").env("GITHUB_APP_PRIVATE_KEY", app.pkcs8_pem());
@@ -100,14 +96,15 @@ async fn each_refusal_of_a_credential_has_its_own_condition() {
         (with_key("reader"), "PermissionDenied", "admin:org"),
         (with_key("no-sso"), "SsoRequired", "SSO"),
         (Pool::token("typo").with(json!({"organization": "acne"})), "ScopeNotFound", "acne"),
-        (app_pool("app"), "AppNotInstalled", "acme"),
+        (Pool::token("app").with_app("app"), "AppNotInstalled", "acme"),
     ];
     let _operator = bed.operator().start().await;
     for (pool, ..) in &cases {
         bed.apply(pool).await;
     }
     for (pool, reason, detail) in &cases {
-        let message = problem(&bed, pool.name(), reason).await;
+        let reported = bed.reports(pool.name(), reason).await;
+        let message = reported.message(reason);
         assert!(message.contains(detail), "{reason}: {message}");
         let pool = bed.pool(pool.name()).await;
         assert!(pool.pods.is_empty() && pool.is("Degraded") && !pool.is("Ready"), "{reason}");
@@ -124,11 +121,11 @@ async fn a_rotated_token_is_picked_up_after_a_401_and_jobs_run_on() {
     let (bed, _operator, pool) = running_pool(2, json!({})).await;
     bed.run_jobs(1, ANY).await;
     bed.github.revoke_token(TOKEN);
-    problem(&bed, "pool", "CredentialRejected").await;
+    bed.reports("pool", "CredentialRejected").await;
 
     bed.github.add_token("rotated", Grant::default());
     bed.put_secret(TOKEN_SECRET, &[(TOKEN_KEY, "rotated\n")]).await;
-    let cured = bed.wait_for("pool", "health", |pool| pool.has_settled_at(2) && !pool.is("Degraded")).await;
+    let cured = bed.is_well("pool", 2).await;
     assert_eq!(cured.pod_names(), pool.pod_names());
     assert!(bed.github.killed_jobs().is_empty());
 }

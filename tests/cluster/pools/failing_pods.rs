@@ -1,12 +1,8 @@
 //! Pods that end, fail, never start or never register.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use kube::ResourceExt;
 use serde_json::json;
-use testbed::github::{JobState, ORGANIZATION};
 use testbed::kubelet::{Mishap, Play};
 use testbed::{Bed, Pool};
 
@@ -23,7 +19,7 @@ async fn an_evicted_pod_is_replaced_and_the_reason_recorded() {
     let evicted = pool.pod_names();
     bed.kubelet.strike(&evicted[0], Mishap::Eviction);
     replaced(&bed, &evicted[0], 1).await;
-    event(&bed, "pool", "Evicted").await;
+    bed.event("pool", "Evicted").await;
     deregistered(&bed, &evicted).await;
 }
 
@@ -60,7 +56,8 @@ async fn backs_off_and_recovers(play: Play, cause: &str) {
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::token("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"restartPolicy": "Never"}))).await;
     bed.eventually("a third try", async || bed.kubelet.census("pool").created >= 3).await;
-    let message = problem(&bed, "pool", "PodsFailing").await;
+    let failing = bed.reports("pool", "PodsFailing").await;
+    let message = failing.message("PodsFailing");
     assert!(message.contains(cause), "{message}");
 
     let calls = bed.audit().into_iter();
@@ -72,7 +69,7 @@ async fn backs_off_and_recovers(play: Play, cause: &str) {
 
     bed.kubelet.play(Play::Normal);
     bed.run_jobs(1, ANY).await;
-    bed.wait_for("pool", "health", |pool| pool.has_settled_at(1) && !pool.is("Degraded")).await;
+    bed.is_well("pool", 1).await;
     assert_eq!(bed.kubelet.census("pool").peak, 1);
 }
 
@@ -88,7 +85,7 @@ async fn a_pod_whose_init_container_fails_is_replaced_and_the_container_named() 
     let _operator = bed.operator().start().await;
     let spec = json!({"restartPolicy": "Never", "initContainers": [{"name": "warm-cache", "image": "busybox"}]});
     bed.apply(&Pool::token("pool").with(json!({"maxRunners": 1})).pod_spec(spec)).await;
-    event(&bed, "pool", "warm-cache").await;
+    bed.event("pool", "warm-cache").await;
     bed.kubelet.play(Play::Normal);
     bed.settled("pool", 1).await;
 }
@@ -105,7 +102,7 @@ async fn correcting_the_image_replaces_pods_that_cannot_pull_at_once() {
     let _operator = bed.operator().start().await;
     let pool = Pool::token("pool").with(json!({"minRunners": 2, "maxRunners": 2}));
     bed.apply(&pool.clone().image("runner:no-such-tag")).await;
-    assert!(problem(&bed, "pool", "ImagePullFailed").await.contains("runner:no-such-tag"));
+    assert!(bed.reports("pool", "ImagePullFailed").await.message("ImagePullFailed").contains("runner:no-such-tag"));
 
     // Far sooner than the ten minutes of `startupTimeout`.
     bed.apply(&pool).await;
@@ -118,7 +115,7 @@ async fn a_pod_that_cannot_be_scheduled_is_named_and_stops_no_scaling() {
     let (bed, _operator, _) = running_pool(1, json!({})).await;
     bed.kubelet.play(Play::Unschedulable);
     bed.edit("pool", json!({"minRunners": 2})).await;
-    assert!(problem(&bed, "pool", "Unschedulable").await.contains("Insufficient cpu"));
+    assert!(bed.reports("pool", "Unschedulable").await.message("Unschedulable").contains("Insufficient cpu"));
 
     bed.kubelet.play(Play::Normal);
     bed.edit("pool", json!({"minRunners": 4})).await;
@@ -136,7 +133,7 @@ async fn replaces_after_the_deadline(play: Play, reason: &str) {
     assert_eq!(bed.kubelet.census("pool").created, 2);
 
     bed.edit("pool", json!({"startupTimeout": "3s"})).await;
-    problem(&bed, "pool", reason).await;
+    bed.reports("pool", reason).await;
     bed.kubelet.play(Play::Normal);
     assert!(replaced(&bed, &pods[0], 2).await.has_pod(&first.pod_names()[0]));
 }
@@ -154,18 +151,16 @@ async fn a_pod_that_never_registers_is_replaced_after_the_startup_timeout() {
 #[tokio::test]
 async fn an_admission_refusal_is_shown_on_the_pool_which_recovers_unaided() {
     let bed = Bed::new().await;
-    let kubectl = bed.kubectl();
-    kubectl.run(&["create", "quota", "no-pods", "--hard=pods=0"]).await.unwrap();
-    kubectl.run(&["wait", "quota/no-pods", "--for=jsonpath={.status.hard.pods}=0"]).await.unwrap();
+    bed.create_quota("no-pods", "pods=0").await;
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::token("pool").with(json!({"minRunners": 30, "maxRunners": 30}))).await;
 
-    assert!(problem(&bed, "pool", "PodRefused").await.contains("exceeded quota: no-pods"));
-    event(&bed, "pool", "exceeded quota: no-pods").await;
+    assert!(bed.reports("pool", "PodRefused").await.message("PodRefused").contains("exceeded quota: no-pods"));
+    bed.event("pool", "exceeded quota: no-pods").await;
     let refusals = bed.audit().iter().filter(|call| call.response.code == 403).count();
     assert!((1..30).contains(&refusals), "creation goes on after a refusal: {refusals} calls");
 
-    kubectl.run(&["delete", "quota", "no-pods"]).await.unwrap();
+    bed.kubectl().run(&["delete", "quota", "no-pods"]).await.unwrap();
     assert!(!bed.settled("pool", 30).await.is("PodRefused"));
 }
 
@@ -174,60 +169,7 @@ async fn a_template_that_the_api_server_refuses_is_shown_on_the_pool() {
     let bed = Bed::new().await;
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::token("pool").container(json!({"resources": {"limits": {"memmory": "1Gi"}}}))).await;
-    assert!(problem(&bed, "pool", "PodRefused").await.contains("memmory"));
+    assert!(bed.reports("pool", "PodRefused").await.message("PodRefused").contains("memmory"));
     bed.apply(&Pool::token("pool")).await;
     bed.settled("pool", 1).await;
-}
-
-#[tokio::test]
-async fn both_common_images_are_given_their_name_labels_and_group() {
-    let bed = Bed::new().await;
-    let group = bed.github.add_group(ORGANIZATION, "builders");
-    let _operator = bed.operator().start().await;
-    for (name, tag) in [("frozen", "master"), ("derived", "myoung34-derivate")] {
-        let pool = Pool::token(name).image(&format!("quay.io/evryfs/github-actions-runner:{tag}"));
-        bed.apply(&pool.with(json!({"labels": ["gpu", "large"], "runnerGroup": "builders"}))).await;
-        let runner = bed.settled(name, 1).await.runners.remove(0);
-        assert_eq!((&runner.labels[3..], runner.group), (&["gpu".to_owned(), "large".to_owned()][..], group));
-    }
-}
-
-#[tokio::test]
-async fn an_image_that_picks_its_own_name_is_reported_and_left_working() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::OwnName);
-    let _operator = bed.operator().start().await;
-    let spec = json!({"minRunners": 2, "maxRunners": 3, "startupTimeout": "2s", "orphanGracePeriod": "1s"});
-    bed.apply(&Pool::token("pool").with(spec)).await;
-    bed.run_jobs(1, ANY).await;
-
-    problem(&bed, "pool", "RunnerNameMismatch").await;
-    bed.readings(5).await;
-    let census = bed.kubelet.census("pool");
-    assert_eq!((census.created, census.live, bed.github.runners().len()), (2, 2, 2));
-    assert_eq!(bed.github.count_jobs(JobState::Running), 1);
-}
-
-#[tokio::test]
-async fn the_registration_token_is_renewed_early_whatever_the_period() {
-    let bed = Bed::new().await;
-    bed.github.configure(|settings| settings.registration_token_lifetime = Duration::from_secs(16));
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool").with(json!({"reconciliationPeriod": "1h"}))).await;
-    bed.settled("pool", 1).await;
-
-    let mut tokens = BTreeSet::new();
-    bed.eventually("three tokens in turn", async || {
-        let now = Timestamp::now().as_second();
-        let secret = bed.secrets().get("pool-regtoken").await.unwrap();
-        let expiry: i64 = secret.annotations()["garo.tietoevry.com/expiryTimestamp"].parse().unwrap();
-        assert!((2..=20).contains(&(expiry - now)), "the token has {} s left", expiry - now);
-        tokens.insert(secret.data.unwrap()["RUNNER_TOKEN"].0.clone());
-        tokens.len() == 3
-    })
-    .await;
-
-    // The first token has expired by now, so a new pod needs a renewed one.
-    bed.edit("pool", json!({"minRunners": 2, "reconciliationPeriod": "1s"})).await;
-    bed.settled("pool", 2).await;
 }

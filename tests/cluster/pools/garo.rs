@@ -3,18 +3,21 @@
 use std::path::PathBuf;
 
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::bed::{Parts, crd, private_plane};
-use testbed::github::{JobState, ORGANIZATION, TOKEN};
+use testbed::github::{JobState, TOKEN};
+use testbed::kubelet::POOL_LABEL;
 use testbed::process::Scratch;
 use testbed::{Bed, Pool, repository};
 
 use super::*;
+use crate::garo_objects;
 
 /// A bed with the namespace, organization and Secret that garo's sample names, and the sample applied.
-async fn with_the_sample(plane: Option<PathBuf>) -> Option<Bed> {
+/// Another CRD than ours gets a control plane of its own.
+async fn with_the_sample(other_crd: Option<PathBuf>) -> Option<Bed> {
     let sample = repository::reference("garo-sample-pool.yaml")?;
-    let plane = match plane {
+    let plane = match other_crd {
         Some(crd) => Some(private_plane(&crd).await),
         None => None,
     };
@@ -67,26 +70,10 @@ async fn a_pool_under_garos_crd_runs_before_and_after_ours_replaces_it() {
     assert!(after.has_pod(&before.pod_names()[0]), "the upgrade replaced the pod");
 }
 
-/// A bed whose CRD is ours cut down to garo's fields, with no validation rules.
+/// A bed whose CRD knows only garo's fields.
 async fn with_an_old_crd() -> Bed {
-    fn drop_rules(schema: &mut Value) {
-        if let Some(fields) = schema.as_object_mut() {
-            fields.remove("x-kubernetes-validations");
-            fields.values_mut().for_each(drop_rules);
-        }
-    }
-
-    let mut old: Value = serde_saphyr::from_str(&std::fs::read_to_string(crd()).unwrap()).unwrap();
-    let root = old.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties").unwrap();
-    drop_rules(root);
-    let spec = "deletionOrder maxRunners minRunners minTtl organization podTemplateSpec \
-                reconciliationPeriod repository tokenRef";
-    for (part, kept) in [("spec", spec), ("status", "conditions currentSize")] {
-        let fields = root[part]["properties"].as_object_mut().unwrap();
-        fields.retain(|field, _| kept.split(' ').any(|name| name == field));
-    }
     let dir = Scratch::new().unwrap();
-    Bed::private(&dir.write("crd.json", old.to_string()).unwrap()).await
+    Bed::private(&dir.write("crd.json", garo_objects::cut_down_crd().to_string()).unwrap()).await
 }
 
 #[tokio::test]
@@ -98,7 +85,7 @@ async fn an_old_crd_and_an_empty_listing_cause_no_runaway() {
     let stored = bed.pools().create(&Default::default(), &serde_json::from_value(pool.0).unwrap()).await;
     assert_eq!(stored.unwrap().data["spec"].get("minIdle"), None);
 
-    assert!(problem(&bed, "pool", "StaleCrd").await.contains("CRD"));
+    assert!(bed.reports("pool", "StaleCrd").await.message("StaleCrd").contains("CRD"));
     bed.wait_for("pool", "two runners online", |pool| pool.online() == 2).await;
     bed.readings(3).await;
     let earlier = bed.audit().len();
@@ -124,8 +111,8 @@ async fn an_invalid_stored_pool_says_so_keeps_its_pods_and_stops_no_other() {
     bed.apply(&Pool::token("healthy")).await;
     let _operator = bed.operator().start().await;
 
-    assert!(problem(&bed, "pool", "InvalidSpec").await.contains("minTtl"));
-    assert!(problem(&bed, "inverted", "InvalidSpec").await.contains("maxRunners"));
+    assert!(bed.reports("pool", "InvalidSpec").await.message("InvalidSpec").contains("minTtl"));
+    assert!(bed.reports("inverted", "InvalidSpec").await.message("InvalidSpec").contains("maxRunners"));
     bed.wait_for("healthy", "Ready", |pool| pool.online() == 1 && pool.is("Ready")).await;
     bed.readings(3).await;
     let invalid = bed.pool("pool").await;
@@ -142,24 +129,9 @@ async fn running_garo_pods_are_adopted_without_a_restart() {
     let bed = Bed::new().await;
     bed.apply(&Pool::token("pool").with(json!({"minRunners": 2, "scaleDownDelay": "1s"}))).await;
     let owner = bed.pool("pool").await.object;
-    let secret = json!({
-        "metadata": {
-            "name": "pool-regtoken",
-            "labels": {POOL_LABEL: "pool"},
-            "annotations": {"garo.tietoevry.com/expiryTimestamp": "1"},
-            "ownerReferences": [{
-                "apiVersion": owner["apiVersion"],
-                "kind": owner["kind"],
-                "name": "pool",
-                "uid": owner["metadata"]["uid"],
-                "controller": true,
-            }],
-        },
-        "stringData": {"RUNNER_TOKEN": bed.github.registration_token(ORGANIZATION)},
-    });
-    bed.secrets().create(&Default::default(), &serde_json::from_value(secret).unwrap()).await.unwrap();
+    garo_objects::create_secret(&bed, &owner).await;
     for name in ["pool-pod-b4n9z", "pool-pod-x7k2p"] {
-        create_garo_pod(&bed, name, &owner).await;
+        garo_objects::create_pod(&bed, name, &owner).await;
     }
     let job = bed.run_jobs(1, ANY).await[0];
     bed.wait_for("pool", "both online", |pool| pool.online() == 2).await;

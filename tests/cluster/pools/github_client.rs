@@ -67,12 +67,12 @@ async fn a_listing_that_breaks_off_is_not_taken_for_the_whole() {
     add_strangers(&bed, 150);
     bed.github.inject(Fault::status(502).matching("page=2"));
     bed.edit("pool", impatient()).await;
-    assert!(problem(&bed, "pool", "GitHubUnavailable").await.contains("502"));
+    assert!(bed.reports("pool", "GitHubUnavailable").await.message("GitHubUnavailable").contains("502"));
     bed.readings(5).await;
     assert_untouched(&bed, 2).await;
 
     bed.github.heal();
-    bed.wait_for("pool", "health", |pool| pool.has_settled_at(2) && !pool.is("Degraded")).await;
+    bed.is_well("pool", 2).await;
 }
 
 #[tokio::test]
@@ -124,7 +124,7 @@ async fn a_registration_that_github_calls_invalid_is_shown_and_not_hammered() {
     bed.github.inject(Fault::answer(Reply::error(400, "The name is not valid")).on(Route::JitConfig));
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::jit("pool")).await;
-    assert!(problem(&bed, "pool", "RegistrationRefused").await.contains("The name is not valid"));
+    assert!(bed.reports("pool", "RegistrationRefused").await.message("RegistrationRefused").contains("The name is not valid"));
     let pauses = pauses_between_tries(&bed, Route::JitConfig).await;
     assert!(pauses.iter().all(|&pause| pause >= 500), "{pauses:?} ms");
 }
@@ -134,7 +134,7 @@ async fn a_scope_that_is_full_is_shown_and_the_pool_grows_when_there_is_room() {
     let (bed, _operator, _) = Bed::running(Pool::jit("pool"), 1).await;
     bed.github.configure(|settings| settings.limits.runners_per_scope = Some(2));
     bed.edit("pool", json!({"minRunners": 4})).await;
-    problem(&bed, "pool", "RegistrationRefused").await;
+    bed.reports("pool", "RegistrationRefused").await;
     bed.wait_for("pool", "as many as fit", |pool| pool.online() == 2 && pool.pods.len() == 2).await;
     bed.github.configure(|settings| settings.limits.runners_per_scope = None);
     bed.settled("pool", 4).await;

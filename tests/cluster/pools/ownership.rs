@@ -38,8 +38,9 @@ async fn assert_ghosts_are_laid(bed: &Bed, old: &[String]) {
     assert!(old.iter().all(|name| !refilled.has_pod(name)));
 
     deregistered(bed, &[idle.clone(), offline.clone(), GAROS_OFFLINE.into()]).await;
-    assert!(problem(bed, "pool", "OrphanUndeletable").await.contains(undeletable));
-    let unclaimed = problem(bed, "pool", "UnclaimedRunners").await;
+    assert!(bed.reports("pool", "OrphanUndeletable").await.message("OrphanUndeletable").contains(undeletable));
+    let reported = bed.reports("pool", "UnclaimedRunners").await;
+    let unclaimed = reported.message("UnclaimedRunners");
     assert!(unclaimed.contains(GAROS_IDLE) && unclaimed.contains("pruneUnclaimed"), "{unclaimed}");
 
     let deletions = |name: &str| {
@@ -169,8 +170,9 @@ async fn the_runners_of_a_neighbour_with_another_credential_or_registration_are_
     bed.settled("second", 1).await;
     bed.settled("third", 1).await;
 
-    bed.readings(9).await;
-    for name in ["pool", "second", "third"] {
+    let rosters = ["pool", "second", "third"];
+    bed.readings(3 * rosters.len()).await;
+    for name in rosters {
         assert_eq!(bed.pool(name).await.count("orphans"), 0, "{name}");
     }
 }

@@ -28,11 +28,10 @@ async fn status_columns_events_and_metrics_describe_a_working_pool() {
 #[tokio::test]
 async fn at_rest_the_operator_logs_and_writes_nothing() {
     let (bed, operator, _) = running_pool(2, json!({})).await;
-    let writes = || bed.audit().iter().filter(|call| call.is_write()).count();
     bed.readings(3).await;
-    let before = (operator.log(), writes());
+    let before = (operator.log(), bed.writes());
     bed.readings(5).await;
-    assert_eq!((operator.log(), writes()), before);
+    assert_eq!((operator.log(), bed.writes()), before);
     assert_eq!(operator.complaints(), [""; 0]);
 }
 

@@ -130,6 +130,6 @@ async fn pausing_a_pool_stops_a_slow_burst() {
     bed.apply(&Pool::jit("pool").with(json!({"minRunners": 1000, "maxRunners": 1000}))).await;
     bed.eventually("the burst has begun", async || bed.kubelet.census("pool").created > 0).await;
     bed.edit("pool", json!({"paused": true})).await;
-    let pool = bed.wait_for("pool", "it is paused", |pool| pool.is("Paused")).await;
+    let pool = bed.reports("pool", "Paused").await;
     assert!(pool.pods.len() < 500, "{}", pool.pods.len());
 }

@@ -53,7 +53,7 @@ async fn a_misspelt_template_field_is_named_on_the_pool_until_it_is_corrected() 
     let bed = Bed::new().await;
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::token("pool").pod_spec(json!({"nodeSelektor": {"disk": "ssd"}}))).await;
-    assert!(problem(&bed, "pool", "UnknownTemplateField").await.contains("nodeSelektor"));
+    assert!(bed.reports("pool", "UnknownTemplateField").await.message("UnknownTemplateField").contains("nodeSelektor"));
 
     bed.apply(&Pool::token("pool").pod_spec(json!({"nodeSelector": {"disk": "ssd"}}))).await;
     bed.wait_for("pool", "a corrected pod", |pool| {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testbed::github::{Effect, Fault, GitHub, Reply, Route};
 use testbed::{Bed, Pool};
 
-use super::{is_well, says, token_of, unhurried, with_own_token};
+use super::{token_of, unhurried, with_own_token};
 
 const UNAVAILABLE: &str = "GitHubUnavailable";
 
@@ -56,13 +56,13 @@ async fn a_listing_that_cannot_be_trusted_is_named_and_destroys_nothing() {
     }
 
     for (name, _, reason, words) in &cases {
-        says(&bed, name, reason, words).await;
+        bed.says(name, reason, words).await;
     }
     bed.run_jobs(2, "neighbour").await;
 
     bed.github.heal();
     for ((name, ..), pods) in cases.iter().zip(pods) {
-        assert_eq!(is_well(&bed, name, 1).await.pod_names(), pods);
+        assert_eq!(bed.is_well(name, 1).await.pod_names(), pods);
     }
     assert!(elsewhere.requests().is_empty());
 }
@@ -102,7 +102,7 @@ async fn only_github_can_say_that_a_runner_is_deregistered() {
     }
 
     for (name, _) in &cases {
-        assert_eq!(says(&bed, name, UNAVAILABLE, "not GitHub's").await.pod_names().len(), 1);
+        assert_eq!(bed.says(name, UNAVAILABLE, "not GitHub's").await.pod_names().len(), 1);
     }
     bed.github.heal();
     bed.eventually("both runners are removed", async || bed.github.runners().is_empty()).await;
@@ -132,7 +132,7 @@ async fn answers_past_the_limits_are_refused_early_and_in_bounded_memory() {
         bed.apply(&with_own_token(&bed, pool).await).await;
     }
     for (name, _, words, last_page) in cases {
-        says(&bed, name, UNAVAILABLE, words).await;
+        bed.says(name, UNAVAILABLE, words).await;
         let requests = bed.github.requests().into_iter().filter(|request| request.credential == token_of(name));
         let pages = requests.filter_map(|request| request.uri.rsplit_once("&page=")?.1.parse::<u32>().ok());
         assert_eq!(pages.max(), Some(last_page), "{name}");
@@ -157,7 +157,7 @@ async fn a_scale_set_outlasts_a_proxy_that_mangles_every_answer() {
     ] {
         bed.github.heal();
         bed.github.inject(fault);
-        says(&bed, "pool", UNAVAILABLE, words).await;
+        bed.says("pool", UNAVAILABLE, words).await;
     }
     bed.github.heal();
     bed.run_jobs(1, "pool").await;

@@ -2,15 +2,12 @@
 
 use base64::prelude::*;
 use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 use serde_json::json;
 use testbed::github::{App, Fault, Grant, Reply, Route};
 use testbed::{Bed, Pool};
 
-use super::{
-    APP_ID, APP_KEY, install_app, is_well, says, token_of, unhurried, with_app, with_operators_credential,
-    with_own_token, with_token_secret,
-};
+use super::{APP_ID, APP_KEY, install_app, token_of, unhurried, with_own_token, with_token_secret};
+use crate::garo_objects::token_expiry;
 
 fn as_people_write(clean: &str) -> [(&'static str, String); 6] {
     let line = format!("{}\n", clean.trim_end());
@@ -41,7 +38,7 @@ async fn secrets_as_people_make_them_work_like_clean_ones() {
         for ((how, id), (_, pem)) in as_people_write(&id).into_iter().zip(as_people_write(&pem)) {
             let name = format!("{format}-{how}");
             bed.put_secret(&name, &[(APP_ID, &id), (APP_KEY, &pem)]).await;
-            pools.push(with_app(Pool::jit(&name), &name));
+            pools.push(Pool::jit(&name).with_app(&name));
         }
     }
     for pool in &pools {
@@ -50,7 +47,7 @@ async fn secrets_as_people_make_them_work_like_clean_ones() {
 
     let _operator = bed.operator().start().await;
     for pool in &pools {
-        is_well(&bed, pool.name(), 1).await;
+        bed.is_well(pool.name(), 1).await;
     }
     assert!(bed.github.requests().iter().all(|request| request.status != Some(401)));
 }
@@ -74,7 +71,7 @@ async fn a_secret_that_cannot_be_mended_is_named_and_its_correction_is_noticed()
     for (name, data, _) in cases {
         bed.put_secret(name, data).await;
         let pool = match name.starts_with("app") {
-            true => with_app(Pool::jit(name), name),
+            true => Pool::jit(name).with_app(name),
             false => Pool::jit(name).with(json!({"tokenRef": {"name": name, "key": "token"}})),
         };
         bed.apply(&unhurried(pool)).await;
@@ -82,12 +79,12 @@ async fn a_secret_that_cannot_be_mended_is_named_and_its_correction_is_noticed()
     // A directory is what a wrong `subPath` mounts in place of a file.
     let unreadable = bed.scratch.path().join("GITHUB_TOKEN");
     std::fs::create_dir(&unreadable).unwrap();
-    bed.apply(&unhurried(with_operators_credential(Pool::jit("operators")))).await;
+    bed.apply(&unhurried(Pool::jit("operators").with_operators_credential())).await;
 
     let _operator = bed.operator().env("GAR_CREDENTIAL_DIR", bed.scratch.path()).start().await;
-    says(&bed, "operators", "CredentialMalformed", "cannot read its credential").await;
+    bed.says("operators", "CredentialMalformed", "cannot read its credential").await;
     for (name, _, words) in cases {
-        assert!(!says(&bed, name, "CredentialMalformed", words).await.is("Ready"));
+        assert!(!bed.says(name, "CredentialMalformed", words).await.is("Ready"));
     }
     assert!(bed.github.requests().is_empty());
 
@@ -97,7 +94,7 @@ async fn a_secret_that_cannot_be_mended_is_named_and_its_correction_is_noticed()
         bed.put_secret(name, &[("token", &token), (APP_ID, &id), (APP_KEY, &pem)]).await;
     }
     for name in cases.map(|(name, ..)| name).into_iter().chain(["operators"]) {
-        is_well(&bed, name, 1).await;
+        bed.is_well(name, 1).await;
     }
 }
 
@@ -111,8 +108,8 @@ async fn revoked_credentials_are_named_and_their_successors_taken_up_while_jobs_
     bed.scratch.write("GITHUB_TOKEN", token_of("operator")).unwrap();
     let pools = [
         with_own_token(&bed, Pool::token("token").with(json!({"labels": ["token"]}))).await,
-        with_app(Pool::jit("jit"), "app"),
-        with_operators_credential(Pool::scale_set("set")),
+        Pool::jit("jit").with_app("app"),
+        Pool::scale_set("set").with_operators_credential(),
     ];
     let _operator = bed.operator().env("GAR_CREDENTIAL_DIR", bed.scratch.path()).start().await;
     for pool in &pools {
@@ -129,7 +126,7 @@ async fn revoked_credentials_are_named_and_their_successors_taken_up_while_jobs_
     bed.github.revoke_token(&token_of("operator"));
     bed.github.expire_access_tokens();
     for name in names {
-        says(&bed, name, "CredentialRejected", "put a valid one in the Secret").await;
+        bed.says(name, "CredentialRejected", "put a valid one in the Secret").await;
     }
 
     let successor = token_of("successor");
@@ -145,7 +142,7 @@ async fn revoked_credentials_are_named_and_their_successors_taken_up_while_jobs_
 
     let rejections = || bed.github.requests().iter().filter(|request| request.status == Some(401)).count();
     let so_far = rejections();
-    bed.readings(9).await;
+    bed.readings(3 * pools.len()).await;
     assert_eq!(rejections(), so_far, "a copy of an old credential is still in use");
 }
 
@@ -180,12 +177,12 @@ async fn a_skewed_clock_is_corrected_from_githubs_date() {
     for (name, seconds, most_rejections) in [("near", -45, 0), ("ahead", 17 * 60, 1), ("behind", -17 * 60, 2)] {
         bed.github.configure(|github| github.clock_offset = SignedDuration::from_secs(seconds));
         bed.github.expire_access_tokens();
-        bed.apply(&with_app(Pool::token(name), "app")).await;
-        is_well(&bed, name, 1).await;
+        bed.apply(&Pool::token(name).with_app("app")).await;
+        bed.is_well(name, 1).await;
         assert!(rejected_jwts() <= most_rejections, "{name}");
 
         let secret = bed.secrets().get(&format!("{name}-regtoken")).await.unwrap();
-        let expiry: i64 = secret.annotations()["garo.tietoevry.com/expiryTimestamp"].parse().unwrap();
+        let expiry = token_expiry(&secret);
         let minutes_left = (expiry - Timestamp::now().as_second()) / 60;
         assert!((55..=60).contains(&minutes_left), "{name}: the token has {minutes_left} minutes by our clock");
     }
@@ -199,10 +196,10 @@ async fn skew_that_cannot_be_corrected_is_named() {
     let refusal = Reply::error(401, "'Expiration time' claim ('exp') is too far in the future");
     bed.github.inject(Fault::answer(refusal).on(Route::FindInstallation));
     let _operator = bed.operator().start().await;
-    bed.apply(&with_app(Pool::jit("pool"), "app")).await;
+    bed.apply(&Pool::jit("pool").with_app("app")).await;
 
     // The last digits depend on when in a second GitHub stamped its answer.
-    says(&bed, "pool", "ClockSkew", "its clock is 10").await;
+    bed.says("pool", "ClockSkew", "its clock is 10").await;
     bed.github.heal();
-    is_well(&bed, "pool", 1).await;
+    bed.is_well("pool", 1).await;
 }

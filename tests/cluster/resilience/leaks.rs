@@ -8,8 +8,6 @@ use testbed::github::{Limits, ORGANIZATION, Route, Runner};
 use testbed::kubelet::Play;
 use testbed::{Bed, Pool};
 
-use super::is_well;
-
 #[tokio::test]
 async fn runners_that_register_and_crash_are_slowed_down_and_leave_no_registrations() {
     let bed = Bed::new().await;
@@ -39,7 +37,7 @@ async fn runners_that_register_and_crash_are_slowed_down_and_leave_no_registrati
     .await;
     assert!(most_registered.get() <= 15, "{} registrations at once", most_registered.get());
     for pool in &pools {
-        bed.wait_for(pool.name(), "Degraded", |pool| pool.is("Degraded")).await;
+        bed.reports(pool.name(), "Degraded").await;
     }
 
     for pool in &pools {
@@ -64,7 +62,7 @@ async fn a_pool_finds_its_own_among_ten_thousand_foreign_runners() {
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::token("pool").with(json!({"minRunners": 2, "orphanGracePeriod": "1s"}))).await;
 
-    is_well(&bed, "pool", 2).await;
+    bed.is_well("pool", 2).await;
     bed.eventually("the ghost is pruned", async || bed.github.runner(ghost).is_none()).await;
     assert_eq!(bed.github.runners().len(), 10_002);
     assert_eq!(bed.github.requests_to(Route::DeleteRunner).len(), 1);

@@ -12,7 +12,7 @@ mod specs;
 use serde_json::json;
 use testbed::bed::{APP_ID, APP_KEY};
 use testbed::github::{Access, App, Grant, ORGANIZATION};
-use testbed::{Bed, Pool, PoolView};
+use testbed::{Bed, Pool};
 
 /// The token that [`with_own_token`] gives to a pool. No pool's token contains another's.
 fn token_of(pool: &str) -> String {
@@ -41,27 +41,7 @@ async fn install_app(bed: &Bed) -> App {
     app
 }
 
-fn with_app(pool: Pool, secret: &str) -> Pool {
-    pool.with(json!({"tokenRef": null, "appRef": {"name": secret}}))
-}
-
-fn with_operators_credential(pool: Pool) -> Pool {
-    pool.with(json!({"tokenRef": null}))
-}
-
 /// For pools that only have to come up: at rest they cost the test nothing.
 fn unhurried(pool: Pool) -> Pool {
     pool.with(json!({"reconciliationPeriod": "1m"}))
-}
-
-/// Waits until the pool has this problem, and its message has these words.
-async fn says(bed: &Bed, pool: &str, reason: &str, words: &str) -> PoolView {
-    let what = format!("{reason}, saying {words:?}");
-    bed.wait_for(pool, &what, |pool| pool.is(reason) && pool.message(reason).contains(words)).await
-}
-
-/// Waits until the pool has settled at this size with nothing holding it back.
-async fn is_well(bed: &Bed, pool: &str, runners: usize) -> PoolView {
-    let what = format!("{runners} runners, and not Degraded");
-    bed.wait_for(pool, &what, |pool| pool.has_settled_at(runners) && !pool.is("Degraded")).await
 }

@@ -6,8 +6,6 @@ use serde_json::json;
 use testbed::github::{Fault, Route};
 use testbed::{Bed, Pool};
 
-use super::{is_well, says};
-
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[tokio::test]
@@ -28,7 +26,7 @@ async fn an_outage_destroys_nothing_and_the_runners_that_it_left_deaf_are_replac
 
     bed.github.inject(Fault::status(503));
     for name in names {
-        says(&bed, name, "GitHubUnavailable", "503").await;
+        bed.says(name, "GitHubUnavailable", "503").await;
     }
     for pods in &before {
         bed.github.lose_registration(&pods[0]);
@@ -46,7 +44,7 @@ async fn an_outage_destroys_nothing_and_the_runners_that_it_left_deaf_are_replac
     bed.github.heal();
     for (name, pods) in names.into_iter().zip(before) {
         bed.wait_for(name, "both deaf pods gone", |pool| !pool.has_pod(&pods[0]) && !pool.has_pod(&pods[1])).await;
-        assert!(is_well(&bed, name, 3).await.has_pod(&pods[2]), "{name} lost its sound runner");
+        assert!(bed.is_well(name, 3).await.has_pod(&pods[2]), "{name} lost its sound runner");
     }
     bed.eventually("only live runners are registered", async || bed.github.runners().len() == 9).await;
 }
@@ -59,7 +57,7 @@ async fn old_runners_wait_out_an_outage_and_are_replaced_after_it() {
     let old = bed.settled("pool", 1).await.pod_names().remove(0);
 
     bed.github.inject(Fault::status(500));
-    says(&bed, "pool", "GitHubUnavailable", "500").await;
+    bed.says("pool", "GitHubUnavailable", "500").await;
     // A runner that is deaf, and that GitHub still shows online, can be told only by its age.
     bed.edit("pool", json!({"maxRunnerAge": "4s"})).await;
     bed.readings(6).await;

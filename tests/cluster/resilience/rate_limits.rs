@@ -7,7 +7,7 @@ use serde_json::json;
 use testbed::github::{Fault, ORGANIZATION, Reply, Route, Runner};
 use testbed::{Bed, Pool};
 
-use super::{install_app, is_well, says, token_of, with_app, with_own_token};
+use super::{install_app, token_of, with_own_token};
 
 #[tokio::test]
 async fn pools_at_rest_share_one_listing_that_costs_no_quota() {
@@ -17,7 +17,7 @@ async fn pools_at_rest_share_one_listing_that_costs_no_quota() {
         bed.github.add_runner(Runner::new(ORGANIZATION, &format!("foreign-{number}")));
     }
     let pools = ["a", "b", "c"].map(Pool::token).into_iter().chain(["d", "e", "f"].map(Pool::jit));
-    let pools: Vec<_> = pools.map(|pool| with_app(pool, "app")).collect();
+    let pools: Vec<_> = pools.map(|pool| pool.with_app("app")).collect();
     let operator = bed.operator().start().await;
     for pool in &pools {
         bed.apply(pool).await;
@@ -71,7 +71,7 @@ async fn a_refused_credential_is_silent_for_as_long_as_github_asks() {
         bed.github.inject(Fault::answer(reply).matching(&token_of(name)));
     }
     for name in names {
-        says(&bed, name, "RateLimited", "holds calls back until").await;
+        bed.says(name, "RateLimited", "holds calls back until").await;
         // Work that is waiting must wait too.
         bed.edit(name, json!({"minRunners": 2})).await;
     }
@@ -79,7 +79,7 @@ async fn a_refused_credential_is_silent_for_as_long_as_github_asks() {
     bed.github.heal();
 
     for name in names {
-        is_well(&bed, name, 2).await;
+        bed.is_well(name, 2).await;
         let mut requests = bed.github.requests();
         requests.retain(|request| request.credential == token_of(name));
         let refused = requests.iter().position(|request| matches!(request.status, Some(403 | 429))).unwrap();
@@ -93,9 +93,9 @@ async fn an_exhausted_quota_is_shown_and_waited_out() {
     let (bed, _operator, _) = Bed::running(Pool::token("pool"), 1).await;
     bed.github.reset_rate_limits();
     bed.github.configure(|settings| (settings.limits.core, settings.limits.window) = (Some(0), Duration::from_secs(8)));
-    says(&bed, "pool", "RateLimited", "holds calls back until").await;
+    bed.says("pool", "RateLimited", "holds calls back until").await;
     bed.github.configure(|settings| settings.limits.core = Some(5000));
-    is_well(&bed, "pool", 1).await;
+    bed.is_well("pool", 1).await;
 
     let calls = bed.github.requests();
     let refused = calls.iter().position(|call| call.status == Some(403)).unwrap();

@@ -8,10 +8,7 @@ use testbed::control_plane::User;
 use testbed::github::{Fault, GitHub, Grant, ORGANIZATION, REPOSITORY, Reply, Route, Runner};
 use testbed::{Bed, Pool};
 
-use super::{
-    APP_ID, install_app, is_well, says, token_of, unhurried, with_app, with_operators_credential, with_own_token,
-    with_token_secret,
-};
+use super::{APP_ID, install_app, token_of, unhurried, with_own_token, with_token_secret};
 
 /// A part of `secret` as text, as in a Secret's JSON, and as `Debug` prints bytes.
 fn traces_of(secret: &[u8]) -> [String; 3] {
@@ -30,8 +27,8 @@ async fn no_credential_shows_in_a_log_event_status_metric_or_pod() {
     bed.github.add_token(&operators, Grant::default());
     let working = [
         with_own_token(&bed, Pool::token("token").with(json!({"labels": ["token"]}))).await,
-        with_app(Pool::jit("jit"), "app"),
-        with_operators_credential(Pool::scale_set("set")),
+        Pool::jit("jit").with_app("app"),
+        Pool::scale_set("set").with_operators_credential(),
     ];
     let echo = |name| format!("cannot serve Authorization: Bearer {}", token_of(name));
     for (name, reply) in [
@@ -59,7 +56,7 @@ async fn no_credential_shows_in_a_log_event_status_metric_or_pod() {
         bed.run_jobs(1, pool.name()).await;
     }
     for (pool, reason) in &failing {
-        says(&bed, pool.name(), reason, "").await;
+        bed.says(pool.name(), reason, "").await;
         bed.eventually("an Event says so too", async || !bed.events(pool.name()).await.is_empty()).await;
     }
 
@@ -100,7 +97,7 @@ async fn no_spec_and_no_answer_sends_the_operators_credential_elsewhere() {
     elsewhere.add_token(&tenants, Grant::default());
     bed.put_secret("tenant", &[("token", &tenants)]).await;
     let _operator = bed.operator().env("GITHUB_TOKEN", &operators).start().await;
-    let borrowing = |name| with_operators_credential(Pool::jit(name));
+    let borrowing = |name| Pool::jit(name).with_operators_credential();
     let away = |token: Value| json!({"githubUrl": elsewhere.url(), "tokenRef": token});
 
     for token in [Value::Null, json!({"name": "", "key": "token"})] {
@@ -108,7 +105,7 @@ async fn no_spec_and_no_answer_sends_the_operators_credential_elsewhere() {
         assert!(refusal.contains("githubUrl needs tokenRef or appRef"), "{refusal}");
     }
     bed.apply(&borrowing("optional").with(away(json!({"name": "absent", "key": "token", "optional": true})))).await;
-    says(&bed, "optional", "SecretMissing", "absent").await;
+    bed.says("optional", "SecretMissing", "absent").await;
 
     let target = format!("{}/orgs/acme/actions/runners", elsewhere.api_url());
     let empty = Reply::json(200, json!({"total_count": 0, "runners": []}));
@@ -118,7 +115,7 @@ async fn no_spec_and_no_answer_sends_the_operators_credential_elsewhere() {
     ] {
         bed.github.inject(Fault::answer(reply).matching(&format!("/acme/{name}/")));
         bed.apply(&borrowing(name).with(json!({"repository": name}))).await;
-        says(&bed, name, reason, "").await;
+        bed.says(name, reason, "").await;
     }
     assert!(elsewhere.requests().is_empty());
 
@@ -150,7 +147,7 @@ async fn a_pods_annotations_reach_no_further_than_its_pool() {
     ];
     let mut operator = start().await;
     let spec = json!({"minRunners": 4, "startupTimeout": "5s", "drainTimeout": "0s"});
-    bed.apply(&with_operators_credential(Pool::jit("pool")).with(spec)).await;
+    bed.apply(&Pool::jit("pool").with_operators_credential().with(spec)).await;
     let pods = bed.settled("pool", 4).await.pod_names();
 
     // A new operator knows of these pods only what they say of themselves.
@@ -183,7 +180,7 @@ async fn no_spec_value_becomes_part_of_the_guards_script() {
             .await;
     }
     let hooks = async |name| {
-        let spec = is_well(&bed, name, 1).await.pods.remove(0).spec.unwrap();
+        let spec = bed.is_well(name, 1).await.pods.remove(0).spec.unwrap();
         let commands = spec.containers.into_iter().map(|container| container.lifecycle?.pre_stop?.exec?.command);
         commands.map(Option::unwrap).collect::<Vec<_>>()
     };

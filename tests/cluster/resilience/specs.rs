@@ -4,7 +4,7 @@ use serde_json::json;
 use testbed::github::{ENTERPRISE, ORGANIZATION, REPOSITORY, Route, Scope};
 use testbed::{Bed, Pool};
 
-use super::{is_well, says, unhurried};
+use super::unhurried;
 
 #[tokio::test]
 async fn specs_as_people_type_them_give_the_same_runners() {
@@ -29,12 +29,12 @@ async fn specs_as_people_type_them_give_the_same_runners() {
     let _operator = bed.operator().start().await;
 
     for (name, _, scope) in cases {
-        let runner = is_well(&bed, name, 1).await.runners.remove(0);
+        let runner = bed.is_well(name, 1).await.runners.remove(0);
         assert_eq!(runner.scope, Scope::from(scope), "{name}");
         assert_eq!(runner.labels, ["self-hosted", "gpu", "two words", "arm"], "{name}");
         assert_eq!(runner.group == group, name == "group", "{name}");
     }
-    let runner = is_well(&bed, "token", 1).await.runners.remove(0);
+    let runner = bed.is_well("token", 1).await.runners.remove(0);
     assert_eq!(runner.labels, ["self-hosted", "Linux", "X64", "gpu", "two words", "arm"]);
 }
 
@@ -54,7 +54,7 @@ async fn the_longest_legal_names_work() {
         bed.apply(&unhurried(pool.clone()).with(spec.clone())).await;
     }
     for pool in &pools {
-        is_well(&bed, pool.name(), 1).await;
+        bed.is_well(pool.name(), 1).await;
     }
 }
 
@@ -84,13 +84,13 @@ async fn a_value_that_could_leave_its_place_or_mean_two_things_is_refused_by_nam
         bed.apply(&Pool::jit(&format!("pool-{index}")).with(spec.clone())).await;
     }
     for (index, (field, _)) in cases.iter().enumerate() {
-        let pool = says(&bed, &format!("pool-{index}"), "InvalidSpec", &format!("spec.{field}: ")).await;
+        let pool = bed.says(&format!("pool-{index}"), "InvalidSpec", &format!("spec.{field}: ")).await;
         assert!(pool.message("InvalidSpec").contains("Correct the field"), "pool-{index} does not say what to do");
     }
     assert!(bed.github.requests().is_empty());
 
     bed.apply(&Pool::jit("neighbour")).await;
-    is_well(&bed, "neighbour", 1).await;
+    bed.is_well("neighbour", 1).await;
 }
 
 #[tokio::test]
@@ -101,7 +101,7 @@ async fn free_text_reaches_github_as_it_was_written() {
     let spec = json!({"runnerGroup": text, "scaleSetName": text, "labels": [text], "minRunners": 1});
     let mut operator = bed.operator().start().await;
     bed.apply(&Pool::scale_set("pool").with(spec)).await;
-    is_well(&bed, "pool", 1).await;
+    bed.is_well("pool", 1).await;
 
     // The next operator has to find the set by that name.
     operator.terminate().await;

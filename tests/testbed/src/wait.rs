@@ -20,3 +20,14 @@ pub async fn until<T>(limit: Duration, mut probe: impl AsyncFnMut() -> Option<T>
         }
     }
 }
+
+/// Fails unless the check passes within `limit`. `what` goes into the failure's message.
+pub async fn within(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> bool) {
+    let came = until(limit, async || check().await.then_some(())).await;
+    assert!(came.is_some(), "never came true: {what}");
+}
+
+/// Fails unless the check passes within [`PATIENCE`].
+pub async fn eventually(what: &str, check: impl AsyncFnMut() -> bool) {
+    within(PATIENCE, what, check).await;
+}

@@ -39,7 +39,7 @@ use crate::control_plane::{AuditEntry, ControlPlane, Kubectl, Options, User};
 use crate::github::{self, App, GitHub, JobId, JobSpec, JobState, LoggedRequest, Route};
 use crate::kubelet::{Kubelet, POOL_LABEL};
 use crate::process::Scratch;
-use crate::wait::{PATIENCE, until};
+use crate::wait::{PATIENCE, eventually, until};
 use crate::{random_text, repository};
 
 /// Every bed has a Secret of this name, with [`github::TOKEN`] under [`TOKEN_KEY`].
@@ -48,6 +48,10 @@ pub const TOKEN_KEY: &str = "GH_TOKEN";
 /// The keys of an App's Secret.
 pub const APP_ID: &str = "GITHUB_APP_INTEGRATION_ID";
 pub const APP_KEY: &str = "GITHUB_APP_PRIVATE_KEY";
+/// The label of a pod whose runner has a job.
+pub const BUSY_LABEL: &str = "garo.tietoevry.com/busy";
+/// The Lease through which both garo and the operator lead.
+pub const LEASE: &str = "4ef9cd91.tietoevry.com";
 
 /// The operator's CRD.
 pub fn crd() -> PathBuf {
@@ -134,14 +138,19 @@ impl Bed {
     pub fn operator(&self) -> Launch {
         let mut logs = self.logs.lock();
         let name = format!("operator-{}", logs.len() + 1);
-        let config = self.plane.kubeconfig_text(&self.plane.token(User::Operator), &self.namespace);
-        let kubeconfig = self.scratch.write(&format!("{name}.kubeconfig"), config);
+        let kubeconfig = self.kubeconfig(&name, &self.plane.token(User::Operator));
         let log = self.scratch.path().join(format!("{name}.log"));
         logs.push(log.clone());
         Launch::new(log)
-            .env("KUBECONFIG", kubeconfig.expect("a kubeconfig"))
+            .env("KUBECONFIG", kubeconfig)
             .env("WATCH_NAMESPACE", &self.namespace)
             .env("GITHUB_V3_API_URL", self.github.api_url())
+    }
+
+    /// Writes `<name>.kubeconfig` for this token and this namespace, and returns its path.
+    pub fn kubeconfig(&self, name: &str, token: &str) -> PathBuf {
+        let config = self.plane.kubeconfig_text(token, &self.namespace);
+        self.scratch.write(&format!("{name}.kubeconfig"), config).expect("a kubeconfig")
     }
 }
 
@@ -201,6 +210,14 @@ impl Bed {
         self.put_secret(name, &[(APP_ID, &app.id.to_string()), (APP_KEY, &app.pkcs1_pem())]).await;
     }
 
+    /// Creates a ResourceQuota with a limit such as `pods=0`, and waits until it is in force.
+    pub async fn create_quota(&self, name: &str, limit: &str) {
+        let kubectl = self.kubectl();
+        kubectl.run(&["create", "quota", name, &format!("--hard={limit}")]).await.expect("a quota");
+        let used = async || kubectl.run(&["get", "quota", name, "-o=jsonpath={.status.used}"]).await.expect("a quota");
+        self.eventually("the quota is in force", async || !used().await.trim().is_empty()).await;
+    }
+
     /// A pool's pods are those with its label, or owned by a pool of its name.
     pub async fn pool(&self, name: &str) -> PoolView {
         let object = self.pools().get_opt(name).await.expect("reading a pool");
@@ -228,6 +245,11 @@ impl Bed {
     pub fn audit(&self) -> Vec<AuditEntry> {
         self.plane.audit_in(&self.namespace).expect("an audit log")
     }
+
+    /// How many of those requests were writes.
+    pub fn writes(&self) -> usize {
+        self.audit().iter().filter(|call| call.is_write()).count()
+    }
 }
 
 /// Waiting. `what` goes into the failure's message.
@@ -244,9 +266,34 @@ impl Bed {
         self.wait_for(pool, &what, |pool| pool.has_settled_at(runners)).await
     }
 
-    pub async fn eventually(&self, what: &str, mut check: impl AsyncFnMut() -> bool) {
-        let came = until(PATIENCE, async || check().await.then_some(())).await;
-        assert!(came.is_some(), "never came true: {what}");
+    /// Waits until the pool has settled at this size with nothing holding it back.
+    pub async fn is_well(&self, pool: &str, runners: usize) -> PoolView {
+        let what = format!("{runners} runners, and not Degraded");
+        self.wait_for(pool, &what, |pool| pool.has_settled_at(runners) && !pool.is("Degraded")).await
+    }
+
+    /// Waits until the pool has this condition.
+    pub async fn reports(&self, pool: &str, reason: &str) -> PoolView {
+        self.wait_for(pool, reason, |pool| pool.is(reason)).await
+    }
+
+    /// Waits until the pool has this condition with these words, whatever it says before.
+    pub async fn says(&self, pool: &str, reason: &str, words: &str) -> PoolView {
+        let what = format!("{reason}, saying {words:?}");
+        self.wait_for(pool, &what, |pool| pool.is(reason) && pool.message(reason).contains(words)).await
+    }
+
+    /// Waits until an Event about `object` has `text` in its reason or note.
+    pub async fn event(&self, object: &str, text: &str) {
+        self.eventually(&format!("an Event about {object} says {text}"), async || {
+            let events = self.events(object).await;
+            events.iter().flat_map(|event| [&event.reason, &event.note]).flatten().any(|said| said.contains(text))
+        })
+        .await;
+    }
+
+    pub async fn eventually(&self, what: &str, check: impl AsyncFnMut() -> bool) {
+        eventually(what, check).await;
     }
 
     /// Queues jobs that run until they are told to finish, and waits until they all run.
@@ -259,6 +306,9 @@ impl Bed {
 
     /// Waits until the operator has begun so many more listings of runners. Unlike a sleep, this
     /// gives it the same chances to do something wrong however slow the machine is.
+    ///
+    /// All listings at this GitHub count together. Pools that differ in scope or credential list
+    /// apart, as do `ScaleSet` pools and other operators, so multiply by the number of such rosters.
     pub async fn readings(&self, count: usize) {
         let begun = || {
             let pages = self.github.requests().into_iter();

@@ -43,6 +43,11 @@ impl Launch {
         self
     }
 
+    /// Makes it a replica, which acts only while it holds the [`LEASE`](super::LEASE).
+    pub fn elected(self) -> Self {
+        self.arg("--enable-leader-election")
+    }
+
     /// Starts it, and waits until it answers `/healthz`.
     pub async fn start(self) -> Operator {
         let mut operator = self.spawn();
@@ -117,7 +122,8 @@ impl Operator {
     }
 
     fn memory_figure(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).expect("a running operator");
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).expect("a running operator");
         let kib = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
         kib.map(|kib: u64| kib << 10).expect("a figure in kB")
     }
@@ -135,6 +141,10 @@ impl Operator {
     /// The status of `/healthz` or `/readyz`. `None` if there is no answer.
     pub async fn probe(&self, path: &str) -> Option<u16> {
         Some(get(&self.probes, path).await.ok()?.status().as_u16())
+    }
+
+    pub async fn leads(&self) -> bool {
+        self.metric("gar_leader", &[]).await == Some(1.0)
     }
 
     /// As `host:port`.

@@ -53,6 +53,16 @@ impl Pool {
         self.merged("/spec", fields)
     }
 
+    /// Uses the App in this Secret in place of the bed's token.
+    pub fn with_app(self, secret: &str) -> Self {
+        self.with(json!({"tokenRef": null, "appRef": {"name": secret}}))
+    }
+
+    /// Names no credential, and so uses the operator's.
+    pub fn with_operators_credential(self) -> Self {
+        self.with(json!({"tokenRef": null}))
+    }
+
     /// Merges fields into the template's pod spec.
     pub fn pod_spec(self, fields: Value) -> Self {
         self.merged("/spec/podTemplateSpec/spec", fields)

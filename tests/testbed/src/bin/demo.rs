@@ -128,8 +128,8 @@ impl Demo {
     }
 
     async fn stay_up(&self) -> Result<()> {
-        let Bed { plane, scratch, namespace, github, .. } = &self.bed;
-        let kubeconfig = scratch.write("kubeconfig", plane.kubeconfig_text(&plane.token(User::Admin), namespace))?;
+        let Bed { plane, github, .. } = &self.bed;
+        let kubeconfig = self.bed.kubeconfig("admin", &plane.token(User::Admin));
         let jobs = json!({"labels": [ON_DEMAND], "count": 5, "seconds": 20});
         println!("\nStaying up until Ctrl-C. In another shell:\n");
         println!("  export KUBECONFIG={}", kubeconfig.display());

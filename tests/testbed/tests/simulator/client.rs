@@ -68,8 +68,3 @@ pub fn jwt(app: &App, issued: i64, expires: i64) -> String {
     let key = EncodingKey::from_rsa_pem(app.pkcs1_pem().as_bytes()).unwrap();
     jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key).unwrap()
 }
-
-pub async fn eventually(what: &str, mut check: impl AsyncFnMut() -> bool) {
-    let came = testbed::wait::until(testbed::wait::PATIENCE, async || check().await.then_some(()));
-    assert!(came.await.is_some(), "never came true: {what}");
-}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use testbed::github::{Effect, Fault, GitHub, ORGANIZATION, Reply, Route, Runner, TOKEN};
 use testbed::pki::ServerIdentity;
+use testbed::wait::eventually;
 
 use crate::client::*;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde_json::{Value, json};
 use testbed::github::{GitHub, JobSpec, JobState, Kill, ORGANIZATION, Refusal, Registration};
+use testbed::wait::eventually;
 
 use crate::client::*;
 

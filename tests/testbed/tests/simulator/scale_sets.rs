@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use testbed::github::{Connection, Flow, GitHub, JobSpec, JobState, ORGANIZATION, ScaleSetSettings};
+use testbed::wait::eventually;
 
 use crate::client::*;
 
