@@ -26,7 +26,8 @@ async fn a_deleted_pools_series_go_and_its_neighbours_stay() {
         bed.eventually(&format!("{pool} has no series"), async || series_of(pool).await.is_empty()).await;
     }
     // A deleted pool has passes until its scale set is gone, and none may bring a series back.
-    bed.eventually("the pool has wound up", async || operator.log().contains("its runners are gone")).await;
+    let is_farewell = |line: &str| line.contains("/goes") && line.contains("its runners are gone");
+    bed.eventually("the pool has wound up", async || operator.log().lines().any(is_farewell)).await;
     assert_eq!([series_of("goes").await, series_of("broken").await].concat(), [""; 0]);
     assert_eq!(operator.metric("gar_pool_ready", &[("pool", "stays")]).await, Some(1.0));
 }

@@ -1,6 +1,6 @@
-//! Runs the commands of `docs/migration.md`, from garo's real CRD and with busy pods.
+//! Runs the commands of `docs/migration.md`, with busy pods. They start from garo's real CRD if that
+//! is supplied, and otherwise from ours cut down to its fields.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,7 +13,7 @@ use testbed::control_plane::{ControlPlane, Options};
 use testbed::github::{JobSpec, JobState};
 use testbed::{Bed, Pool, repository};
 
-use super::manifests::{read};
+use super::manifests::read;
 use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output};
 use crate::garo_objects;
 
@@ -34,13 +34,17 @@ async fn follow(shell: &Tool, heading: &str) -> Result<String> {
 }
 
 /// garo as its chart installs it: the CRD from `crds/`, and a Deployment. That runs nothing here.
-async fn install_garo(helm: &Tool, bed: &Bed, crd: &Path) -> Result<()> {
+async fn install_garo(helm: &Tool, bed: &Bed) -> Result<()> {
     let chart = helm.home.path().join("garo");
     for folder in ["crds", "templates"] {
         std::fs::create_dir_all(chart.join(folder))?;
     }
     helm.file("garo/Chart.yaml", json!({"apiVersion": "v2", "name": "garo", "version": "2.8.1"}))?;
-    helm.file("garo/crds/crd.yaml", std::fs::read_to_string(crd)?)?;
+    let crd = match repository::supplied("garo-crd.yaml") {
+        Some(real) => std::fs::read_to_string(real)?,
+        None => garo_objects::cut_down_crd().to_string(),
+    };
+    helm.file("garo/crds/crd.yaml", crd)?;
     let labels = json!({"app.kubernetes.io/instance": "garo"});
     let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "garo", "image": "garo"}]}});
     let deployment = json!({
@@ -85,12 +89,11 @@ async fn renew_garos_lease(bed: &Bed, seconds: u32) {
 }
 
 async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
-    let Some(garos_crd) = repository::reference("garo-crd.yaml") else { return Ok(()) };
     let plane = ControlPlane::start(Options::default(), &[]).await?.into();
     let bed = Bed::from(Parts { plane: Some(plane), namespace: Some("garo".into()), github: None }).await;
     let (helm, kubectl) = (Tool::new(helm_version, "helm")?.on(&bed.plane), bed.kubectl());
     std::os::unix::fs::symlink(repository::path("charts"), helm.home.path().join("charts"))?;
-    install_garo(&helm, &bed, &garos_crd).await?;
+    install_garo(&helm, &bed).await?;
     start_garos_pool(&bed).await;
     let get = async |kind, name, path| kubectl.run(&["get", kind, name, &format!("-o=jsonpath={{{path}}}")]).await;
     let argo_keeps_the_crd = async || {

@@ -42,6 +42,11 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         (OPERATOR_CHART, json!({"allowedOwners": {"a": ["x;*=y"]}}), "allowedOwners"),
         (OPERATOR_CHART, json!({"githubapp": {"enabled": true}}), "integrationId"),
         (OPERATOR_CHART, json!({"githubapp": app, "github": {"tokenSecret": "pat"}}), "not both"),
+        (
+            OPERATOR_CHART,
+            json!({"caBundle": {"pem": "one", "existingConfigMap": "roots"}}),
+            "existingConfigMap, not both",
+        ),
         (POOL_CHART, json!({}), "spec.organization"),
         (POOL_CHART, json!({"spec": {"organization": "acme", "maxRuners": 1}}), "maxRuners"),
     ];
@@ -86,6 +91,67 @@ async fn values_become_the_operators_variables_and_extra_ones_win() -> Result<()
         ];
         assert_eq!(variables(&rendered)?, expected);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_users_own_account_rights_roots_and_proxy_replace_the_charts() -> Result<()> {
+    let values = json!({
+        "crds": {"install": false},
+        "rbac": {"create": false},
+        "serviceAccount": {"create": false, "name": "own"},
+        "caBundle": {"existingConfigMap": "roots", "key": "bundle.pem"},
+        "proxy": {"url": "http://proxy.example.com:3128"},
+    });
+    for helm in Tool::helms()? {
+        let rendered = helm.render(OPERATOR_CHART, "ci", &values).await?;
+        let kinds: Vec<_> = objects(&rendered)?.iter().map(|object| object["kind"].clone()).collect();
+        assert_eq!(kinds, ["Service", "Deployment"]);
+
+        let pod = &object(&rendered, "Deployment")?["spec"]["template"]["spec"];
+        assert_eq!(pod["serviceAccountName"], "own");
+        let roots = json!({"name": "roots", "items": [{"key": "bundle.pem", "path": "ca.crt"}]});
+        assert_eq!(pod["volumes"], json!([{"name": "ca", "configMap": roots}]));
+        let expected = [
+            "GAR_CA_FILE=/etc/gar-operator/ca/ca.crt",
+            "GITHUB_V3_API_URL=https://api.github.com",
+            "HTTPS_PROXY=http://proxy.example.com:3128",
+            "HTTP_PROXY=http://proxy.example.com:3128",
+        ];
+        assert_eq!(variables(&rendered)?, expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn placement_values_and_another_name_reach_the_deployment() -> Result<()> {
+    let zone = "topology.kubernetes.io/zone";
+    let values = json!({
+        "nameOverride": "runners",
+        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": zone}]}},
+        "priorityClassName": "high",
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": zone, "whenUnsatisfiable": "DoNotSchedule"}],
+    });
+    for helm in Tool::helms()? {
+        let rendered = helm.render(OPERATOR_CHART, "ci", &values).await?;
+        let deployment = object(&rendered, "Deployment")?;
+        assert_eq!(deployment["metadata"]["name"], "gar-runners");
+        assert_eq!(deployment["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"], "runners");
+        for field in ["affinity", "priorityClassName", "topologySpreadConstraints"] {
+            assert_eq!(deployment["spec"]["template"]["spec"][field], values[field]);
+        }
+        assert!(!rendered.contains("podAntiAffinity"), "the default affinity is still there");
+    }
+    Ok(())
+}
+
+/// Leases are left out, since the chart grants those with a Role.
+#[test]
+fn the_test_bed_gives_the_operator_the_charts_rights() -> Result<()> {
+    let bed = object(&read("tests/testbed/src/control_plane/operator-rbac.yaml")?, "ClusterRole")?;
+    let chart = object(&read("charts/gar-operator.yaml")?, "ClusterRole")?;
+    let rules: Vec<_> = items(&bed["rules"]).filter(|rule| rule["resources"] != json!(["leases"])).collect();
+    assert_eq!(json!(rules), chart["rules"]);
     Ok(())
 }
 

@@ -86,14 +86,23 @@ async fn each_refusal_of_a_credential_has_its_own_condition() {
     bed.put_app_secret("app", &app).await;
     bed.github.add_token("reader", Grant { access: Access::Read, ..Grant::default() });
     bed.github.add_token("no-sso", Grant { sso_authorized: false, ..Grant::default() });
-    let tokens = [("revoked", "revoked"), ("reader", "reader"), ("no-sso", "no-sso"), ("prose", "not a token")];
+    bed.github.add_token("fine", Grant { fine_grained: true, ..Grant::default() });
+    let tokens = [
+        ("revoked", "revoked"),
+        ("reader", "reader"),
+        ("no-sso", "no-sso"),
+        ("fine", "fine"),
+        ("prose", "not a token"),
+    ];
     bed.put_secret("tokens", &tokens).await;
     let with_key = |key| Pool::token(key).with(json!({"tokenRef": {"name": "tokens", "key": key}}));
+    let enterprise = json!({"organization": null, "enterprise": "acme-corp"});
     let cases = [
         (Pool::token("lost").with(json!({"tokenRef": {"name": "absent"}})), "SecretMissing", "absent"),
         (with_key("prose"), "CredentialMalformed", "tokens"),
         (with_key("revoked"), "CredentialRejected", "Bad credentials"),
         (with_key("reader"), "PermissionDenied", "admin:org"),
+        (with_key("fine").with(enterprise), "PermissionDenied", "manage_runners:enterprise"),
         (with_key("no-sso"), "SsoRequired", "SSO"),
         (Pool::token("typo").with(json!({"organization": "acne"})), "ScopeNotFound", "acne"),
         (Pool::token("app").with_app("app"), "AppNotInstalled", "acme"),

@@ -1,6 +1,6 @@
 //! How the operator treats GitHub, and what it makes of misleading answers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use testbed::github::{Effect, Fault, ORGANIZATION, Reply, Route, Runner};
@@ -91,8 +91,11 @@ async fn a_github_that_hangs_for_one_pool_delays_no_other_and_is_given_up_on() {
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::token("stuck").with(json!({"repository": "widgets"}))).await;
     bed.eventually("a call hangs", async || !bed.github.requests().is_empty()).await;
+    let hung = Instant::now();
     bed.apply(&Pool::token("pool")).await;
     bed.settled("pool", 1).await;
+    // The call is given up on after 15 s, so a pool that waited for it would take longer.
+    assert!(hung.elapsed() < Duration::from_secs(12), "the other pool took {:?}", hung.elapsed());
     assert_eq!(bed.pool("stuck").await.online(), 0);
 
     bed.github.heal();
@@ -124,7 +127,12 @@ async fn a_registration_that_github_calls_invalid_is_shown_and_not_hammered() {
     bed.github.inject(Fault::answer(Reply::error(400, "The name is not valid")).on(Route::JitConfig));
     let _operator = bed.operator().start().await;
     bed.apply(&Pool::jit("pool")).await;
-    assert!(bed.reports("pool", "RegistrationRefused").await.message("RegistrationRefused").contains("The name is not valid"));
+    assert!(
+        bed.reports("pool", "RegistrationRefused")
+            .await
+            .message("RegistrationRefused")
+            .contains("The name is not valid")
+    );
     let pauses = pauses_between_tries(&bed, Route::JitConfig).await;
     assert!(pauses.iter().all(|&pause| pause >= 500), "{pauses:?} ms");
 }

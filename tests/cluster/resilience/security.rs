@@ -56,8 +56,8 @@ async fn no_credential_shows_in_a_log_event_status_metric_or_pod() {
         bed.run_jobs(1, pool.name()).await;
     }
     for (pool, reason) in &failing {
-        bed.says(pool.name(), reason, "").await;
-        bed.eventually("an Event says so too", async || !bed.events(pool.name()).await.is_empty()).await;
+        bed.reports(pool.name(), reason).await;
+        bed.event(pool.name(), reason).await;
     }
 
     // Those in Secrets, and all that GitHub was shown: JWTs, and installation, admin and queue tokens.
@@ -115,7 +115,7 @@ async fn no_spec_and_no_answer_sends_the_operators_credential_elsewhere() {
     ] {
         bed.github.inject(Fault::answer(reply).matching(&format!("/acme/{name}/")));
         bed.apply(&borrowing(name).with(json!({"repository": name}))).await;
-        bed.says(name, reason, "").await;
+        bed.reports(name, reason).await;
     }
     assert!(elsewhere.requests().is_empty());
 

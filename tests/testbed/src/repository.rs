@@ -24,17 +24,22 @@ pub fn tools(group: &str) -> Result<PathBuf> {
     Ok(String::from_utf8(output.stdout)?.trim().into())
 }
 
-/// A third party's file from `$GAR_REFERENCE_DIR`. Without that variable, says that the test is
-/// skipped and returns `None`.
+/// A third party's file from `$GAR_REFERENCE_DIR`, if that is set.
+pub fn supplied(name: &str) -> Option<PathBuf> {
+    let dir = std::env::var_os("GAR_REFERENCE_DIR").filter(|dir| !dir.is_empty())?;
+    Some(Path::new(&dir).join(name))
+}
+
+/// The same for a test that cannot do without it: `None` also says that the test is skipped.
 pub fn reference(name: &str) -> Option<PathBuf> {
     use std::io::Write;
 
-    let dir = std::env::var_os("GAR_REFERENCE_DIR").filter(|dir| !dir.is_empty());
-    if dir.is_none() {
+    let file = supplied(name);
+    if file.is_none() {
         let thread = std::thread::current();
         let test = thread.name().unwrap_or("a test");
         // `eprintln!` would be swallowed by the test harness.
         let _ = writeln!(std::io::stderr(), "skipped {test}: it needs $GAR_REFERENCE_DIR/{name}");
     }
-    Some(Path::new(&dir?).join(name))
+    file
 }
