@@ -49,7 +49,10 @@ demo: ## Watch a pool grow, heal and shrink on a local control plane with a simu
 
 bench: ## Measure the release binary on a local control plane (ARGS="burst jobs" for some rows, ARGS=--help)
 	@$(tools) control-plane >/dev/null
-	cargo build --release --workspace --locked --bin gar-operator --bin bench
+	cargo build --release --workspace --locked --bin gar-operator
+	@# The floors and stand-ins must be as fast as they can be, where the operator is built to be small.
+	cargo build --release --workspace --locked --bin bench \
+		--config profile.release.opt-level=3 --config 'profile.release.panic="unwind"'
 	"$${CARGO_TARGET_DIR:-target}/release/bench" $(ARGS)
 
 generate: ## Rewrite the files that are generated from the Rust types and the chart

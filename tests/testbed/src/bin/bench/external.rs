@@ -83,7 +83,7 @@ async fn latency(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
 }
 
 async fn burst(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
-    burst::against_floor(&site.plane, Kind::ScaleSet, effort, async |pods| {
+    burst::against_floor(&site.plane, effort, async |pods| {
         let seconds = burst::of_jobs(site, pods).await?;
         let _kubelet = site.kubelet();
         empty(site).await?;

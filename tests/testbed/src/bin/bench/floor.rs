@@ -2,9 +2,14 @@
 //!
 //! It has the operator's user, so the API server authorizes, queues and audits both alike. It watches
 //! nothing, sets no owners, adds no job guard, and makes the pod while GitHub is still answering.
+//! Given the operator's own pod, it shows what the API server alone asks for those things.
 
-use anyhow::{Context, Result};
+use std::convert::Infallible;
+
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream, try_join};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use reqwest::{Certificate, Client, RequestBuilder, Url};
 use serde_json::{Value, json};
 use testbed::control_plane::User;
@@ -17,6 +22,8 @@ use crate::site::Site;
 pub struct Floor<'a> {
     site: &'a Site,
     http: Client,
+    /// `None` for the plainest pod that would run.
+    operators_pod: Option<Value>,
     template: Value,
     ephemeral_template: Value,
 }
@@ -34,7 +41,42 @@ impl<'a> Floor<'a> {
     pub fn new(site: &'a Site) -> Result<Self> {
         let authority = Certificate::from_pem(&std::fs::read(site.plane.dir().join("ca.crt"))?)?;
         let http = Client::builder().no_proxy().tls_certs_only([authority]).user_agent("floor").build()?;
-        Ok(Self { site, http, template: load::template(), ephemeral_template: load::ephemeral_template() })
+        let (template, ephemeral_template) = (load::template(), load::ephemeral_template());
+        Ok(Self { site, http, operators_pod: None, template, ephemeral_template })
+    }
+
+    /// Makes copies of a pod that the operator made, owned by the pool with this UID. Each owns its Secret.
+    pub fn copying(self, pod: &Pod, pool_uid: &str) -> Result<Self> {
+        // The API server adds these, and counts them as the creator's fields if they come with the pod.
+        let is_token = |name: &str| name.starts_with("kube-api-access");
+        let mut spec = pod.spec.clone().context("a pod has a spec")?;
+        spec.volumes.get_or_insert_default().retain(|volume| !is_token(&volume.name));
+        for container in &mut spec.containers {
+            container.volume_mounts.get_or_insert_default().retain(|mount| !is_token(&mount.name));
+        }
+        spec.tolerations.get_or_insert_default().retain(|toleration| toleration.toleration_seconds.is_none());
+        (spec.service_account, spec.service_account_name) = (None, None);
+        (spec.priority, spec.preemption_policy) = (None, None);
+
+        let mut metadata = json!({"labels": pod.labels(), "annotations": pod.annotations()});
+        metadata["ownerReferences"] = json!(pod.owner_references());
+        metadata["ownerReferences"][0]["uid"] = pool_uid.into();
+        Ok(Self { operators_pod: Some(json!({"metadata": metadata, "spec": spec})), ..self })
+    }
+
+    /// Watches every pool's pods. The API server drops a watch that falls behind, so it notes where to resume.
+    pub async fn watch_pods(&self) -> Result<Infallible> {
+        let mut version = "0".to_owned();
+        loop {
+            let url = self.url(&format!("pods?labelSelector={POOL_LABEL}&watch=true&resourceVersion={version}"));
+            let mut response = self.signed(self.http.get(url)).send().await?.error_for_status()?;
+            while let Some(chunk) = response.chunk().await? {
+                let text = String::from_utf8_lossy(&chunk);
+                ensure!(!text.starts_with(r#"{"type":"ERROR""#), "the watch failed: {text}");
+                let after = text.rsplit_once(r#""resourceVersion":""#).and_then(|(_, after)| after.split_once('"'));
+                version = after.map_or(version, |(latest, _)| latest.into());
+            }
+        }
     }
 
     /// Reads every pool's pods in one call.
@@ -43,17 +85,21 @@ impl<'a> Floor<'a> {
     }
 
     pub async fn create_pod(&self, name: &str) -> Result<()> {
-        self.post_pod(name, self.template.clone()).await
+        self.kubernetes(self.post_pod(name, self.operators_pod.as_ref().unwrap_or(&self.template).clone())).await
     }
 
     pub async fn create_secret(&self, name: &str, config: &str) -> Result<()> {
-        let secret = json!({"metadata": {"name": name}, "stringData": {JIT_CONFIG: config}});
+        self.post_secret(json!({"name": name}), config).await
+    }
+
+    async fn post_secret(&self, metadata: Value, config: &str) -> Result<()> {
+        let secret = json!({"metadata": metadata, "stringData": {JIT_CONFIG: config}});
         self.kubernetes(self.http.post(self.url("secrets")).json(&secret)).await
     }
 
-    async fn post_pod(&self, name: &str, mut pod: Value) -> Result<()> {
+    fn post_pod(&self, name: &str, mut pod: Value) -> RequestBuilder {
         pod["metadata"]["name"] = name.into();
-        self.kubernetes(self.http.post(self.url("pods")).json(&pod)).await
+        self.http.post(self.url("pods?fieldValidation=Ignore")).json(&pod)
     }
 
     fn url(&self, path: &str) -> String {
@@ -61,10 +107,13 @@ impl<'a> Floor<'a> {
     }
 
     async fn kubernetes(&self, request: RequestBuilder) -> Result<()> {
-        let request = request.bearer_auth(self.site.plane.token(User::Operator));
-        let mut response = request.send().await?.error_for_status()?;
+        let mut response = self.signed(request).send().await?.error_for_status()?;
         while response.chunk().await?.is_some() {}
         Ok(())
+    }
+
+    fn signed(&self, request: RequestBuilder) -> RequestBuilder {
+        request.bearer_auth(self.site.plane.token(User::Operator))
     }
 }
 
@@ -72,10 +121,18 @@ impl<'a> Floor<'a> {
 impl Floor<'_> {
     /// The pod and the Secret of a runner that `registration` makes at GitHub.
     async fn create_ephemeral(&self, name: &str, registration: RequestBuilder, config_field: &str) -> Result<()> {
+        let config = async { text(&call(registration).await?, config_field) };
+        if let Some(pod) = &self.operators_pod {
+            let (config, pod) = try_join!(config, call(self.signed(self.post_pod(name, pod.clone()))))?;
+            let uid = &pod["metadata"]["uid"];
+            let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true});
+            let metadata = json!({"name": name, "labels": {POOL_LABEL: POOL}, "ownerReferences": [owner]});
+            return self.post_secret(metadata, &config).await;
+        }
         let mut pod = self.ephemeral_template.clone();
         pod["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": name}}]);
-        let secret = async { self.create_secret(name, &text(&call(registration).await?, config_field)?).await };
-        try_join!(secret, self.post_pod(name, pod)).map(drop)
+        let secret = async { self.create_secret(name, &config.await?).await };
+        try_join!(secret, self.kubernetes(self.post_pod(name, pod))).map(drop)
     }
 
     pub async fn create_jit_runner(&self, name: &str) -> Result<()> {

@@ -25,7 +25,7 @@ use crate::load::{self, Kind};
 const GITHUB_LATENCY: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_mins(10);
 
-/// Each row has its own, so that none pays for what another left.
+/// Each row has its own, or several, so that none pays for what another left.
 pub async fn plane() -> Arc<ControlPlane> {
     testbed::bed::private_plane(&testbed::bed::crd()).await
 }
@@ -104,7 +104,7 @@ impl Site {
         Ok(stream::iter(pools).map(Ok).try_for_each_concurrent(4, apply).await?)
     }
 
-    fn pools(&self) -> Api<DynamicObject> {
+    pub fn pools(&self) -> Api<DynamicObject> {
         let kind = GroupVersionKind::gvk("garo.tietoevry.com", "v1alpha1", "GithubActionRunner");
         Api::namespaced_with(self.client.clone(), &self.namespace, &ApiResource::from_gvk(&kind))
     }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::try_join;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use testbed::control_plane::ControlPlane;
 use testbed::github::JobSpec;
 
@@ -17,44 +20,70 @@ use crate::load::{Kind, POOL};
 use crate::site::{self, Site, quiet};
 
 pub const PODS: usize = 1000;
-/// The floor tries each of these twice, since the first tries warm the API server up, and runs with the fastest.
 const CONCURRENCIES: [usize; 3] = [16, 64, 192];
+/// A new API server builds its type information during its first requests.
+const WARM_UP_PODS: usize = 100;
 
 pub async fn measure(effort: Effort) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for kind in Kind::ALL {
-        // The pods of earlier runs stay, and the API server's garbage collection slows down with them.
-        let plane = &site::plane().await;
-        figures.extend(against_floor(plane, kind, effort, async |pods| operator(plane, kind, pods).await).await?);
+        let burst = Burst { kind, pods: effort.size(PODS) };
+        let (_, pod) = Burst { pods: 1, ..burst }.by_operator(&site::plane().await).await?;
+        let at_once = best_concurrency(async |plane, at_once| burst.by_floor(plane, at_once).await).await?;
+        let copies_at_once =
+            best_concurrency(async |plane, at_once| burst.by_copying(plane, at_once, &pod).await).await?;
+        let (mut floors, mut runs, mut bounds) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..effort.runs {
+            floors.push(burst.by_floor(&warm_plane().await?, at_once).await?);
+            runs.push(burst.by_operator(&warm_plane().await?).await?.0);
+            bounds.push(burst.by_copying(&warm_plane().await?, copies_at_once, &pod).await?);
+        }
+        let bound =
+            times(format!("  the bound: with the operator's pods and watch, {copies_at_once} at once (s)"), &bounds);
+        let ratios = [
+            bound.over(&times("", &floors), "    over the floor"),
+            times("", &runs).over(&bound, "    the operator over it"),
+        ];
+        figures.extend(burst.figures(&runs, &floors, at_once).into_iter().chain([bound]).chain(ratios));
+        figures.push(cpu_times("    the API server's CPU time (s)", &bounds));
     }
     Ok(figures)
 }
 
-/// `run` gives the seconds that so many pods took.
+/// For an operator that stays on one control plane. `run` gives the seconds that so many pods took.
 pub async fn against_floor(
     plane: &Arc<ControlPlane>,
-    kind: Kind,
     effort: Effort,
     run: impl AsyncFn(usize) -> Result<f64>,
 ) -> Result<Vec<Figure>> {
-    let pods = effort.size(PODS);
-    let (mut at_once, mut fastest) = (0, f64::INFINITY);
-    for candidate in CONCURRENCIES.repeat(2) {
-        let took = floor(plane, kind, pods, candidate).await?;
-        if took < fastest {
-            (at_once, fastest) = (candidate, took);
-        }
-    }
+    let burst = Burst { kind: Kind::ScaleSet, pods: effort.size(PODS) };
+    let at_once = best_concurrency(async |plane, at_once| burst.by_floor(plane, at_once).await).await?;
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for _ in 0..effort.runs {
-        floors.push(Run::of(plane, floor(plane, kind, pods, at_once)).await?);
-        runs.push(Run::of(plane, run(pods)).await?);
+        floors.push(burst.by_floor(plane, at_once).await?);
+        runs.push(Run::of(plane, run(burst.pods)).await?);
     }
-    let own = Figure::new(format!("0 to {pods} pods, {kind} (s)"), runs.iter().map(|run| run.took));
-    let floor = Figure::new(format!("  the floor, {at_once} at once (s)"), floors.iter().map(|run| run.took));
-    let ratio = own.over(&floor, "  ratio").at_most(1.25);
-    let cpu = |title, runs: &[Run]| Figure::new(title, runs.iter().map(|run| run.api_server_cpu));
-    Ok(vec![own, floor, ratio, cpu("  the API server's CPU time (s)", &runs), cpu("    for the floor (s)", &floors)])
+    Ok(burst.figures(&runs, &floors, at_once).into())
+}
+
+/// Tries each concurrency, and the two fastest again.
+async fn best_concurrency(run: impl AsyncFn(&Arc<ControlPlane>, usize) -> Result<Run>) -> Result<usize> {
+    let mut trials = CONCURRENCIES.map(|at_once| (at_once, 0.0));
+    for contenders in [CONCURRENCIES.len(), 2] {
+        for (at_once, took) in &mut trials[..contenders] {
+            *took += run(&warm_plane().await?, *at_once).await?.took;
+        }
+        trials[..contenders].sort_by(|a, b| a.1.total_cmp(&b.1));
+    }
+    Ok(trials[0].0)
+}
+
+/// Each burst has one of its own. Among the pods of earlier bursts, one garbage collection more or less in the
+/// API server doubles or halves a ratio.
+async fn warm_plane() -> Result<Arc<ControlPlane>> {
+    let plane = site::plane().await;
+    Burst { kind: Kind::Jit, pods: WARM_UP_PODS }.by_floor(&plane, WARM_UP_PODS).await?;
+    Ok(plane)
 }
 
 /// In seconds.
@@ -71,25 +100,66 @@ impl Run {
     }
 }
 
-async fn operator(plane: &Arc<ControlPlane>, kind: Kind, pods: usize) -> Result<f64> {
-    let site = Site::new(plane).await?;
-    let _operator = site.operate(kind, if kind == Kind::ScaleSet { pods } else { 0 }).await?;
-    match kind {
-        Kind::ScaleSet => of_jobs(&site, pods).await,
-        _ => timed(&site, kind, pods, site.apply([kind.pool(POOL, pods, pods)])).await,
-    }
+fn times(title: impl Into<String>, runs: &[Run]) -> Figure {
+    Figure::new(title, runs.iter().map(|run| run.took))
 }
 
-async fn floor(plane: &Arc<ControlPlane>, kind: Kind, pods: usize, at_once: usize) -> Result<f64> {
-    let site = Site::new(plane).await?;
-    let floor = Floor::new(&site)?;
-    let create = async |name: &str| match kind {
-        Kind::Token => floor.create_pod(name).await,
-        _ => floor.create_jit_runner(name).await,
-    };
-    match kind {
-        Kind::ScaleSet => Ok(try_join!(of_jobs(&site, pods), floor.serve_scale_set(pods, at_once))?.0),
-        _ => timed(&site, kind, pods, for_each_name(pods, at_once, create)).await,
+fn cpu_times(title: &str, runs: &[Run]) -> Figure {
+    Figure::new(title, runs.iter().map(|run| run.api_server_cpu))
+}
+
+#[derive(Clone, Copy)]
+struct Burst {
+    kind: Kind,
+    pods: usize,
+}
+
+impl Burst {
+    fn figures(self, runs: &[Run], floors: &[Run], at_once: usize) -> [Figure; 5] {
+        let own = times(format!("0 to {} pods, {} (s)", self.pods, self.kind), runs);
+        let floor = times(format!("  the floor, {at_once} at once (s)"), floors);
+        let ratio = own.over(&floor, "  ratio").at_most(1.25);
+        let own_cpu = cpu_times("  the API server's CPU time (s)", runs);
+        [own, floor, ratio, own_cpu, cpu_times("    for the floor (s)", floors)]
+    }
+
+    /// With one of the pods that it made.
+    async fn by_operator(self, plane: &Arc<ControlPlane>) -> Result<(Run, Pod)> {
+        let Self { kind, pods } = self;
+        let site = Site::new(plane).await?;
+        let _operator = site.operate(kind, if kind == Kind::ScaleSet { pods } else { 0 }).await?;
+        let run = match kind {
+            Kind::ScaleSet => Run::of(plane, of_jobs(&site, pods)).await?,
+            _ => Run::of(plane, timed(&site, kind, pods, site.apply([kind.pool(POOL, pods, pods)]))).await?,
+        };
+        Ok((run, site.pods().list(&ListParams::default().limit(1)).await?.items.pop().context("a pod")?))
+    }
+
+    async fn by_floor(self, plane: &Arc<ControlPlane>, at_once: usize) -> Result<Run> {
+        let site = Site::new(plane).await?;
+        Run::of(plane, self.by_bare_client(&site, &Floor::new(&site)?, at_once)).await
+    }
+
+    async fn by_copying(self, plane: &Arc<ControlPlane>, at_once: usize, pod: &Pod) -> Result<Run> {
+        let site = Site::new(plane).await?;
+        site.apply([self.kind.pool(POOL, 0, 0)]).await?;
+        let client = Floor::new(&site)?.copying(pod, &site.pools().get(POOL).await?.uid().unwrap_or_default())?;
+        tokio::select! {
+            run = Run::of(plane, self.by_bare_client(&site, &client, at_once)) => run,
+            Err(error) = client.watch_pods() => Err(error),
+        }
+    }
+
+    async fn by_bare_client(self, site: &Site, client: &Floor<'_>, at_once: usize) -> Result<f64> {
+        let Self { kind, pods } = self;
+        let create = async |name: &str| match kind {
+            Kind::Token => client.create_pod(name).await,
+            _ => client.create_jit_runner(name).await,
+        };
+        match kind {
+            Kind::ScaleSet => Ok(try_join!(of_jobs(site, pods), client.serve_scale_set(pods, at_once))?.0),
+            _ => timed(site, kind, pods, for_each_name(pods, at_once, create)).await,
+        }
     }
 }
 
