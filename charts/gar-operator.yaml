@@ -47,7 +47,7 @@ rules:
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 # Source: gar-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -206,8 +206,8 @@ spec:
               reconciliationPeriod:
                 default: 1m
                 description: >-
-                  How old the view of GitHub may get. A pool in motion is looked at sooner. 0s
-                  means the default.
+                  How old the view of GitHub may get. A pool in motion is looked at sooner. At
+                  least 1s; 0s means the default.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -239,7 +239,7 @@ spec:
                 - message: must be a duration such as 90s, 5m or 1h30m, and not negative
                   rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
               scaleSetName:
-                description: "The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name."
+                description: "The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name, shortened to 63 characters."
                 nullable: true
                 type: string
               schedules:

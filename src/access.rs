@@ -57,7 +57,7 @@ impl Access {
             Reason::SecretMissing
                 .because(format!("There is no Secret {name} in namespace {namespace}. Create it, with the {keys}."))
         })?;
-        let data = secret.data.clone().unwrap_or_default();
+        let data = secret.data.as_ref().unwrap_or(const { &BTreeMap::new() });
         let value = |key: &str| {
             data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
                 let keys = if data.is_empty() { "none".into() } else { some_of(data.keys()) };

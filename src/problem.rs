@@ -12,6 +12,7 @@ use std::fmt::Display;
     Eq,
     PartialOrd,
     Ord,
+    serde::Serialize,
     strum::Display,
     strum::EnumIter,
     strum::EnumString,
@@ -79,6 +80,11 @@ impl Reason {
         } else {
             Severity::Notice
         }
+    }
+
+    /// Whether it is a failure of the pass itself, as garo's `ReconcileSuccess` reports, and not one of its pods.
+    pub fn fails_reconcile(self) -> bool {
+        self <= Self::RateLimited
     }
 
     /// A message that is too long loses its middle, since it ends in the cure.
@@ -159,6 +165,7 @@ mod tests {
         assert_eq!(Reason::GitHubUnavailable.severity(), Severity::Degrading);
         assert_eq!(Reason::UnknownTemplateField.severity(), Severity::Degrading);
         assert_eq!(Reason::StaleCrd.severity(), Severity::Notice);
+        assert!(Reason::RateLimited.fails_reconcile() && !Reason::JobFeedDown.fails_reconcile());
     }
 
     proptest! {

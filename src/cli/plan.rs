@@ -176,7 +176,7 @@ impl Report {
             }
             // These change nothing that a user would see.
             Action::NoteMatch(_)
-            | Action::CountPods
+            | Action::FindInheritedPods
             | Action::Verify(_)
             | Action::ReadToken
             | Action::CheckTemplate => return,

@@ -12,8 +12,7 @@ use kube::{
 use super::Result;
 use crate::{
     cluster::Cluster,
-    crd::{HOW_TO_INSTALL, StoredPool, keys},
-    pool::names,
+    crd::{HOW_TO_INSTALL, StoredPool},
 };
 
 #[derive(Args)]
@@ -36,9 +35,7 @@ impl Target {
         let headline = |error: Box<dyn std::error::Error>| {
             format!("cannot read the kubeconfig: {}", error.to_string().lines().next().unwrap_or_default())
         };
-        let mut config = self.config().await.map_err(headline)?;
-        // As in the operator, the proxy variables are for GitHub.
-        config.proxy_url = None;
+        let config = self.config().await.map_err(headline)?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         Ok(Session { cluster: Cluster::connect(config)?, namespace })
     }
@@ -97,11 +94,6 @@ impl Selection {
             }
             _ => Ok(pools),
         }
-    }
-
-    /// Matches the pods of the selected pools.
-    pub fn pod_selector(&self) -> String {
-        self.pool.as_ref().map_or(keys::POOL.into(), |name| format!("{}={}", keys::POOL, names::label_value(name)))
     }
 
     pub fn includes(&self, pool: &StoredPool) -> bool {

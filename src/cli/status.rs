@@ -15,11 +15,12 @@ use super::{
     survey::{Finding, Survey, Surveyor, View},
 };
 use crate::{
-    crd::keys,
+    crd::{READY, keys},
     github::Runner,
     observe::{Member, Sight, State, Stray, StrayKind},
     pod::{Life, WatchedPod},
     pool::Pool,
+    problem::Reason,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -110,7 +111,7 @@ impl Report {
         let problems = survey.findings();
         Self {
             pool: survey.name(),
-            ready: status.condition("Ready").filter(|_| survey.is_reported()).map(|ready| ready.status == "True"),
+            ready: status.holds(READY).filter(|_| survey.is_reported()),
             scope: view.map(|view| view.pool.scope.to_string()),
             registration: view.map(|view| view.pool.registration.to_string()),
             min_runners: bounds.map(|bounds| bounds.min),
@@ -211,7 +212,7 @@ impl Row {
 
     fn of_stray(pool: &Pool, stray: &Stray, problems: &[Finding]) -> Self {
         let (name, is_unclaimed) = (&*stray.runner.name, stray.kind == StrayKind::Unclaimed);
-        let refuses = |problem: &Finding| problem.reason == "OrphanUndeletable" && problem.message.contains(name);
+        let refuses = |problem: &Finding| problem.reason == Reason::OrphanUndeletable && problem.message.contains(name);
         Self {
             name: name.into(),
             state: if is_unclaimed { "unclaimed" } else { "orphan" },
@@ -219,11 +220,11 @@ impl Row {
             runner: Some(activity(&stray.runner)),
             created_at: None,
             job: None,
-            note: match stray.runner.busy {
-                _ if is_unclaimed && !pool.prune_unclaimed => "kept: may be another cluster's".into(),
-                true => "kept while it is busy".into(),
-                false if problems.iter().any(refuses) => "GitHub refuses to delete it".into(),
-                false => format!("pruned after {} without a pod", span(pool.orphan_grace_period)),
+            note: match stray.kind.grace(pool) {
+                None => "kept: may be another cluster's".into(),
+                Some(_) if stray.runner.busy => "kept while it is busy".into(),
+                Some(_) if problems.iter().any(refuses) => "GitHub refuses to delete it".into(),
+                Some(grace) => format!("pruned after {} without a pod", span(grace)),
             },
         }
     }

@@ -16,12 +16,13 @@ use super::{
     session::{Selection, Session, Target},
 };
 use crate::{
-    crd::StoredPool,
+    cluster::Selector,
+    crd::{DEGRADED, StoredPool, keys},
     github::{Client, Endpoint, Registry},
-    observe::{Inputs, Memory, RegistryView, Snapshot, observe},
+    observe::{Inputs, Memory, Neighbours, RegistryView, Snapshot, observe},
     plan::plan,
     pod::{PodFacts, WatchedPod},
-    pool::{Defaults, Pool, names},
+    pool::{Defaults, Pool, Stems},
     problem::{Problem, Reason},
     report,
 };
@@ -63,53 +64,60 @@ impl Surveyor {
         self.reach.listings.expire();
         let mut surveys = Vec::new();
         for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
-            // One list for all of them: each can make the API server read every pod of the namespace.
-            let (namespace, mut pods) = (neighbours[0].namespace().unwrap_or_default(), Vec::new());
-            self.session.cluster.for_each_pod(&namespace, &selection.pod_selector(), |pod| pods.push(pod)).await?;
-            for stored in neighbours.iter().filter(|stored| selection.includes(stored)) {
-                let label = names::label_value(&stored.name_any());
-                let pods = pods.extract_if(.., |pod| pod.pool_label() == label).collect();
-                surveys.push(Survey { view: self.view(stored, pods, neighbours).await?, stored: stored.clone() });
+            let (namespace, mut pods) = self.namespace(neighbours).await?;
+            for (stored, parsed) in
+                neighbours.iter().zip(&namespace.pools).filter(|(stored, _)| selection.includes(stored))
+            {
+                let view = match parsed {
+                    Ok(pool) => {
+                        let own = pods.extract_if(.., |pod| pod.pool_label() == pool.names.label).collect();
+                        Ok(self.view(pool.clone(), own, &namespace).await)
+                    }
+                    Err(problem) => Err(problem.clone()),
+                };
+                surveys.push(Survey { view, stored: stored.clone() });
             }
         }
         Ok(surveys)
     }
 
-    async fn view(
-        &mut self,
-        stored: &StoredPool,
-        pods: Vec<WatchedPod>,
-        neighbours: &[StoredPool],
-    ) -> Result<std::result::Result<View, Problem>> {
-        let (cluster, namespace) = (&self.session.cluster, stored.namespace().unwrap_or_default());
-        let uid = cluster.namespace_uid(&namespace).await;
-        let keep_evicted_pods = self.reach.settings_of(&namespace).any(|settings| settings.defaults.keep_evicted_pods);
-        let parse = |stored: &StoredPool, endpoint: &Endpoint| {
-            let defaults = Defaults { endpoint: endpoint.clone(), keep_evicted_pods };
-            Pool::parse(stored, uid.as_deref().unwrap_or_default(), &defaults)
+    /// One list for all of its pools: each can make the API server read every pod of the namespace.
+    async fn namespace(&self, pools: &[StoredPool]) -> Result<(Namespace, Vec<WatchedPod>)> {
+        let (cluster, name) = (&self.session.cluster, pools[0].namespace().unwrap_or_default());
+        let mut pods = Vec::<WatchedPod>::new();
+        cluster.list(Selector { namespace: Some(&name), labels: Some(keys::POOL) }, |pod| pods.push(pod)).await?;
+        let uid = cluster.namespace_uid(&name).await;
+        let defaults = Defaults {
+            endpoint: operate::api_url("https://unknown.invalid")?,
+            keep_evicted_pods: self.reach.settings_of(&name).any(|settings| settings.defaults.keep_evicted_pods),
         };
-        // It only shows whether the pool names a GitHub of its own. Nothing is sent to it.
-        let placeholder = operate::api_url("https://unknown.invalid")?;
-        let mut pool = match parse(stored, &placeholder) {
-            Ok(pool) => pool,
-            Err(error) => return Ok(Err(error.into())),
+        let parse = |stored| Ok(Pool::parse(stored, uid.as_deref().unwrap_or_default(), &defaults)?);
+        let namespace = Namespace {
+            pools: pools.iter().map(parse).collect(),
+            pool_labels: Arc::new(pods.iter().map(|pod| (pod.name_any(), pod.pool_label().to_owned())).collect()),
+            untagged: uid.err().map(|error| error.to_string()),
+            placeholder: defaults.endpoint,
         };
-        let mut inputs =
-            Inputs { pods: pods.iter().map(|pod| PodFacts::from(pod).into()).collect(), ..Inputs::default() };
+        Ok((namespace, pods))
+    }
 
+    async fn view(&mut self, mut pool: Pool, pods: Vec<WatchedPod>, namespace: &Namespace) -> View {
+        let mut inputs = Inputs {
+            pods: pods.iter().map(|pod| PodFacts::from(pod).into()).collect(),
+            neighbours: namespace.pods_beside(&pool),
+            ..Inputs::default()
+        };
         let link = async {
             let mut named_by = "githubUrl".to_owned();
-            if pool.endpoint == placeholder {
+            if pool.endpoint == namespace.placeholder {
                 (pool.endpoint, named_by) = self.reach.endpoint(&pool, &inputs.pods).map_err(Unreached::Here)?;
             }
-            let (credential, source) = self.reach.credential(cluster, &pool).await?;
-            let neighbours: Vec<_> = neighbours.iter().filter_map(|other| parse(other, &pool.endpoint).ok()).collect();
+            let (credential, source) = self.reach.credential(&self.session.cluster, &pool).await?;
             let of_pods = inputs.pods.iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone()));
             let mut clients = BTreeMap::new();
             for registry in of_pods.chain([pool.registry()]).collect::<BTreeSet<_>>() {
                 let Some((client, reading)) = self.reach.list(&pool, &credential, &registry).await else { continue };
-                let sharing = neighbours.iter().filter(|other| other.registry().scope_url == registry.scope_url);
-                let stems = sharing.chain([&pool]).map(|pool| pool.names.stem.clone()).collect();
+                let stems = namespace.stems_in(&registry, &pool);
                 inputs.registries.insert(registry.clone(), RegistryView { reading, stems });
                 clients.insert(registry, client);
             }
@@ -117,7 +125,33 @@ impl Surveyor {
         }
         .await;
         inputs.barred = matches!(link, Err(Unreached::Pool(_)));
-        Ok(Ok(View { pool, pods, inputs, link, untagged: uid.err().map(|error| error.to_string()) }))
+        View { pool, pods, inputs, link, untagged: namespace.untagged.clone() }
+    }
+}
+
+/// What a namespace's pools have in common.
+struct Namespace {
+    pools: Vec<std::result::Result<Pool, Problem>>,
+    /// Of each pod, by its name.
+    pool_labels: Arc<BTreeMap<String, String>>,
+    untagged: Option<String>,
+    /// The endpoint of the pools that name no GitHub of their own. Nothing is sent to it.
+    placeholder: Endpoint,
+}
+
+impl Namespace {
+    fn pods_beside(&self, pool: &Pool) -> Neighbours {
+        let (labels, own) = (self.pool_labels.clone(), pool.names.label.clone());
+        Neighbours(Box::new(move |pod| labels.get(pod).is_some_and(|label| *label != own)))
+    }
+
+    /// Those of `pool`, and of its neighbours that register there too.
+    fn stems_in(&self, registry: &Registry, pool: &Pool) -> Stems {
+        let is_there = |other: &&Pool| {
+            let endpoint = if other.endpoint == self.placeholder { &pool.endpoint } else { &other.endpoint };
+            endpoint.scope_url(&other.scope) == *registry.scope_url
+        };
+        self.pools.iter().flatten().filter(is_there).chain([pool]).map(|pool| pool.names.stem.clone()).collect()
     }
 }
 
@@ -135,7 +169,7 @@ impl View {
 /// A [`Problem`] as commands print it.
 #[derive(Clone, PartialEq, Serialize)]
 pub(super) struct Finding {
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
     #[serde(skip)]
     pub is_notice: bool,
@@ -143,7 +177,7 @@ pub(super) struct Finding {
 
 impl From<Problem> for Finding {
     fn from(Problem { severity, reason, message }: Problem) -> Self {
-        Self { reason: reason.into(), message, is_notice: severity == crate::problem::Severity::Notice }
+        Self { reason, message, is_notice: severity == crate::problem::Severity::Notice }
     }
 }
 
@@ -161,10 +195,9 @@ impl Survey {
     /// What the operator reports, and what one look adds to that. The worst come first.
     pub fn findings(&self) -> Vec<Finding> {
         let status = &self.stored.status;
-        let is_degraded = status.condition("Degraded").is_some_and(|degraded| degraded.status == "True");
-        let reported = status.conditions.iter().filter_map(|condition| {
-            let problem = condition.type_.parse::<Reason>().ok()?.because(&condition.message);
-            Some(if is_degraded { problem } else { problem.as_notice() })
+        let reported = status.problems().map(|(reason, message)| match status.holds(DEGRADED) {
+            Some(true) => reason.because(message),
+            _ => reason.because(message).as_notice(),
         });
         let mut problems: Vec<_> = reported.collect();
         match &self.view {

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use self::source::Source;
 use crate::{
     crd::{GithubActionRunner, StoredPool},
-    github::Endpoint,
+    github::{APP_ID_KEY, APP_KEY_KEY, Endpoint},
     pool::{Defaults, Pool},
 };
 
@@ -111,8 +111,8 @@ fn use_secret(source: &mut Source, spec: &mut Value, name: &str, secrets: &[Valu
     let secret = secrets.iter().find(|secret| secret["metadata"]["name"] == name);
     let has =
         |key: &str| secret.is_some_and(|secret| !secret["data"][key].is_null() || !secret["stringData"][key].is_null());
-    let add_keys = "add GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY, with the values of github_app_id and \
-                    github_app_private_key";
+    let add_keys =
+        format!("add {APP_ID_KEY} and {APP_KEY_KEY}, with the values of github_app_id and github_app_private_key");
     if has("github_app_id") && !has("github_token") {
         spec["appRef"] = json!({ "name": name });
         return source.note(format!("Secret {name} holds an App: {add_keys}"));

@@ -7,7 +7,10 @@ use super::{
     pod::{self, add, mount, set_default, set_variable},
     use_secret,
 };
-use crate::pool::LARGEST_POOL;
+use crate::{
+    github::{APP_ID_KEY, APP_KEY_KEY},
+    pool::LARGEST_POOL,
+};
 
 const RUNNER_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
 
@@ -91,7 +94,7 @@ fn scale_set(
 fn refer_to_new_secret(source: &mut Source, spec: &mut Value, name: &str) {
     let keys = if source.peek("githubConfigSecret.github_app_private_key").is_string() {
         spec["appRef"] = json!({ "name": name });
-        "GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY"
+        &format!("{APP_ID_KEY} and {APP_KEY_KEY}")
     } else {
         spec["tokenRef"] = json!({ "name": name, "key": "github_token" });
         "github_token"

@@ -9,9 +9,9 @@ use kube::CustomResourceExt;
 use serde_json::Value;
 
 pub use spec::*;
-pub use status::PoolStatus;
+pub use status::{DEGRADED, PoolStatus, READY};
 pub use stored::StoredPool;
-pub use values::{DurationError, GoDuration, MinIdle, PodTemplate};
+pub use values::{GoDuration, MinIdle, PodTemplate};
 
 /// How to get this version's CRD.
 pub const HOW_TO_INSTALL: &str = "Install or upgrade the chart, or run `gar-operator crd | kubectl apply -f -`.";

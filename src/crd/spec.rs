@@ -86,10 +86,10 @@ pub struct PoolSpec {
     pub labels: Option<Vec<String>>,
     /// The name of the runner group. Default: GitHub's default group.
     pub runner_group: Option<String>,
-    /// The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name.
+    /// The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name, shortened to 63 characters.
     pub scale_set_name: Option<String>,
 
-    /// How old the view of GitHub may get. A pool in motion is looked at sooner. 0s means the default.
+    /// How old the view of GitHub may get. A pool in motion is looked at sooner. At least 1s; 0s means the default.
     #[serde(default = "one_minute")]
     pub reconciliation_period: GoDuration,
     /// How long a pod lives at least before a scale-down may take it.

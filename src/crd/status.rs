@@ -1,8 +1,13 @@
-//! The status. The operator never needs to read it back, so an old CRD that drops fields does no harm.
+//! The status. No decision about a pod or a runner depends on it, so an old CRD that drops fields does no harm.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+
+use crate::problem::Reason;
+
+pub const READY: &str = "Ready";
+pub const DEGRADED: &str = "Degraded";
 
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -48,6 +53,15 @@ pub struct PoolStatus {
 impl PoolStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    pub fn holds(&self, kind: &str) -> Option<bool> {
+        self.condition(kind).map(|condition| condition.status == "True")
+    }
+
+    /// With their messages.
+    pub fn problems(&self) -> impl Iterator<Item = (Reason, &str)> {
+        self.conditions.iter().filter_map(|condition| Some((condition.type_.parse().ok()?, &*condition.message)))
     }
 }
 

@@ -63,7 +63,7 @@ async fn steps(pool: &Pool, name: &str, world: &impl World) -> Result<(), (Left,
     Ok(())
 }
 
-pub(super) fn manifest(pool: &Pool, name: &str, runner_id: Option<u64>) -> Result<Value, Fault> {
+pub fn manifest(pool: &Pool, name: &str, runner_id: Option<u64>) -> Result<Value, Fault> {
     pod::manifest(pool, name, runner_id).map_err(|error| Fault {
         kind: FaultKind::Refused,
         problem: Reason::InvalidSpec.because(format!("spec.podTemplateSpec: {error}")),

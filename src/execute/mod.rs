@@ -14,6 +14,7 @@ use futures::{
     stream,
 };
 
+pub(crate) use create::manifest;
 pub use outcome::{Effect, Outcome};
 pub use world::{Fault, FaultKind, World};
 

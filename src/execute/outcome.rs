@@ -21,7 +21,8 @@ pub struct Outcome {
 /// Something that an action did or learnt, and that no cache shows yet.
 #[derive(Debug)]
 pub enum Effect {
-    PodsCounted(Vec<Arc<str>>),
+    /// Pods that an earlier leader made, and that the watch may not have shown.
+    Inherited(Vec<Arc<str>>),
     Created(Arc<str>),
     /// The pod may exist, and without its Secret.
     PerhapsCreated(Arc<str>),

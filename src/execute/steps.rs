@@ -17,7 +17,7 @@ pub(super) async fn perform(pool: &Pool, action: &Action, world: &impl World) ->
 async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut Vec<Effect>) -> Result<(), Fault> {
     let last = match action {
         Action::Create { .. } => return Ok(()),
-        Action::CountPods => Effect::PodsCounted(world.inherited_pods().await?),
+        Action::FindInheritedPods => Effect::Inherited(world.inherited_pods().await?),
         Action::Verify(name) => match world.get_pod(name).await? {
             Some(_) => Effect::PodExists(name.clone()),
             None => Effect::NotCreated(name.clone()),
@@ -54,9 +54,9 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
 async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>) -> Result<Effect, Fault> {
     let (name, registry) = (&removal.pod.name, &removal.registry);
     let mut runner_id = removal.runner_id;
-    if let Some(finding) = removal.spare_if {
+    if let Some(spare_if) = removal.spare_if {
         let runner = world.look_up(registry, name, runner_id).await?;
-        if runner.as_ref().is_some_and(|runner| finding.applies_to(runner)) {
+        if runner.as_ref().is_some_and(|runner| spare_if.applies_to(runner)) {
             return Ok(Effect::Spared { pod: name.clone(), runner });
         }
         runner_id = runner.map(|runner| runner.id);

@@ -18,5 +18,5 @@ pub use budget::Quota;
 pub use client::Client;
 pub use credential::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, TOKEN_KEY};
 pub use error::{Error, Failure, Operation};
-pub use runner::{Deregistration, JitRunner, Labels, Listing, Runner, Token};
+pub use runner::{Deregistration, JitRunner, Listing, Runner, Token};
 pub use transport::{HttpError, Transport};

@@ -1,19 +1,19 @@
 //! One runner listing for all pools that share a scope and a credential, kept fresh outside their passes.
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map::Entry},
-    sync::{Arc, Weak},
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet};
 
-use super::{Account, Api, Client, Endpoint, Error, Listing, Scope, account::AccountKey};
-use crate::{
-    backoff::backoff,
-    pool::{PoolKey, Stems},
-};
+use super::{Account, Api, Client, Error, Listing, Scope, account::AccountKey};
+use crate::backoff::backoff;
 
 /// Asks for another pass over a pool.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -39,16 +39,24 @@ impl Reading {
         let (listing, listed_at) = (Some(Arc::new(listing)), Some(Timestamp::now()));
         Self { listing, listed_at, error: None, failures: 0, next_allowed: Some(next_allowed) }
     }
+
+    /// A lone server error is routine, and the next attempt follows within a second.
+    pub fn keeps_failing(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| self.failures > 1 || !error.is_transient())
+    }
+
+    /// Whether the last attempt failed in a way that waiting does not mend.
+    pub fn is_refused(&self) -> bool {
+        self.error.as_ref().is_some_and(Error::is_lasting)
+    }
 }
 
 type RosterKey = (AccountKey, Scope, Api);
-/// A scope, and the namespace of the pools that register runners there.
-type Neighbourhood = (Endpoint, Scope, String);
 
 #[derive(Default)]
 pub struct Rosters {
     live: Mutex<HashMap<RosterKey, Weak<Polled>>>,
-    stems: Arc<Mutex<HashMap<Neighbourhood, Stems>>>,
+    subscribed: AtomicU64,
 }
 
 /// A roster and its task, which ends when the last subscription goes.
@@ -61,7 +69,8 @@ struct Roster {
     client: Arc<Client>,
     reading: Mutex<Reading>,
     last_attempt: Mutex<Option<Timestamp>>,
-    interests: Mutex<BTreeMap<PoolKey, Interest>>,
+    /// By subscription, not by pool: one from a term that has ended can outlive the start of the next.
+    interests: Mutex<BTreeMap<u64, Interest>>,
     interests_changed: Notify,
 }
 
@@ -71,11 +80,9 @@ struct Interest {
 }
 
 impl Rosters {
-    /// Subscribes `pool`, whose pods' names begin with `stem`. It is woken after every attempt to list.
-    pub fn subscribe(&self, client: Client, pool: &PoolKey, stem: &str, wake: Wake) -> Subscription {
+    /// `wake` is called after every attempt to list.
+    pub fn subscribe(&self, client: Client, wake: Wake) -> Subscription {
         let key = (client.account.key.clone(), client.scope.clone(), client.api);
-        let neighbourhood = (client.account.endpoint().clone(), client.scope.clone(), pool.namespace.clone());
-        self.stems.lock().entry(neighbourhood.clone()).or_default().add(stem);
         let mut live = self.live.lock();
         let polled = live.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let roster = Arc::new(Roster {
@@ -90,14 +97,9 @@ impl Rosters {
         live.retain(|_, polled| polled.strong_count() > 0);
         live.insert(key, Arc::downgrade(&polled));
         let interest = Interest { max_age: SignedDuration::from_mins(1), wake };
-        polled.roster.interests.lock().insert(pool.clone(), interest);
-        let subscription = Subscription {
-            polled,
-            pool: pool.clone(),
-            stem: stem.to_owned(),
-            neighbourhood,
-            stems: self.stems.clone(),
-        };
+        let id = self.subscribed.fetch_add(1, Ordering::Relaxed);
+        polled.roster.interests.lock().insert(id, interest);
+        let subscription = Subscription { polled, id };
         // A pool that joins must not start from a listing that is a whole period old.
         subscription.want_within(SignedDuration::from_secs(1));
         subscription
@@ -143,13 +145,9 @@ impl Roster {
     }
 }
 
-/// A pool holds at most one for each roster.
 pub struct Subscription {
     polled: Arc<Polled>,
-    pool: PoolKey,
-    stem: String,
-    neighbourhood: Neighbourhood,
-    stems: Arc<Mutex<HashMap<Neighbourhood, Stems>>>,
+    id: u64,
 }
 
 impl Subscription {
@@ -168,7 +166,7 @@ impl Subscription {
     /// Says how old this pool lets the listing get. The shortest wish counts.
     pub fn want_within(&self, max_age: SignedDuration) {
         let roster = &self.polled.roster;
-        if let Some(interest) = roster.interests.lock().get_mut(&self.pool)
+        if let Some(interest) = roster.interests.lock().get_mut(&self.id)
             && std::mem::replace(&mut interest.max_age, max_age) > max_age
         {
             roster.interests_changed.notify_one();
@@ -180,22 +178,26 @@ impl Subscription {
         *self.polled.roster.last_attempt.lock() = None;
         self.polled.roster.interests_changed.notify_one();
     }
-
-    /// The stems of this namespace's pools in the same scope, this one's included. Those with another
-    /// credential or API have a roster of their own, but their runners are in this listing too.
-    pub fn stems_in_namespace(&self) -> Stems {
-        self.stems.lock().get(&self.neighbourhood).cloned().unwrap_or_default()
-    }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.polled.roster.interests.lock().remove(&self.pool);
-        if let Entry::Occupied(mut stems) = self.stems.lock().entry(self.neighbourhood.clone()) {
-            stems.get_mut().remove(&self.stem);
-            if stems.get().is_empty() {
-                stems.remove();
-            }
-        }
+        self.polled.roster.interests.lock().remove(&self.id);
     }
+}
+
+#[tokio::test]
+async fn a_subscription_that_ends_leaves_the_others_their_listings() {
+    use super::{Accounts, Credential, Endpoint, Transport};
+
+    let transport = Transport::new(None, crate::report::Metrics::new().unwrap().github_requests).unwrap();
+    let (endpoint, scope) =
+        (Endpoint::from_api_url("http://127.0.0.1:1").unwrap(), crate::fixtures::pool(serde_json::json!({})).scope);
+    let account = Accounts::new(transport).get(&endpoint, &Credential::token(b"token").unwrap(), &scope);
+    let (rosters, wake): (_, Wake) = (Rosters::default(), Arc::new(|| {}));
+    let subscribe = || rosters.subscribe(Client::new(account.clone(), scope.clone(), Api::Rest), wake.clone());
+    let (of_last_term, of_this_term) = (subscribe(), subscribe());
+    assert!(Arc::ptr_eq(of_last_term.client(), of_this_term.client()));
+    drop(of_last_term);
+    assert!(of_this_term.polled.roster.due().is_some());
 }

@@ -46,7 +46,8 @@ pub(super) fn update(pool: &Pool, pods: &[&Arc<PodFacts>], inputs: &Inputs, memo
         memory.tracks.insert(pod.name.clone(), track);
     }
     for (name, track) in previous.into_iter().filter(|(_, track)| !track.ended) {
-        if track.was_cut_short() && track.leaving_since.is_none() {
+        let is_current = matches!(&track.lineage, Lineage::Revision(revision) if **revision == pool.revision);
+        if track.was_cut_short() && is_current {
             memory.starts.fail(&name, track.first_seen, &Trouble::DeletedEarly, now);
         }
         if !track.deregistered {
@@ -200,10 +201,7 @@ impl Lesson<'_> {
             }
             // `run.sh` exits with 0 after a fatal error too.
             None if tells_of_starts && !was_registered => {
-                self.memory.starts.fail(name, track.first_seen, &Trouble::EndedWithoutJob, self.now);
-                self.memory
-                    .happenings
-                    .push(Happening::PodFailed { pod: name.clone(), trouble: Trouble::EndedWithoutJob });
+                self.memory.fail_start(name, track.first_seen, Trouble::EndedWithoutJob, self.now);
             }
             None if tells_of_starts => {
                 // The verdict needs a listing, and pods must not be made in a loop until one comes.
@@ -228,7 +226,7 @@ impl Lesson<'_> {
         if !self.pod.terminating && !track.stop_requested {
             return;
         }
-        if track.was_cut_short() && track.leaving_since.is_none() && self.is_current() {
+        if track.was_cut_short() && self.is_current() {
             self.memory.starts.fail(&self.pod.name, track.first_seen, &Trouble::DeletedEarly, self.now);
         }
         if matches!(track.activity, Activity::Busy { .. }) && self.pod.life == Life::Running {

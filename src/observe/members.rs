@@ -37,8 +37,8 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, clock: 
 
     let registry = pool.registry();
     for track in memory.tracks.values_mut() {
-        let refused = |view: &super::RegistryView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
-        let abandoned = track.registry != registry && inputs.registries.get(&track.registry).is_none_or(refused);
+        let abandoned = track.registry != registry
+            && inputs.registries.get(&track.registry).is_none_or(|view| view.reading.is_refused());
         track.unreadable_since = abandoned.then(|| track.unreadable_since.unwrap_or(now));
     }
     let joined = || pods.iter().filter_map(|pod| Some((*pod, memory.tracks.get(&pod.name)?)));

@@ -174,7 +174,7 @@ impl Memory {
     fn apply(&mut self, pool: &Pool, effect: &Effect, now: Timestamp) {
         let unseen = |birth, wait| Unseen { registry: pool.registry(), since: now, birth, verify_at: now + wait };
         match effect {
-            Effect::PodsCounted(names) => {
+            Effect::Inherited(names) => {
                 self.cache_is_trusted = true;
                 for name in names.iter().filter(|name| matches!(pool.names.origin(name), Origin::ThisNamespace { .. }))
                 {
@@ -243,8 +243,13 @@ impl Memory {
         let Some(track) = self.tracks.get_mut(pod) else { return };
         track.stop_requested = true;
         if let Some(trouble) = failed_start {
-            self.starts.fail(pod, track.first_seen, trouble, now);
-            self.happenings.push(Happening::PodFailed { pod: pod.clone(), trouble: trouble.clone() });
+            let created_at = track.first_seen;
+            self.fail_start(pod, created_at, trouble.clone(), now);
         }
+    }
+
+    pub(super) fn fail_start(&mut self, pod: &Arc<str>, created_at: Timestamp, trouble: Trouble, now: Timestamp) {
+        self.starts.fail(pod, created_at, &trouble, now);
+        self.happenings.push(Happening::PodFailed { pod: pod.clone(), trouble });
     }
 }

@@ -81,11 +81,8 @@ impl Inputs {
         self.registries.get(registry)?.reading.listing.as_deref()
     }
 
-    /// A lone server error is routine, and the next attempt follows at once.
     fn keeps_failing(&self, registry: &Registry) -> bool {
-        self.registries.get(registry).is_some_and(|RegistryView { reading, .. }| {
-            reading.failures > 1 || reading.error.as_ref().is_some_and(|error| !error.is_transient())
-        })
+        self.registries.get(registry).is_some_and(|view| view.reading.keeps_failing())
     }
 
     /// The listing, unless the last attempt failed. Only such a listing can condemn anything.
@@ -110,6 +107,7 @@ pub fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp
     let unproven = members.iter().filter(is_unproven).count();
     let in_scale_set = inputs.feed.as_ref().is_some_and(|feed| feed.set.is_some());
     Snapshot {
+        taken_at: now,
         members,
         strays,
         queue,

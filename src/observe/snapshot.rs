@@ -12,10 +12,12 @@ use crate::{
         scale_set::{Job, JobResult},
     },
     pod::{Exit, PodFacts, marks::Marking},
+    pool::Pool,
 };
 
 #[derive(Debug)]
 pub struct Snapshot {
+    pub taken_at: Timestamp,
     pub members: Vec<Member>,
     pub strays: Vec<Stray>,
     pub queue: Queue,
@@ -46,6 +48,10 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn count(&self, matches: impl Fn(&Member) -> bool) -> usize {
         self.members.iter().filter(|member| matches(member)).count()
+    }
+
+    pub fn online(&self) -> usize {
+        self.count(|member| member.is_idle() || member.is_busy())
     }
 
     /// The pool's size: pods that run a job, or can take one now or soon.
@@ -87,8 +93,8 @@ impl Member {
         matches!(self.state, State::Starting { .. })
     }
 
-    /// Whether it is kept although it matches no runner, and so may be starting for ever.
-    pub fn is_kept_unmatched(&self) -> bool {
+    /// Whether it has run for too long without matching a runner, and so may be starting for ever.
+    pub fn never_matches(&self) -> bool {
         matches!(self.state, State::Starting { trouble: Some(Trouble::NeverMatched), .. })
     }
 
@@ -177,6 +183,17 @@ pub enum StrayKind {
     Orphan,
     /// Perhaps a ghost, perhaps another cluster's.
     Unclaimed,
+}
+
+impl StrayKind {
+    /// For how long such a runner must be seen before it is pruned. `None` if it is kept.
+    pub fn grace(self, pool: &Pool) -> Option<SignedDuration> {
+        match self {
+            Self::Departed => Some(SignedDuration::ZERO),
+            Self::Orphan => Some(pool.orphan_grace_period),
+            Self::Unclaimed => pool.prune_unclaimed.then_some(pool.orphan_grace_period),
+        }
+    }
 }
 
 /// Jobs that wait for a runner.

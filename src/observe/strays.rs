@@ -148,9 +148,7 @@ fn departed(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -
 
 fn judge(pod: &Arc<str>, verdict: &Verdict, runner: Option<&Arc<Runner>>, memory: &mut Memory, now: Timestamp) {
     if runner.is_some_and(|runner| !runner.busy) {
-        memory.starts.fail(pod, verdict.created_at, &Trouble::EndedWithoutJob, now);
-        memory.happenings.push(Happening::PodFailed { pod: pod.clone(), trouble: Trouble::EndedWithoutJob });
-        return;
+        return memory.fail_start(pod, verdict.created_at, Trouble::EndedWithoutJob, now);
     }
     // A short job, or GitHub dropping an idle runner: both are ordinary.
     memory.starts.succeed();

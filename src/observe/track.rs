@@ -182,9 +182,10 @@ impl Track {
         busy_after_reading || (!self.is_absent() && self.runner.as_ref().is_none_or(|runner| runner.online))
     }
 
-    /// Whether someone else has deleted a pod of ours before it could show whether it works.
+    /// Whether its deletion is news, is someone else's doing, and comes before it could show whether it works.
     pub fn was_cut_short(&self) -> bool {
-        self.birth == Birth::Witnessed && self.online_at.is_none() && !self.ended && !self.stop_requested
+        let is_dealt_with = self.ended || self.stop_requested || self.leaving_since.is_some();
+        self.birth == Birth::Witnessed && self.online_at.is_none() && !is_dealt_with
     }
 
     pub fn was_busy(&self) -> bool {

@@ -18,7 +18,7 @@ pub enum Trouble {
     },
     /// It runs, and its runner is not online.
     NotOnline,
-    /// It runs, and no pod of the pool has ever matched a runner.
+    /// It runs, and no pod like it has ever matched a runner.
     NeverMatched,
     EndedWithoutJob,
     /// It ended well and soon, and no listing can say whether it had a job.
@@ -73,9 +73,9 @@ impl Trouble {
                  Token pod reads the pool's -regtoken Secret."
             )),
             Self::NeverMatched => Reason::RunnerNameMismatch.because(format!(
-                "Pod {pod} runs, but GitHub has no runner of that name, nor of any other pod of the pool. Either it \
+                "Pod {pod} runs, but GitHub has no runner of that name, nor of any pod like it. Either it \
                  cannot register ({logs}), or the image picks its own name: make it use RUNNER_NAME. Such pods may be \
-                 working, so they are kept."
+                 working, so they are kept until the template changes."
             )),
             Self::EndedWithoutJob => Reason::RunnerExitedEarly.because(format!(
                 "The runner in pod {pod} ended without taking a job. Likely causes are an outdated runner version, a \

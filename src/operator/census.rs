@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::watch::Watches;
 use crate::{
-    cluster::{Cluster, Error, SharedReads},
+    cluster::{Cluster, Error, Selector, SharedReads},
     crd::keys,
     pod::WatchedPod,
 };
@@ -70,7 +70,7 @@ impl Census {
                 uncached.entry(label.to_owned()).or_default().push(name);
             }
         };
-        cluster.for_each_pod(namespace, keys::POOL, note).await?;
+        cluster.list(Selector { namespace: Some(namespace), labels: Some(keys::POOL) }, note).await?;
         let uncached = Arc::new(uncached);
         if let Some(taken) = &mut *self.taken.lock() {
             taken.insert(namespace.to_owned(), uncached.clone());

@@ -118,7 +118,7 @@ impl Election {
                 Attempt::Held
             }
             Ok(Ok(false)) => Attempt::Anothers,
-            Ok(Err(error)) if error.status().is_none_or(|status| status.code != 409) => {
+            Ok(Err(error)) if error.code() != Some(409) => {
                 let text = error.problem().message;
                 if self.last_error.replace(text.clone()).as_ref() != Some(&text) {
                     tracing::warn!("{text}");

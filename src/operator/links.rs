@@ -7,7 +7,11 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Operator;
+use super::{
+    Operator,
+    feeds::{Feeds, Wanted},
+    neighbourhoods::Residence,
+};
 use crate::{
     access::AccessError,
     backoff::backoff,
@@ -16,7 +20,7 @@ use crate::{
     github::{
         Client, Credential, Failure, Registry,
         roster::{Subscription, Wake},
-        scale_set::{Feed, SetSpec},
+        scale_set::SetSpec,
     },
     observe::{Inputs, Neighbours, RegistryView},
     pod::PodFacts,
@@ -39,21 +43,31 @@ pub(super) struct Links {
     /// The registries that were in use then, whether or not they could be subscribed to.
     read_in: BTreeSet<Registry>,
     /// Boxed, because a map with one entry has room for eleven.
-    subscriptions: BTreeMap<Registry, Box<Subscription>>,
-    feed: Option<Feed>,
-    /// Scale sets that the pool has left. Each takes no more jobs, and is deleted after its last pod.
-    retired_feeds: Vec<Feed>,
+    registries: BTreeMap<Registry, Box<Link>>,
+    pub feeds: Feeds,
 }
 
-type SpecMark = (String, i64, Option<String>);
+struct Link {
+    roster: Subscription,
+    residence: Residence,
+}
+
+#[derive(PartialEq)]
+struct SpecMark {
+    uid: String,
+    generation: i64,
+    refresh: Option<String>,
+}
+
+impl SpecMark {
+    fn of(pool: &Pool) -> Self {
+        Self { uid: pool.uid.clone(), generation: pool.generation, refresh: pool.refresh.clone() }
+    }
+}
 
 impl Links {
     pub fn client(&self, registry: &Registry) -> Option<&Arc<Client>> {
-        self.subscriptions.get(registry).map(|subscription| subscription.client())
-    }
-
-    pub fn scale_set(&self) -> Option<u64> {
-        self.feed.as_ref()?.view().set
+        self.registries.get(registry).map(|link| link.roster.client())
     }
 
     /// What is wrong with the pool's credential, short of GitHub's opinion of it.
@@ -62,7 +76,7 @@ impl Links {
     }
 
     pub fn next_read(&self, pool: &Pool) -> Timestamp {
-        let Some((_, read_at)) = self.read_for.as_ref().filter(|(mark, _)| *mark == spec_mark(pool)) else {
+        let Some((_, read_at)) = self.read_for.as_ref().filter(|(mark, _)| *mark == SpecMark::of(pool)) else {
             return Timestamp::MIN;
         };
         let longest = pool.period.min(LONGEST_UNREAD);
@@ -75,7 +89,7 @@ impl Links {
     }
 
     fn is_broken(&self, pool: &Pool) -> bool {
-        let error = self.subscriptions.get(&pool.registry()).and_then(|subscription| subscription.reading().error);
+        let error = self.registries.get(&pool.registry()).and_then(|link| link.roster.reading().error);
         self.problem.is_some()
             || error.is_some_and(|error| matches!(error.failure, Failure::Unauthorized(_) | Failure::Forbidden(_)))
     }
@@ -98,9 +112,9 @@ impl Links {
         let mut changed = false;
         // A deleted pool goes on with the credential that it last held: its Secret may be gone too.
         if pool.mode != Mode::Deleted && (now >= self.next_read(pool) || !in_use.is_subset(&self.read_in)) {
-            let was_refreshed = self.read_for.as_ref().is_some_and(|((.., refresh), _)| *refresh != pool.refresh);
+            let was_refreshed = self.read_for.as_ref().is_some_and(|(mark, _)| mark.refresh != pool.refresh);
             self.bad_reads = if self.is_broken(pool) { self.bad_reads.saturating_add(1) } else { 0 };
-            (self.read_for, self.read_in) = (Some((spec_mark(pool), now)), in_use.clone());
+            (self.read_for, self.read_in) = (Some((SpecMark::of(pool), now)), in_use.clone());
             match operator.access.credential(&operator.cluster, pool).await {
                 Ok(credential) => {
                     changed = self.subscribe(operator, pool, &credential, &in_use) || self.barred;
@@ -112,12 +126,12 @@ impl Links {
                 Err(error) => (self.problem, self.barred) = (Some(error.problem()), true),
             }
             if was_refreshed {
-                self.subscriptions.values().for_each(|subscription| subscription.list_now());
+                self.registries.values().for_each(|link| link.roster.list_now());
             }
         }
 
         self.read_in.retain(|registry| in_use.contains(registry));
-        self.subscriptions.retain(|registry, _| in_use.contains(registry));
+        self.registries.retain(|registry, _| in_use.contains(registry));
         self.follow_scale_set(operator, pool, now).await;
         changed
     }
@@ -139,11 +153,11 @@ impl Links {
             // The new credential may have no rights in a scope that the pool has left.
             let is_fine =
                 |held: &Subscription| held.uses(&account) || (*registry != own && held.reading().error.is_none());
-            if !self.subscriptions.get(registry).is_some_and(|held| is_fine(held)) {
-                let client = Client::new(account, scope, registry.api);
-                let subscription =
-                    operator.rosters.subscribe(client, &pool.key, &pool.names.stem, waker(operator, pool));
-                changed |= self.subscriptions.insert(registry.clone(), subscription.into()).is_some();
+            if !self.registries.get(registry).is_some_and(|held| is_fine(&held.roster)) {
+                let residence = operator.neighbourhoods.join(pool, scope.clone());
+                let roster =
+                    operator.rosters.subscribe(Client::new(account, scope, registry.api), waker(operator, pool));
+                changed |= self.registries.insert(registry.clone(), Box::new(Link { roster, residence })).is_some();
             }
         }
         changed
@@ -152,8 +166,11 @@ impl Links {
     async fn follow_scale_set(&mut self, operator: &Operator, pool: &Pool, now: Timestamp) {
         // A deleted pool starts no feed, and the one that it has may be waiting to delete its set.
         if pool.mode == Mode::Deleted {
-            return self.take_no_more_jobs();
+            return self.feeds.take_no_more_jobs();
         }
+        let Some(client) = self.client(&pool.registry()).filter(|_| pool.registration == Registration::ScaleSet) else {
+            return self.feeds.retire();
+        };
         let capacity = match pool.mode {
             _ if self.barred => 0,
             Mode::Paused => operator.watches.pods.count_live(&pool.key),
@@ -164,96 +181,26 @@ impl Links {
             group: pool.runner_group.clone(),
             labels: if pool.labels.is_empty() { vec![pool.scale_set_name.clone()] } else { pool.labels.clone() },
         };
-        let client = self.client(&pool.registry()).filter(|_| pool.registration == Registration::ScaleSet).cloned();
-        if let (Some(feed), Some(client)) = (&self.feed, &client)
-            && Arc::ptr_eq(&feed.client, client)
-            && feed.spec == spec
-        {
-            return feed.set_capacity(capacity);
-        }
-
-        self.retired_feeds.extend(self.feed.take().inspect(|feed| feed.set_capacity(0)));
-        let Some(client) = client else { return };
-        // With new labels or a new credential it is still the same set, which allows one session.
-        let is_same_set = |feed: &mut Feed| {
-            (feed.client.account.endpoint(), &feed.client.scope) == (client.account.endpoint(), &client.scope)
-                && feed.spec.name.eq_ignore_ascii_case(&spec.name)
-                && feed.spec.group_name() == spec.group_name()
-        };
-        let mut unclosed = None;
-        for feed in self.retired_feeds.extract_if(.., is_same_set).collect::<Vec<_>>() {
-            unclosed = feed.close().await.or(unclosed);
-        }
-        let owner = operator.cluster.identity.clone();
-        self.feed = Some(Feed::start(client, spec, owner, capacity, unclosed, waker(operator, pool)));
+        let (client, owner) = (&client.clone(), &operator.cluster.identity);
+        self.feeds.follow(Wanted { client, spec, capacity, owner, wake: waker(operator, pool) }).await;
     }
 
     pub fn inputs(&self, pods: Vec<Arc<PodFacts>>, neighbours: Neighbours) -> Inputs {
-        let view = |subscription: &Subscription| RegistryView {
-            reading: subscription.reading(),
-            stems: subscription.stems_in_namespace(),
-        };
+        let view = |link: &Link| RegistryView { reading: link.roster.reading(), stems: link.residence.stems() };
+        let registries = self.registries.iter().map(|(registry, link)| (registry.clone(), view(link))).collect();
         // The view is read first, so that no statistics are newer than the messages that came with them.
-        let feed = self.feed.as_ref().map(Feed::view);
-        Inputs {
-            pods,
-            neighbours,
-            registries: self
-                .subscriptions
-                .iter()
-                .map(|(registry, subscription)| (registry.clone(), view(subscription)))
-                .collect(),
-            feed,
-            job_events: self.feed.iter().chain(&self.retired_feeds).flat_map(Feed::take_events).collect(),
-            barred: self.barred,
-        }
-    }
-
-    /// Jobs that this pool will make no pod for are better left to another cluster's set.
-    pub fn take_no_more_jobs(&self) {
-        self.feed.iter().for_each(|feed| feed.set_capacity(0));
+        let (feed, job_events) = (self.feeds.view(), self.feeds.take_events());
+        Inputs { pods, neighbours, registries, feed, job_events, barred: self.barred }
     }
 
     pub fn want_listings_within(&self, max_age: SignedDuration) {
-        self.subscriptions.values().for_each(|subscription| subscription.want_within(max_age));
-    }
-
-    /// Moves the scale set of a deleted pool to those that are due to be deleted.
-    pub fn retire_feed(&mut self) {
-        self.retired_feeds.extend(self.feed.take());
-    }
-
-    /// Deletes the scale sets that the pool has left. Returns whether that is done.
-    pub async fn delete_retired_sets(&mut self) -> bool {
-        for feed in std::mem::take(&mut self.retired_feeds) {
-            if feed.has_running_jobs() {
-                self.retired_feeds.push(feed);
-                continue;
-            }
-            match feed.delete_set().await {
-                Err(error) if !error.is_lasting() => self.retired_feeds.push(feed),
-                result => {
-                    if let Err(error) = result {
-                        tracing::warn!(
-                            set = feed.spec.name,
-                            "{error}; GitHub deletes an unused scale set after seven days"
-                        );
-                    }
-                    feed.close().await;
-                }
-            }
-        }
-        self.retired_feeds.is_empty()
+        self.registries.values().for_each(|link| link.roster.want_within(max_age));
     }
 
     pub async fn close(&mut self) {
-        self.retire_feed();
-        futures::future::join_all(self.retired_feeds.drain(..).map(Feed::close)).await;
+        self.registries.clear();
+        std::mem::take(&mut self.feeds).close().await;
     }
-}
-
-fn spec_mark(pool: &Pool) -> SpecMark {
-    (pool.uid.clone(), pool.generation, pool.refresh.clone())
 }
 
 fn waker(operator: &Operator, pool: &Pool) -> Wake {

@@ -1,9 +1,13 @@
 //! The running operator: watches, leadership, and the controller that runs a pass for each pool.
 
 mod census;
+mod feeds;
 mod finalizers;
+mod follow;
 mod leader;
 mod links;
+mod neighbourhoods;
+mod new_pod;
 mod pass;
 mod pods;
 mod pools;
@@ -23,12 +27,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use leader::LeaseName;
+pub use new_pod::NewPod;
 pub use server::Address;
-pub use world::rehearse_pod;
 
 use self::{
     census::{Accession, Census},
     leader::Election,
+    neighbourhoods::Neighbourhoods,
     pass::PoolState,
     watch::Watches,
 };
@@ -82,6 +87,7 @@ struct Operator {
     census: Census,
     accounts: Accounts,
     rosters: Rosters,
+    neighbourhoods: Neighbourhoods,
     metrics: Arc<Metrics>,
     /// Kept by name, so that a pool that is deleted and made anew carries on where it was.
     states: Mutex<HashMap<PoolKey, Arc<tokio::sync::Mutex<PoolState>>>>,
@@ -90,10 +96,7 @@ struct Operator {
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(settings: Settings) -> Result<(), Error> {
     let shutdown = shutdown_on_signal().map_err(Error::Signals)?;
-    let mut config = kube::Config::infer().await?;
-    // The proxy variables are for GitHub, and kube has just read them too.
-    config.proxy_url = None;
-    let cluster = Cluster::connect(config)?;
+    let cluster = Cluster::connect(kube::Config::infer().await?)?;
     let metrics = Arc::new(Metrics::new()?);
     let transport = Transport::new(settings.ca_file.as_deref(), metrics.github_requests.clone())?;
     let watches = Watches::new(&settings.namespaces);
@@ -104,7 +107,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     if let Some(election) = &mut election {
         shutdown.run_until_cancelled(election.try_at_start_up()).await;
     }
-    let _watching = watches.start(&cluster);
+    let _watching = watches.start(&cluster.with_own_queue());
     let operator = Arc::new(Operator {
         cluster,
         defaults: settings.defaults,
@@ -113,6 +116,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         watches,
         accounts: Accounts::new(transport),
         rosters: Rosters::default(),
+        neighbourhoods: Neighbourhoods::default(),
         metrics,
         states: Mutex::default(),
     });

@@ -10,18 +10,16 @@ use super::{Operator, links::Links, watch::Progress, world::LiveWorld};
 use crate::{
     crd::{StoredPool, keys},
     execute::{Outcome, execute},
-    observe::{Inputs, Memory, Snapshot, StrayKind, WhichSet, observe},
-    plan::plan,
+    observe::{Inputs, Memory, Snapshot, WhichSet, observe},
+    plan::{Afterlife, Plan, SHORTEST_AFTERLIFE, plan},
     pool::{Mode, Pool, PoolKey},
     problem::{Problem, Reason, some_of},
     report::{self, Reporter},
 };
 
 const RETRY_WHEN_BLOCKED: SignedDuration = SignedDuration::from_secs(10);
-/// A deleted pool that is made anew within this time keeps its scale set.
-const SHORTEST_AFTERLIFE: SignedDuration = SignedDuration::from_secs(10);
-/// How long, beyond `drainTimeout`, a deleted pool goes on removing its runners.
-const LONGEST_AFTERLIFE: SignedDuration = SignedDuration::from_mins(15);
+/// How often a blocked pool has runners listed, and checks that the CRD is still stale.
+const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct PoolState {
@@ -35,8 +33,28 @@ pub(super) struct PoolState {
     reporter: Reporter,
 }
 
-/// The spec is part of it, because a CRD upgrade can change what is read of one generation.
-type Version = (Option<String>, Option<i64>, Arc<str>, bool, [Option<String>; 2]);
+/// All of a stored pool that parsing reads.
+#[derive(PartialEq)]
+struct Version {
+    uid: Option<String>,
+    generation: Option<i64>,
+    /// A CRD upgrade can change what is read of one generation.
+    spec: Arc<str>,
+    is_deleted: bool,
+    requests: [Option<String>; 2],
+}
+
+impl Version {
+    fn of(stored: &StoredPool) -> Self {
+        Self {
+            uid: stored.uid(),
+            generation: stored.metadata.generation,
+            spec: stored.spec.clone(),
+            is_deleted: stored.metadata.deletion_timestamp.is_some(),
+            requests: [keys::REFRESH, keys::RESTART].map(|key| stored.annotations().get(key).cloned()),
+        }
+    }
+}
 
 /// What ends a pass.
 enum Next {
@@ -96,14 +114,7 @@ impl PoolState {
     }
 
     async fn parse(&mut self, operator: &Operator, stored: &StoredPool) -> Result<Arc<Pool>, Problem> {
-        let annotations = [keys::REFRESH, keys::RESTART].map(|key| stored.annotations().get(key).cloned());
-        let version = (
-            stored.uid(),
-            stored.metadata.generation,
-            stored.spec.clone(),
-            stored.metadata.deletion_timestamp.is_some(),
-            annotations,
-        );
+        let version = Version::of(stored);
         if let Some((_, pool)) = self.pool.as_ref().filter(|(parsed, _)| *parsed == version) {
             return Ok(pool.clone());
         }
@@ -146,7 +157,7 @@ impl PoolState {
         let snapshot = observe(pool, &inputs, &mut self.memory, now);
         let plan = plan(pool, &snapshot, now);
         self.links.want_listings_within(plan.look_within);
-        let world = LiveWorld::new(&operator.cluster, Some(&operator.census), pool, &self.links);
+        let world = LiveWorld::new(&operator.cluster, &operator.census, pool, &self.links);
         let outcomes = execute(pool, &plan.actions, &world).await;
         self.memory.record(pool, &outcomes, Timestamp::now());
         if outcomes.iter().any(was_rejected) {
@@ -160,30 +171,40 @@ impl PoolState {
             return self.wind_up(operator, pool, &inputs, &snapshot, wake_at).await;
         }
         if snapshot.count(|member| member.set == Some(WhichSet::Former)) == 0 && snapshot.unseen.is_empty() {
-            self.links.delete_retired_sets().await;
+            self.links.feeds.delete_retired_sets().await;
         }
 
-        let mut problems: Vec<_> = self.links.problem().into_iter().chain(self.reporter.stale_crd()).collect();
-        if let Progress::Synced { broken: Some(problem) } = operator.watches.pod_progress(&pool.key.namespace) {
-            problems.push(problem);
-        }
-        problems.extend(report::problems(pool, &inputs, &snapshot, &plan, now));
+        let write_at = self.report(operator, stored, pool, &inputs, &snapshot, &plan).await;
+        operator.metrics.count_pass(&pool.key, &snapshot.happenings, &outcomes, began.elapsed());
+        Next::At(write_at.into_iter().chain([self.links.next_read(pool)]).fold(wake_at, Timestamp::min))
+    }
+
+    /// Returns when to write the status, if it has to wait.
+    async fn report(
+        &mut self,
+        operator: &Operator,
+        stored: &StoredPool,
+        pool: &Pool,
+        inputs: &Inputs,
+        snapshot: &Snapshot,
+        plan: &Plan,
+    ) -> Option<Timestamp> {
         let reading = inputs.registries.get(&pool.registry()).map(|view| &view.reading);
-        // Until GitHub's first answer every runner looks offline, which is not worth writing down.
-        let awaits_first_listing = !inputs.barred
-            && reading.is_some_and(|reading| reading.listing.is_none())
-            && !problems.iter().any(|problem| problem.reason <= Reason::RateLimited);
-        let mut write_at = None;
-        if !awaits_first_listing {
-            let status = report::status(pool, &snapshot, &plan, problems, self.reporter.current(stored), now);
-            operator.metrics.set_status(&pool.key, &status);
-            write_at = self.reporter.publish(&operator.cluster, stored, status, pool.period).await;
-        }
         let quota = self.links.client(&pool.registry()).and_then(|client| client.account.quota());
         let polled_at = inputs.feed.as_ref().and_then(|feed| feed.last_success);
-        operator.metrics.count_pass(&pool.key, &snapshot.happenings, &outcomes, began.elapsed());
         operator.metrics.set_github(&pool.key, quota, reading.and_then(|reading| reading.listed_at), polled_at);
-        Next::At(write_at.into_iter().chain([self.links.next_read(pool)]).fold(wake_at, Timestamp::min))
+
+        let mut problems: Vec<_> = self.links.problem().into_iter().chain(self.reporter.stale_crd()).collect();
+        problems.extend(operator.watches.problem(&pool.key.namespace));
+        problems.extend(report::problems(pool, inputs, snapshot, plan, snapshot.taken_at));
+        // Until GitHub's first answer every runner looks offline, which is not worth writing down.
+        let awaits_first_listing = !inputs.barred && reading.is_some_and(|reading| reading.listing.is_none());
+        if awaits_first_listing && !problems.iter().any(|problem| problem.reason.fails_reconcile()) {
+            return None;
+        }
+        let status = report::status(pool, snapshot, plan, problems, self.reporter.current(stored), snapshot.taken_at);
+        operator.metrics.set_status(&pool.key, &status);
+        self.reporter.publish(&operator.cluster, stored, status, pool.period).await
     }
 
     /// Decides whether a deleted pool has anything left to do.
@@ -199,24 +220,16 @@ impl PoolState {
         self.reporter.discard_notes();
         operator.metrics.forget(&pool.key);
         let deleted_at = *self.deleted_at.get_or_insert(now);
-        let runners =
-            snapshot.strays.iter().filter(|stray| stray.kind != StrayKind::Unclaimed).map(|stray| &*stray.runner.name);
-        let pods = snapshot.members.iter().map(|member| &*member.pod.name);
-        let left: BTreeSet<_> = runners.chain(pods).chain(self.memory.awaited_runners()).collect();
-
-        let is_clean = left.is_empty() && now >= deleted_at + SHORTEST_AFTERLIFE;
-        if is_clean {
-            self.links.retire_feed();
-            if self.links.delete_retired_sets().await {
+        let Afterlife { left, is_done, is_overdue } =
+            Afterlife::of(pool, inputs, snapshot, &self.memory, deleted_at, now);
+        if is_done {
+            self.links.feeds.retire();
+            if self.links.feeds.delete_retired_sets().await {
                 tracing::info!("the pool is deleted, and its runners are gone");
                 return Next::Forget;
             }
         }
-        let refusal =
-            inputs.registries.values().all(|view| view.reading.error.as_ref().is_some_and(|error| error.is_lasting()));
-        if (refusal && now >= deleted_at + SHORTEST_AFTERLIFE)
-            || now >= deleted_at + pool.drain_timeout + LONGEST_AFTERLIFE
-        {
+        if is_overdue {
             tracing::warn!(
                 runners = some_of(left),
                 "the pool is deleted, and these runners may be left at GitHub; another pool of the namespace and scope \
@@ -229,13 +242,14 @@ impl PoolState {
 
     async fn report_blocked(&mut self, operator: &Operator, stored: &StoredPool, problem: Problem) -> Next {
         let (key, now) = (PoolKey::of(&stored.metadata), Timestamp::now());
-        self.links.take_no_more_jobs();
+        self.links.feeds.take_no_more_jobs();
+        self.links.want_listings_within(PERIOD_WHEN_BLOCKED);
         let live = operator.watches.pods.count_live(&key);
         let problems = [problem].into_iter().chain(self.reporter.stale_crd()).collect();
         let generation = stored.metadata.generation.unwrap_or_default();
         let status = report::blocked_status(generation, live, problems, self.reporter.current(stored), now);
         operator.metrics.set_status(&key, &status);
-        let write_at = self.reporter.publish(&operator.cluster, stored, status, RETRY_WHEN_BLOCKED * 6).await;
+        let write_at = self.reporter.publish(&operator.cluster, stored, status, PERIOD_WHEN_BLOCKED).await;
         Next::At(write_at.into_iter().fold(now + RETRY_WHEN_BLOCKED, Timestamp::min))
     }
 }

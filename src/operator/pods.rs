@@ -9,7 +9,7 @@ use kube::{ResourceExt, runtime::watcher::Event};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::watch::{Reach, covers};
+use super::watch::{Territory, covers};
 use crate::{
     observe::Neighbours,
     pod::{PodFacts, WatchedPod},
@@ -65,7 +65,7 @@ impl PodCache {
     }
 
     /// Returns the group that changed, if it was a single one.
-    pub fn apply(&self, reach: &Reach, event: Event<WatchedPod>, relist: &mut Relist) -> Option<Group> {
+    pub fn apply(&self, territory: &Territory, event: Event<WatchedPod>, relist: &mut Relist) -> Option<Group> {
         match event {
             Event::Apply(pod) => {
                 let (group, mut index) = (group_of(&pod), self.index.lock());
@@ -100,7 +100,7 @@ impl PodCache {
             }
             Event::InitDone => {
                 let mut index = self.index.lock();
-                index.retain(|(namespace, _), _| !covers(reach, namespace));
+                index.retain(|(namespace, _), _| !covers(territory, namespace));
                 index.extend(std::mem::take(&mut relist.0));
                 self.saw_garo_finalizer.notify_one();
             }

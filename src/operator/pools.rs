@@ -17,7 +17,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::watch::{Reach, covers};
+use super::watch::{Territory, covers};
 use crate::{
     crd::{StoredPool, keys},
     pool::{PoolKey, names},
@@ -51,7 +51,7 @@ impl PoolCache {
     }
 
     /// `listed` is the watch's own record of a list in progress.
-    pub fn apply(&self, reach: &Reach, event: Event<StoredPool>, listed: &mut HashSet<PoolKey>) {
+    pub fn apply(&self, territory: &Territory, event: Event<StoredPool>, listed: &mut HashSet<PoolKey>) {
         match event {
             Event::Apply(pool) => self.put(pool),
             Event::Delete(pool) => self.bury(pool),
@@ -62,7 +62,7 @@ impl PoolCache {
             }
             Event::InitDone => {
                 let listed = std::mem::take(listed);
-                let is_missing = |key: PoolKey| covers(reach, &key.namespace) && !listed.contains(&key);
+                let is_missing = |key: PoolKey| covers(territory, &key.namespace) && !listed.contains(&key);
                 for pool in self.store.state().into_iter().filter(|pool| is_missing(PoolKey::of(&pool.metadata))) {
                     self.bury(StoredPool::clone(&pool));
                 }
@@ -77,7 +77,6 @@ impl PoolCache {
     fn put_if(&self, mut pool: StoredPool, replaces: impl Fn(Option<&StoredPool>, &StoredPool) -> bool) {
         // Other annotations can hold a whole copy of the object.
         pool.annotations_mut().retain(|key, _| [keys::REFRESH, keys::RESTART].contains(&key.as_str()));
-        pool.metadata.managed_fields = None;
         let key = PoolKey::of(&pool.metadata);
         let label = names::label_value(&key.name);
         if label != key.name {
@@ -137,8 +136,8 @@ impl PoolCache {
         self.wake(&PoolKey { namespace: key.0, name: long_name.unwrap_or(key.1) });
     }
 
-    pub fn wake_all(&self, reach: &Reach) {
+    pub fn wake_all(&self, territory: &Territory) {
         let pools = self.store.state().into_iter().map(|pool| PoolKey::of(&pool.metadata));
-        pools.filter(|pool| covers(reach, &pool.namespace)).for_each(|pool| self.wake(&pool));
+        pools.filter(|pool| covers(territory, &pool.namespace)).for_each(|pool| self.wake(&pool));
     }
 }

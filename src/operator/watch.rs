@@ -1,39 +1,31 @@
 //! Keeps the caches of pools and pods current. Standbys do too, so that they can take over at once.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::StreamExt;
-use k8s_openapi::NamespaceResourceScope;
-use kube::{
-    Api, Resource,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
 use super::{
+    follow::{News, follow},
     pods::{PodCache, Relist},
     pools::PoolCache,
 };
 use crate::{
-    cluster::{Cluster, PODS_PER_PAGE},
-    crd::{HOW_TO_INSTALL, StoredPool, keys},
+    cluster::{Cluster, Listed, Selector},
+    crd::{StoredPool, keys},
     pod::WatchedPod,
-    problem::{Problem, Reason},
+    problem::Problem,
 };
 
-const AFTER_REFUSAL: Duration = Duration::from_secs(3);
-
 /// One namespace, or with `None` all of them.
-pub(super) type Reach = Option<String>;
+pub(super) type Territory = Option<String>;
 
-pub(super) fn covers(reach: &Reach, namespace: &str) -> bool {
-    reach.as_ref().is_none_or(|only| only == namespace)
+pub(super) fn covers(territory: &Territory, namespace: &str) -> bool {
+    territory.as_ref().is_none_or(|only| only == namespace)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     Pools,
     Pods,
@@ -50,107 +42,84 @@ pub(super) enum Progress {
     },
 }
 
+impl Progress {
+    fn problem(&self) -> Option<Problem> {
+        match self {
+            Self::Listing => None,
+            Self::Failing(problem) => Some(problem.clone()),
+            Self::Synced { broken } => broken.clone(),
+        }
+    }
+}
+
 pub(super) struct Watches {
     pub pools: PoolCache,
     pub pods: PodCache,
-    reaches: Vec<Reach>,
-    progress: Mutex<BTreeMap<(Kind, Reach), Progress>>,
+    territories: Vec<Territory>,
+    progress: Mutex<BTreeMap<(Kind, Territory), Progress>>,
 }
 
 impl Watches {
     pub fn new(namespaces: &[String]) -> Arc<Self> {
-        let reaches = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        let each = reaches
+        let territories =
+            if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
+        let each = territories
             .iter()
-            .flat_map(|reach| [Kind::Pools, Kind::Pods].map(|kind| ((kind, reach.clone()), Progress::Listing)));
+            .flat_map(|territory| [Kind::Pools, Kind::Pods].map(|kind| ((kind, territory.clone()), Progress::Listing)));
         let progress = Mutex::new(each.collect());
-        Arc::new(Self { pools: PoolCache::new(), pods: PodCache::default(), reaches, progress })
+        Arc::new(Self { pools: PoolCache::new(), pods: PodCache::default(), territories, progress })
     }
 
     /// Each namespace has watches of its own, so one that is forbidden holds up no other.
     pub fn start(self: &Arc<Self>, cluster: &Cluster) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
-        for reach in self.reaches.iter().cloned() {
+        for territory in self.territories.iter().cloned() {
             let mut listed = Default::default();
-            let on_pool = move |watches: &Self, reach: &Reach, event| watches.pools.apply(reach, event, &mut listed);
-            tasks.spawn(self.clone().follow::<StoredPool>(cluster.clone(), Kind::Pools, reach.clone(), on_pool));
+            let on_pool =
+                move |watches: &Self, territory: &Territory, event| watches.pools.apply(territory, event, &mut listed);
+            tasks.spawn(self.clone().keep_current::<StoredPool>(
+                cluster.clone(),
+                Kind::Pools,
+                territory.clone(),
+                on_pool,
+            ));
 
             let mut relist = Relist::default();
-            let on_pod = move |watches: &Self, reach: &Reach, event| {
-                if let Some((namespace, label)) = watches.pods.apply(reach, event, &mut relist) {
+            let on_pod = move |watches: &Self, territory: &Territory, event| {
+                if let Some((namespace, label)) = watches.pods.apply(territory, event, &mut relist) {
                     watches.pools.wake_by_label(namespace, label);
                 }
             };
-            tasks.spawn(self.clone().follow::<WatchedPod>(cluster.clone(), Kind::Pods, reach, on_pod));
+            tasks.spawn(self.clone().keep_current::<WatchedPod>(cluster.clone(), Kind::Pods, territory, on_pod));
         }
         tasks
     }
 
-    async fn follow<K>(
+    async fn keep_current<K: Listed>(
         self: Arc<Self>,
         cluster: Cluster,
         kind: Kind,
-        reach: Reach,
-        mut apply: impl FnMut(&Self, &Reach, watcher::Event<K>),
-    ) where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-            + Clone
-            + DeserializeOwned
-            + Debug
-            + Send
-            + 'static,
-    {
-        let api = reach.as_ref().map_or_else(|| Api::all(cluster.client.clone()), |namespace| cluster.api(namespace));
-        let config = match kind {
-            Kind::Pools => watcher::Config::default().page_size(100),
-            Kind::Pods => watcher::Config::default().page_size(PODS_PER_PAGE).labels(keys::POOL),
-        };
-        let start = || watcher(api.clone(), config.clone()).default_backoff().boxed();
-        let mut events = start();
-        let mut last_error = None;
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => {
-                    // A list that is about to fail begins with `Init` too.
-                    let is_synced = match event {
-                        watcher::Event::Init | watcher::Event::InitApply(_) => false,
-                        watcher::Event::InitDone => true,
-                        _ => last_error.is_some(),
-                    };
-                    apply(&self, &reach, event);
-                    if is_synced {
-                        last_error = None;
-                        self.advance(kind, &reach, None);
-                    }
-                }
-                // An expired watch is routine, and is followed by a list.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                Err(error) => {
-                    let problem = cannot_watch(kind, &reach, &error);
-                    if last_error.replace(problem.clone()).as_ref() != Some(&problem) {
-                        tracing::warn!("{problem}");
-                    }
-                    // A watch that resumes says nothing until a pod changes, so only a new list can show that a
-                    // refusal is over. Any other failure passes by itself, and says nothing on the pool.
-                    if is_refusal(&error) {
-                        self.advance(kind, &reach, last_error.clone());
-                        tokio::time::sleep(AFTER_REFUSAL).await;
-                        events = start();
-                    }
-                }
-            }
-        }
+        territory: Territory,
+        mut apply: impl FnMut(&Self, &Territory, Event<K>),
+    ) {
+        let selector = Selector { namespace: territory.as_deref(), labels: (kind == Kind::Pods).then_some(keys::POOL) };
+        let apply = |event| apply(&self, &territory, event);
+        follow(&cluster, selector, apply, |news| self.advance(kind, &territory, news)).await;
     }
 
-    fn advance(&self, kind: Kind, reach: &Reach, problem: Option<Problem>) {
-        let key = (kind, reach.clone());
-        if let Some(current) = self.progress.lock().get_mut(&key) {
-            *current = match (&*current, problem) {
-                (Progress::Listing | Progress::Failing(_), Some(problem)) => Progress::Failing(problem),
-                (_, broken) => Progress::Synced { broken },
-            };
-        }
-        self.pools.wake_all(reach);
+    fn advance(&self, kind: Kind, territory: &Territory, news: News) {
+        let mut progress = self.progress.lock();
+        let Some(current) = progress.get_mut(&(kind, territory.clone())) else { return };
+        *current = match (&*current, news) {
+            (Progress::Synced { broken: None }, News::Watching) => return,
+            (_, News::Watching) => Progress::Synced { broken: None },
+            // A list may be allowed where a watch is not.
+            (_, News::Listed) => Progress::Synced { broken: current.problem() },
+            (Progress::Synced { .. }, News::Broken(problem)) => Progress::Synced { broken: Some(problem) },
+            (_, News::Broken(problem)) => Progress::Failing(problem),
+        };
+        drop(progress);
+        self.pools.wake_all(territory);
     }
 
     pub fn is_synced(&self) -> bool {
@@ -158,30 +127,17 @@ impl Watches {
     }
 
     pub fn pod_progress(&self, namespace: &str) -> Progress {
+        self.progress_of(Kind::Pods, namespace)
+    }
+
+    /// Why what is cached of a namespace may be stale.
+    pub fn problem(&self, namespace: &str) -> Option<Problem> {
+        [Kind::Pods, Kind::Pools].into_iter().find_map(|kind| self.progress_of(kind, namespace).problem())
+    }
+
+    fn progress_of(&self, kind: Kind, namespace: &str) -> Progress {
         let progress = self.progress.lock();
-        let of = |reach| progress.get(&(Kind::Pods, reach));
+        let of = |territory| progress.get(&(kind, territory));
         of(None).or(of(Some(namespace.to_owned()))).cloned().unwrap_or(Progress::Listing)
     }
-}
-
-fn is_refusal(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchError(status) => matches!(status.code, 401 | 403),
-        _ => false,
-    }
-}
-
-fn cannot_watch(kind: Kind, reach: &Reach, error: &watcher::Error) -> Problem {
-    let place = reach.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
-    let (cause, cure) = match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => {
-            (status.message.clone(), if status.code == 404 { HOW_TO_INSTALL } else { "Check the operator's RBAC." })
-        }
-        other => (other.to_string(), "The operator keeps trying."),
-    };
-    Reason::KubernetesRefused.because(format!("cannot watch {kind} in {place}: {}. {cure}", cause.trim()))
 }

@@ -8,14 +8,13 @@ use std::{
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
-    core::Request,
 };
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::{census::Census, links::Links};
+use super::{census::Census, links::Links, new_pod::NewPod};
 use crate::{
     cluster::{self, Cluster},
     crd::Registration,
@@ -24,7 +23,7 @@ use crate::{
     observe::TemplateCheck,
     pod::{PodFacts, WatchedPod},
     pool::Pool,
-    problem::{Reason, excerpt},
+    problem::Reason,
 };
 
 /// A pool's creations that wait for GitHub cost the API server nothing, so more of those run at once. This many
@@ -35,33 +34,30 @@ const LONGEST_BATCH: Duration = Duration::from_secs(3);
 
 pub(super) struct LiveWorld<'a> {
     cluster: &'a Cluster,
-    census: Option<&'a Census>,
+    census: &'a Census,
     pool: &'a Pool,
     links: &'a Links,
     writes: Semaphore,
     began: Instant,
 }
 
-/// A manifest as text, which takes a tenth of the memory while it waits to be sent.
-struct NewPod {
-    name: String,
-    text: String,
-}
-
-impl From<Value> for NewPod {
-    fn from(manifest: Value) -> Self {
-        Self { name: manifest["metadata"]["name"].as_str().unwrap_or_default().into(), text: manifest.to_string() }
-    }
-}
-
 impl<'a> LiveWorld<'a> {
-    pub fn new(cluster: &'a Cluster, census: Option<&'a Census>, pool: &'a Pool, links: &'a Links) -> Self {
+    pub fn new(cluster: &'a Cluster, census: &'a Census, pool: &'a Pool, links: &'a Links) -> Self {
         Self { cluster, census, pool, links, writes: Semaphore::new(MOST_WRITES_IN_FLIGHT), began: Instant::now() }
     }
 
     async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
         let _turn = self.writes.acquire().await;
         write.await
+    }
+
+    fn write<T>(
+        &self,
+        action: &'static str,
+        name: &str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> impl Future<Output = Result<T, cluster::Error>> {
+        self.paced(self.cluster.write(action, name, call))
     }
 
     fn pods(&self) -> Api<WatchedPod> {
@@ -76,42 +72,6 @@ impl<'a> LiveWorld<'a> {
     fn github(&self, registry: &Registry) -> Result<&Arc<Client>, Fault> {
         self.links.client(registry).filter(|_| self.cluster.mandate.is_held()).ok_or_else(no_longer_possible)
     }
-
-    /// Posts raw JSON, which no typed `Api` call does.
-    async fn post_pod(&self, pod: &NewPod, query: &str) -> Result<WatchedPod, cluster::Error> {
-        let post = async {
-            let path = WatchedPod::url_path(&(), Some(&self.pool.key.namespace));
-            let request = Request::new(path.clone()).create(&PostParams::default(), pod.text.clone().into());
-            let (mut head, body) = request.map_err(kube::Error::BuildRequest)?.into_parts();
-            head.uri =
-                format!("{path}?{query}").parse().map_err(|error| kube::Error::HttpError(http::Error::from(error)))?;
-            self.cluster.client.request(http::Request::from_parts(head, body)).await
-        };
-        self.paced(self.cluster.write("create pod", &pod.name, post)).await
-    }
-
-    fn refusal(&self, pod: &NewPod, error: cluster::Error) -> Fault {
-        match (error.kind(), error.status()) {
-            (FaultKind::Refused, Some(status)) if !matches!(status.code, 401 | 429) => {
-                // The name differs at every attempt, and would make each refusal look new.
-                let why = excerpt(&status.message.replace(&pod.name, &format!("{}-*", self.pool.names.stem)), 800);
-                let problem = Reason::PodRefused.because(format!(
-                        "Kubernetes refuses the pod: {why}. Correct podTemplateSpec, or the quota or policy; the pool keeps trying."
-                    ));
-                Fault { kind: FaultKind::Refused, problem }
-            }
-            _ => error.into(),
-        }
-    }
-}
-
-/// What the API server would say to the creation of this pod.
-pub async fn rehearse_pod(cluster: &Cluster, pool: &Pool, manifest: Value) -> Result<TemplateCheck, Fault> {
-    let (links, pod) = (Links::default(), NewPod::from(manifest.clone()));
-    let world = LiveWorld::new(cluster, None, pool, &links);
-    let admitted = world.post_pod(&pod, "dryRun=All&fieldValidation=Ignore").await;
-    admitted.map_err(|error| world.refusal(&pod, error))?;
-    world.check_pod(manifest).await
 }
 
 fn no_longer_possible() -> Fault {
@@ -135,8 +95,7 @@ impl World for LiveWorld<'_> {
     }
 
     async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
-        let Some(census) = self.census else { return Ok(Vec::new()) };
-        Ok(census.uncached(self.cluster, &self.pool.key.namespace, &self.pool.names.label).await?)
+        Ok(self.census.uncached(self.cluster, &self.pool.key.namespace, &self.pool.names.label).await?)
     }
 
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
@@ -151,33 +110,16 @@ impl World for LiveWorld<'_> {
     }
 
     async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
-        let pod = NewPod::from(manifest);
-        match self.post_pod(&pod, "fieldValidation=Ignore").await {
-            Ok(created) => Ok(created.uid().unwrap_or_default()),
-            Err(error) => Err(self.refusal(&pod, error)),
-        }
+        self.paced(NewPod::new(self.cluster, self.pool, manifest).create()).await
     }
 
     async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
-        let Err(error) = self.post_pod(&manifest.into(), "dryRun=All&fieldValidation=Strict").await else {
-            return Ok(TemplateCheck::Passed);
-        };
-        match error.status().and_then(|status| status.message.split_once("strict decoding error: ")) {
-            Some((_, fields)) => Ok(TemplateCheck::UnknownFields(excerpt(fields, 600))),
-            // Fields are checked before admission, whose refusals the real creation reports.
-            None if error.kind() == FaultKind::Refused => Ok(TemplateCheck::Passed),
-            None => Err(error.into()),
-        }
+        NewPod::new(self.cluster, self.pool, manifest).check_fields().await
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
-        self.paced(self.cluster.write(
-            "mark pod",
-            name,
-            self.pods().patch(name, &PatchParams::default(), &Patch::Strategic(patch)),
-        ))
-        .await?;
-        Ok(())
+        let (pods, params, patch) = (self.pods(), PatchParams::default(), Patch::Strategic(patch));
+        Ok(self.write("mark pod", name, pods.patch(name, &params, &patch)).await.map(drop)?)
     }
 
     async fn delete_pod(&self, pod: &PodFacts, grace: Option<SignedDuration>, if_unchanged: bool) -> Result<(), Fault> {
@@ -189,7 +131,7 @@ impl World for LiveWorld<'_> {
             }),
             ..DeleteParams::default()
         };
-        match self.paced(self.cluster.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params))).await {
+        match self.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params)).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }
@@ -200,15 +142,10 @@ impl World for LiveWorld<'_> {
     }
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), Fault> {
-        let (name, params) = (secret.name_any(), PostParams::default());
+        let (secrets, name, params) = (self.secrets(), secret.name_any(), PostParams::default());
         match secret.resource_version() {
-            Some(_) => {
-                self.paced(self.cluster.write("update Secret", &name, self.secrets().replace(&name, &params, secret)))
-                    .await?
-            }
-            None => {
-                self.paced(self.cluster.write("create Secret", &name, self.secrets().create(&params, secret))).await?
-            }
+            Some(_) => self.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
+            None => self.write("create Secret", &name, secrets.create(&params, secret)).await?,
         };
         Ok(())
     }
@@ -220,7 +157,7 @@ impl World for LiveWorld<'_> {
     async fn register(&self, name: &str) -> Result<JitRunner, Fault> {
         let github = self.github(&self.pool.registry())?;
         if self.pool.registration == Registration::ScaleSet {
-            let set = self.links.scale_set().ok_or_else(no_longer_possible)?;
+            let set = self.links.feeds.view().and_then(|feed| feed.set).ok_or_else(no_longer_possible)?;
             return Ok(github.register_in_scale_set(name, set).await?);
         }
         // Unlike the runner program, the JIT call adds no label by itself.

@@ -20,7 +20,7 @@ pub struct Ramp {
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Hold the pod cache against the API server, before a leader first creates a pod for the pool.
-    CountPods,
+    FindInheritedPods,
     Create {
         count: usize,
         ramp: Ramp,
@@ -54,7 +54,7 @@ pub enum Action {
 impl Action {
     pub fn subject(&self) -> Subject {
         match self {
-            Self::CountPods | Self::Create { .. } => Subject::Creation,
+            Self::FindInheritedPods | Self::Create { .. } => Subject::Creation,
             Self::Verify(name) => Subject::Pod(name.clone()),
             Self::Remove(removal) => Subject::Pod(removal.pod.name.clone()),
             Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
@@ -73,7 +73,7 @@ pub struct Removal {
     pub runner_id: Option<u64>,
     pub cause: Cause,
     /// Look the runner up first, and spare the pod if it is found so.
-    pub spare_if: Option<Finding>,
+    pub spare_if: Option<SpareIf>,
     /// Deregister the runner next. GitHub's refusal spares the pod.
     pub deregister: bool,
     /// The grace period to ask for, if not the pod's own. Only the first delete can choose it.
@@ -85,13 +85,13 @@ pub struct Removal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
+pub enum SpareIf {
     Busy,
     OnlineOrBusy,
     Registered,
 }
 
-impl Finding {
+impl SpareIf {
     pub fn applies_to(self, runner: &Runner) -> bool {
         match self {
             Self::Busy => runner.busy,
@@ -117,4 +117,11 @@ pub enum Cause {
     PodGone,
     Orphan,
     Unclaimed,
+}
+
+impl Cause {
+    /// Whether it is that of a runner whose pod the operator never saw go.
+    pub fn is_of_a_stray(self) -> bool {
+        matches!(self, Self::Orphan | Self::Unclaimed)
+    }
 }

@@ -4,6 +4,7 @@
 //! pods is one more thing to do, never a reason to do nothing.
 
 mod action;
+mod afterlife;
 mod pace;
 mod removal;
 mod scale;
@@ -13,7 +14,8 @@ mod token;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use action::{Action, Cause, Finding, Ramp, Removal};
+pub use action::{Action, Cause, Ramp, Removal, SpareIf};
+pub use afterlife::{Afterlife, SHORTEST_AFTERLIFE};
 use scale::Scale;
 
 use crate::{
@@ -127,7 +129,7 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
     let snapshot = agenda.snapshot;
     let (unproven, awaiting_verdict) =
         if snapshot.github_is_readable { (snapshot.unproven, snapshot.awaiting_verdict) } else { (0, 0) };
-    let is_undecided = |member: &Member| member.is_starting() && !member.is_kept_unmatched();
+    let is_undecided = |member: &Member| member.is_starting() && !member.never_matches();
     let on_trial = snapshot.count(is_undecided) + snapshot.unseen.len() + unproven + awaiting_verdict;
     let count = match snapshot.starts.failures {
         0 => shortfall,
@@ -142,7 +144,7 @@ fn create(shortfall: usize, agenda: &mut Agenda) {
         more_per_success: if snapshot.retries.contains_key(&Subject::Creation) { 1 } else { FAST_GROWTH },
     };
     if count > 0 {
-        let action = if snapshot.cache_is_trusted { Action::Create { count, ramp } } else { Action::CountPods };
+        let action = if snapshot.cache_is_trusted { Action::Create { count, ramp } } else { Action::FindInheritedPods };
         agenda.add_at(creation_resumes_at(snapshot).unwrap_or(agenda.clock.now), action);
     }
 }
@@ -160,11 +162,11 @@ fn remove(pool: &Pool, unwanted: Vec<Removal>, agenda: &mut Agenda) {
 fn prune(pool: &Pool, agenda: &mut Agenda) {
     let limit = agenda.actions.len() + MOST_PRUNES;
     for stray in &agenda.snapshot.strays {
-        let (cause, grace) = match stray.kind {
-            StrayKind::Departed => (Cause::PodGone, SignedDuration::ZERO),
-            StrayKind::Orphan => (Cause::Orphan, pool.orphan_grace_period),
-            StrayKind::Unclaimed if pool.prune_unclaimed => (Cause::Unclaimed, pool.orphan_grace_period),
-            StrayKind::Unclaimed => continue,
+        let Some(grace) = stray.kind.grace(pool) else { continue };
+        let cause = match stray.kind {
+            StrayKind::Departed => Cause::PodGone,
+            StrayKind::Orphan => Cause::Orphan,
+            StrayKind::Unclaimed => Cause::Unclaimed,
         };
         if stray.seen_for.is_some_and(|seen_for| seen_for >= grace) && agenda.actions.len() < limit {
             agenda.add(Action::Prune { runner: stray.runner.clone(), registry: stray.registry.clone(), cause });

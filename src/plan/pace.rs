@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Scale;
 use crate::{
-    observe::{Member, Queue, Sight, Snapshot, State, StrayKind, lingers_at, patience},
+    observe::{Member, Queue, Sight, Snapshot, State, Stray, lingers_at, patience},
     pod::Life,
     pool::Pool,
 };
@@ -18,17 +18,14 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
     }
     // A third of a wait, so that it is seen to end soon after it does.
     let during = |wait: SignedDuration| wait / 3;
-    let is_pruned = |kind| kind == StrayKind::Orphan || (kind == StrayKind::Unclaimed && pool.prune_unclaimed);
-    let awaits_pruning = snapshot.strays.iter().any(|stray| {
-        is_pruned(stray.kind) && stray.seen_for.is_some_and(|seen_for| seen_for < pool.orphan_grace_period)
-    });
+    let awaits_pruning = |stray: &Stray| stray.seen_for.is_some() && stray.seen_for < stray.kind.grace(pool);
     let wishes = [
         snapshot.unchecked_departures.then_some(SOON),
         (snapshot.starts.failures > 0 && snapshot.unproven + snapshot.awaiting_verdict > 0).then_some(BRISK),
         (matches!(snapshot.queue, Queue::Estimated(1..)) && scale.can_grow()).then_some(BRISK),
         matches!(snapshot.queue, Queue::Known { unplaced: 1.., .. }).then_some(BRISK),
         scale.has_excess().then(|| during(pool.scale_down_delay)),
-        awaits_pruning.then(|| during(pool.orphan_grace_period)),
+        snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),
     ];
     let for_members = snapshot.members.iter().map(|member| for_member(pool, member, now));
     wishes.into_iter().chain(for_members).flatten().fold(pool.period, SignedDuration::min).max(SOON)

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Cause, Finding, Removal};
+use super::{Cause, Removal, SpareIf};
 use crate::{
     observe::{Clock, Member, Sight, Snapshot, State, Subject, Trouble},
     pod::Life,
@@ -46,7 +46,7 @@ pub(super) fn of_dead(pool: &Pool, member: &Member) -> Option<Removal> {
         _ if life.is_over() => plain(member, Cause::Failed),
         Trouble::ConfigLost => Removal { failed_start, ..plain(member, Cause::Failed) },
         Trouble::RegistrationGone => Removal {
-            spare_if: Some(Finding::Registered),
+            spare_if: Some(SpareIf::Registered),
             // A job may be in its last steps. One that GitHub dropped after it ran is ordinary churn.
             grace: plain(member, Cause::Failed).grace.filter(|_| !member.marking.busy),
             failed_start: failed_start.filter(|_| *life != Life::Running),
@@ -65,7 +65,7 @@ fn is_kept_for_inspection(pool: &Pool, member: &Member) -> bool {
 
 /// It could come online and take a job between the look and the delete, so the guard keeps its time.
 fn of_running_but_offline(member: &Member, cause: Cause) -> Removal {
-    let removal = Removal { spare_if: Some(Finding::OnlineOrBusy), ..plain(member, cause) };
+    let removal = Removal { spare_if: Some(SpareIf::OnlineOrBusy), ..plain(member, cause) };
     match member.guarded {
         true => Removal { grace: None, ..removal },
         false => Removal { deregister: true, ..removal },
@@ -102,10 +102,10 @@ pub(super) fn of_idle(
         Some(Removal { deregister: true, ..removal })
     } else if member.guarded {
         // DELETE can succeed while the busy flag lags, so the hook decides and the runner goes after.
-        Some(Removal { spare_if: Some(Finding::Busy), grace: None, ..removal })
+        Some(Removal { spare_if: Some(SpareIf::Busy), grace: None, ..removal })
     } else {
         let is_settled = *readings >= READINGS_WITHOUT_GUARD && idle_for >= pool.scale_down_delay;
-        is_settled.then_some(Removal { spare_if: Some(Finding::Busy), deregister: true, ..removal })
+        is_settled.then_some(Removal { spare_if: Some(SpareIf::Busy), deregister: true, ..removal })
     }
 }
 

@@ -83,13 +83,22 @@ impl<'a> Scale<'a> {
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
         let is_excess = |member: &&Member| member.is_idle() && (self.size > self.target || is_superseded(member));
-        // No runner goes for the sake of a pod that is never seen online.
-        let is_held = self.online() <= self.target && self.candidates.iter().any(|member| member.is_kept_unmatched());
-        self.pool.mode == Mode::Active && !is_held && self.candidates.iter().any(is_excess)
+        let may_make_room = self.superseded > 0 && self.is_full_and_settled();
+        self.pool.mode == Mode::Active && (self.spare() > 0 || may_make_room) && self.candidates.iter().any(is_excess)
     }
 
-    fn online(&self) -> usize {
-        self.snapshot.count(|member| member.is_idle() || member.is_busy())
+    /// How many online runners may go. None that the target needs, so a broken image empties no pool.
+    fn spare(&self) -> usize {
+        // With an unknown queue any runner may be needed, so only `maxRunners` takes one away.
+        self.snapshot.online().saturating_sub(if self.snapshot.queue == Queue::Unknown {
+            self.max
+        } else {
+            self.target
+        })
+    }
+
+    fn is_full_and_settled(&self) -> bool {
+        self.size >= self.max && self.snapshot.unseen.is_empty() && self.snapshot.count(Member::is_starting) == 0
     }
 
     pub fn can_grow(&self) -> bool {
@@ -99,22 +108,12 @@ impl<'a> Scale<'a> {
     /// `can_replace` says whether a new pod could be created right now.
     pub fn removals(&self, can_replace: bool) -> Vec<Removal> {
         let mut removals: Vec<_> = self.replaced_before_online().collect();
-        // No removal leaves fewer runners online than the target, so a broken image empties no pool.
-        let online = self.online();
-        let mut spare = online.saturating_sub(self.target);
-        if self.snapshot.queue == Queue::Unknown {
-            // Any runner may be needed, so only `maxRunners` takes one away.
-            spare = online.saturating_sub(self.max);
-        }
+        let mut spare = self.spare();
 
         // A runner of an outdated version comes online too, before GitHub turns it away.
         let on_probation =
             self.snapshot.count(|member| member.is_idle() && !member.is_established && !is_superseded(member));
-        let must_make_room = can_replace
-            && self.missing() > 0
-            && self.size >= self.max
-            && self.snapshot.unseen.is_empty()
-            && self.snapshot.count(Member::is_starting) + on_probation == 0;
+        let must_make_room = can_replace && self.missing() > 0 && self.is_full_and_settled() && on_probation == 0;
         let retired: Vec<_> =
             self.retirements().take(spare.saturating_sub(on_probation).max(usize::from(must_make_room))).collect();
         spare = spare.saturating_sub(retired.len());

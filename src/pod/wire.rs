@@ -1,21 +1,16 @@
 //! The few fields of a pod that the operator decodes. The rest is skipped unread, which keeps a
 //! list of thousands cheap.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::{
-    api::core::v1::Pod,
-    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
-};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ObjectMeta};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use crate::crd::keys;
+use crate::{crd::keys, lean_metadata};
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
 pub struct WatchedPod {
-    #[serde(deserialize_with = "lean_metadata")]
+    #[serde(deserialize_with = "lean_metadata::deserialize")]
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub(super) spec: Spec,
@@ -28,39 +23,6 @@ impl WatchedPod {
     pub fn pool_label(&self) -> &str {
         self.labels().get(keys::POOL).map_or("", String::as_str)
     }
-}
-
-/// Above all it leaves out `managedFields`, which is half of a pod's text and most of its decoding.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-    creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<Time>,
-    labels: Option<BTreeMap<String, String>>,
-    annotations: Option<BTreeMap<String, String>>,
-    finalizers: Option<Vec<String>>,
-    owner_references: Option<Vec<OwnerReference>>,
-}
-
-fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    let lean = Metadata::deserialize(deserializer)?;
-    Ok(ObjectMeta {
-        name: lean.name,
-        namespace: lean.namespace,
-        uid: lean.uid,
-        resource_version: lean.resource_version,
-        creation_timestamp: lean.creation_timestamp,
-        deletion_timestamp: lean.deletion_timestamp,
-        labels: lean.labels,
-        annotations: lean.annotations,
-        finalizers: lean.finalizers,
-        owner_references: lean.owner_references,
-        ..ObjectMeta::default()
-    })
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

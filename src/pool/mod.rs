@@ -15,7 +15,7 @@ pub use stems::Stems;
 
 use crate::{
     crd::{DeletionOrder, Docker, Registration},
-    github::{Endpoint, Registry, Scope},
+    github::{Endpoint, Registry, Scope, scale_set::set_key},
     problem::{Problem, Reason},
 };
 
@@ -80,8 +80,8 @@ pub struct Pool {
 impl Pool {
     /// Tells the pool's scale set from others in its scope, if it has one.
     pub fn scale_set(&self) -> Option<String> {
-        let group = self.runner_group.as_deref().unwrap_or("default");
-        (self.registration == Registration::ScaleSet).then(|| format!("{group}/{}", self.scale_set_name).to_lowercase())
+        (self.registration == Registration::ScaleSet)
+            .then(|| set_key(self.runner_group.as_deref(), &self.scale_set_name))
     }
 
     /// Where the pool's new runners register.

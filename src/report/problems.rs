@@ -72,8 +72,7 @@ pub fn unknown_fields(fields: &str) -> Problem {
 fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
     let reading = &inputs.registries.get(&pool.registry())?.reading;
     if let Some(error) = &reading.error {
-        // A lone server error is routine, and the next attempt follows within a second.
-        return (!error.is_transient() || reading.failures > 1).then(|| error.problem());
+        return reading.keeps_failing().then(|| error.problem());
     }
     let wait = reading.next_allowed?.duration_since(reading.listed_at?);
     (wait > pool.period).then(|| {
@@ -124,7 +123,7 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
 }
 
 fn lacks_runners(snapshot: &Snapshot, plan: &Plan) -> bool {
-    snapshot.count(|member| member.is_idle() || member.is_busy()) < plan.target
+    snapshot.online() < plan.target
 }
 
 fn of_pod(pool: &Pool, member: &Member, now: Timestamp) -> Option<Problem> {

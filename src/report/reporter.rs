@@ -142,11 +142,7 @@ impl Reporter {
 
     fn note_new_problems(&mut self, stored: &StoredPool, status: &PoolStatus) {
         let problems = |status: &PoolStatus| -> BTreeMap<Reason, String> {
-            let named = status
-                .conditions
-                .iter()
-                .filter_map(|condition| Some((condition.type_.parse().ok()?, condition.message.clone())));
-            named.collect()
+            status.problems().map(|(reason, message)| (reason, message.into())).collect()
         };
         let (before, after) = (problems(self.current(stored)), problems(status));
         for reason in before.keys().filter(|reason| !after.contains_key(reason)) {

@@ -5,15 +5,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::problems::{distinct, worst};
 use crate::{
-    crd::{PoolStatus, Registration},
+    crd::{DEGRADED, PoolStatus, READY, Registration},
     observe::{Member, Queue, Snapshot, State, StrayKind},
     plan::Plan,
     pool::{Mode, Pool},
     problem::{Problem, Reason, Severity},
 };
 
-pub const READY: &str = "Ready";
-const DEGRADED: &str = "Degraded";
 /// garo's condition, which its users' scripts wait for.
 const RECONCILE_SUCCESS: &str = "ReconcileSuccess";
 
@@ -29,7 +27,7 @@ pub fn status(
     let unclaimed = snapshot.strays.iter().filter(|stray| stray.kind == StrayKind::Unclaimed).count();
     let is_live = |member: &Member| member.is_starting() || member.is_idle() || member.state == State::Busy;
     let awaits_feed = pool.registration == Registration::ScaleSet && snapshot.queue == Queue::Unknown;
-    let capacity = match idle + busy {
+    let capacity = match snapshot.online() {
         1.. => Capacity::Online,
         0 if pool.mode == Mode::Paused || problems.iter().any(|problem| problem.reason == Reason::StandingBy) => {
             Capacity::NotWanted
@@ -108,7 +106,7 @@ fn conditions(
     let worst = worst(&problems);
     let blocking = worst.filter(|problem| problem.severity == Severity::Blocking);
     // Once ready, a pool stays so while runners come and go, or Argo CD's health would flap.
-    let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == "True");
+    let was_ready = previous.holds(READY) == Some(true);
     let ready = match blocking.or(worst.filter(|_| capacity == Capacity::Missing)) {
         Some(problem) => because(READY, false, problem),
         None if was_ready || capacity != Capacity::Missing => condition(READY, true, "Serving", "The pool is serving."),
@@ -118,7 +116,7 @@ fn conditions(
         Some(problem) => because(DEGRADED, true, problem),
         None => condition(DEGRADED, false, "None", "Nothing holds the pool back."),
     };
-    let reconciled = match worst.filter(|problem| problem.reason <= Reason::RateLimited) {
+    let reconciled = match worst.filter(|problem| problem.reason.fails_reconcile()) {
         Some(problem) => because(RECONCILE_SUCCESS, false, problem),
         None => condition(RECONCILE_SUCCESS, true, "Reconciled", "The last pass succeeded."),
     };

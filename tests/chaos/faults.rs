@@ -130,11 +130,7 @@ impl<'a> Chaos<'a> {
         let (plane, pods) = (&self.bed.plane, self.bed.pods());
         let listed = pods.list_metadata(&Default::default()).await.expect("a list of pods");
         plane.stop_api_server();
-        let etcd = async |call: &str, body: Value| -> Value {
-            let request = testbed::http_client().post(format!("{}/v3/kv/{call}", plane.etcd_url())).json(&body);
-            let response = request.send().await.and_then(|response| response.error_for_status());
-            response.expect("an answer from etcd").json().await.expect("JSON from etcd")
-        };
+        let etcd = async |call, body| plane.etcd(call, body).await.expect("an answer from etcd");
         // A watch resumes from the revision after its last, so that one has to go too.
         etcd("put", json!({"key": "AA=="})).await;
         let written = etcd("put", json!({"key": "AA=="})).await;

@@ -122,10 +122,6 @@ async fn depose(bed: &Bed, leader: &mut Operator, standby: &Operator) {
     bed.eventually("the former leader stands by", async || !leader.leads().await).await;
 }
 
-fn calls_on_pods(bed: &Bed, verb: &str) -> usize {
-    bed.audit().iter().filter(|call| call.verb == verb && call.object.resource == "pods").count()
-}
-
 #[tokio::test]
 async fn a_successor_whose_watch_has_stalled_does_not_make_the_leaders_pods_again() -> Result<()> {
     let bed = Bed::new().await;
@@ -147,9 +143,9 @@ async fn a_successor_whose_watch_has_stalled_does_not_make_the_leaders_pods_agai
     bed.settled("pool", 3).await;
     other.terminate().await;
 
-    let before = calls_on_pods(&bed, "get");
+    let before = bed.calls_on_pods("get");
     bed.eventually("it has asked twice after each pod that its watch lacks", async || {
-        calls_on_pods(&bed, "get") >= before + 6
+        bed.calls_on_pods("get") >= before + 6
     })
     .await;
     assert_eq!(bed.kubelet.census("pool").created, 3);
@@ -167,8 +163,8 @@ async fn only_a_successor_lists_a_namespace_past_its_watch_and_once_for_all_pool
     };
     let (mut leader, _standby) = pair(&bed, bed.operator().elected()).await;
     grow(&["a"]).await;
-    assert_eq!(calls_on_pods(&bed, "list"), 2, "one for each replica's watch");
+    assert_eq!(bed.calls_on_pods("list"), 2, "one for each replica's watch");
     leader.terminate().await;
     grow(&["b", "c", "d"]).await;
-    assert_eq!(calls_on_pods(&bed, "list"), 3);
+    assert_eq!(bed.calls_on_pods("list"), 3);
 }

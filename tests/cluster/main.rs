@@ -12,3 +12,4 @@ mod pools;
 mod proxy;
 mod resilience;
 mod test_bed;
+mod watches;

@@ -1,6 +1,6 @@
 //! Everything that goes wrong, and everything that people do to a pool.
 
-use gar_operator::github::Registry;
+use gar_operator::{github::Registry, plan::Action};
 use strum::EnumCount;
 
 use crate::{
@@ -52,6 +52,12 @@ pub enum Fault {
     JobsAtTheWorstMoment,
 }
 
+impl Fault {
+    fn lasts(self) -> bool {
+        self >= Self::CrashAfterWrite
+    }
+}
+
 pub struct Weather {
     ends: [Millis; Fault::COUNT],
     pub api_server_skew: Millis,
@@ -94,7 +100,6 @@ impl Model {
         let longest = self.pick(&[20 * SECOND, 2 * MINUTE, 12 * MINUTE]);
         let until = calm_at.min(self.now + self.random.i64(longest / 4..=longest));
         self.note(format_args!("FAULT {fault:?} at site {site}, for {} s if it lasts", (until - self.now) / SECOND));
-        *self.tally.faults.entry(fault).or_default() += 1;
         self.weather.ends[fault as usize] = self.weather.end_of(fault).max(until);
         match fault {
             Fault::SpecEdit => {
@@ -118,11 +123,13 @@ impl Model {
             }
             _ => {
                 let running = self.pods_of(site).filter(|pod| pod.is_running()).map(|pod| pod.facts.name.clone());
-                if let Some(name) = self.random.choice(running.collect::<Vec<_>>()) {
-                    self.strike(fault, &name, until);
+                let victim = self.random.choice(running.collect::<Vec<_>>());
+                if !victim.is_some_and(|name| self.strike(fault, &name, until)) && !fault.lasts() {
+                    return;
                 }
             }
         }
+        *self.tally.faults.entry(fault).or_default() += 1;
     }
 
     fn recreate_pool(&mut self, site: SiteId, at_the_latest: Millis) {
@@ -135,7 +142,8 @@ impl Model {
         self.after(0..=at_the_latest - self.now, move |model| model.store_spec(site, spec));
     }
 
-    fn strike(&mut self, fault: Fault, name: &Name, until: Millis) {
+    /// Returns whether it did anything to the pod or its runner.
+    fn strike(&mut self, fault: Fault, name: &Name, until: Millis) -> bool {
         match (fault, self.runners.get_mut(name)) {
             (Fault::PodDeleted, _) => self.terminate(name, None),
             (Fault::PodForceDeleted, _) => self.vanish(name),
@@ -145,15 +153,26 @@ impl Model {
             (Fault::RegistrationDropped, Some(runner)) if !runner.holds_job => self.drop_registration(name),
             (Fault::LooksOffline, Some(runner)) => runner.looks_offline_until = until,
             (Fault::LooksIdle, Some(runner)) => runner.looks_idle_until = until.min(self.now + 90 * SECOND),
-            _ => return,
+            _ => return false,
         }
         self.note(format_args!("it strikes {name}"));
         self.forgive_failed_starts(self.sites.len() - 1);
         self.forgive_failed_starts(0);
+        true
+    }
+
+    pub fn race_removals(&mut self, actions: &[Action]) {
+        for action in actions {
+            if let Action::Remove(removal) = action
+                && self.lasts(Fault::JobsAtTheWorstMoment)
+            {
+                self.offer_job_soon(&removal.pod.name);
+            }
+        }
     }
 
     /// Races the operator's calls about a pod.
-    pub fn offer_job_soon(&mut self, name: &Name) {
+    fn offer_job_soon(&mut self, name: &Name) {
         if self.pods.get(name).is_some_and(|pod| pod.program == Program::Listening) && self.random.bool() {
             self.in_pod(name, 0..=4 * self.latency().end(), |model, name| {
                 if model.can_take_job(name) {

@@ -10,8 +10,8 @@ use std::{
 use gar_operator::{
     execute::{Outcome, execute},
     github::Registry,
-    observe::{Inputs, Memory, RegistryView, Snapshot, StrayKind, observe},
-    plan::{Action, Plan, plan},
+    observe::{Inputs, Memory, RegistryView, Snapshot, observe},
+    plan::{Action, Afterlife, Plan, SHORTEST_AFTERLIFE, plan},
 };
 use jiff::Timestamp;
 
@@ -21,11 +21,8 @@ use crate::{
     feed::Feed,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     roster::Roster,
-    spec::{DRAIN_TIMEOUT, Kind, Shape},
+    spec::{Kind, Shape},
 };
-
-const SHORTEST_AFTERLIFE: Millis = 10 * SECOND;
-const LONGEST_AFTERLIFE: Millis = 15 * MINUTE;
 
 #[derive(Default)]
 pub struct Process {
@@ -46,7 +43,7 @@ pub struct Process {
     memory: Memory,
     /// The generation for which the credential was read, and when to read it again.
     credential_read: (i64, Millis),
-    deleted_at: Option<Millis>,
+    deleted_at: Option<Timestamp>,
 }
 
 impl Process {
@@ -137,6 +134,7 @@ impl Model {
         here.process.rosters.values_mut().for_each(|roster| roster.max_age = plan.look_within.as_millis() as Millis);
         self.note(format_args!("site {site} passes: {}", Summary(&snapshot, &plan)));
         self.judge_pass(site, was_unprompted, &plan.actions);
+        self.race_removals(&plan.actions);
         (told, snapshot, plan)
     }
 
@@ -206,39 +204,29 @@ impl Model {
 
         let wait = if outcomes.is_empty() { plan.wake_at.duration_since(now).as_millis() as Millis + 1 } else { 0 };
         let latest = match told.is_deleted() {
-            true => self.now + SHORTEST_AFTERLIFE,
+            true => self.now + SHORTEST_AFTERLIFE.as_millis() as Millis,
             false => self.sites[site].process.credential_read.1,
         };
         self.wake_at(site, latest.min(self.now + wait).max(self.now));
-        if told.is_deleted() && self.has_wound_up(site, told, snapshot) {
+        let (is_done, gives_up) =
+            if told.is_deleted() { self.afterlife(site, told, snapshot, now) } else { (false, false) };
+        if is_done || gives_up {
             self.note(format_args!("site {site} forgets its deleted pool"));
             let Process { id, skew, seen, .. } = std::mem::take(&mut self.sites[site].process);
             let successor = seen.filter(|seen| !seen.is_deleted());
             // One that ends early answers for what it leaves.
-            let id = if successor.is_some() || self.has_given_up(site, told) { self.serial() } else { id };
+            let id = if successor.is_some() || gives_up { self.serial() } else { id };
             self.sites[site].process = Process { id, skew, seen: successor, ..Process::default() };
             self.wake(site);
         }
     }
 
-    fn has_wound_up(&mut self, site: SiteId, told: &StoredSpec, snapshot: &Snapshot) -> bool {
-        let process = &mut self.sites[site].process;
-        let deleted_at = *process.deleted_at.get_or_insert(self.now);
-        let is_clean = snapshot.members.is_empty()
-            && snapshot.strays.iter().all(|stray| stray.kind == StrayKind::Unclaimed)
-            && process.memory.awaited_runners().next().is_none();
-        self.sites[site].pace.deleted_at = deleted_at;
-        (is_clean && self.now >= deleted_at + SHORTEST_AFTERLIFE) || self.has_given_up(site, told)
-    }
-
-    fn has_given_up(&self, site: SiteId, told: &StoredSpec) -> bool {
-        let (here, drain_timeout) = (&self.sites[site], if told.spec.guard { DRAIN_TIMEOUT } else { 0 });
-        let is_refused = |view: &RegistryView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
-        let patience = match here.pass.inputs.registries.values().all(is_refused) {
-            true => SHORTEST_AFTERLIFE,
-            false => drain_timeout + LONGEST_AFTERLIFE,
-        };
-        self.now >= here.pace.deleted_at + patience
+    /// Whether its deleted pool has nothing left to do, and whether it gives up.
+    fn afterlife(&mut self, site: SiteId, told: &StoredSpec, snapshot: &Snapshot, now: Timestamp) -> (bool, bool) {
+        let here = &mut self.sites[site];
+        let deleted_at = *here.process.deleted_at.get_or_insert(now);
+        let afterlife = Afterlife::of(&told.pool, &here.pass.inputs, snapshot, &here.process.memory, deleted_at, now);
+        (afterlife.is_done, afterlife.is_overdue)
     }
 }
 

@@ -9,7 +9,6 @@ use gar_operator::{
 };
 
 use crate::{
-    faults::Fault,
     github::Maker,
     kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SiteId},
@@ -69,7 +68,6 @@ pub struct Pace {
     pub listings: u32,
     /// But for attempts on a runner that GitHub will never delete.
     pub writes: u32,
-    pub deleted_at: Millis,
     minute: Millis,
     passes_this_minute: u32,
     calls_this_minute: u32,
@@ -256,13 +254,6 @@ impl Model {
         }
         if let Some(action) = actions.first().filter(|_| was_unprompted) {
             self.fail(Check::NoMissedWakeUp, format!("no pass was due for {}", describe(action)));
-        }
-        for action in actions {
-            if let Action::Remove(removal) = action
-                && self.lasts(Fault::JobsAtTheWorstMoment)
-            {
-                self.offer_job_soon(&removal.pod.name);
-            }
         }
     }
 

@@ -17,6 +17,7 @@ use super::{
     session::{Selection, Target},
     survey::{Finding, Surveyor},
 };
+use crate::problem::Reason;
 
 /// 1 is for a command that could not run, and 2 for wrong usage.
 const FOUND_FAILURES: u8 = 3;
@@ -78,7 +79,7 @@ struct Section {
 struct Check {
     name: &'static str,
     verdict: Verdict,
-    reason: Option<&'static str>,
+    reason: Option<Reason>,
     detail: String,
 }
 

@@ -30,7 +30,7 @@ const RIGHTS: [(&str, &str, &[&str]); 6] = [
     ("", "pods", &["get", "list", "watch", "create", "patch", "delete"]),
     ("", "secrets", &["get", "create", "update"]),
     ("", "namespaces", &["get"]),
-    ("events.k8s.io", "events", &["create", "patch"]),
+    ("events.k8s.io", "events", &["create"]),
 ];
 const REVIEWS_AT_ONCE: usize = 16;
 /// A leader renews every two seconds.

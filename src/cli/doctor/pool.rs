@@ -9,12 +9,12 @@ use crate::{
         survey::{Survey, View},
     },
     cluster::Cluster,
+    crd::READY,
+    execute,
     github::Client,
     observe::TemplateCheck,
-    operator::rehearse_pod,
-    pod,
+    operator::NewPod,
     pool::Pool,
-    problem::Reason,
 };
 
 /// An App's JWT is backdated by this much. Beyond it, the operator depends on its own correction.
@@ -44,7 +44,7 @@ pub(super) async fn check(cluster: &Cluster, survey: &Survey, leaders_clock: Opt
     if let Some(gap) = survey.untagged() {
         section.add("orphans", Verdict::Skip, gap);
     }
-    match (survey.is_reported(), survey.stored.status.condition("Ready")) {
+    match (survey.is_reported(), survey.stored.status.condition(READY)) {
         (true, Some(ready)) if ready.status == "True" => section.add("status", Verdict::Ok, "Ready"),
         (true, Some(ready)) => section.add("status", Verdict::Warn, format!("not Ready ({})", ready.reason)),
         _ => section.add(
@@ -103,11 +103,11 @@ fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock:
 }
 
 async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
-    let manifest = match pod::manifest(pool, &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
+    let manifest = match execute::manifest(pool, &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
         Ok(manifest) => manifest,
-        Err(error) => return section.add_problem("pod", Reason::InvalidSpec.because(error)),
+        Err(fault) => return section.add_problem("pod", fault.problem),
     };
-    match rehearse_pod(cluster, pool, manifest).await {
+    match NewPod::new(cluster, pool, manifest).rehearse().await {
         Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", crate::report::unknown_fields(&fields)),
         Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
         // RBAC's refusal is of this user, and says nothing of the pod.

@@ -22,6 +22,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(120);
 const SHORTEST_QUIET_POLL: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
 const LONGEST_STANDBY_RETRY: SignedDuration = SignedDuration::from_secs(8);
+const LONGEST_UNREPORTED_WAIT: SignedDuration = SignedDuration::from_secs(10);
 /// Events only speed up what listings show anyway, so a backlog beyond this is dropped.
 const MOST_EVENTS: usize = 20_000;
 
@@ -33,10 +34,14 @@ pub struct SetSpec {
 }
 
 impl SetSpec {
-    /// The same for every spelling of one group, the unnamed default included.
-    pub fn group_name(&self) -> String {
-        self.group.as_deref().unwrap_or("default").to_lowercase()
+    pub fn key(&self) -> String {
+        set_key(self.group.as_deref(), &self.name)
     }
+}
+
+/// Tells a scale set from others in its scope. It is the same for every spelling, and for the unnamed default group.
+pub fn set_key(group: Option<&str>, name: &str) -> String {
+    format!("{}/{name}", group.unwrap_or("default")).to_lowercase()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -183,8 +188,8 @@ impl Listener {
                 Err(error) => {
                     tracing::debug!(set = self.spec.name, %error, "the job feed broke");
                     let until = error.retry_at().map(|until| until.duration_since(Timestamp::now()));
-                    // One broken poll is routine, and mended before anyone need know.
-                    if self.failures > 1 {
+                    // One broken poll is routine, and mended before anyone need know, unless GitHub asks for a wait.
+                    if self.failures > 1 || until > Some(LONGEST_UNREPORTED_WAIT) {
                         self.publish(|view| view.state = FeedState::Down(error));
                     }
                     backoff(self.failures, LONGEST_RETRY).max(until.unwrap_or_default())

@@ -5,6 +5,6 @@ mod service;
 mod session;
 mod wire;
 
-pub use feed::{Feed, FeedState, FeedView, SetSpec, UnclosedSession};
+pub use feed::{Feed, FeedState, FeedView, SetSpec, set_key};
 pub(super) use service::Service;
 pub use wire::{Demand, Job, JobEvent, JobResult};

@@ -43,7 +43,7 @@ impl Scene {
         let (pool, now, mut memory) = (pool(spec), Timestamp::UNIX_EPOCH, Memory::default());
         memory.trust_template(&pool);
         let token = TokenSecret::Current { expires_at: now + SignedDuration::from_hours(9) };
-        let effects = vec![Effect::PodsCounted(Vec::new()), Effect::TokenRead(token)];
+        let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token)];
         memory.record(&pool, &[Outcome { subject: Subject::Token, effects, fault: None }], now);
         Self {
             pool,

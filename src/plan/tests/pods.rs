@@ -11,8 +11,8 @@ fn each_kind_of_pod_is_stopped_in_the_order_that_protects_a_job() {
         let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
         (removal.spare_if, removal.deregister, removal.grace.is_some())
     };
-    assert_eq!(steps(json!({})), (Some(Finding::Busy), false, false));
-    assert_eq!(steps(json!({ "drainTimeout": "0s" })), (Some(Finding::Busy), true, true));
+    assert_eq!(steps(json!({})), (Some(SpareIf::Busy), false, false));
+    assert_eq!(steps(json!({ "drainTimeout": "0s" })), (Some(SpareIf::Busy), true, true));
     assert_eq!(steps(json!({ "registration": "JIT" })), (None, true, true));
 }
 

@@ -78,3 +78,19 @@ fn only_the_first_pool_prunes_for_a_deleted_one_and_each_finds_its_own() {
     assert_eq!(pruned_beside("zulu"), ["deleted", "lookalike", "pool", "pool"]);
     assert_eq!(pruned_beside("alpha"), ["lookalike", "pool", "pool"]);
 }
+
+#[test]
+fn a_deleted_pool_waits_out_its_pods_drain_timeout_and_no_longer() {
+    let (pool, deleted_at) = (pool(json!({ "drainTimeout": "1h" })), Timestamp::UNIX_EPOCH);
+    let done_and_overdue = |pods: usize, seconds| {
+        let (mut memory, now) = (Memory::default(), deleted_at + SignedDuration::from_secs(seconds));
+        let pod = || Arc::new(TestPod::of(&pool, "a").facts());
+        let registries = [(pool.registry(), RegistryView::default())].into();
+        let inputs = Inputs { pods: std::iter::repeat_with(pod).take(pods).collect(), registries, ..Inputs::default() };
+        let snapshot = observe(&pool, &inputs, &mut memory, now);
+        let afterlife = Afterlife::of(&pool, &inputs, &snapshot, &memory, deleted_at, now);
+        (afterlife.is_done, afterlife.is_overdue)
+    };
+    assert_eq!([done_and_overdue(0, 9), done_and_overdue(0, 10)], [(false, false), (true, false)]);
+    assert_eq!([done_and_overdue(1, 4499), done_and_overdue(1, 4500)], [(false, false), (false, true)]);
+}

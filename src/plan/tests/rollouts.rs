@@ -46,3 +46,30 @@ fn a_corrected_template_replaces_an_unguarded_pod_that_never_registered() {
     assert_eq!((waiting.removals().len(), waiting.look_within.as_secs()), (0, 60));
     assert_eq!(scene.after(100).removals().len(), 1);
 }
+
+#[test]
+fn a_rollout_that_can_retire_no_runner_is_not_looked_at_briskly() {
+    let spec = |label| json!({ "scaleDownDelay": "0s", "labels": [label] });
+    let mut scene = Scene::new(spec("old")).with_runners(1, 0);
+    scene.after(1);
+    scene.pool = pool(spec("new"));
+    scene.add_pod();
+    scene.pods[1].0["status"] = json!({ "phase": "Pending" });
+    let plan = scene.after(100);
+    assert_eq!((plan.removals().len(), plan.look_within.as_secs()), (0, 60));
+}
+
+#[test]
+fn only_a_pod_of_the_present_template_fails_a_start_by_vanishing() {
+    let failed_starts = |label_by_then| {
+        let mut scene = Scene::new(json!({ "labels": ["first"] }));
+        let name = scene.add_pod();
+        scene.record(Subject::Creation, Effect::Created(name.into()));
+        scene.after(1);
+        scene.pool = pool(json!({ "labels": [label_by_then] }));
+        scene.pods.clear();
+        scene.after(1);
+        scene.failed_starts
+    };
+    assert_eq!([failed_starts("first"), failed_starts("corrected")], [1, 0]);
+}

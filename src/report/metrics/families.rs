@@ -7,7 +7,7 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use strum::IntoEnumIterator;
 
 use super::figures::{Figures, Histogram};
-use crate::pool::PoolKey;
+use crate::{github::scale_set::JobResult, plan::Cause, pool::PoolKey};
 
 pub(super) struct Family {
     pub name: &'static str,
@@ -87,7 +87,7 @@ pub(super) const FAMILIES: &[Family] = &[
     Family {
         name: "gar_jobs_total",
         help: "Jobs that ended. Only ScaleSet pools learn the outcome.",
-        series: Series::CounterBy("outcome", |pool| with_zeros(&pool.jobs)),
+        series: Series::CounterBy("outcome", |pool| with_zeros(&pool.jobs, JobResult::iter())),
     },
     Family {
         name: "gar_orphans_found_total",
@@ -102,7 +102,9 @@ pub(super) const FAMILIES: &[Family] = &[
     Family {
         name: "gar_removals_total",
         help: "Pods removed, and runners deregistered after their pod.",
-        series: Series::CounterBy("reason", |pool| with_zeros(&pool.removals)),
+        series: Series::CounterBy("reason", |pool| {
+            with_zeros(&pool.removals, Cause::iter().filter(|cause| !cause.is_of_a_stray()))
+        }),
     },
     Family {
         name: "gar_reconcile_errors_total",
@@ -131,10 +133,11 @@ fn age(time: Timestamp) -> f64 {
 }
 
 /// A counter that appears at 1 hides its first increase from `rate`.
-fn with_zeros<K: IntoEnumIterator + Into<&'static str> + Ord + Copy>(
+fn with_zeros<K: Into<&'static str> + Ord + Copy>(
     counts: &BTreeMap<K, u64>,
+    keys: impl Iterator<Item = K>,
 ) -> Vec<(&'static str, u64)> {
-    K::iter().map(|key| (key.into(), counts.get(&key).copied().unwrap_or(0))).collect()
+    keys.map(|key| (key.into(), counts.get(&key).copied().unwrap_or(0))).collect()
 }
 
 impl Family {

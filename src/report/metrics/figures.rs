@@ -5,13 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    crd::PoolStatus,
+    crd::{PoolStatus, READY},
     execute::{Effect, FaultKind, Outcome},
     github::{Quota, scale_set::JobResult},
     observe::Happening,
     plan::Cause,
     problem::Reason,
-    report::status::READY,
 };
 
 const WAIT_BUCKETS: &[f64] = &[1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0];
@@ -40,8 +39,8 @@ pub(super) struct Figures {
 
 impl Figures {
     pub fn set_status(&mut self, status: &PoolStatus) {
-        self.ready = status.condition(READY).map(|ready| ready.status == "True");
-        self.problems = status.conditions.iter().filter_map(|condition| condition.type_.parse().ok()).collect();
+        self.ready = status.holds(READY);
+        self.problems = status.problems().map(|(reason, _)| reason).collect();
         self.status = PoolStatus { conditions: Vec::new(), ..status.clone() };
     }
 
@@ -63,7 +62,7 @@ impl Figures {
         }
         for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
             match *effect {
-                Effect::Pruned { cause: Cause::Orphan | Cause::Unclaimed, .. } => self.orphans_pruned += 1,
+                Effect::Pruned { cause, .. } if cause.is_of_a_stray() => self.orphans_pruned += 1,
                 Effect::Pruned { cause, .. } | Effect::Stopped { cause, .. } => {
                     *self.removals.entry(cause).or_default() += 1;
                 }

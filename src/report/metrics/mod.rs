@@ -108,6 +108,7 @@ mod tests {
         ] {
             assert!(text.lines().any(|rendered| rendered == line), "{line} is not in\n{text}");
         }
+        assert!(!text.contains(r#"reason="orphan""#), "{text}");
         assert!(!text.contains("gar_listing_age_seconds") && !text.contains("gar_job_duration_seconds"), "{text}");
     }
 }

@@ -167,3 +167,22 @@ async fn status_shows_the_pods_of_every_page_under_their_own_pool() {
     let rows = |text: &str, pool: &str| text.lines().filter(|line| line.starts_with(pool)).count();
     assert_eq!([rows(large, "large-"), rows(large, "small-"), rows(small, "small-")], [199, 0, 2]);
 }
+
+#[tokio::test]
+async fn status_does_not_take_a_neighbours_runner_for_an_unclaimed_one() {
+    let bed = Bed::new().await;
+    for pool in ["a", "b"] {
+        bed.apply(&Pool::token(pool).with(json!({"labels": ["shared"]}))).await;
+    }
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b-pod-aaaaa", "labels": {POOL_LABEL: "b"}},
+        "spec": {"containers": [{"name": "runner", "image": "runner"}]},
+    });
+    bed.kubectl().apply(&pod.to_string()).await.unwrap();
+    for runner in ["b-pod-aaaaa", "ghost"] {
+        bed.github.add_runner(Runner::new(ORGANIZATION, runner).idle().labelled(["shared"]));
+    }
+    let text = Shell::admin(&bed).run(&["status", "a"]).await.success();
+    assert_line(&text, &["ghost", "unclaimed"]);
+    assert!(!text.contains("b-pod-aaaaa"), "{text}");
+}

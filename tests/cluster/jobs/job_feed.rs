@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use testbed::{
     Bed, Operator, Pool,
-    github::{Fault, Flow, GitHub, Route, ScaleSetSettings},
+    github::{Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
     kubelet::Play,
 };
 
@@ -112,4 +112,12 @@ async fn while_the_feed_is_down_the_pool_keeps_its_runners_and_says_so() {
     assert_eq!(bed.pool("pool").await.pod_names(), before.pod_names());
     bed.github.heal();
     assert!(!bed.settled("pool", 0).await.is("JobFeedDown"));
+}
+
+#[tokio::test]
+async fn one_poll_that_is_told_to_wait_for_minutes_is_reported() {
+    let (bed, _operator) = listening(|_| {}).await;
+    let refusal = Reply::error(429, "Too Many Requests").header("retry-after", 600);
+    bed.github.inject(Fault::answer(refusal).on(Route::Poll).times(1));
+    bed.says("pool", "JobFeedDown", "rate limit").await;
 }

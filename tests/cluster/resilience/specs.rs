@@ -111,3 +111,14 @@ async fn free_text_reaches_github_as_it_was_written() {
     assert_eq!((set.name.as_str(), set.group), (text, group));
     assert!(bed.github.requests_to(Route::Unknown).is_empty());
 }
+
+#[tokio::test]
+async fn a_pool_whose_spec_turns_invalid_stops_listing_briskly() {
+    let (bed, _operator, _) = Bed::running(Pool::token("pool").with(json!({"reconciliationPeriod": "1s"})), 1).await;
+    bed.edit("pool", json!({"repository": ".."})).await;
+    bed.reports("pool", "InvalidSpec").await;
+    let listings = || bed.github.requests_to(Route::ListRunners).len();
+    // One may have been due already.
+    let at_most = listings() + 1;
+    bed.holds("listings are a minute apart", std::time::Duration::from_secs(4), async || listings() <= at_most).await;
+}

@@ -246,7 +246,11 @@ impl Bed {
         self.plane.audit_in(&self.namespace).expect("an audit log")
     }
 
-    /// How many of those requests were writes.
+    pub fn calls_on_pods(&self, verb: &str) -> usize {
+        self.audit().iter().filter(|call| call.verb == verb && call.object.resource == "pods").count()
+    }
+
+    /// How many of the operator's requests were writes.
     pub fn writes(&self) -> usize {
         self.audit().iter().filter(|call| call.is_write()).count()
     }

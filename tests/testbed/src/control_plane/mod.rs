@@ -17,7 +17,7 @@ use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use audit::AuditEntry;
 pub use kubectl::Kubectl;
@@ -111,6 +111,12 @@ impl ControlPlane {
 
     pub fn etcd_url(&self) -> &str {
         &self.etcd_url
+    }
+
+    /// Makes a call of etcd's key-value interface, behind the API server's back.
+    pub async fn etcd(&self, call: &str, body: Value) -> Result<Value> {
+        let request = crate::http_client().post(format!("{}/v3/kv/{call}", self.etcd_url)).json(&body);
+        Ok(request.send().await?.error_for_status()?.json().await?)
     }
 
     /// Holds kubectl, kubelet and the other programs.

@@ -1,0 +1,101 @@
+//! A failed call to the Kubernetes API, and what it means for a pool.
+
+use kube::core::Status;
+
+use crate::{
+    execute::{Fault, FaultKind},
+    problem::{Problem, Reason, with_causes},
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action} {name}: {cause}")]
+pub struct Error {
+    action: &'static str,
+    name: String,
+    cause: Cause,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("{}", .0.message)]
+    Answer(Box<Status>),
+    #[error("{0}")]
+    NoAnswer(String),
+    #[error("its answer cannot be decoded: {0}")]
+    Undecodable(String),
+    #[error("this replica is no longer the leader")]
+    NotLeader,
+}
+
+impl From<kube::Error> for Cause {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            // kube takes an event that it cannot decode for an empty status.
+            kube::Error::Api(status) if status.code == 0 => Self::Undecodable("an event has another shape".into()),
+            kube::Error::Api(status) => Self::Answer(status),
+            kube::Error::SerdeError(error) => Self::Undecodable(error.to_string()),
+            other => Self::NoAnswer(with_causes(&other)),
+        }
+    }
+}
+
+impl Error {
+    pub(super) fn new(action: &'static str, name: &str, cause: impl Into<Cause>) -> Self {
+        Self { action, name: name.into(), cause: cause.into() }
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.cause, Cause::NoAnswer(_))
+    }
+
+    pub fn status(&self) -> Option<&Status> {
+        match &self.cause {
+            Cause::Answer(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// Whether the object, its namespace or this replica's term ended or changed under the call.
+    pub fn is_overtaken(&self) -> bool {
+        let is_stale = |status: &Status| {
+            let causes = status.details.iter().flat_map(|details| &details.causes);
+            matches!(status.code, 404 | 409)
+                || causes
+                    .into_iter()
+                    .any(|cause| cause.reason == "NamespaceTerminating" || cause.field == "metadata.uid")
+        };
+        matches!(self.cause, Cause::NotLeader) || self.status().is_some_and(is_stale)
+    }
+
+    pub fn kind(&self) -> FaultKind {
+        match self.code() {
+            _ if self.is_overtaken() => FaultKind::Overtaken,
+            // An admission webhook that cannot be reached gives a 500, but the call went no further.
+            Some(500) if self.to_string().contains("failed calling webhook") => FaultKind::Refused,
+            None | Some(408 | 500..) => FaultKind::Unsure,
+            Some(_) => FaultKind::Refused,
+        }
+    }
+
+    pub fn problem(&self) -> Problem {
+        let cure = match self.code() {
+            Some(401 | 403) => "Check the operator's RBAC, and this namespace's quotas and admission policies.",
+            _ => "The operator keeps trying. If this lasts, check the API server.",
+        };
+        Reason::KubernetesRefused.because(format!("{self}. {cure}"))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { kind: error.kind(), problem: error.problem() }
+    }
+}
