@@ -35,7 +35,6 @@ pub struct AuditEntry {
 pub struct AuditedObject {
     pub resource: String,
     pub subresource: String,
-
     pub name: String,
 }
 
