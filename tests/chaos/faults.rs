@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::Bed;
 use testbed::github::{Effect, Fault, Reply};
 use tokio::time::{Instant, sleep, sleep_until};
