@@ -58,6 +58,7 @@ pub async fn against_floor(
 ) -> Result<Vec<Figure>> {
     let burst = Burst { kind: Kind::ScaleSet, pods: effort.size(PODS) };
     let at_once = best_concurrency(async |plane, at_once| burst.by_floor(plane, at_once).await).await?;
+    warm_up(plane).await?;
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for _ in 0..effort.runs {
         floors.push(burst.by_floor(plane, at_once).await?);
@@ -82,8 +83,12 @@ async fn best_concurrency(run: impl AsyncFn(&Arc<ControlPlane>, usize) -> Result
 /// API server doubles or halves a ratio.
 async fn warm_plane() -> Result<Arc<ControlPlane>> {
     let plane = site::plane().await;
-    Burst { kind: Kind::Jit, pods: WARM_UP_PODS }.by_floor(&plane, WARM_UP_PODS).await?;
+    warm_up(&plane).await?;
     Ok(plane)
+}
+
+async fn warm_up(plane: &Arc<ControlPlane>) -> Result<()> {
+    Burst { kind: Kind::Jit, pods: WARM_UP_PODS }.by_floor(plane, WARM_UP_PODS).await.map(drop)
 }
 
 /// In seconds.
