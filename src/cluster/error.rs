@@ -31,7 +31,9 @@ impl From<kube::Error> for Cause {
     fn from(error: kube::Error) -> Self {
         match error {
             // kube takes an event that it cannot decode for an empty status.
-            kube::Error::Api(status) if status.code == 0 => Self::Undecodable("an event has another shape".into()),
+            kube::Error::Api(status) if status.code == 0 && status.message.is_empty() => {
+                Self::Undecodable("it has another shape".into())
+            }
             kube::Error::Api(status) => Self::Answer(status),
             kube::Error::SerdeError(error) => Self::Undecodable(error.to_string()),
             other => Self::NoAnswer(with_causes(&other)),
@@ -44,7 +46,7 @@ impl Error {
         Self { action, name: name.into(), cause: cause.into() }
     }
 
-    pub fn is_unanswered(&self) -> bool {
+    pub(super) fn is_unanswered(&self) -> bool {
         matches!(self.cause, Cause::NoAnswer(_))
     }
 
@@ -61,6 +63,11 @@ impl Error {
 
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
+    }
+
+    /// Whether the API server no longer has the history that was asked for.
+    pub fn is_gone(&self) -> bool {
+        self.code() == Some(410)
     }
 
     /// Whether the object, its namespace or this replica's term ended or changed under the call.

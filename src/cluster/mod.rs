@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use self::error::Cause;
 pub use self::{
     error::Error,
-    listing::{Listed, Selector},
+    listing::{Interruption, Listed, Selector},
     shared_reads::SharedReads,
 };
 use crate::problem::excerpt;
