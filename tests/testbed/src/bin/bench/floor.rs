@@ -5,16 +5,20 @@
 //! Given the operator's own pod, it shows what the API server alone asks for those things.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream, try_join};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use reqwest::{Certificate, Client, RequestBuilder, Url};
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use testbed::control_plane::User;
 use testbed::github::{ORGANIZATION, TOKEN};
 use testbed::kubelet::POOL_LABEL;
+use tokio::time::sleep;
 
 use crate::load::{self, JIT_CONFIG, POOL};
 use crate::site::Site;
@@ -26,6 +30,16 @@ pub struct Floor<'a> {
     operators_pod: Option<Value>,
     template: Value,
     ephemeral_template: Value,
+}
+
+#[derive(Deserialize)]
+struct Created {
+    metadata: Identity,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    uid: String,
 }
 
 /// A scale set and its session.
@@ -107,9 +121,21 @@ impl<'a> Floor<'a> {
     }
 
     async fn kubernetes(&self, request: RequestBuilder) -> Result<()> {
-        let mut response = self.signed(request).send().await?.error_for_status()?;
+        let mut response = self.admitted(request).await?;
         while response.chunk().await?.is_some() {}
         Ok(())
+    }
+
+    /// The API server sheds load at the highest concurrency, and says when to come back.
+    async fn admitted(&self, request: RequestBuilder) -> Result<Response> {
+        let request = self.signed(request);
+        loop {
+            let response = request.try_clone().context("a request can be sent again")?.send().await?;
+            match response.headers().get(RETRY_AFTER).filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS) {
+                Some(seconds) => sleep(Duration::from_secs(seconds.to_str()?.parse()?)).await,
+                None => return Ok(response.error_for_status()?),
+            }
+        }
     }
 
     fn signed(&self, request: RequestBuilder) -> RequestBuilder {
@@ -123,8 +149,8 @@ impl Floor<'_> {
     async fn create_ephemeral(&self, name: &str, registration: RequestBuilder, config_field: &str) -> Result<()> {
         let config = async { text(&call(registration).await?, config_field) };
         if let Some(pod) = &self.operators_pod {
-            let (config, pod) = try_join!(config, call(self.signed(self.post_pod(name, pod.clone()))))?;
-            let uid = &pod["metadata"]["uid"];
+            let create = async { Ok(self.admitted(self.post_pod(name, pod.clone())).await?.json().await?) };
+            let (config, Created { metadata: Identity { uid } }) = try_join!(config, create)?;
             let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true});
             let metadata = json!({"name": name, "labels": {POOL_LABEL: POOL}, "ownerReferences": [owner]});
             return self.post_secret(metadata, &config).await;
