@@ -3,6 +3,7 @@
 mod error;
 mod listing;
 mod shared_reads;
+mod watching;
 
 use std::{
     pin::Pin,
@@ -21,8 +22,9 @@ use tokio::sync::Semaphore;
 use self::error::Cause;
 pub use self::{
     error::Error,
-    listing::{Interruption, Listed, Selector},
+    listing::{Listed, Selector},
     shared_reads::SharedReads,
+    watching::Interruption,
 };
 use crate::problem::excerpt;
 
@@ -86,6 +88,13 @@ impl Cluster {
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
         let turns = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
         Ok(Self { client: config.try_into()?, identity, mandate: Mandate::default(), turns, shared: Arc::default() })
+    }
+
+    /// Sends every call to `server`, over no network.
+    #[cfg(test)]
+    pub(crate) fn answered_by(server: axum::Router) -> Self {
+        let (client, turns) = (Client::new(server, "default"), Arc::new(Semaphore::new(MOST_IN_FLIGHT)));
+        Self { client, identity: "test".into(), mandate: Mandate::default(), turns, shared: Arc::default() }
     }
 
     /// The same cluster, for calls that must not wait behind the others.

@@ -10,7 +10,6 @@ use axum::{
 };
 use futures::stream;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Client, Config};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::timeout;
@@ -70,8 +69,7 @@ async fn story(
         let answer = if uri.to_string().contains("watch=true") { watch(now()) } else { list(now()) };
         answer.at(now())
     });
-    let mut cluster = Cluster::connect(Config::new(Uri::from_static("http://127.0.0.1:1"))).unwrap();
-    cluster.client = Client::new(proxy, "default");
+    let cluster = Cluster::answered_by(proxy);
 
     let story = RefCell::new(Story::default());
     let tell = |news| {
