@@ -30,10 +30,11 @@ pub(super) enum Cause {
 impl From<kube::Error> for Cause {
     fn from(error: kube::Error) -> Self {
         match error {
-            // kube takes an event that it cannot decode for an empty status.
-            kube::Error::Api(status) if status.code == 0 && status.message.is_empty() => {
-                Self::Undecodable("it has another shape".into())
-            }
+            // kube takes any JSON object for a status, be it a gateway's error or an event that it cannot decode.
+            kube::Error::Api(status) if status.code == 0 => match status.message.as_str() {
+                "" => Self::Undecodable("it has another shape".into()),
+                message => Self::Undecodable(format!("it is no Kubernetes status, and says: {message}")),
+            },
             kube::Error::Api(status) => Self::Answer(status),
             kube::Error::SerdeError(error) => Self::Undecodable(error.to_string()),
             other => Self::NoAnswer(with_causes(&other)),
@@ -105,4 +106,12 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self { kind: error.kind(), problem: error.problem() }
     }
+}
+
+#[test]
+fn a_gateways_error_keeps_its_message_and_leaves_the_outcome_unsure() {
+    let answer = serde_json::from_str(r#"{"message": "Endpoint request timed out"}"#).unwrap();
+    let error = Error::new("create pod", "runner", kube::Error::Api(answer));
+    assert!(error.to_string().ends_with("Endpoint request timed out"), "{error}");
+    assert_eq!((error.code(), error.kind()), (None, FaultKind::Unsure));
 }

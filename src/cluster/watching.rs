@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio::time::timeout;
 
-use super::{Cluster, DEADLINE, Error, Listed, Selector, error::Cause, within};
+use super::{Cause, Cluster, DEADLINE, Error, Listed, Selector, within};
 
 /// The API server ends a watch after this long, so one that goes on has lost its connection.
 const WATCH_SECONDS: u32 = 290;
@@ -62,13 +62,17 @@ impl Cluster {
             return reading.await.map_err(Interruption::among_events);
         };
         drop(reading);
-        early_end.map_err(Interruption::among_events)?;
-        if *version == first_version {
-            let error = Error::new("watch", &name, Cause::NoAnswer("it ended at once, with nothing in it".into()));
-            return Err(Interruption { error, can_resume: true });
+        let ending = early_end.map_err(Interruption::among_events);
+        let has_news = *version != first_version;
+        match ending {
+            Ok(()) | Err(Interruption { can_resume: true, .. }) if has_news => on_proof(),
+            Ok(()) => {
+                let error = Error::new("watch", &name, Cause::NoAnswer("it ended at once, with nothing in it".into()));
+                return Err(Interruption { error, can_resume: true });
+            }
+            Err(_) => {}
         }
-        on_proof();
-        Ok(())
+        ending
     }
 }
 

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::{fmt::Debug, pin::pin, time::Duration};
+use std::{fmt::Debug, mem::replace, pin::pin, time::Duration};
 
 use futures::{
     AsyncReadExt, StreamExt, TryStreamExt,
@@ -16,7 +16,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{task::yield_now, time::sleep};
 
-use super::{Cluster, Error, within};
+use super::{Cause, Cluster, Error, within};
 
 /// The pages in flight and the one being decoded are held as text, so their size shows in the peak of memory.
 const PER_PAGE: u32 = 200;
@@ -50,23 +50,36 @@ struct Page<'a> {
     items: Option<Vec<&'a RawValue>>,
 }
 
-/// A page to fetch. It holds the only means to order another, so the orders end with the last page.
+/// A page to fetch.
 struct PageOrder {
     token: Option<String>,
-    orders: Option<UnboundedSender<Self>>,
+    next: NextPage,
+}
+
+enum NextPage {
+    /// This is the only means to order a page, so the orders end with the last.
+    Unknown(UnboundedSender<PageOrder>),
+    Known {
+        token: Option<String>,
+    },
 }
 
 impl PageOrder {
     fn place(token: Option<String>, orders: UnboundedSender<Self>) {
-        orders.clone().unbounded_send(Self { token, orders: Some(orders) }).ok();
+        orders.clone().unbounded_send(Self { token, next: NextPage::Unknown(orders) }).ok();
     }
 
-    /// Orders the page after this one, if there is one. Only the first call counts.
-    fn pass_on(&mut self, metadata: &ListMeta) {
+    /// Orders the page after this one, once. Returns whether `metadata` agrees with what was ordered.
+    fn pass_on(&mut self, metadata: &ListMeta) -> bool {
         let token = metadata.continue_.clone().filter(|token| !token.is_empty());
-        if let Some(orders) = self.orders.take().filter(|_| token.is_some()) {
+        if let NextPage::Known { token: ordered } = &self.next {
+            return *ordered == token;
+        }
+        let before = replace(&mut self.next, NextPage::Known { token: token.clone() });
+        if let (NextPage::Unknown(orders), Some(_)) = (before, &token) {
             Self::place(token, orders);
         }
+        true
     }
 }
 
@@ -92,7 +105,10 @@ impl Cluster {
         let (mut pages, mut version) = (pin!(pages.peekable()), None);
         while let Some((text, mut order)) = pages.try_next().await? {
             let Page { metadata, items } = serde_json::from_slice(&text).map_err(undecodable)?;
-            order.pass_on(&metadata);
+            if !order.pass_on(&metadata) {
+                let cause = Cause::Undecodable("a page ended elsewhere when it was fetched again".into());
+                return Err(Error::new("list", &name, cause));
+            }
             version = metadata.resource_version;
             let decode = async {
                 for item in items.into_iter().flatten() {

@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, Uri},
     response::{IntoResponse, Response},
 };
-use futures::stream;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -23,25 +23,32 @@ enum Answer {
     Never,
     EndsAtOnce,
     EndsWithBookmark,
+    BreaksAfterBookmark,
     Expired,
     Refused(u16),
 }
 
 impl Answer {
     async fn at(self, second: u64) -> Response {
-        let event = |kind, object| format!("{}\n", json!({"type": kind, "object": object})).into_response();
+        let event = |kind, object| format!("{}\n", json!({"type": kind, "object": object}));
         let metadata = json!({"resourceVersion": second.to_string()});
+        let bookmark = event("BOOKMARK", json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}));
         match self {
             Self::EmptyList => json!({"metadata": {"resourceVersion": "first"}}).to_string().into_response(),
             Self::StaysOpen => Body::from_stream(stream::pending::<io::Result<String>>()).into_response(),
             Self::Never => std::future::pending().await,
             Self::EndsAtOnce => ().into_response(),
-            Self::EndsWithBookmark => {
-                event("BOOKMARK", json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))
+            Self::EndsWithBookmark => bookmark.into_response(),
+            Self::BreaksAfterBookmark => {
+                let reset = stream::once(sleep(Duration::from_millis(1))).map(|()| Err(io::Error::other("reset")));
+                Body::from_stream(stream::iter([Ok(bookmark)]).chain(reset)).into_response()
             }
-            Self::Expired => event("ERROR", json!({"status": "Failure", "message": "too old", "code": 410})),
+            Self::Expired => {
+                event("ERROR", json!({"status": "Failure", "message": "too old", "code": 410})).into_response()
+            }
             Self::Refused(code) => {
-                (StatusCode::from_u16(code).unwrap(), r#"{"message": "the gateway says no"}"#).into_response()
+                let status = json!({"status": "Failure", "message": "not now", "code": code});
+                (StatusCode::from_u16(code).unwrap(), status.to_string()).into_response()
             }
         }
     }
@@ -91,7 +98,7 @@ async fn story(
 #[tokio::test(start_paused = true)]
 async fn lists_stand_in_for_a_watch_that_never_works_and_the_cause_is_told() {
     for (answer, cause) in [
-        (Answer::Refused(502), "the gateway says no"),
+        (Answer::Refused(502), "not now"),
         (Answer::Never, "no answer within 15 s"),
         (Answer::EndsAtOnce, "ended at once"),
     ] {
@@ -105,9 +112,18 @@ async fn lists_stand_in_for_a_watch_that_never_works_and_the_cause_is_told() {
 
 #[tokio::test(start_paused = true)]
 async fn a_short_watch_that_brings_news_has_worked() {
-    let story = story(|_| Answer::EmptyList, |_| Answer::EndsWithBookmark).await;
-    assert_eq!((story.listed, story.broken), (vec![0], vec![]));
-    assert!((239..=241).contains(&story.watching.len()), "one a second");
+    for answer in [Answer::EndsWithBookmark, Answer::BreaksAfterBookmark] {
+        let story = story(|_| Answer::EmptyList, move |_| answer).await;
+        assert_eq!((story.listed, story.broken), (vec![0], vec![]));
+        assert!((239..=241).contains(&story.watching.len()), "{answer:?}: one a second");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_watch_is_told_at_once_and_lists_stand_in_for_it() {
+    let story = story(|_| Answer::EmptyList, |_| Answer::Refused(403)).await;
+    assert_eq!((story.broken[0], story.listed), (0, vec![0, 75, 135, 195]));
+    assert!(story.last_problem.contains("RBAC"), "{}", story.last_problem);
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,7 +140,9 @@ async fn a_restart_of_the_api_server_is_no_problem_even_if_one_list_fails() {
 
 #[tokio::test(start_paused = true)]
 async fn a_version_that_is_expired_when_new_does_not_make_lists_spin() {
-    let story = story(|_| Answer::EmptyList, |_| Answer::Expired).await;
-    assert_eq!(story.listed[..7], [0, 1, 3, 7, 15, 30, 45]);
-    assert!(story.last_problem.contains("too old"), "{story:?}");
+    for answer in [Answer::Expired, Answer::Refused(410)] {
+        let story = story(|_| Answer::EmptyList, move |_| answer).await;
+        assert_eq!(story.listed[..7], [0, 1, 3, 7, 15, 30, 45]);
+        assert_eq!(story.broken[0], 60);
+    }
 }
