@@ -83,11 +83,9 @@ async fn latency(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
 }
 
 async fn burst(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
-    burst::against_floor(&site.plane, effort, async |pods| {
-        let seconds = burst::of_jobs(site, pods).await?;
+    burst::against_floor(site, effort, async || {
         let _kubelet = site.kubelet();
-        empty(site).await?;
-        Ok(seconds)
+        empty(site).await
     })
     .await
 }

@@ -50,19 +50,17 @@ pub async fn measure(effort: Effort) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// For an operator that stays on one control plane. `run` gives the seconds that so many pods took.
-pub async fn against_floor(
-    plane: &Arc<ControlPlane>,
-    effort: Effort,
-    run: impl AsyncFn(usize) -> Result<f64>,
-) -> Result<Vec<Figure>> {
+/// For an operator that stays at one site. `empty` takes its pool back to zero, which is not measured.
+pub async fn against_floor(site: &Site, effort: Effort, empty: impl AsyncFn() -> Result<()>) -> Result<Vec<Figure>> {
+    let plane = &site.plane;
     let burst = Burst { kind: Kind::ScaleSet, pods: effort.size(PODS) };
     let at_once = best_concurrency(async |plane, at_once| burst.by_floor(plane, at_once).await).await?;
     warm_up(plane).await?;
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for _ in 0..effort.runs {
         floors.push(burst.by_floor(plane, at_once).await?);
-        runs.push(Run::of(plane, run(burst.pods)).await?);
+        runs.push(Run::of(plane, of_jobs(site, burst.pods)).await?);
+        empty().await?;
     }
     Ok(burst.figures(&runs, &floors, at_once).into())
 }
