@@ -17,7 +17,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 test: ## Run the unit tests, and the cluster tests on a real control plane (FILTER=name for some)
-	@for group in control-plane helm3 helm4 argocd prometheus; do $(tools) $$group >/dev/null; done
+	@for group in control-plane helm3 helm4 argocd redis prometheus; do $(tools) $$group >/dev/null; done
 	cargo test --workspace --locked -- --test-threads=$(THREADS) $(FILTER)
 
 soak: simulation chaos ## Run the long checks

@@ -8,6 +8,7 @@ ETCD=3.4.16
 HELM3=3.19.0
 HELM4=4.2.0
 ARGOCD=3.4.3
+REDIS=8.8.0
 PROMETHEUS=2.42.0
 CARGO_DENY=0.19.0
 SHELLCHECK=0.11.0
@@ -29,6 +30,7 @@ control-plane | node)
 helm3) programs=(helm) packages=("kubernetes-helm=$HELM3") ;;
 helm4) programs=(helm) packages=("kubernetes-helm=$HELM4") ;;
 argocd) programs=(argocd) packages=("argocd-cli=$ARGOCD") ;;
+redis) programs=(redis-server) packages=("redis-server=$REDIS") ;;
 prometheus) programs=(prometheus promtool) packages=("prometheus=$PROMETHEUS") ;;
 rust) programs=(cargo cargo-clippy cargo-fmt) packages=("rust=$RUST") ;;
 linters)
@@ -36,7 +38,7 @@ linters)
     packages=("cargo-deny=$CARGO_DENY" "shellcheck=$SHELLCHECK" "actionlint=$ACTIONLINT")
     ;;
 *)
-    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|prometheus|linters|rust"
+    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|redis|prometheus|linters|rust"
     exit 2
     ;;
 esac
