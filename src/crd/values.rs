@@ -75,13 +75,12 @@ pub enum MinIdle {
     Text(String),
 }
 
+// No CEL rule: before 1.34 one on an int-or-string is costed as if the text filled a whole request,
+// which in a list is over the budget. `minimum` applies to a number and `pattern` to a text.
 schema!(MinIdle, {
     "x-kubernetes-int-or-string": true,
-    "maxLength": 8,
-    "x-kubernetes-validations": [{
-        "rule": "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,5}%?$')",
-        "message": "must be a number that is not negative, or a percentage such as 25%",
-    }],
+    "minimum": 0,
+    "pattern": "^[0-9]{1,5}%?$",
 });
 
 /// A pod template as raw JSON, so that fields newer than this binary pass through.

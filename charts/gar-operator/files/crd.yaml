@@ -137,12 +137,10 @@ spec:
                 type: integer
               minIdle:
                 description: "Spare runners: a number, or a percentage of the busy ones such as \"25%\". Default 0 for ScaleSet pools; the others keep at least 1, or they could not grow."
-                maxLength: 8
+                minimum: 0.0
                 nullable: true
+                pattern: ^[0-9]{1,5}%?$
                 x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: must be a number that is not negative, or a percentage such as 25%
-                  rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,5}%?$')"
               minRunners:
                 default: 1
                 description: The fewest runners that the pool keeps, busy or not.
@@ -274,12 +272,10 @@ spec:
                       type: integer
                     minIdle:
                       description: minIdle while the window is open.
-                      maxLength: 8
+                      minimum: 0.0
                       nullable: true
+                      pattern: ^[0-9]{1,5}%?$
                       x-kubernetes-int-or-string: true
-                      x-kubernetes-validations:
-                      - message: must be a number that is not negative, or a percentage such as 25%
-                        rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,5}%?$')"
                     minRunners:
                       description: minRunners while the window is open.
                       format: int32

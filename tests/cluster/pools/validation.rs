@@ -16,7 +16,6 @@ async fn bad_input_is_refused_at_apply_time_with_the_field_named() {
         ("spec.minTtl", json!({"minTtl": "1d"})),
         ("spec.reconciliationPeriod", json!({"reconciliationPeriod": "30"})),
         ("spec.scaleDownDelay", json!({"scaleDownDelay": "-5m"})),
-        ("spec.minIdle", json!({"minIdle": "many"})),
         ("spec.organization", json!({"enterprise": "acme-corp"})),
         ("spec.organization", json!({"organization": null})),
         ("spec.repository", json!({"organization": null, "enterprise": "acme-corp", "repository": "widgets"})),
@@ -28,6 +27,29 @@ async fn bad_input_is_refused_at_apply_time_with_the_field_named() {
     ] {
         let refusal = bed.try_apply(&Pool::token("pool").with(spec.clone())).await;
         assert!(refusal.as_ref().is_err_and(|message| message.contains(field)), "{spec}: {refusal:?}");
+    }
+}
+
+#[tokio::test]
+async fn min_idle_is_a_count_or_a_percentage_in_the_spec_and_in_a_schedule() {
+    let bed = Bed::new().await;
+    let pools = |value: &Value| {
+        let schedule = json!({"name": "day", "start": "08:00", "end": "18:00", "minIdle": value});
+        [
+            ("spec.minIdle", Pool::token("pool").with(json!({"minIdle": value}))),
+            ("spec.schedules[0].minIdle", Pool::token("pool").with(json!({"schedules": [schedule]}))),
+        ]
+    };
+    for good in json!([0, 3, 100_000, "3", "0%", "25%", "99999%"]).as_array().unwrap() {
+        for (field, pool) in pools(good) {
+            assert_eq!(bed.try_apply(&pool).await, Ok(()), "{field}: {good}");
+        }
+    }
+    for bad in json!([-1, 1.5, true, "", "many", "-1", "%", "2.5%", "25%%", "25%\n", "100000%"]).as_array().unwrap() {
+        for (field, pool) in pools(bad) {
+            let refusal = bed.try_apply(&pool).await;
+            assert!(refusal.as_ref().is_err_and(|message| message.contains(field)), "{field}: {bad}: {refusal:?}");
+        }
     }
 }
 
