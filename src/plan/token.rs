@@ -10,16 +10,14 @@ const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(30);
 /// What a token that could not be renewed must have left for a new pod to be worth starting.
 const LEAST_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_UNREAD: SignedDuration = SignedDuration::from_mins(1);
-/// The garbage collector may have been about to delete the Secret that we just took over.
+/// How soon to look again at a Secret that the garbage collector may be about to delete.
 const SECOND_LOOK: SignedDuration = SignedDuration::from_secs(3);
 
 /// What to do next about the token, and when.
 pub(super) fn next_step(pool: &Pool, known: Option<TokenKnowledge>, now: Timestamp) -> (Action, Timestamp) {
     let Some(known) = known else { return (Action::ReadToken, now) };
-    let read_at = match known.renewed_at == Some(known.read_at) {
-        true => known.read_at + SECOND_LOOK,
-        false => known.read_at + pool.period.min(LONGEST_UNREAD),
-    };
+    let may_vanish = known.renewed_at == Some(known.read_at) || matches!(known.secret, TokenSecret::Inherited { .. });
+    let read_at = known.read_at + if may_vanish { SECOND_LOOK } else { pool.period.min(LONGEST_UNREAD) };
     match renew_at(known, now) {
         Some(renew_at) if renew_at <= read_at.max(now) => (Action::RenewToken, renew_at),
         _ => (Action::ReadToken, read_at),
@@ -38,8 +36,10 @@ pub(super) fn is_usable(known: Option<TokenKnowledge>, now: Timestamp) -> bool {
 fn renew_at(known: TokenKnowledge, now: Timestamp) -> Option<Timestamp> {
     match known.secret {
         TokenSecret::Taken => None,
-        TokenSecret::Unusable | TokenSecret::Inherited { .. } => Some(now),
-        TokenSecret::Current { expires_at } => {
+        TokenSecret::Unusable => Some(now),
+        // An earlier pool's Secret is still inherited after a renewal, so only the first is due at once.
+        TokenSecret::Inherited { .. } if known.renewed_at.is_none() => Some(now),
+        TokenSecret::Inherited { expires_at } | TokenSecret::Current { expires_at } => {
             let by_margin = expires_at.checked_sub(RENEWAL_MARGIN).unwrap_or(now);
             // A token that is issued with less than the margin must not be renewed in a loop.
             let half_used = known.renewed_at.map(|at| at + (expires_at.duration_since(at) / 2).max(SECOND_LOOK));

@@ -27,12 +27,12 @@ pub fn jit_config(pool: &Pool, pod: &str, pod_uid: &str, config: &SecretString) 
     Secret { immutable: Some(true), ..secret(pool, pod, owner, JIT_CONFIG_KEY, config) }
 }
 
-/// `<pool>-regtoken`. It keeps whatever else was added to the Secret that it `replaces`.
+/// `<pool>-regtoken`. It keeps whatever else was added to the Secret that it `replaces`, and its owners:
+/// under `OwnerReferencesPermissionEnforcement`, changing those takes the right to delete Secrets.
 pub fn registration_token(pool: &Pool, token: &Token, replaces: Option<Secret>) -> Secret {
     let new = secret(pool, &pool.names.token_secret, owner_reference(pool), TOKEN_KEY, &token.value);
     let mut secret = replaces.unwrap_or_else(|| new.clone());
     secret.labels_mut().extend(new.labels().clone());
-    secret.metadata.owner_references = new.metadata.owner_references;
     secret.data.get_or_insert_default().extend(new.data.into_iter().flatten());
     secret.annotations_mut().extend([
         (keys::TOKEN_EXPIRY.into(), token.expires_at.as_second().to_string()),
@@ -58,11 +58,12 @@ fn secret(pool: &Pool, name: &str, owner: OwnerReference, key: &str, value: &Sec
 /// What `<pool>-regtoken` is worth to a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenSecret {
-    /// Missing, emptied, or made for another scope or for an earlier pool of this name.
+    /// Missing, emptied, or made for another scope.
     Unusable,
     /// Someone else's Secret has the name.
     Taken,
-    /// garo made it, and did not note for which scope.
+    /// garo made it, and did not note for which scope. Or an earlier pool of this name owns it, and the garbage
+    /// collector is about to delete it.
     Inherited {
         expires_at: Timestamp,
     },
@@ -75,19 +76,23 @@ impl TokenSecret {
     pub fn read(pool: &Pool, secret: Option<&Secret>) -> Self {
         let Some(secret) = secret else { return Self::Unusable };
         let ours = owner_reference(pool);
-        match secret.owner_references().iter().find(|owner| owner.controller == Some(true)) {
-            Some(owner) if owner.uid == ours.uid => {}
-            Some(owner) if (&owner.kind, &owner.name) == (&ours.kind, &ours.name) => return Self::Unusable,
-            None if secret.labels().get(keys::POOL) == Some(&pool.names.label) => return Self::Unusable,
+        let is_garbage = match secret.owner_references().iter().find(|owner| owner.controller == Some(true)) {
+            Some(owner) if owner.uid == ours.uid => false,
+            Some(owner) if (&owner.kind, &owner.name) == (&ours.kind, &ours.name) => true,
+            None if secret.labels().get(keys::POOL) == Some(&pool.names.label) => false,
             _ => return Self::Taken,
-        }
+        };
         let has_token =
             secret.data.as_ref().and_then(|data| data.get(TOKEN_KEY)).is_some_and(|token| !token.0.is_empty());
         let expiry = secret.annotations().get(keys::TOKEN_EXPIRY).and_then(|seconds| seconds.parse().ok());
         match (expiry.and_then(|seconds| Timestamp::from_second(seconds).ok()), secret.annotations().get(keys::SCOPE)) {
             (Some(expires_at), None) if has_token => Self::Inherited { expires_at },
             (Some(expires_at), Some(scope)) if has_token && *scope == pool.endpoint.scope_url(&pool.scope) => {
-                Self::Current { expires_at }
+                if is_garbage {
+                    Self::Inherited { expires_at }
+                } else {
+                    Self::Current { expires_at }
+                }
             }
             _ => Self::Unusable,
         }

@@ -9,7 +9,7 @@ use testbed::kubelet::POOL_LABEL;
 use testbed::{Bed, Pool};
 
 pub const FINALIZER: &str = "garo.tietoevry.com/runner-registration";
-const EXPIRY: &str = "garo.tietoevry.com/expiryTimestamp";
+pub const EXPIRY: &str = "garo.tietoevry.com/expiryTimestamp";
 
 /// Our CRD cut down to garo's fields, with no validation rules.
 pub fn cut_down_crd() -> Value {

@@ -1,5 +1,7 @@
 //! The operator's chart on a real API server.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::bed::Parts;
@@ -144,5 +146,21 @@ async fn two_releases_with_only_roles_each_lead_and_serve_their_own_namespaces()
         .await;
         assert_eq!(operator.complaints(), [""; 0]);
     }
+    Ok(())
+}
+
+#[test]
+fn the_test_bed_grants_the_operator_just_what_the_chart_does() -> Result<()> {
+    let rules = |file| {
+        let objects = objects(&read(file)?)?;
+        let rules = objects.iter().flat_map(|object| items(&object["rules"])).cloned().map(|mut rule| {
+            rule.sort_all_objects();
+            rule.to_string()
+        });
+        anyhow::Ok(rules.collect::<BTreeSet<_>>())
+    };
+    let charts = rules("charts/gar-operator.yaml")?;
+    assert!(!charts.is_empty());
+    assert_eq!(rules("tests/testbed/src/control_plane/operator-rbac.yaml")?, charts);
     Ok(())
 }

@@ -9,6 +9,7 @@ mod ownership;
 mod registration;
 mod reporting;
 mod scaling;
+mod token_secret;
 mod validation;
 
 use kube::api::DeleteParams;

@@ -44,6 +44,8 @@ impl ControlPlane {
             "--tls-private-key-file=apiserver.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            // As OpenShift has it.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
