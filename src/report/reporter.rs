@@ -132,6 +132,10 @@ impl Reporter {
                 let text = error.to_string();
                 if !error.is_overtaken() && self.last_failure.as_ref() != Some(&text) {
                     tracing::warn!("{text}");
+                    // An older API server holds a status write to the spec's rules, which a stored spec may break.
+                    if error.code() == Some(422) {
+                        self.notes.push(Note::warning(Reason::InvalidSpec.into(), format!("Correct the spec: {text}")));
+                    }
                 }
                 self.last_failure = Some(text);
                 self.retry_at = Some(now + STATUS_INTERVAL * 2);

@@ -124,6 +124,29 @@ async fn an_invalid_stored_pool_says_so_keeps_its_pods_and_stops_no_other() {
     assert_eq!(cured.pod_names(), pods);
 }
 
+/// Older servers refuse a status for such a pool, so there the Event is all that it has.
+#[tokio::test]
+async fn a_stored_pool_that_breaks_our_crds_rules_says_so_and_runs_once_corrected() {
+    let bed = with_an_old_crd().await;
+    let inverted = Pool::token("pool").with(json!({"minRunners": 3, "maxRunners": 2}));
+    bed.apply(&inverted).await;
+    bed.plane.install_crd(&crd()).await.unwrap();
+    let mut another = inverted.0;
+    another["metadata"]["name"] = "another".into();
+    bed.eventually("the rules are in force", async || {
+        let create = ["create", "--dry-run=server", "-f", "-"];
+        let created = bed.kubectl().run_with_input(&create, &another.to_string()).await;
+        created.is_err_and(|refusal| refusal.to_string().contains("at least minRunners"))
+    })
+    .await;
+
+    let _operator = bed.operator().start().await;
+    bed.event("pool", "InvalidSpec").await;
+    bed.event("pool", "maxRunners").await;
+    bed.edit("pool", json!({"maxRunners": 3})).await;
+    bed.is_well("pool", 3).await;
+}
+
 #[tokio::test]
 async fn running_garo_pods_are_adopted_without_a_restart() {
     let bed = Bed::new().await;
