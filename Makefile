@@ -10,8 +10,12 @@ CONTAINER_TOOL ?= docker
 TAG := $(or $(TAG),$(shell git diff --quiet HEAD 2>/dev/null && git describe --always || date +dev-%s))
 
 tools := tests/scripts/tools.sh
+VERSIONS ?= $(shell $(tools) kubernetes-versions)
+# The cluster tests whose outcome depends most on the API server's version.
+VERSION_TESTS := packaging::versions packaging::installing packaging::examples \
+	pools::validation pools::garo pools::token_secret
 
-.PHONY: help bench test e2e soak simulation chaos lint demo generate install check-image check-cargo-install
+.PHONY: help bench test test-versions e2e soak simulation chaos lint demo generate install check-image check-cargo-install
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -19,6 +23,15 @@ help: ## List these targets
 test: ## Run the unit tests, and the cluster tests on a real control plane (FILTER=name for some)
 	@for group in control-plane helm3 helm4 argocd redis prometheus; do $(tools) $$group >/dev/null; done
 	cargo test --workspace --locked -- --test-threads=$(THREADS) $(FILTER)
+
+test-versions: ## Install the CRD and the chart and run pools on each supported Kubernetes (VERSIONS="1.29 1.31" for some)
+	@for group in helm3 helm4; do $(tools) $$group >/dev/null; done
+	@for version in $(VERSIONS); do \
+		echo "Kubernetes $$version"; \
+		export GAR_KUBERNETES_VERSION=$$version; \
+		$(tools) control-plane >/dev/null; \
+		cargo test --workspace --locked --test cluster -- --test-threads=$(THREADS) $(VERSION_TESTS); \
+	done
 
 soak: simulation chaos ## Run the long checks
 
@@ -42,7 +55,7 @@ lint: ## Check format, clippy, shell scripts, workflows and the dependencies' li
 	actionlint; \
 	cargo-deny --workspace --locked check --config .ci/deny.toml licenses bans sources
 
-demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub (ARGS=--keep stays up)
+demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub (ARGS=--keep stays up; GAR_KUBERNETES_VERSION=1.29)
 	@$(tools) control-plane >/dev/null
 	cargo build --workspace --locked
 	"$${CARGO_TARGET_DIR:-target}/debug/demo" $(ARGS)

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Prints a directory that holds the programs of one group. It looks, in this order, in
 # KUBEBUILDER_ASSETS and PATH, in .tools, at conda-forge or Debian, and at the makers' releases.
+# GAR_KUBERNETES_VERSION, such as 1.29 or 1.29.4, chooses the Kubernetes of control-plane and node.
 set -euo pipefail
 
-KUBERNETES=1.34.3
+# One release of each supported minor version, oldest first. The last is the default.
+KUBERNETES_RELEASES=(1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3)
 ETCD=3.4.16
 HELM3=3.19.0
 HELM4=4.2.0
@@ -18,11 +20,38 @@ RUST=1.95
 say() { echo "tools.sh: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
 
+asked=${GAR_KUBERNETES_VERSION:-}
+newest=${KUBERNETES_RELEASES[*]: -1}
+
+kubernetes_release() {
+    local release
+    if [[ ${asked:-$newest} =~ ^1\.[0-9]+\.[0-9]+$ ]]; then
+        echo "${asked:-$newest}"
+        return
+    fi
+    for release in "${KUBERNETES_RELEASES[@]}"; do
+        if [[ ${release%.*} == "$asked" ]]; then
+            echo "$release"
+            return
+        fi
+    done
+    say "GAR_KUBERNETES_VERSION is '$asked'. Give one of ${KUBERNETES_RELEASES[*]%.*}, or a release such as $newest."
+    return 2
+}
+
 group=${1:-}
 folder=$group
+own=own/$group
 case $group in
+kubernetes-versions)
+    printf '%s\n' "${KUBERNETES_RELEASES[@]%.*}"
+    exit
+    ;;
 control-plane | node)
+    KUBERNETES=$(kubernetes_release)
     folder=control-plane
+    if [[ $KUBERNETES != "$newest" ]]; then folder+=-$KUBERNETES; fi
+    own+=${asked:+-$asked}
     programs=(etcd kube-apiserver kube-controller-manager kubectl)
     if [[ $group == node ]]; then programs+=(kube-scheduler kubelet); fi
     packages=("etcd=$ETCD" kubernetes-{server,client,node}"=$KUBERNETES")
@@ -38,7 +67,7 @@ linters)
     packages=("cargo-deny=$CARGO_DENY" "shellcheck=$SHELLCHECK" "actionlint=$ACTIONLINT")
     ;;
 *)
-    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|redis|prometheus|linters|rust"
+    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|redis|prometheus|linters|rust|kubernetes-versions"
     exit 2
     ;;
 esac
@@ -48,6 +77,11 @@ prefix=$tools/$folder
 os=$(uname -s | tr '[:upper:]' '[:lower:]')
 arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
+# Whether a program is of the Kubernetes version that was asked for. etcd and kubectl serve several.
+is_asked_version() {
+    [[ -z $asked || ${1##*/} != kube[-l]* || $("$1" --version). == "Kubernetes v$asked"[.+-]* ]]
+}
+
 # Links the user's own programs into one directory, if they have the whole group.
 link_own() {
     local program path paths=()
@@ -55,15 +89,16 @@ link_own() {
     [[ $group != rust ]] || return 1
     for program in "${programs[@]}"; do
         path=$(PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH type -P "$program") || return 1
+        is_asked_version "$path" || return 1
         paths+=("$(cd "$(dirname "$path")" && pwd)/$program")
     done
     if [[ $group == helm? && $("${paths[0]}" version --short) != "v${group#helm}."* ]]; then
         return 1
     fi
-    mkdir -p "$tools/own/$group"
+    mkdir -p "$tools/$own"
     for path in "${paths[@]}"; do
         # Another test may be starting this program, so a link that is right is left alone.
-        [[ $tools/own/$group/${path##*/} -ef $path ]] || ln -sf "$path" "$tools/own/$group/"
+        [[ $tools/$own/${path##*/} -ef $path ]] || ln -sf "$path" "$tools/$own/"
     done
 }
 
@@ -132,8 +167,8 @@ from_makers() {
     say "downloading ${programs[*]} from their makers' releases"
     rm -rf "$prefix"
     mkdir -p "$prefix/bin"
-    case $folder in
-    control-plane)
+    case $group in
+    control-plane | node)
         for program in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
             url=https://dl.k8s.io/release/v$KUBERNETES/bin/$os/$arch/$program
             download "$url" "$url.sha256" "$program" || return
@@ -173,7 +208,7 @@ exec 9>"$tools/$folder.lock"
 if have flock; then flock 9; fi
 
 if link_own; then
-    echo "$tools/own/$group"
+    echo "$tools/$own"
     exit
 fi
 

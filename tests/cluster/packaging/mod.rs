@@ -8,3 +8,4 @@ mod migration;
 mod monitoring;
 mod rendering;
 mod tools;
+mod versions;

@@ -35,6 +35,7 @@ async fn main() -> Result<()> {
     println!("Starting etcd, kube-apiserver, kube-controller-manager and gar-operator.");
     println!("Those are real. GitHub, the kubelet and the runners are simulated.");
     let mut demo = Demo::start().await;
+    println!("Kubernetes is {}.", demo.bed.plane.version().await?);
     demo.come_up().await;
     demo.grow().await;
     demo.heal().await?;

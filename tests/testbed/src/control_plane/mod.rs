@@ -1,7 +1,8 @@
 //! A real etcd, kube-apiserver and kube-controller-manager.
 //!
-//! Nothing here reads the user's kubeconfig or environment. A control plane belongs to no async
-//! runtime, so tests with a runtime each can share one; a [`kube::Client`] cannot be shared so.
+//! `$GAR_KUBERNETES_VERSION` chooses the version. Nothing here reads the user's kubeconfig.
+//! A control plane belongs to no async runtime, so tests with a runtime each can share one; a
+//! [`kube::Client`] cannot be shared so.
 
 mod audit;
 mod kubectl;
@@ -11,7 +12,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -95,12 +96,29 @@ impl ControlPlane {
         };
         plane.write_files(&identity)?;
         plane.start_api_server().await?;
+        plane.check_version().await?;
         plane.kubectl().apply(include_str!("operator-rbac.yaml")).await?;
         for crd in crds {
             plane.install_crd(crd).await?;
         }
         plane.start_controller_manager()?;
         Ok(plane)
+    }
+
+    /// The API server's own word, such as `v1.29.4`.
+    pub async fn version(&self) -> Result<String> {
+        Ok(self.client().await?.apiserver_version().await?.git_version)
+    }
+
+    async fn check_version(&self) -> Result<()> {
+        let asked = std::env::var("GAR_KUBERNETES_VERSION").unwrap_or_default();
+        if !asked.is_empty() {
+            let version = self.version().await?;
+            let rest = version.strip_prefix(&format!("v{asked}"));
+            let is_asked = rest.is_some_and(|rest| !rest.starts_with(char::is_numeric));
+            ensure!(is_asked, "Kubernetes {asked} was asked for, but {} has {version}", self.bin.display());
+        }
+        Ok(())
     }
 
     pub fn url(&self) -> String {
