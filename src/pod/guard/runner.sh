@@ -1,6 +1,7 @@
 #!/bin/sh
 # The runner container's preStop hook: wait for the job, run the template's own
-# hook ("$@"), stop the listener. It needs `sleep`, and uses `tail` if it can.
+# hook ("$@"), stop the listener. It needs `sleep`, and reads the log with
+# `grep` and `tail` if it can.
 # Only whole-line comments: they are stripped before this enters a pod spec.
 # shellcheck disable=SC2086 # $listeners is a list of process ids
 
@@ -21,25 +22,38 @@ scan() {
   done
 }
 
-# A job is acquired before its worker exists. The listener's log shows it sooner.
-claimed() (
-  for p in $listeners; do
-    read -r program </proc/$p/cmdline
-    cd /proc/$p/cwd || :
-    for log in "${program%%bin/Runner.Listener*}"_diag/Runner_*.log; do :; done
-    tail -n 40 "$log"
-  done | {
+# Prints what the log on stdin last says of a job: offered, held or none. Prints
+# nothing if it does not say. The next offer can come before a job's `Online`.
+job_state() {
+  grep -aF -e 'Acknowledging runner request' -e 'JobState: ' -e 'Running job: ' \
+    -e 'Skipping message Job' -e 'from acquiring job' -e 'Listening for Jobs' | tail -n 3 | {
     job=''
     while read -r line; do
       case $line in
         *'Acknowledging runner request'*) job=offered ;;
         *'JobState: Busy'* | *'Running job: '*) job=held ;;
-        *'JobState: Online'*) job=${job#held} ;;
-        *'Skipping message Job'*) job='' ;;
+        *'JobState: '*) [ "$job" != held ] || job=none ;;
+        *) job=none ;;
       esac
     done
-    [ "$job" ]
+    echo $job
   }
+}
+
+# A job is acquired before its worker exists. The listener's log shows it sooner.
+# The log's end is quick to read and usually tells. If it does not, the whole
+# file is read, after the one before it: the listener starts a new one at 8 MB.
+claimed() (
+  for p in $listeners; do
+    read -r program </proc/$p/cmdline
+    cd /proc/$p/cwd || :
+    log=/dev/null
+    for file in "${program%%bin/Runner.Listener*}"_diag/Runner_*.log; do older=$log log=$file; done
+    job=$(tail -c 65536 "$log" | job_state)
+    [ "$job" ] || job=$(tail -c +1 "$older" "$log" | job_state)
+    case $job in offered | held) return 0 ;; esac
+  done
+  return 1
 )
 
 clock() { IFS=. read -r now _ </proc/uptime; }
@@ -47,11 +61,12 @@ clock() { IFS=. read -r now _ </proc/uptime; }
 # Short, so as to get in between two jobs. Not every `sleep` takes fractions.
 nap() { sleep 0.05 || sleep 1; }
 
-# The log alone is believed for 15 seconds, so that it can never hold a pod.
+# The log alone is believed for two minutes, so that a wrong one cannot hold a
+# pod for long. The listener gives up on a call to GitHub after 100 seconds.
 busy() {
   scan
   clock
-  [ "$worker" ] || { [ $((now - since)) -lt 15 ] && claimed; }
+  [ "$worker" ] || { [ $((now - since)) -lt 120 ] && claimed; }
 }
 
 # Returns with the listener idle and frozen: it cannot take a job between the

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube::api::Patch;
 use serde_json::json;
 use testbed::kubelet::{Mishap, Play};
 use testbed::{Bed, Pool};
@@ -93,6 +94,77 @@ async fn a_pod_whose_init_container_fails_is_replaced_and_the_container_named() 
 #[tokio::test]
 async fn pods_that_crash_at_once_are_replaced_with_a_back_off() {
     backs_off_and_recovers(Play::Exits(42), "42").await;
+}
+
+#[tokio::test]
+async fn a_version_refused_with_exit_code_0_is_named_and_slows_every_kind_of_pool_down() {
+    let bed = Bed::new().await;
+    bed.kubelet.play(Play::OutdatedAtSession);
+    let _operator = bed.operator().start().await;
+    let token = Pool::token("token").pod_spec(json!({"restartPolicy": "Never"}));
+    let pools = [token, Pool::jit("jit"), Pool::scale_set("set")];
+    for pool in &pools {
+        bed.apply(&pool.clone().with(json!({"minRunners": 1, "maxRunners": 1}))).await;
+    }
+    for pool in &pools {
+        bed.says(pool.name(), "RunnerExitedEarly", "outdated runner version").await;
+        bed.reports(pool.name(), "Degraded").await;
+    }
+
+    // The waits are 2 s, 4 s and 8 s by now. Unchecked, these pods come and go several times a second.
+    let created = || pools.each_ref().map(|pool| bed.kubelet.census(pool.name()).created);
+    let before = created();
+    let are_few = async || created().into_iter().zip(before).all(|(now, before)| now <= before + 4);
+    bed.holds("new pods are few", Duration::from_secs(8), are_few).await;
+}
+
+#[tokio::test]
+async fn exit_code_143_after_the_hook_is_no_failure() {
+    let bed = Bed::new().await;
+    let operator = bed.operator().start().await;
+    for pool in [Pool::token("token"), Pool::jit("jit"), Pool::scale_set("set")] {
+        let name = pool.name();
+        bed.apply(&pool.clone().with(json!({"minRunners": 1, "maxRunners": 1}))).await;
+        let pod = bed.settled(name, 1).await.pod_names().remove(0);
+        // The finalizer keeps the ended pod in the operator's sight.
+        let hold = |list| Patch::Merge(json!({"metadata": {"finalizers": list}}));
+        bed.pods().patch(&pod, &Default::default(), &hold(json!(["example.com/hold"]))).await.unwrap();
+
+        bed.pods().delete(&pod, &Default::default()).await.unwrap();
+
+        let state =
+            async || json!(bed.pods().get(&pod).await.unwrap())["status"]["containerStatuses"][0]["state"].take();
+        bed.eventually("the runner ends with 143", async || state().await["terminated"]["exitCode"] == 143).await;
+        let seen = bed.wait_for(name, "a replacement", |pool| pool.pods.len() == 2 && pool.count("idle") == 1).await;
+        assert!(!seen.is("PodsFailing"), "{}", seen.status());
+        bed.pods().patch(&pod, &Default::default(), &hold(json!(null))).await.unwrap();
+        bed.is_well(name, 1).await;
+        assert!(bed.events(name).await.iter().all(|event| event.type_.as_deref() == Some("Normal")));
+    }
+    assert_eq!(operator.complaints(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_runner_that_retries_for_minutes_is_replaced_after_the_startup_timeout() {
+    let bed = Bed::new().await;
+    bed.kubelet.play(Play::SlowStart(Duration::from_secs(5)));
+    let _operator = bed.operator().start().await;
+    bed.apply(&Pool::jit("pool").with(json!({"maxRunners": 1}))).await;
+    let pod = bed.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await.pod_names().remove(0);
+    bed.kubelet.play(Play::Normal);
+    bed.eventually("its Secret is there", async || bed.secrets().get(&pod).await.is_ok()).await;
+    let config = bed.secrets().get(&pod).await.unwrap().data.unwrap().into_values().next().unwrap();
+
+    // The pod's runner finds its config in use, and from then on only pauses and tries again.
+    let other = bed.github.connect(str::from_utf8(&config.0).unwrap()).unwrap();
+    bed.wait_for("pool", "the pod runs", |pool| json!(pool.pods[0])["status"]["phase"] == "Running").await;
+    bed.readings(2).await;
+    drop(other);
+    bed.edit("pool", json!({"startupTimeout": "3s"})).await;
+
+    bed.event("pool", "its runner is not online").await;
+    replaced(&bed, &pod, 1).await;
+    deregistered(&bed, &[pod]).await;
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::environment::{self, Environment};
-use super::program::Program;
+use super::program::{Program, TERMINATED};
 use super::status::{Exit, History, KILLED, Stage};
 use super::{Mishap, Play, runner_container};
 use crate::github::GitHub;
@@ -20,8 +20,6 @@ use crate::github::GitHub;
 pub(super) const RETRY: Duration = Duration::from_millis(250);
 
 const NODE: &str = "stand-in";
-
-const TERMINATED: i32 = 143;
 
 pub(super) struct Lifecycle {
     pod: Pod,

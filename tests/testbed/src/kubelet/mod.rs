@@ -26,6 +26,10 @@ use lifecycle::Lifecycle;
 
 pub const POOL_LABEL: &str = "garo.tietoevry.com/pool";
 
+/// A runner whose config is in use tries again after this pause, until it gives up with exit code 0.
+pub const CONFLICT_PAUSE: Duration = Duration::from_secs(30);
+pub const MAX_CONFLICT_TIME: Duration = Duration::from_secs(210);
+
 /// How a pod behaves from its creation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Play {
@@ -47,6 +51,8 @@ pub enum Play {
     ExitsIdle,
     /// Comes online and is refused for its version: exit 7 if its environment asks for that, or 0.
     Outdated,
+    /// Is refused for its version when the session is made: never online, and exit 0 whatever its environment.
+    OutdatedAtSession,
     /// Registers under a random name, whatever it is told.
     OwnName,
     /// Takes jobs until its grace period ends, as a wrapper script that is PID 1 does.

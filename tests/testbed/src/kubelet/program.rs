@@ -3,18 +3,21 @@
 //! An image with `myoung34` in its name reads that image's variables. Any other behaves as garo's
 //! own image, unless it is given a JIT config.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::environment::Environment;
-use super::{Play, runner_container};
-use crate::github::{Connection, GitHub, Registration};
+use super::{CONFLICT_PAUSE, MAX_CONFLICT_TIME, Play, runner_container};
+use crate::github::{Connection, GitHub, Refusal, Registration};
 use crate::random_text;
 
 /// How long a runner that gives up by itself is online first.
 const BRIEFLY: Duration = Duration::from_millis(200);
+
+/// How the official image's `run.sh` ends on SIGTERM, also after the guard's hook has stopped an idle runner.
+pub(super) const TERMINATED: i32 = 143;
 
 pub(super) struct Program<'a> {
     pub github: &'a GitHub,
@@ -28,15 +31,20 @@ pub(super) struct Program<'a> {
 impl Program<'_> {
     /// Runs to its exit code. Once `stop` is ready it exits, but never in mid-job.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> i32 {
+        let mut stop = std::pin::pin!(stop);
         let connection = match self.play {
             Play::Exits(code) => return code,
             Play::NeverRegisters => {
                 stop.await;
-                return 0;
+                return TERMINATED;
             }
-            _ => match self.come_online() {
-                Ok(connection) => connection,
-                Err(code) => return code,
+            _ => tokio::select! {
+                biased;
+                outcome = self.come_online() => match outcome {
+                    Ok(connection) => connection,
+                    Err(code) => return code,
+                },
+                () = &mut stop => return TERMINATED,
             },
         };
         if matches!(self.play, Play::ExitsIdle | Play::Outdated) {
@@ -45,11 +53,10 @@ impl Program<'_> {
             return if self.play == Play::Outdated && tells { 7 } else { 0 };
         }
 
-        let mut stop = std::pin::pin!(stop);
         loop {
             tokio::select! {
                 biased;
-                () = &mut stop => return 0,
+                () = &mut stop => return TERMINATED,
                 job = connection.acquire() => if job.is_none() { return 0 },
             }
             connection.work().await;
@@ -61,7 +68,7 @@ impl Program<'_> {
     }
 
     /// The error is the container's exit code.
-    fn come_online(&self) -> Result<Connection, i32> {
+    async fn come_online(&self) -> Result<Connection, i32> {
         let config = match self.variable("ACTIONS_RUNNER_INPUT_JITCONFIG") {
             // The official image has no command of its own but a shell, which ends at once.
             Some(_) if runner_container(self.pod).command.is_none() => return Err(0),
@@ -69,7 +76,16 @@ impl Program<'_> {
             None => self.github.register(&self.registration().ok_or(255)?).map_err(|_| 1)?,
         };
         // `run.sh` turns the listener's fatal errors into 0.
-        self.github.connect(&config).map_err(|_| 0)
+        if self.play == Play::OutdatedAtSession {
+            return Err(0);
+        }
+        let deadline = Instant::now() + MAX_CONFLICT_TIME;
+        loop {
+            match self.github.connect(&config) {
+                Err(Refusal::AlreadyConnected) if Instant::now() < deadline => tokio::time::sleep(CONFLICT_PAUSE).await,
+                outcome => return outcome.map_err(|_| 0),
+            }
+        }
     }
 
     /// `None` without a token.

@@ -2,9 +2,11 @@
 //! costs a round trip to GitHub.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use testbed::github::Refusal;
+use testbed::kubelet::{CONFLICT_PAUSE, MAX_CONFLICT_TIME};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
@@ -12,10 +14,26 @@ use tokio::time::sleep;
 use crate::log::{Detail, Log};
 use crate::service::{Connection, Session};
 
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(5);
+const SLOW_CALL: Duration = Duration::from_secs(20);
+/// The real program writes 40 to 65 lines when a call is cancelled.
+const STACK_TRACE_LINES: usize = 65;
+
+/// What goes wrong between the listener and GitHub.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Fault {
+    AcknowledgementTimesOut,
+    /// The first renewal of a job's lock takes 20 s.
+    SlowRenewal,
+    /// The runner's version is refused when the session is made, which is fatal like any other error.
+    VersionRefused,
+}
+
 pub struct Listener {
     pub log: Log,
     pub worker: PathBuf,
     pub round_trip: Duration,
+    pub fault: Option<Fault>,
 }
 
 impl Listener {
@@ -23,24 +41,52 @@ impl Listener {
     pub async fn run(&self, config: &str) -> Result<()> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let connection = Connection::open(config).await?;
+        let mut signalled = async || {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            self.say("Exiting...");
+        };
+        let connection = tokio::select! {
+            biased;
+            () = signalled() => return Ok(()),
+            connection = self.connect(config) => connection?,
+        };
         self.say("Listening for Jobs");
         tokio::select! {
             biased;
-            _ = interrupt.recv() => self.say("Exiting..."),
-            _ = terminate.recv() => self.say("Exiting..."),
+            () = signalled() => {}
             outcome = self.take_jobs(&connection) => outcome?,
         }
         self.call(&connection.session, "disconnect").await.map(drop)
+    }
+
+    async fn connect(&self, config: &str) -> Result<Connection> {
+        if self.fault == Some(Fault::VersionRefused) {
+            return Err(anyhow::Error::new(Refusal::BadConfig).context("this version is deprecated"));
+        }
+        let deadline = Instant::now() + MAX_CONFLICT_TIME;
+        loop {
+            match Connection::open(config).await {
+                Err(error) if error.downcast_ref() == Some(&Refusal::AlreadyConnected) && Instant::now() < deadline => {
+                    self.log.exception("BrokerMessageListener", "The session is in use.", STACK_TRACE_LINES);
+                    sleep(CONFLICT_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn take_jobs(&self, connection: &Connection) -> Result<()> {
         let session = &connection.session;
         while self.call(session, "offer").await? {
             if self.log.detail == Detail::Acknowledgements {
-                self.log.info("BrokerMessageListener", "Acknowledging runner request '1'.");
-                sleep(self.round_trip).await;
+                self.acknowledge().await;
             }
+            // It gets a new token before it acquires the job.
+            self.log.chatter("CredentialManager", 10);
+            sleep(self.round_trip).await;
             if !self.call(session, "claim").await? {
                 self.log.info("Runner", "Skipping message Job. Another runner has it.");
                 continue;
@@ -54,17 +100,35 @@ impl Listener {
         Ok(())
     }
 
+    /// A failure is logged and ignored.
+    async fn acknowledge(&self) {
+        self.log.info("BrokerMessageListener", "Acknowledging runner request '1'.");
+        if self.fault == Some(Fault::AcknowledgementTimesOut) {
+            sleep(ACKNOWLEDGEMENT_TIMEOUT).await;
+            self.log.exception("Runner", "The acknowledgement timed out.", 54);
+        } else {
+            sleep(self.round_trip).await;
+        }
+    }
+
     async fn dispatch(&self, session: &Session) -> Result<()> {
         self.announce("Busy");
         self.say("Running job: build");
+        self.cancel_poll();
         // The job's lock is renewed once before the worker starts.
-        sleep(self.round_trip).await;
+        sleep(if self.fault == Some(Fault::SlowRenewal) { SLOW_CALL } else { self.round_trip }).await;
         let mut worker = Command::new(&self.worker);
         worker.args(["spawnclient", &session.url]).kill_on_drop(true);
         let status = worker.status().await?;
         self.say(&format!("Job build completed with {status}"));
         self.announce("Online");
+        self.cancel_poll();
         Ok(())
+    }
+
+    /// The long poll carries the runner's state, so each change of state cancels it.
+    fn cancel_poll(&self) {
+        self.log.exception("BrokerServer", "The poll was cancelled.", STACK_TRACE_LINES);
     }
 
     /// GitHub acts half-way through a round trip.

@@ -31,14 +31,29 @@ impl Log {
         let directory = home.join("_diag");
         fs::create_dir_all(&directory)?;
         let name = Timestamp::now().strftime("Runner_%Y%m%d-%H%M%S-utc.log");
-        let file = Some(File::create(directory.join(name.to_string()))?);
+        let file = Some(File::options().create(true).append(true).open(directory.join(name.to_string()))?);
         Ok(Self { file, detail })
     }
 
-    /// Writes to the file and to stdout, as the official image does.
     pub fn info(&self, source: &str, message: &str) {
+        self.write("INFO", source, message);
+    }
+
+    /// Lines that say nothing of a job.
+    pub fn chatter(&self, source: &str, lines: usize) {
+        (0..lines).for_each(|_| self.info(source, "Setting up a connection."));
+    }
+
+    /// An error and its stack trace, in this many lines.
+    pub fn exception(&self, source: &str, message: &str, lines: usize) {
+        let frame = format!("\n   at {}", "Some.Namespace.Type.MethodAsync(CancellationToken token) ".repeat(3));
+        self.write("ERR ", source, &format!("{message}{}", frame.repeat(lines - 1)));
+    }
+
+    /// Writes to the file and to stdout, as the official image does.
+    fn write(&self, level: &str, source: &str, message: &str) {
         let now = Timestamp::now().strftime("%F %TZ");
-        let line = format!("[{now} INFO {source}] {message}\n");
+        let line = format!("[{now} {level} {source}] {message}\n");
         if let Some(mut file) = self.file.as_ref() {
             file.write_all(line.as_bytes()).expect("the log is writable");
         }

@@ -1,11 +1,13 @@
 //! A stand-in for GitHub's runner program, which talks to the simulator from a real container.
 //!
 //! An image holds it under the real names, `bin/Runner.Listener` and `bin/Runner.Worker`. It has the
-//! real program's commands, inputs, exit codes, signal handling and order of steps. Two variables
+//! real program's commands, inputs, exit codes, signal handling and order of steps. These variables
 //! are its own:
 //!
 //! - `STAND_IN_ROUND_TRIP_MS`: how far away GitHub seems; 200 by default.
 //! - `STAND_IN_LOG`: see [`log::Detail`].
+//! - `STAND_IN_FAULT`: see [`listener::Fault`].
+//! - `STAND_IN_STEP`: a shell script that the worker runs at the start of each job.
 
 mod listener;
 mod log;
@@ -43,9 +45,15 @@ enum Command {
         round_trip_ms: u64,
         #[arg(long, env = "STAND_IN_LOG", default_value = "acknowledgements")]
         log: log::Detail,
+        #[arg(long, env = "STAND_IN_FAULT")]
+        fault: Option<listener::Fault>,
     },
     /// Be the worker: run the job that the session has acquired.
-    Spawnclient { session: String },
+    Spawnclient {
+        session: String,
+        #[arg(long, env = "STAND_IN_STEP")]
+        step: Option<String>,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -70,16 +78,21 @@ async fn run(command: Command) -> Result<()> {
             let registration = Registration { token, name, labels, replace: true, ..Registration::default() };
             Ok(fs::write(saved_config, service::register(&url, &registration).await?)?)
         }
-        Command::Run { jitconfig, round_trip_ms, log } => {
+        Command::Run { jitconfig, round_trip_ms, log, fault } => {
             let config = jitconfig.or_else(|| fs::read_to_string(saved_config).ok());
             let listener = listener::Listener {
                 log: log::Log::create(&home, log)?,
                 worker: home.join("bin/Runner.Worker"),
                 round_trip: Duration::from_millis(round_trip_ms),
+                fault,
             };
             listener.run(&config.ok_or(Refusal::BadConfig)?).await
         }
-        Command::Spawnclient { session } => {
+        Command::Spawnclient { session, step } => {
+            if let Some(script) = step {
+                let status = tokio::process::Command::new("sh").args(["-ec", &script]).status().await?;
+                println!("The step ended with {status}");
+            }
             let session = Session::at(session)?;
             session.step("work").await?;
             session.step("finish").await.map(drop)

@@ -1,6 +1,9 @@
 #!/bin/bash
 # Treats signals and exit codes as the real run.sh does. Unless RUNNER_MANUALLY_TRAP_SIG is set it
-# forwards no signal, so as process 1 it ignores SIGTERM.
+# forwards no signal, so as process 1 it ignores SIGTERM. With it, SIGTERM ends it with 143.
+
+# The real one writes a helper script beside itself, and fails to run it if it could not.
+: >"${0%/*}/run-helper.sh" || exit 127
 
 listen() {
     "${0%/*}/bin/Runner.Listener" run
