@@ -1,6 +1,6 @@
 //! Docker-in-Docker as a native sidecar: up before the runner, and stopped only after it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::template::Spec;
 use crate::crd::Docker;
@@ -8,6 +8,12 @@ use crate::crd::Docker;
 const DEFAULT_IMAGE: &str = "docker:dind";
 const SOCKET_DIRECTORY: &str = "/run/dind";
 const HOST: &str = "unix:///run/dind/docker.sock";
+/// The runner program mounts this path into job containers, whatever `DOCKER_HOST` says, and the
+/// daemon resolves it in its own container.
+const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
+/// A hard link to the socket, which the runner mounts at [`DEFAULT_SOCKET`]. The kubelet makes a
+/// directory of a missing `subPath`, and one in the socket's own place would keep the daemon from starting.
+const SOCKET_LINK: &str = "link.sock";
 /// The `docker` group of the official runner image.
 const GROUP: &str = "--group=123";
 /// Jobs bind-mount these two into their containers, so the daemon needs them at the runner's paths.
@@ -15,8 +21,7 @@ const WORK: &str = "/home/runner/_work";
 const EXTERNALS: &str = "/home/runner/externals";
 
 pub(super) fn add(spec: &mut Spec, settings: &Docker) {
-    let is_work =
-        |mount: &&serde_json::Value| mount["mountPath"].as_str().map(|path| path.trim_end_matches('/')) == Some(WORK);
+    let is_work = |mount: &&Value| mount_path(mount) == WORK;
     let work = spec.runner().volume_mounts.iter().find(is_work).cloned().unwrap_or_else(|| {
         spec.add_empty_dir("dind-work");
         spec.runner().mount("dind-work", WORK);
@@ -24,8 +29,16 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
     });
     spec.add_empty_dir("dind-socket");
     spec.add_empty_dir("dind-externals");
+    let mounts = spec.runner().volume_mounts.clone();
+    let is_taken = mounts.iter().any(|mount| takes_default_socket(mount, &spec.volumes));
     let runner = spec.runner();
     runner.mount("dind-socket", SOCKET_DIRECTORY);
+    if !is_taken {
+        // A volume over all of /var/run would hide what the image keeps there.
+        runner
+            .volume_mounts
+            .push(json!({ "name": "dind-socket", "mountPath": DEFAULT_SOCKET, "subPath": SOCKET_LINK }));
+    }
     runner.default_env("DOCKER_HOST", HOST);
 
     let copy_externals = json!({
@@ -38,7 +51,13 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
         "volumeMounts": [{ "name": "dind-externals", "mountPath": "/externals" }],
     });
     let mut args = vec!["dockerd".to_owned(), format!("--host={HOST}"), GROUP.to_owned()];
-    args.extend(settings.args.iter().flatten().cloned());
+    let own_args = settings.args.as_deref().unwrap_or_default();
+    if !own_args.iter().filter_map(|arg| arg.split_once("unix://")).any(|(_, path)| is_default_socket(path)) {
+        args.push(format!("--host=unix://{DEFAULT_SOCKET}"));
+    }
+    args.extend_from_slice(own_args);
+    // The probe runs after each start of the daemon, and passes before the runner starts.
+    let probe = format!("docker info && {{ cd {SOCKET_DIRECTORY} && ln -f docker.sock {SOCKET_LINK} || true; }}");
     let daemon = json!({
         "name": "dind",
         "image": settings.image.as_deref().unwrap_or(DEFAULT_IMAGE),
@@ -48,7 +67,7 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
         "resources": settings.resources,
         "securityContext": { "privileged": true, "runAsUser": 0, "runAsNonRoot": false },
         "startupProbe": {
-            "exec": { "command": ["docker", "info"] },
+            "exec": { "command": ["/bin/sh", "-c", probe] },
             "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 120,
         },
         "volumeMounts": [
@@ -58,4 +77,65 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
         ],
     });
     spec.init_containers.extend([copy_externals, daemon]);
+}
+
+fn mount_path(mount: &Value) -> &str {
+    mount["mountPath"].as_str().unwrap_or_default().trim_end_matches('/')
+}
+
+/// `/var/run` is a link to `/run` in nearly every image.
+fn is_default_socket(path: &str) -> bool {
+    matches!(path, DEFAULT_SOCKET | "/run/docker.sock")
+}
+
+/// Whether a mount of the template's leaves no room for ours. A mount point inside a volume is a
+/// new file in it, which a read-only volume refuses and which must not be left on a node or a disk.
+fn takes_default_socket(mount: &Value, volumes: &[Value]) -> bool {
+    let is_empty_dir = volumes.iter().any(|volume| volume["name"] == mount["name"] && volume["emptyDir"].is_object());
+    match mount_path(mount) {
+        "/var" | "/var/run" | "/run" => !is_empty_dir || mount["readOnly"] == true,
+        path => is_default_socket(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_docker(mounts: Value, settings: Value) -> Spec {
+        let volumes =
+            json!([{ "name": "scratch", "emptyDir": {} }, { "name": "node", "hostPath": { "path": "/run" } }]);
+        let spec = json!({ "containers": [{ "name": "runner", "volumeMounts": mounts }], "volumes": volumes });
+        let mut spec = serde_json::from_value(spec).unwrap();
+        add(&mut spec, &serde_json::from_value(settings).unwrap());
+        spec
+    }
+
+    #[test]
+    fn the_runner_gets_the_default_socket_unless_the_template_has_that_place() {
+        for (mount, is_added) in [
+            (json!({ "name": "scratch", "mountPath": "/var/run/other" }), true),
+            (json!({ "name": "scratch", "mountPath": "/var/run" }), true),
+            (json!({ "name": "scratch", "mountPath": "/run", "readOnly": true }), false),
+            (json!({ "name": "node", "mountPath": "/var/run/" }), false),
+            (json!({ "name": "node", "mountPath": "/var/run/docker.sock" }), false),
+            (json!({ "name": "node", "mountPath": "/run/docker.sock" }), false),
+        ] {
+            let mounts = with_docker(json!([mount]), json!({})).containers.remove(0).volume_mounts;
+            let ours: Vec<_> = mounts.iter().filter(|mount| mount["name"] == "dind-socket").map(mount_path).collect();
+            let expected: &[&str] = if is_added { &["/run/dind", "/var/run/docker.sock"] } else { &["/run/dind"] };
+            assert_eq!(ours, expected, "{mount}");
+            assert_eq!(mounts[0], mount);
+        }
+    }
+
+    #[test]
+    fn the_daemon_listens_once_at_each_socket() {
+        for args in [json!([]), json!(["-H", "unix:///run/docker.sock"]), json!(["--host=unix:///var/run/docker.sock"])]
+        {
+            let all = with_docker(json!([]), json!({ "args": args })).init_containers[1]["args"].to_string();
+            assert_eq!(all.matches("unix:///run/dind/docker.sock").count(), 1, "{all}");
+            assert_eq!(all.matches("/run/docker.sock").count(), 1, "{all}");
+        }
+    }
 }
