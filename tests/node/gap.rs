@@ -13,8 +13,8 @@ use crate::stage::Stage;
 
 const ROUND_TRIP_MS: usize = 100;
 const STEP_MS: usize = 10;
-/// The worker starts four round trips after the listener does.
-const SPAN_MS: usize = 5 * ROUND_TRIP_MS;
+/// The worker starts five round trips after the listener does.
+const SPAN_MS: usize = 6 * ROUND_TRIP_MS;
 const STOPS: usize = SPAN_MS / STEP_MS;
 
 /// How many jobs a sweep loses, given how early the listener's log shows them.

@@ -10,6 +10,7 @@ for ((delay = 0; delay < $2; delay += $1)); do
     listener=$!
     exec 3<output
     read -r _ <&3 # Listening for Jobs
+    cat <&3 >/dev/null &
     usleep $((delay * 1000))
     setsid sh -c "$SCRIPT" job-guard &
     guard=$!

@@ -18,7 +18,7 @@ struct RunnerPod<'a> {
 }
 
 impl<'a> RunnerPod<'a> {
-    /// With no privileges and a read-only root.
+    /// With no privileges.
     fn new(stage: &'a Stage, name: &'a str, shell: &str) -> Self {
         let mut runner = json!({
             "name": "runner",
@@ -27,11 +27,10 @@ impl<'a> RunnerPod<'a> {
             "env": [{"name": "ACTIONS_RUNNER_INPUT_JITCONFIG", "value": stage.register(name)}],
         });
         guard(&mut runner, RUNNER_SCRIPT);
-        push(&mut runner["volumeMounts"], json!({"name": "log", "mountPath": "/home/runner/_diag"}));
         let spec = json!({
             "terminationGracePeriodSeconds": 3600,
             "containers": [runner],
-            "volumes": [{"name": "job-guard", "emptyDir": {}}, {"name": "log", "emptyDir": {}}],
+            "volumes": [{"name": "job-guard", "emptyDir": {}}],
         });
         Self { stage, name, spec }
     }
@@ -65,6 +64,9 @@ impl<'a> RunnerPod<'a> {
     fn with_sidecar(mut self) -> Self {
         let mut sidecar = sidecar();
         guard(&mut sidecar, SIDECAR_SCRIPT);
+        // Another user than the runner's, which shares only the heartbeat.
+        sidecar["securityContext"]["runAsUser"] = 1002.into();
+        sidecar["securityContext"]["readOnlyRootFilesystem"] = true.into();
         push(&mut self.spec["containers"], sidecar);
         self
     }
@@ -95,7 +97,7 @@ fn guard(container: &mut Value, script: &str) {
     container["volumeMounts"] = json!([{"name": "job-guard", "mountPath": "/var/run/job-guard"}]);
     container["securityContext"] = json!({
         "runAsNonRoot": true,
-        "readOnlyRootFilesystem": true,
+        "runAsUser": 1001,
         "capabilities": {"drop": ["ALL"]},
     });
 }
@@ -160,9 +162,7 @@ async fn a_runner_with_jobs_waiting_stops_after_its_current_one() {
     stage.await_job(second, JobState::Running).await;
 
     stage.delete_pod("runner").await;
-    let hook_is_waiting = "until [ -e /var/run/job-guard/heartbeat ]; do sleep 1; done";
-    let exec = ["exec", "--namespace", &stage.namespace, "runner", "--", "sh", "-c", hook_is_waiting];
-    crate::stage::run("kubectl", &exec, "").await;
+    stage.await_hook("runner").await;
     stage.github.finish_job(second);
 
     stage.await_job(second, JobState::Succeeded).await;
@@ -185,14 +185,90 @@ async fn a_job_that_has_no_worker_yet_is_awaited() {
     stage.assert_go_promptly(&["runner"]).await;
 }
 
+/// Deletes the pod when its log shows `moment`, which comes before the worker.
+async fn keeps_a_job_from(moment: &str, pod: RunnerPod<'_>) {
+    let stage = pod.stage;
+    pod.start().await;
+    let job = stage.github.queue_job(JobSpec::on(&["runner"]).lasting(Duration::ZERO));
+    stage.await_log("runner", moment).await;
+
+    stage.delete_pod("runner").await;
+    stage.await_hook("runner").await;
+    assert!(!matches!(stage.github.job(job).state, JobState::Running | JobState::Succeeded), "the hook came late");
+
+    stage.await_job(job, JobState::Succeeded).await;
+    stage.assert_go_promptly(&["runner"]).await;
+}
+
 #[tokio::test]
-async fn a_log_that_wrongly_shows_a_job_does_not_hold_the_pod() {
-    let stage = Stage::new("hook-stale-log").await;
-    let script = "echo 'JobState: Busy' >_diag/Runner_stale.log; exec ./run.sh";
-    RunnerPod::new(&stage, "runner", "busybox").command(script).start().await;
+async fn a_job_whose_acknowledgement_timed_out_is_awaited() {
+    let stage = Stage::new("hook-acknowledgement").await;
+    let pod = RunnerPod::new(&stage, "runner", "busybox").env("STAND_IN_FAULT", "acknowledgement-times-out");
+    pod.env("STAND_IN_ROUND_TRIP_MS", "4000").start().await;
+    let job = stage.github.queue_job(JobSpec::on(&["runner"]).lasting(Duration::ZERO));
+    // GitHub has handed the job over, and its answer is on the way.
+    stage.await_job(job, JobState::Acquired).await;
+
+    stage.delete_pod("runner").await;
+
+    stage.await_job(job, JobState::Succeeded).await;
+    stage.assert_go_promptly(&["runner"]).await;
+}
+
+#[tokio::test]
+async fn a_job_whose_first_renewal_is_slow_is_awaited() {
+    let stage = Stage::new("hook-slow-renewal").await;
+    let pod = RunnerPod::new(&stage, "runner", "dash").env("STAND_IN_FAULT", "slow-renewal");
+    keeps_a_job_from("Running job", pod).await;
+}
+
+/// The log says that there is a job, but 16 MB and one file ago.
+async fn keeps_a_job_behind_megabytes_of_log(shell: &str) {
+    let stage = Stage::new(&format!("hook-long-log-{shell}")).await;
+    let script = r#"
+        noise() { printf '   at Some.Type.MethodAsync(CancellationToken token) %0110d\n' {1..50000}; }
+        ./run.sh &
+        until grep -qs 'Running job' _diag/*; do sleep 0.1; done
+        for log in _diag/* _diag/Runner_next.log; do noise >>"$log"; done
+        echo buried
+        until grep -q Online _diag/Runner_2*; do sleep 1; done
+        echo 'JobState: Online' >>_diag/Runner_next.log
+        wait
+    "#;
+    let pod = RunnerPod::new(&stage, "runner", shell).deaf().env("STAND_IN_FAULT", "slow-renewal");
+    keeps_a_job_from("buried", pod.command(script)).await;
+}
+
+#[tokio::test]
+async fn dash_keeps_a_job_behind_megabytes_of_log() {
+    keeps_a_job_behind_megabytes_of_log("dash").await;
+}
+
+#[tokio::test]
+async fn busybox_keeps_a_job_behind_megabytes_of_log() {
+    keeps_a_job_behind_megabytes_of_log("busybox").await;
+}
+
+#[tokio::test]
+async fn the_log_of_a_listener_that_died_in_a_job_does_not_hold_the_pod() {
+    let stage = Stage::new("hook-old-log").await;
+    RunnerPod::new(&stage, "runner", "dash").start().await;
+    let script = "echo 'JobState: Busy' >_diag/Runner_0.log; printf '%099999d\\n' 0 >>$(echo _diag/Runner_2*)";
+    let exec = ["exec", "--namespace", &stage.namespace, "runner", "--", "sh", "-c", script];
+    crate::stage::run("kubectl", &exec, "").await;
 
     stage.delete_pod("runner").await;
     stage.assert_go_promptly(&["runner"]).await;
+}
+
+#[tokio::test]
+async fn a_log_that_wrongly_shows_a_job_holds_the_pod_for_two_minutes_at_most() {
+    let stage = Stage::new("hook-stale-log").await;
+    let script = "mkdir _diag; echo 'JobState: Busy' >_diag/Runner_stale.log; exec ./run.sh";
+    RunnerPod::new(&stage, "runner", "busybox").command(script).start().await;
+
+    stage.delete_pod("runner").await;
+    stage.assert_go_within(Duration::from_secs(140), &["runner"]).await;
 }
 
 #[tokio::test]

@@ -3,9 +3,11 @@
 //! Each test has its own namespace and simulated GitHub, so they share the node side by side.
 
 mod chart;
+mod docker;
 mod gap;
 mod hook;
 mod operator;
 mod pools;
+mod restricted;
 mod stage;
 mod workload;

@@ -66,6 +66,8 @@ async fn jobs_survive_the_deletion_of_their_pods() {
 
     assert_jobs_survive(&release, &workload).await;
     release.assert_pools_serve().await;
+    // run.sh ends with 143 after the hook, which is no failure.
+    assert_eq!(release.kubectl("get events --field-selector reason=PodFailed --output name").await, "");
 }
 
 #[tokio::test]
@@ -196,4 +198,16 @@ async fn an_image_with_no_shell_starts_and_stops() {
     release.kubectl("delete pods --all --wait=false").await;
 
     release.assert_go_promptly(&idle).await;
+}
+
+#[tokio::test]
+async fn a_version_that_is_refused_with_exit_code_0_is_named_on_the_pool() {
+    let release = Release::namespaced("refused-version").await;
+    let mut pool = release.pool("jit");
+    let runner = &mut template(&mut pool["spec"])["spec"]["containers"][0];
+    runner["env"] = json!([{"name": "STAND_IN_FAULT", "value": "version-refused"}]);
+
+    release.apply(&pool).await;
+
+    release.await_pool_says("outdated runner version").await;
 }

@@ -90,13 +90,29 @@ impl Stage {
         until(&format!("{pod} logs {text:?}"), async || log().await.contains(text)).await;
     }
 
+    /// Waits until the runner's hook has begun, in a pod that has the guard's volume.
+    pub async fn await_hook(&self, pod: &str) {
+        let script = "until [ -e /var/run/job-guard/heartbeat ]; do sleep 1; done";
+        let exec = ["exec", "--namespace", &self.namespace, pod, "--container", "runner", "--", "sh", "-c", script];
+        run("kubectl", &exec, "").await;
+    }
+
+    pub async fn await_pool_says(&self, text: &str) {
+        let conditions = async || self.kubectl("get gar --output jsonpath={.items[*].status.conditions}").await;
+        until(&format!("the pool says {text:?}"), async || conditions().await.contains(text)).await;
+    }
+
     /// Fails unless the pods are gone within 30 s of now.
     pub async fn assert_go_promptly(&self, pods: &[impl AsRef<str>]) {
+        self.assert_go_within(PROMPTLY, pods).await;
+    }
+
+    pub async fn assert_go_within(&self, limit: Duration, pods: &[impl AsRef<str>]) {
         let start = Instant::now();
         for pod in pods.iter().map(AsRef::as_ref) {
             until(&format!("{pod} is gone"), async || self.pod(pod).await.is_none()).await;
             let took = start.elapsed();
-            assert!(took < PROMPTLY, "{pod} took {took:?} to go");
+            assert!(took < limit, "{pod} took {took:?} to go");
             println!("{}: {pod} was gone after {took:.1?}", self.namespace);
         }
     }

@@ -22,8 +22,8 @@ fi
 
 # These packages are unpacked, not installed: no service starts, and Docker's containerd stays.
 unpack_runtime() {
-    local package packages=(containerd runc containernetworking-plugins busybox-static)
-    [[ -e $runtime/complete ]] && return
+    local package packages=(containerd runc containernetworking-plugins busybox-static docker.io libdevmapper1.02.1)
+    [[ $(cat "$runtime/complete" 2>/dev/null) == "${packages[*]}" ]] && return
     say "unpacking ${packages[*]} into $runtime"
     rm -rf "$runtime"
     mkdir -p "$runtime"/lists/partial
@@ -32,7 +32,7 @@ unpack_runtime() {
     (cd "$runtime" && "${apt[@]}" download "${packages[@]}")
     for package in "$runtime"/*.deb; do dpkg-deb --extract "$package" "$runtime"; done
     rm -r "$runtime"/*.deb "$runtime/lists"
-    touch "$runtime/complete"
+    echo "${packages[*]}" >"$runtime/complete"
 }
 
 # Prints the path of the program that cargo's messages say it built for one target.
@@ -73,8 +73,7 @@ export PATH=$tools:$runtime/usr/bin:$runtime/usr/sbin:$PATH
 # The tests mostly wait, so more of them run at once than there are cores.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
 export CNI_PATH=$runtime/usr/lib/cni NODE_LOGS=$work
-tests/scripts/images.sh "$work/images" "$(built gar-operator)" "$(built runner)" \
-    "$(find "$runtime" -type f -path '*/bin/busybox')"
+tests/scripts/images.sh "$work/images" "$(built gar-operator)" "$(built runner)" "$runtime"
 
 # In the background, so that a signal reaches the trap at once.
 unshare --net --mount --pid --fork --mount-proc --kill-child \

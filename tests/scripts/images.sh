@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# images.sh OUT OPERATOR RUNNER BUSYBOX: writes the image archives of the node tests into OUT,
-# from those three programs and this machine's own shells and libraries. Nothing is pulled.
+# images.sh OUT OPERATOR RUNNER PACKAGES: writes the image archives of the node tests into OUT, from
+# those two programs, the unpacked PACKAGES, and this machine's shells and libraries. Nothing is pulled.
 set -euo pipefail
 
-out=$1 operator=$2 runner=$3 busybox=$4
+out=$1 operator=$2 runner=$3 packages=$4
 scripts=$PWD/tests/testbed/src/bin/runner
 arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 umask 022
@@ -14,8 +14,14 @@ cd "$out/layers"
 add() {
     local library
     install -D "$2" "$1/$3"
-    for library in $(ldd "$2" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$library" "$1/$library"; done
+    for library in $(LD_LIBRARY_PATH=$libraries ldd "$2" 2>/dev/null | grep -o '/[^ ]*'); do
+        install -D "$library" "$1/${library#"$packages"}"
+    done
 }
+
+unpacked() { find "$packages" -type f -path "*bin/$1" | grep .; }
+libraries=$(find "$packages" -name 'libdevmapper.so*' -printf %h -quit)
+busybox=$(unpacked busybox)
 
 # image NAME CONFIG LAYER...: writes an archive in the format of `docker save`.
 image() {
@@ -47,14 +53,25 @@ add runner "$runner" home/runner/bin/Runner.Listener
 ln $home/bin/Runner.{Listener,Worker}
 install "$scripts"/*.sh $home
 chown -R 1001:1001 $home
+mkdir -p runner/{etc,run,var}
+ln -s /run runner/var/run
+printf '%s\n' root:x:0:0::/root:/bin/sh runner:x:1001:1001::/home/runner:/bin/sh >runner/etc/passwd
+printf '%s\n' root:x:0: runner:x:1001: docker:x:123:runner >runner/etc/group
 add bash "$BASH" bin/bash
-for program in dash sleep tail; do add dash "$(type -P $program)" "bin/${program/dash/sh}"; done
+for program in dash grep sleep tail; do add dash "$(type -P $program)" "bin/${program/dash/sh}"; done
 
-# As in the official image: no command, and a run.sh that forwards signals.
-config='"User":"1001:1001","WorkingDir":"/home/runner","Env":["PATH=/bin","RUNNER_MANUALLY_TRAP_SIG=1"]'
+# As in the official image: no command, a user given by name, and a run.sh that forwards signals.
+config='"User":"runner","WorkingDir":"/home/runner","Env":["PATH=/bin","RUNNER_MANUALLY_TRAP_SIG=1"]'
 image runner:dash "$config" runner bash dash
 image runner:busybox "$config" runner bash busybox
 image runner:no-shell "$config" runner
+
+add docker "$(unpacked docker)" bin/docker
+image runner:docker "$config" runner bash busybox docker
+for program in dockerd containerd containerd-shim-runc-v2 runc; do add dockerd "$(unpacked $program)" "bin/$program"; done
+mkdir -p dockerd/{run,tmp,var}
+ln -s /run dockerd/var/run
+image dind:test '"Env":["PATH=/bin"],"Volumes":{"/var/lib/docker":{}}' busybox docker dockerd
 
 cd ..
 rm -r layers

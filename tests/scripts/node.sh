@@ -73,7 +73,7 @@ YAML
     start kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certs \
         --bind-address $API --advertise-address $API --secure-port 443 \
         --service-cluster-ip-range 10.96.0.0/24 --endpoint-reconciler-type none \
-        --token-auth-file tokens.csv --authorization-mode RBAC \
+        --token-auth-file tokens.csv --authorization-mode RBAC --allow-privileged \
         --enable-admission-plugins OwnerReferencesPermissionEnforcement \
         --service-account-issuer https://$API --service-account-key-file accounts.key \
         --service-account-signing-key-file accounts.key --kubelet-preferred-address-types InternalIP

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::github::{Access, App, ORGANIZATION, TOKEN};
 use testbed::{Bed, repository};
 
-use super::manifests::{object, text};
+use super::manifests::{object, read, text};
 use super::tools::{POOL_CHART, Tool};
 
 #[tokio::test]
@@ -42,5 +42,23 @@ async fn every_example_passes_strict_validation_and_becomes_a_ready_pool() -> Re
         // The API server does not look inside the template, but the operator does.
         assert!(!view.is("Degraded"), "{name}: {}", view.message("Degraded"));
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_restricted_examples_pass_that_level_and_a_plain_pool_does_not() -> Result<()> {
+    let bed = Bed::new().await;
+    let kubectl = bed.kubectl();
+    kubectl.run(&["label", "namespace", &bed.namespace, "pod-security.kubernetes.io/enforce=restricted"]).await?;
+    bed.put_secret("github", &[("token", TOKEN)]).await;
+    let _operator = bed.operator().start().await;
+    for example in ["restricted", "read-only-root", "jit"] {
+        kubectl.run_with_input(&["create", "-f", "-"], &read(&format!("examples/{example}.yaml"))?).await?;
+    }
+
+    for pool in ["restricted", "read-only-root"] {
+        bed.wait_for(pool, "a runner online", |pool| pool.online() == 1).await;
+    }
+    bed.says("small", "PodRefused", "violates PodSecurity").await;
     Ok(())
 }
