@@ -12,4 +12,5 @@ mod pools;
 mod proxy;
 mod resilience;
 mod test_bed;
+mod upgrade;
 mod watches;

@@ -17,6 +17,7 @@ mod jobs;
 mod limits;
 mod page;
 mod rest;
+mod restore;
 mod route;
 pub mod runner_api;
 mod runners;

@@ -1,0 +1,116 @@
+//! Adds a release: runs its binary with a job in every pool, and writes down what it stored.
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use testbed::bed::{BUSY_LABEL, operator_binary};
+use testbed::{Bed, Pool};
+
+use super::recording::{self, CRD_FILE, RUNNER_ID, RecordedPod, RecordedPool, TOKEN_EXPIRY};
+
+/// Each kind of pool, and each way in which a name is fitted into a pod's or a label's length.
+fn pools() -> Vec<Pool> {
+    let long = |start: &str, length: usize| format!("{start:x<length$}");
+    let pools = [
+        Pool::token("token"),
+        Pool::jit("jit"),
+        Pool::scale_set("scale-set"),
+        Pool::scale_set("docker").with(json!({"docker": {}})),
+        Pool::jit(&long("jit-of-46-characters-", 46)),
+        Pool::scale_set(&long("scale-set-of-52-characters-", 52)),
+        Pool::token(&long("token.of-70-characters-", 70)),
+    ];
+    let sized = |pool: Pool| {
+        let labels = json!([pool.name()]);
+        pool.with(json!({"labels": labels, "minRunners": 2, "maxRunners": 2, "orphanGracePeriod": "2s"}))
+    };
+    pools.map(sized).into()
+}
+
+#[tokio::test]
+#[ignore = "writes a release's files: see docs/contributing.md"]
+async fn a_release() -> Result<()> {
+    let commit = std::env::var("GAR_RELEASE").context("set GAR_RELEASE to the release's commit")?;
+    ensure!(std::env::var_os("GAR_OPERATOR_BIN").is_some(), "set GAR_OPERATOR_BIN to the release's binary");
+    let release = recording::releases().join(commit);
+    let crd = std::process::Command::new(operator_binary()).arg("crd").output()?;
+    ensure!(crd.status.success(), "the release did not print its CRD");
+    std::fs::create_dir_all(&release)?;
+    std::fs::write(release.join(CRD_FILE), crd.stdout)?;
+
+    let bed = recording::bed(&release).await;
+    let mut operator = bed.operator().start().await;
+    let pools = pools();
+    for pool in &pools {
+        bed.apply(pool).await;
+    }
+    for pool in &pools {
+        bed.settled(pool.name(), 2).await;
+        bed.run_jobs(1, pool.name()).await;
+    }
+    for pool in &pools {
+        bed.wait_for(pool.name(), "one pod marked busy", |pool| {
+            pool.has_settled_at(2) && pool.count("busy") == 1 && pool.pods.iter().any(is_busy)
+        })
+        .await;
+    }
+    operator.terminate().await;
+
+    let mut recorded = Vec::new();
+    for pool in &pools {
+        let view = bed.pool(pool.name()).await;
+        let busy = view.pods.iter().find(|pod| is_busy(pod)).context("a busy pod")?;
+        let idle = view.pods.iter().find(|pod| !is_busy(pod)).context("an idle pod")?;
+        recorded.push(RecordedPool {
+            object: portable(view.object.clone()),
+            runs_on: pool.name().into(),
+            scale_set: bed.github.scale_set(pool.name()).map(|set| set.name),
+            token_secret: secret(&bed, &format!("{}-regtoken", pool.name())).await?,
+            busy: pod(&bed, busy).await?,
+            idle: pod(&bed, idle).await?,
+        });
+    }
+    recording::write(&bed, &release, &recorded).await
+}
+
+fn is_busy(pod: &Pod) -> bool {
+    pod.labels().contains_key(BUSY_LABEL)
+}
+
+async fn pod(bed: &Bed, pod: &Pod) -> Result<RecordedPod> {
+    let name = pod.name_any();
+    let mut object = portable(json!(pod));
+    // The scheduler and the kubelet write these again.
+    remove(&mut object, &["status"]);
+    remove(&mut object["spec"], &["nodeName"]);
+    let runner = bed.github.runner(&name).context("a pod's runner")?;
+    Ok(RecordedPod { object, runner_labels: runner.labels, jit_secret: secret(bed, &name).await? })
+}
+
+async fn secret(bed: &Bed, name: &str) -> Result<Option<Value>> {
+    let Some(mut secret) = bed.secrets().get_opt(name).await? else { return Ok(None) };
+    for value in secret.data.iter_mut().flat_map(|data| data.values_mut()) {
+        value.0.clear();
+    }
+    Ok(Some(portable(json!(secret))))
+}
+
+/// Without what belongs to one cluster or one moment.
+fn portable(mut object: Value) -> Value {
+    let metadata = &mut object["metadata"];
+    remove(metadata, &["uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"]);
+    if let Some(owner) = metadata.pointer_mut("/ownerReferences/0") {
+        remove(owner, &["uid"]);
+    }
+    for key in [RUNNER_ID, TOKEN_EXPIRY] {
+        if let Some(value) = metadata.get_mut("annotations").and_then(|annotations| annotations.get_mut(key)) {
+            *value = "".into();
+        }
+    }
+    object
+}
+
+fn remove(object: &mut Value, fields: &[&str]) {
+    object.as_object_mut().expect("an object").retain(|field, _| !fields.contains(&field.as_str()));
+}

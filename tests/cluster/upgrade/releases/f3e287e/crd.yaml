@@ -1,0 +1,492 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: githubactionrunners.garo.tietoevry.com
+spec:
+  group: garo.tietoevry.com
+  names:
+    kind: GithubActionRunner
+    plural: githubactionrunners
+    shortNames:
+    - gar
+    singular: githubactionrunner
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.currentSize
+      name: Size
+      type: integer
+    - jsonPath: .status.target
+      name: Target
+      type: integer
+    - jsonPath: .status.busy
+      name: Busy
+      type: integer
+    - jsonPath: .status.idle
+      name: Idle
+      type: integer
+    - jsonPath: .status.starting
+      name: Starting
+      type: integer
+    - jsonPath: .status.queued
+      name: Queued
+      priority: 1
+      type: integer
+    - jsonPath: .status.orphans
+      name: Orphans
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
+      name: Problem
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A pool of self-hosted GitHub Actions runners.
+        properties:
+          spec:
+            description: The runners that the pool should have, and where they register.
+            properties:
+              appRef:
+                description: >-
+                  A GitHub App in a Secret of this namespace, under the keys
+                  GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY.
+                nullable: true
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                required:
+                - name
+                type: object
+              deletionOrder:
+                default: LeastRecent
+                description: "Which idle pods a scale-down takes first: the oldest (LeastRecent) or the newest (MostRecent)."
+                enum:
+                - LeastRecent
+                - MostRecent
+                type: string
+              docker:
+                description: Adds Docker-in-Docker as a privileged native sidecar. `{}` takes the defaults.
+                nullable: true
+                properties:
+                  args:
+                    description: More arguments for dockerd, such as --mtu=1400.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  image:
+                    description: The daemon's image. Default docker:dind.
+                    nullable: true
+                    type: string
+                  resources:
+                    description: The daemon's requests and limits, as in a container.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              drainTimeout:
+                description: >-
+                  How long a deleted pod may take to finish its job. Default 1h; 0s turns the job
+                  guard off.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              enterprise:
+                description: >-
+                  The enterprise that the runners serve, instead of `organization`. It needs a
+                  classic token.
+                nullable: true
+                type: string
+              githubUrl:
+                description: >-
+                  The web URL of another GitHub than the operator's, such as
+                  https://github.example.com. Only with tokenRef or appRef.
+                nullable: true
+                type: string
+              labels:
+                description: The labels that `runs-on` can ask for.
+                items:
+                  type: string
+                maxItems: 99
+                nullable: true
+                type: array
+              maxRunnerAge:
+                description: "Replace idle runners that are older than this. Default: never."
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              maxRunners:
+                description: |-
+                  The most runners that the pool may have; it stops at 10,000 whatever this says. 0 drains the pool,
+                  unless an open schedule sets its own.
+                format: int32
+                minimum: 0.0
+                type: integer
+              minIdle:
+                description: "Spare runners: a number, or a percentage of the busy ones such as \"25%\". Default 0 for ScaleSet pools; the others keep at least 1, or they could not grow."
+                maxLength: 8
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a number that is not negative, or a percentage such as 25%
+                  rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,5}%?$')"
+              minRunners:
+                default: 1
+                description: The fewest runners that the pool keeps, busy or not.
+                format: int32
+                maximum: 10000.0
+                minimum: 0.0
+                type: integer
+              minTtl:
+                default: 0m
+                description: How long a pod lives at least before a scale-down may take it.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              organization:
+                description: The organization that the runners serve, or the owner of `repository`.
+                nullable: true
+                type: string
+              orphanGracePeriod:
+                description: >-
+                  How long a runner must look orphaned, in every reading, before it is pruned.
+                  Default 5m.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              paused:
+                description: Create and remove no pods. Default false.
+                nullable: true
+                type: boolean
+              podTemplateSpec:
+                description: >-
+                  The runner pod. Any pod field works. The runner container is the one named
+                  `runner`, else the first.
+                properties:
+                  spec:
+                    description: The pod's spec; see `kubectl explain pod.spec`.
+                    properties:
+                      containers:
+                        description: The runner container and its sidecars.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: spec.containers needs at least one container
+                  rule: has(self.spec) && has(self.spec.containers) && size(self.spec.containers) > 0
+              pruneUnclaimed:
+                description: >-
+                  Also prune runners that look like this pool's but may be another cluster's.
+                  Default false.
+                nullable: true
+                type: boolean
+              reconciliationPeriod:
+                default: 1m
+                description: >-
+                  How old the view of GitHub may get. A pool in motion is looked at sooner. At
+                  least 1s; 0s means the default.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              registration:
+                description: "Token (the default): pods register themselves from the Secret `<pool>-regtoken`. JIT: the operator registers each pod, for one job. ScaleSet: as JIT, and the pool follows GitHub's job queue, from zero."
+                enum:
+                - Token
+                - JIT
+                - ScaleSet
+                - null
+                nullable: true
+                type: string
+              repository:
+                description: Serve only this repository of `organization`.
+                nullable: true
+                type: string
+              runnerGroup:
+                description: "The name of the runner group. Default: GitHub's default group."
+                nullable: true
+                type: string
+              scaleDownDelay:
+                description: How long a runner must have been seen idle before it is surplus. Default 2m.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              scaleSetName:
+                description: "The name of a ScaleSet pool's scale set, which is its `runs-on` unless `labels` are set. Default: the pool's name, shortened to 63 characters."
+                nullable: true
+                type: string
+              schedules:
+                description: >-
+                  Recurring windows that override minRunners, minIdle or maxRunners. The first
+                  open one wins.
+                items:
+                  properties:
+                    days:
+                      description: "The days on which the window opens. Default: every day."
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      nullable: true
+                      type: array
+                    end:
+                      description: When it closes, as HH:MM. A time that is not after `start` is on the next day.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    maxRunners:
+                      description: maxRunners while the window is open. It wins over a higher minRunners.
+                      format: int32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    minIdle:
+                      description: minIdle while the window is open.
+                      maxLength: 8
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: must be a number that is not negative, or a percentage such as 25%
+                        rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,5}%?$')"
+                    minRunners:
+                      description: minRunners while the window is open.
+                      format: int32
+                      maximum: 10000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    name:
+                      description: What status calls the window.
+                      type: string
+                    start:
+                      description: When the window opens, as HH:MM.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: An IANA time zone, such as Europe/Oslo. Default UTC.
+                      nullable: true
+                      type: string
+                  required:
+                  - end
+                  - name
+                  - start
+                  type: object
+                maxItems: 64
+                nullable: true
+                type: array
+              startupTimeout:
+                description: >-
+                  How long a pod may take to come online, or stay offline, before it is replaced.
+                  Default 10m, also for 0s.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+              tokenRef:
+                description: "A personal access token in a Secret of this namespace. Default: the operator's credential."
+                nullable: true
+                properties:
+                  key:
+                    description: The key that holds the token.
+                    type: string
+                  name:
+                    default: ""
+                    description: The Secret's name. Empty means the operator's credential.
+                    type: string
+                  optional:
+                    description: Accepted for garo's manifests. It has no effect.
+                    nullable: true
+                    type: boolean
+                required:
+                - key
+                type: object
+            required:
+            - maxRunners
+            - podTemplateSpec
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .maxRunners
+              message: maxRunners must be at least minRunners, or 0 to drain the pool
+              rule: self.maxRunners == 0 || self.minRunners <= self.maxRunners
+            - fieldPath: .organization
+              message: set exactly one of organization and enterprise
+              rule: >-
+                (has(self.organization) && self.organization != '') != (has(self.enterprise) &&
+                self.enterprise != '')
+            - fieldPath: .repository
+              message: repository goes with organization, not with enterprise
+              rule: "!has(self.repository) || self.repository == '' || !has(self.enterprise) || self.enterprise == ''"
+            - fieldPath: .appRef
+              message: set tokenRef or appRef, not both
+              rule: "!has(self.appRef) || !has(self.tokenRef) || !has(self.tokenRef.name) || self.tokenRef.name == ''"
+            - fieldPath: .githubUrl
+              message: "githubUrl needs tokenRef or appRef: the operator's credential goes only to the operator's GitHub"
+              rule: "!has(self.githubUrl) || has(self.appRef) || (has(self.tokenRef) && has(self.tokenRef.name) && self.tokenRef.name != '')"
+          status:
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              activeSchedule:
+                description: The name of the open window of `schedules`.
+                nullable: true
+                type: string
+              busy:
+                description: Runners that run a job, in terminating pods too.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              conditions:
+                default: []
+                description: Ready, Degraded and ReconcileSuccess, and one more for each current problem.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and its cure.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              currentSize:
+                default: 0
+                description: Pods that are starting, idle or busy.
+                format: int32
+                minimum: 0.0
+                type: integer
+              failed:
+                description: Pods that failed and are not yet removed.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              idle:
+                description: Runners waiting for a job.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              leaving:
+                description: Terminating pods.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              nextScheduleChange:
+                description: When another window, or none, takes over.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              orphans:
+                description: This pool's runners that have no pod and wait to be pruned.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              outdated:
+                description: Pods made from an earlier spec, or older than maxRunnerAge.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              queued:
+                description: "Jobs waiting for a runner: GitHub's figure in a ScaleSet pool, an estimate in the others."
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              starting:
+                description: Pods whose runner is not online.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              target:
+                description: The size that the pool is moving to.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              unclaimed:
+                description: Runners with no pod that look like this pool's but may be another cluster's.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              unguarded:
+                description: Pods whose job would not survive their deletion.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: GithubActionRunner
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
