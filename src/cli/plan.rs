@@ -20,7 +20,6 @@ use super::{
 use crate::{
     cluster::Cluster,
     crd::Registration,
-    github::Listing,
     observe::{Member, Memory, Queue, Sight, Snapshot, TemplateCheck, TokenKnowledge, observe},
     plan::{Action, Cause, plan},
     pod::secrets::TokenSecret,
@@ -128,7 +127,7 @@ impl Report {
             for _ in 0..READINGS {
                 now = now.max(start + wait) + SignedDuration::from_millis(1);
                 for listing in inputs.registries.values_mut().filter_map(|view| view.reading.listing.as_mut()) {
-                    *listing = Arc::new(Listing::new(now, listing.runners().cloned()));
+                    Arc::make_mut(listing).taken_at = now;
                 }
                 // What an operator learns in its first passes, by calls that change nothing.
                 let secret = token.unwrap_or(TokenSecret::Current { expires_at: now + SignedDuration::from_hours(1) });

@@ -158,7 +158,7 @@ fn rows(view: &View, problems: &[Finding]) -> Vec<Row> {
     let mut snapshot = view.snapshot();
     snapshot.members.sort_by_key(|member| member.created_at);
     let pod_of = |member: &Member| view.pods.iter().find(|pod| pod.metadata.name.as_deref() == Some(&member.pod.name));
-    let members = snapshot.members.iter().map(|member| Row::of_member(member, pod_of(member).and_then(job)));
+    let members = snapshot.members.iter().map(|member| Row::of_member(view, member, pod_of(member).and_then(job)));
     members.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, problems))).collect()
 }
 
@@ -177,8 +177,10 @@ fn activity(runner: &Runner) -> &'static str {
 }
 
 impl Row {
-    fn of_member(member: &Member, job: Option<String>) -> Self {
+    fn of_member(view: &View, member: &Member, job: Option<String>) -> Self {
         let (pod, is_unseen) = (&member.pod, matches!(member.sight, Sight::Lost | Sight::Abandoned { .. }));
+        let listing = view.inputs.registries.get(&member.registry).and_then(|view| view.reading.listing.as_ref());
+        let lacks_flag = member.is_idle() && listing.is_some_and(|listing| !listing.has_busy_flags());
         let trouble = match &member.state {
             State::Starting { trouble: Some(trouble), .. } | State::Failed(trouble) => Some(trouble.problem(&pod.name)),
             _ => None,
@@ -188,13 +190,15 @@ impl Row {
             member.outdated.map(|_| "outdated"),
             (!member.guarded).then_some("unguarded"),
             (member.is_leaving() && member.is_busy()).then_some("finishing its job"),
+            lacks_flag.then_some("no job seen, and GitHub lists no busy flag"),
         ];
         Self {
             name: pod.name.to_string(),
             // Only GitHub can tell a pod that starts from one that is idle.
-            state: match is_unseen && member.is_starting() && pod.life == Life::Running {
-                true => "unknown",
-                false => (&member.state).into(),
+            state: if lacks_flag || (is_unseen && member.is_starting() && pod.life == Life::Running) {
+                "unknown"
+            } else {
+                (&member.state).into()
             },
             pod: Some(match pod.life {
                 _ if pod.terminating => "Terminating",

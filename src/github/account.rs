@@ -15,6 +15,7 @@ use super::{
     Credential, Endpoint, Failure, Operation, Quota, Scope, Token, Transport,
     budget::Budget,
     credential::{App, Kind},
+    in_flight::InFlight,
     transport::{Authorization, Request, Response, take_turn},
 };
 
@@ -52,6 +53,7 @@ impl Accounts {
             credential: credential.kind.clone(),
             transport: self.transport.clone(),
             budget: Mutex::default(),
+            in_flight: InFlight::default(),
             skew: Mutex::default(),
             installation_token: tokio::sync::Mutex::default(),
         });
@@ -65,6 +67,7 @@ pub struct Account {
     pub(super) key: AccountKey,
     pub(super) transport: Transport,
     pub(super) budget: Mutex<Budget>,
+    pub(super) in_flight: InFlight,
     credential: Kind,
     skew: Mutex<SignedDuration>,
     /// Locked while a token is minted, so that concurrent calls share it.
@@ -105,6 +108,7 @@ impl Account {
     }
 
     async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
+        let _room = self.in_flight.admit(request.operation).await?;
         let admitted = self.budget.lock().admit(request.operation, request.method != Method::GET, Timestamp::now());
         admitted.map_err(|until| Failure::RateLimited { until })?;
         let response = self.transport.send(request, &Authorization::bearer(token)).await?;

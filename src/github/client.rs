@@ -12,7 +12,7 @@ use super::{
     scale_set::Service,
 };
 
-/// GitHub refuses a credential's 101st request in flight. The rest is for listings.
+/// More would only wait for room among the credential's requests in flight.
 const MOST_ACTIONS: usize = 96;
 
 pub struct Client {
@@ -40,14 +40,15 @@ impl Client {
     pub async fn list(&self) -> Result<(Listing, Timestamp), Error> {
         let taken_at = Timestamp::now();
         let listed = match self.api {
-            Api::Rest => self.rest.list().await,
-            Api::ScaleSet => self.service.runners(None).await.map(|runners| {
-                let next_allowed = Timestamp::now() + pause_after_listing(runners.len().div_ceil(PER_PAGE));
-                (runners, next_allowed)
+            Api::Rest => self.rest.list().await.map(|(runners, next)| (Listing::new(taken_at, runners), next)),
+            Api::ScaleSet => self.service.runners(None).await.map(|agents| {
+                let next_allowed = Timestamp::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));
+                let has_flags = agents.iter().all(|agent| agent.has_busy_flag);
+                let listing = Listing::new(taken_at, agents.into_iter().map(|agent| agent.runner));
+                (if has_flags { listing } else { listing.without_busy_flags() }, next_allowed)
             }),
         };
-        let (runners, next_allowed) = listed.map_err(self.failed(Operation::ListRunners))?;
-        Ok((Listing::new(taken_at, runners), next_allowed))
+        listed.map_err(self.failed(Operation::ListRunners))
     }
 
     /// The runner of this name, now. Its last known `id` is tried first, since a search by name is
@@ -63,7 +64,11 @@ impl Client {
         let found = match (by_id, self.api) {
             (Ok(runner), _) => Ok(vec![runner]),
             (Err(Failure::NotFound), Api::Rest) => self.rest.look_up(name).await,
-            (Err(Failure::NotFound), Api::ScaleSet) => self.service.runners(Some(name)).await,
+            (Err(Failure::NotFound), Api::ScaleSet) => self
+                .service
+                .runners(Some(name))
+                .await
+                .map(|found| found.into_iter().map(|agent| agent.runner).collect()),
             (Err(failure), _) => Err(failure),
         };
         Ok(found.map_err(self.failed(Operation::LookUpRunner))?.into_iter().find(|runner| &*runner.name == name))

@@ -6,6 +6,7 @@ mod budget;
 mod client;
 mod credential;
 mod error;
+mod in_flight;
 mod rest;
 pub mod roster;
 mod runner;

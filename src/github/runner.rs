@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use secrecy::SecretString;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::Failure;
@@ -26,6 +26,7 @@ pub struct Runner {
     pub id: u64,
     pub name: Arc<str>,
     pub online: bool,
+    /// False also where GitHub does not say: see [`Listing::has_busy_flags`].
     pub busy: bool,
     pub ephemeral: bool,
     pub labels: Labels,
@@ -61,8 +62,24 @@ struct WireRunner {
     name: Arc<str>,
     status: Option<Box<RawValue>>,
     busy: Option<bool>,
+    #[serde(rename = "assignedRequest")]
+    assigned_request: Option<IgnoredAny>,
     ephemeral: Option<bool>,
     labels: Option<Vec<Label>>,
+}
+
+/// A runner of the scale-set service, which may leave out `busy`.
+#[derive(Deserialize)]
+#[serde(from = "WireRunner")]
+pub(super) struct Agent {
+    pub runner: Arc<Runner>,
+    pub has_busy_flag: bool,
+}
+
+impl From<WireRunner> for Agent {
+    fn from(wire: WireRunner) -> Self {
+        Self { has_busy_flag: wire.busy.is_some(), runner: Arc::new(wire.into()) }
+    }
 }
 
 #[derive(Deserialize)]
@@ -75,13 +92,14 @@ impl From<WireRunner> for Runner {
     fn from(wire: WireRunner) -> Self {
         // The service can send its enum as a number. A status that we do not know counts as online,
         // which is the reading that destroys nothing.
-        let offline =
-            wire.status.is_some_and(|status| status.get() == "1" || status.get().eq_ignore_ascii_case(r#""offline""#));
+        let status = wire.status.as_deref().map_or("", RawValue::get);
+        let offline = status == "1" || status.eq_ignore_ascii_case(r#""offline""#);
+        let has_job = status == "3" || status.eq_ignore_ascii_case(r#""busy""#) || wire.assigned_request.is_some();
         Self {
             id: wire.id,
             name: wire.name,
             online: !offline,
-            busy: wire.busy.unwrap_or(false),
+            busy: has_job || wire.busy.unwrap_or(false),
             ephemeral: wire.ephemeral.unwrap_or(false),
             labels: wire.labels.into_iter().flatten().map(|label| label.name).collect(),
         }
@@ -96,6 +114,7 @@ pub struct Listing {
     /// Sorted by name.
     runners: Vec<Arc<Runner>>,
     by_label: BTreeMap<String, Vec<Arc<Runner>>>,
+    has_busy_flags: bool,
 }
 
 impl Listing {
@@ -110,7 +129,17 @@ impl Listing {
             runner.labels.iter().for_each(|label| by_label.entry(label).or_default().push(runner.clone()));
         }
         let by_label = by_label.into_iter().map(|(label, runners)| (label.to_owned(), runners)).collect();
-        Self { taken_at, runners, by_label }
+        Self { taken_at, runners, by_label, has_busy_flags: true }
+    }
+
+    /// The same runners, from an answer that lacked the busy flag.
+    pub fn without_busy_flags(self) -> Self {
+        Self { has_busy_flags: false, ..self }
+    }
+
+    /// Whether a runner that is not listed as busy is listed as idle. Otherwise that is unknown.
+    pub fn has_busy_flags(&self) -> bool {
+        self.has_busy_flags
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Runner>> {

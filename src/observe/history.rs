@@ -14,7 +14,7 @@ use crate::{
     crd::Registration,
     github::{
         Registry,
-        scale_set::{JobEvent, JobResult},
+        scale_set::{Demand, FeedState, JobEvent, JobResult},
     },
     pod::{Life, PodFacts},
     pool::{Pool, names::Origin},
@@ -114,8 +114,17 @@ impl Lesson<'_> {
         self.revision() == self.pool.revision
     }
 
+    /// Only the statistics of the pool's present set are known, and only while its feed is live.
+    fn set_has_no_jobs(&self, track: &Track, inputs: &Inputs) -> bool {
+        matches!(inputs.feed.as_ref().map(|feed| &feed.state), Some(FeedState::Live(Demand { running: 0, .. })))
+            && track.registry == self.pool.registry()
+            && self.pod.scale_set.as_deref() == self.pool.scale_set().as_deref()
+    }
+
     fn read<'e>(&mut self, track: &mut Track, inputs: &Inputs, events: impl Iterator<Item = &'e JobEvent>) {
         let (before, was_busy) = (track.activity, track.was_busy());
+        let set_has_no_jobs = self.set_has_no_jobs(track, inputs);
+        track.no_jobs_since = set_has_no_jobs.then(|| track.no_jobs_since.unwrap_or(self.now));
         if let Some(listing) = inputs.listing(&track.registry) {
             track.read_listing(listing, &self.pod.name);
         }
@@ -234,6 +243,9 @@ impl Lesson<'_> {
             return;
         }
         let since = *track.leaving_since.get_or_insert(self.now);
+        if track.may_hide_a_job() {
+            return;
+        }
         // A later reading must agree, or the pod may be waiting for a job that we cannot see.
         if !track.lingers && self.pod.life == Life::Running && track.read_at >= lingers_at(self.pool, since) {
             track.lingers = true;

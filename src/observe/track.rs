@@ -14,6 +14,10 @@ use crate::{
 const MISSES_TO_BE_ABSENT: u32 = 2;
 /// GitHub's busy flag can be false for over a minute of a job.
 const BUSY_FLAG_LAG: SignedDuration = SignedDuration::from_mins(2);
+/// GitHub gives up the job of a runner that has been offline for about this long.
+const MAX_OFFLINE_IN_JOB: SignedDuration = SignedDuration::from_mins(10);
+/// GitHub ends any job on a self-hosted runner after five days.
+const MAX_JOB_TIME: SignedDuration = SignedDuration::from_hours(5 * 24);
 
 #[derive(Debug)]
 pub(super) struct Track {
@@ -28,6 +32,12 @@ pub(super) struct Track {
     pub activity: Activity,
     pub read_at: Timestamp,
     listed_at: Timestamp,
+    /// Whether the last listing could say that a runner is idle.
+    has_busy_flag: bool,
+    /// Since when every reading has shown the runner offline.
+    offline_since: Option<Timestamp>,
+    /// Since when the statistics of its scale set have counted no running job.
+    pub no_jobs_since: Option<Timestamp>,
     pub misses: u32,
     pub last_busy: Option<Timestamp>,
     pub job: Option<Box<Job>>,
@@ -97,6 +107,9 @@ impl Track {
             activity: Activity::Offline { since: first_seen },
             read_at: Timestamp::MIN,
             listed_at: Timestamp::MIN,
+            has_busy_flag: true,
+            offline_since: None,
+            no_jobs_since: None,
             misses: 0,
             last_busy: None,
             job: None,
@@ -126,6 +139,7 @@ impl Track {
         if std::mem::replace(&mut self.listed_at, listing.taken_at) > listing.taken_at {
             self.read_at = Timestamp::MIN;
         }
+        self.has_busy_flag = listing.has_busy_flags();
         self.read(listing.get(name), listing.taken_at);
     }
 
@@ -143,6 +157,7 @@ impl Track {
         self.was_matched |= runner.is_some();
         self.was_ephemeral |= runner.is_some_and(|runner| runner.ephemeral);
         let online = runner.is_some_and(|runner| runner.online);
+        self.offline_since = (!online).then(|| self.offline_since.unwrap_or(at));
         if runner.is_some_and(|runner| runner.busy) {
             return self.saw_busy(at);
         }
@@ -167,9 +182,20 @@ impl Track {
 
     /// A runner that takes one job does not turn idle again, unless that job was withdrawn.
     fn must_still_be_busy(&self, at: Timestamp) -> bool {
-        let job_runs =
-            self.job.is_some() && !self.job_is_over && self.runner.as_ref().is_some_and(|runner| runner.online);
-        self.registration.is_ephemeral() && (job_runs || self.last_busy.is_some_and(|seen| at < seen + BUSY_FLAG_LAG))
+        let is_within = |span, start: Option<Timestamp>| start.is_some_and(|start| at < start + span);
+        let seems_to_work = match &self.runner {
+            None => false,
+            Some(runner) if self.has_busy_flag => runner.online && self.job.is_some(),
+            Some(runner) => runner.online || is_within(MAX_OFFLINE_IN_JOB, self.offline_since),
+        };
+        let set_has_jobs = self.no_jobs_since.is_none() || is_within(BUSY_FLAG_LAG, self.no_jobs_since);
+        let job_runs = seems_to_work && set_has_jobs && !self.job_is_over && is_within(MAX_JOB_TIME, self.last_busy);
+        self.registration.is_ephemeral() && (job_runs || is_within(BUSY_FLAG_LAG, self.last_busy))
+    }
+
+    /// Whether neither a busy flag nor the statistics could show a job that no message has told of.
+    pub fn may_hide_a_job(&self) -> bool {
+        !self.has_busy_flag && self.runner.is_some() && self.no_jobs_since.is_none()
     }
 
     pub fn is_absent(&self) -> bool {
@@ -190,5 +216,47 @@ impl Track {
 
     pub fn was_busy(&self) -> bool {
         self.last_busy.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn minute(number: i64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + SignedDuration::from_mins(number)
+    }
+
+    /// As after a restart: only the pod's mark tells of the job.
+    fn marked_busy() -> Track {
+        let registry = Registry::new("https://github.example/acme".to_owned(), Registration::ScaleSet);
+        let mut track = Track::new(registry, Registration::ScaleSet, Lineage::Garo, minute(0), Birth::Unknown);
+        track.saw_busy(minute(0));
+        track
+    }
+
+    fn is_busy_without_flag(track: &mut Track, at: i64, online: bool) -> bool {
+        let runner =
+            Runner { id: 1, name: "a".into(), online, busy: false, ephemeral: true, labels: Default::default() };
+        track.read_listing(&Listing::new(minute(at), [runner.into()]).without_busy_flags(), "a");
+        matches!(track.activity, Activity::Busy { .. })
+    }
+
+    #[test]
+    fn without_a_flag_a_job_outlasts_hours_and_a_short_time_offline() {
+        let mut track = marked_busy();
+        for (at, online) in [(3, true), (300, false), (309, false), (310, true), (400, false)] {
+            assert!(is_busy_without_flag(&mut track, at, online), "at minute {at}");
+        }
+        assert!(!is_busy_without_flag(&mut track, 410, false));
+    }
+
+    #[test]
+    fn without_a_flag_a_job_ends_by_its_message_the_statistics_or_age() {
+        let mut completed = Track { job_is_over: true, ..marked_busy() };
+        assert!(!is_busy_without_flag(&mut completed, 3, true));
+        let mut uncounted = Track { no_jobs_since: Some(minute(10)), ..marked_busy() };
+        assert_eq!([11, 12].map(|at| is_busy_without_flag(&mut uncounted, at, true)), [true, false]);
+        assert!(!is_busy_without_flag(&mut marked_busy(), 5 * 24 * 60, true));
     }
 }

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::github::{
-    Client,
-    roster::Wake,
-    scale_set::{Feed, FeedView, JobEvent, SetSpec},
+use crate::{
+    github::{
+        Client,
+        roster::Wake,
+        scale_set::{Feed, FeedView, JobEvent, SetSpec},
+    },
+    pool::Pool,
+    problem::Problem,
+    report,
 };
 
 #[derive(Default)]
@@ -45,6 +50,12 @@ impl Feeds {
 
     pub fn view(&self) -> Option<FeedView> {
         self.current.as_ref().map(Feed::view)
+    }
+
+    /// Unlike the feed's view, this knows of surplus labels too.
+    pub fn wrong_labels(&self, pool: &Pool) -> Option<Problem> {
+        let feed = self.current.as_ref()?;
+        report::wrong_labels(pool, &feed.view().dropped_labels, &feed.surplus_labels())
     }
 
     pub fn take_events(&self) -> Vec<JobEvent> {

@@ -196,6 +196,7 @@ impl PoolState {
 
         let mut problems: Vec<_> = self.links.problem().into_iter().chain(self.reporter.stale_crd()).collect();
         problems.extend(operator.watches.problem(&pool.key.namespace));
+        problems.extend(self.links.feeds.wrong_labels(pool));
         problems.extend(report::problems(pool, inputs, snapshot, plan, snapshot.taken_at));
         // Until GitHub's first answer every runner looks offline, which is not worth writing down.
         let awaits_first_listing = !inputs.barred && reading.is_some_and(|reading| reading.listing.is_none());

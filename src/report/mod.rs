@@ -7,6 +7,7 @@ mod reporter;
 mod status;
 
 pub use metrics::Metrics;
+pub(crate) use problems::wrong_labels;
 pub use problems::{distinct, problems, unknown_fields};
 pub use reporter::Reporter;
 pub use status::{blocked_status, status};

@@ -98,14 +98,26 @@ fn feed(pool: &Pool, inputs: &Inputs) -> Vec<Problem> {
              up, check that the proxy lets a request stay open for two minutes."
         ))),
     };
-    let dropped = (!feed.dropped_labels.is_empty()).then(|| {
+    state.into_iter().chain(wrong_labels(pool, &feed.dropped_labels, &[])).collect()
+}
+
+/// How the labels of the pool's scale set differ from the pool's.
+pub(crate) fn wrong_labels(pool: &Pool, missing: &[String], surplus: &[String]) -> Option<Problem> {
+    let mut faults = Vec::new();
+    if !missing.is_empty() {
+        faults.push(format!("does not have the labels {}, so no job that asks for them comes here", some_of(missing)));
+    }
+    if !surplus.is_empty() {
+        faults.push(format!("has the surplus labels {}, so jobs that ask for them come here", some_of(surplus)));
+    }
+    (!faults.is_empty()).then(|| {
         Reason::LabelsDropped.because(format!(
-            "Scale set {set} does not have the labels {}, so no job that asks for them comes here. Enterprise Server \
-             needs 3.21, or 3.18 with custom labels enabled; otherwise choose a new scaleSetName.",
-            some_of(&feed.dropped_labels)
+            "Scale set {} {}. Enterprise Server needs 3.21, or 3.18 with custom labels enabled; otherwise choose a new \
+             scaleSetName.",
+            pool.scale_set_name,
+            faults.join(". It ")
         ))
-    });
-    state.into_iter().chain(dropped).collect()
+    })
 }
 
 fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Problem> {

@@ -260,7 +260,7 @@ impl World for Calls {
         let (site, name) = (self.site, Name::from(name));
         self.github(Access::Read, registry, move |model, registry| {
             let runner = model.runners.get_mut(&name).filter(|it| it.is_listed_in(registry, model.listings_overlap));
-            let shown = runner.map(|runner| runner.show(model.now));
+            let shown = runner.map(|runner| runner.show(model.now, registry.api));
             model.record_answer(site, &name, shown.as_ref().is_some_and(|runner| runner.busy));
             Ok(shown)
         })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gar_operator::github::{Deregistration, Failure, Registry, Runner};
+use gar_operator::github::{Api, Deregistration, Failure, Registry, Runner};
 
 use crate::{
     faults::Fault,
@@ -61,8 +61,9 @@ impl Registered {
         self.holds_job && now >= self.looks_idle_until
     }
 
-    pub fn show(&mut self, now: Millis) -> Arc<Runner> {
-        let (online, busy) = (self.looks_online(now), self.looks_busy(now));
+    /// The scale-set service has no busy flag.
+    pub fn show(&mut self, now: Millis, api: Api) -> Arc<Runner> {
+        let (online, busy) = (self.looks_online(now), api == Api::Rest && self.looks_busy(now));
         if (self.shown.online, self.shown.busy) != (online, busy) {
             self.shown = Runner { online, busy, ..Runner::clone(&self.shown) }.into();
         }

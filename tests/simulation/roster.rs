@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gar_operator::github::{Failure, Listing, Operation, Registry, Runner, roster::Reading};
+use gar_operator::github::{Api, Failure, Listing, Operation, Registry, Runner, roster::Reading};
 
 use crate::{
     calls::{github_error, no_answer},
@@ -40,7 +40,10 @@ impl Model {
         process.rosters.get_mut(&registry).unwrap().last_attempt = None;
         self.sites[site].pace.listings += 1;
         self.after(self.latency(), move |model| {
-            let listing = model.list_runners(site, &registry).map(|runners| Listing::new(taken_at, runners));
+            let listing = model.list_runners(site, &registry).map(|runners| match registry.api {
+                Api::Rest => Listing::new(taken_at, runners),
+                Api::ScaleSet => Listing::new(taken_at, runners).without_busy_flags(),
+            });
             model.after(model.latency(), move |model| {
                 if model.sites[site].process.id == id {
                     model.end_listing(site, &registry, listing);
@@ -62,7 +65,7 @@ impl Model {
             let times = if pages_shift { [0, 1, 1, 2][self.random.usize(..4)] } else { 1 };
             let in_a_row = if times == 0 { runner.skips.0 + 1 } else { 0 };
             runner.skips = (in_a_row, in_a_row.max(runner.skips.1));
-            listed.extend(std::iter::repeat_n(runner.show(self.now), times));
+            listed.extend(std::iter::repeat_n(runner.show(self.now, registry.api), times));
         }
         // Two listings without it are the operator's proof that a runner did its job and went.
         if self.runners.values().any(|runner| runner.skips.0 >= 2) {

@@ -2,7 +2,7 @@
 
 use gar_operator::{
     execute::Outcome,
-    github::Runner,
+    github::{Api, Runner},
     observe::{RegistryView, Subject},
     plan::Action,
     pod::{Owner, PodFacts},
@@ -195,11 +195,13 @@ impl Model {
         let Some(pod) = self.pods.get(name).filter(|pod| pod.facts.marks.busy && busy == Some(false)) else { return };
         let works = pod.job.is_some_and(|job| job.started_at < self.sites[site].pass.began);
         let shown_running = |seen: &std::sync::Arc<PodFacts>| seen.name == *name && seen.life == pod.facts.life;
+        // Where there is no flag, nothing says that the job of an online runner has ended.
+        let has_no_flag = self.runners.get(name).is_some_and(|runner| runner.registry.api == Api::ScaleSet);
         if works
-            && self.as_listed(pod).is_some_and(|runner| runner.busy)
+            && self.as_listed(pod).is_some_and(|runner| runner.busy || (has_no_flag && runner.online))
             && self.sites[site].pass.inputs.pods.iter().any(shown_running)
         {
-            self.fail(Check::BusyPodKeepsItsMark, format!("{name} is marked idle, though listed as busy"));
+            self.fail(Check::BusyPodKeepsItsMark, format!("{name} is marked idle, though not listed as idle"));
         }
     }
 

@@ -1,16 +1,18 @@
 //! A task that holds one scale set's session, mends it when it breaks, and publishes the demand.
 
 use std::{
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Demand, JobEvent, session::Session, wire::ScaleSet};
+use super::{Demand, JobEvent, session::Session, statistics::Statistics};
 use crate::{
     backoff::backoff,
     github::{Client, Error, Failure, Operation, roster::Wake},
@@ -25,6 +27,8 @@ const LONGEST_STANDBY_RETRY: SignedDuration = SignedDuration::from_secs(8);
 const LONGEST_UNREPORTED_WAIT: SignedDuration = SignedDuration::from_secs(10);
 /// Events only speed up what listings show anyway, so a backlog beyond this is dropped.
 const MOST_EVENTS: usize = 20_000;
+/// How many messages are remembered, so that a second delivery is recognised.
+const MAX_RECENT_MESSAGES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetSpec {
@@ -68,6 +72,7 @@ pub struct FeedView {
 struct Published {
     view: FeedView,
     events: Vec<JobEvent>,
+    surplus_labels: Vec<String>,
 }
 
 /// A session that its feed could not close, as when the credential was revoked. It shuts everyone out
@@ -103,6 +108,9 @@ impl Feed {
             wake,
             session: None,
             unclosed,
+            last_set: None,
+            statistics: Statistics::default(),
+            recent_messages: VecDeque::new(),
             longest_hold: None,
             failures: 0,
         };
@@ -118,6 +126,11 @@ impl Feed {
 
     pub fn view(&self) -> FeedView {
         self.published.lock().view.clone()
+    }
+
+    /// Labels that the set has, and that were not asked for.
+    pub fn surplus_labels(&self) -> Vec<String> {
+        self.published.lock().surplus_labels.clone()
     }
 
     pub fn take_events(&self) -> Vec<JobEvent> {
@@ -161,6 +174,11 @@ struct Listener {
     wake: Wake,
     session: Option<Session>,
     unclosed: Option<UnclosedSession>,
+    /// The set that `statistics` are of. It outlasts a session.
+    last_set: Option<u64>,
+    statistics: Statistics,
+    /// Their fingerprints, newest first.
+    recent_messages: VecDeque<u64>,
     /// The longest that GitHub has held a quiet poll, which says how soon silence is a stall.
     longest_hold: Option<Duration>,
     failures: u32,
@@ -207,11 +225,16 @@ impl Listener {
             self.connect().await.map_err(client.failed(Operation::OpenSession))?;
         }
         let Some(session) = &self.session else { return Ok(()) };
-        let (set, demand) = (session.set, session.demand());
+        let set = session.set;
+        if self.last_set.replace(set) != Some(set) {
+            self.statistics = Statistics::default();
+            self.recent_messages.clear();
+        }
+        self.read_session();
         self.check_labels(set).await.map_err(client.failed(Operation::WriteScaleSet))?;
         self.publish(|view| view.set = Some(set));
-        self.publish_demand(demand.or(Some(Demand::default())), Vec::new());
-        self.poll(demand).await.map_err(client.failed(Operation::PollJobs))
+        self.publish_demand(Vec::new());
+        self.poll().await.map_err(client.failed(Operation::PollJobs))
     }
 
     /// Keeps the session that we have, unless GitHub says that it is gone.
@@ -242,24 +265,29 @@ impl Listener {
 
     /// Only the session's holder may change the set. Enterprise Server can drop labels without a word.
     async fn check_labels(&self, id: u64) -> Result<(), Failure> {
-        let names = |set: ScaleSet| set.labels.into_iter().flatten().map(|label| label.name).collect::<Vec<_>>();
         let lacking = |wanted: &[String], present: &[String]| -> Vec<String> {
             wanted.iter().filter(|label| !present.iter().any(|has| has.eq_ignore_ascii_case(label))).cloned().collect()
         };
         let (service, wanted) = (&self.client.service, &self.spec.labels);
-        let mut present = names(service.set(id).await?);
-        if !lacking(wanted, &present).is_empty() || !lacking(&present, wanted).is_empty() {
-            match service.relabel_set(id, wanted).await {
-                Ok(set) => present = names(set),
-                Err(Failure::Refused { .. }) => {}
+        let mut present = service.labels(id).await?;
+        // github.com is reported to heed only PUT. GitHub's own client knows only PATCH.
+        for method in [Method::PUT, Method::PATCH] {
+            if lacking(wanted, &present).is_empty() && lacking(&present, wanted).is_empty() {
+                break;
+            }
+            match service.relabel_set(method, id, wanted).await {
+                Ok(()) => present = service.labels(id).await?,
+                // Jobs still come by the labels that the set has, so the feed goes on.
+                Err(Failure::Refused { .. } | Failure::NotFound | Failure::Forbidden(_) | Failure::Malformed(_)) => {}
                 Err(failure) => return Err(failure),
             }
         }
+        self.published.lock().surplus_labels = lacking(&present, wanted);
         self.publish(|view| view.dropped_labels = lacking(wanted, &present));
         Ok(())
     }
 
-    async fn poll(&mut self, mut demand: Option<Demand>) -> Result<(), Failure> {
+    async fn poll(&mut self) -> Result<(), Failure> {
         let client = self.client.clone();
         let service = &client.service;
         let mut unacknowledged = None;
@@ -267,7 +295,7 @@ impl Listener {
         while let Some(session) = &mut self.session {
             let capacity = *self.capacity.borrow_and_update();
             if capacity > 0 {
-                if demand.is_some_and(|demand| demand.available as usize > offers.len()) {
+                if self.statistics.demand().available as usize > offers.len() {
                     offers.extend(session.open_offers(service).await?);
                     offers.sort_unstable();
                     offers.dedup();
@@ -279,7 +307,7 @@ impl Listener {
             if let Some(message) = unacknowledged.take() {
                 session.acknowledge(service, message).await?;
                 if std::mem::take(&mut self.failures) > 0 {
-                    self.publish_demand(demand, Vec::new());
+                    self.publish_demand(Vec::new());
                 }
             }
 
@@ -292,31 +320,48 @@ impl Listener {
                 message = session.poll(service, capacity, deadline) => message?,
                 Ok(()) = self.capacity.changed() => continue,
             };
-            let mut events = Vec::new();
             match message {
-                Some(message) => {
-                    if session.has_acknowledged(message.message_id) {
-                        sleep(SHORTEST_QUIET_POLL.saturating_sub(started.elapsed())).await;
+                Some(message) if !self.recent_messages.contains(&message.fingerprint()) => {
+                    self.recent_messages.truncate(MAX_RECENT_MESSAGES - 1);
+                    self.recent_messages.push_front(message.fingerprint());
+                    if let Some(demand) = message.statistics {
+                        self.statistics.read_message(demand);
                     }
-                    (offers, events) = message.open();
-                    (demand, unacknowledged) = (message.statistics, Some(message.message_id));
+                    let (offered, events) = message.open();
+                    offers = offered;
+                    unacknowledged = Some(message.message_id);
+                    self.publish_demand(events);
+                    continue;
                 }
-                None => {
-                    if started.elapsed() >= SHORTEST_QUIET_POLL {
-                        self.longest_hold = self.longest_hold.max(Some(started.elapsed()));
-                    }
-                    sleep(SHORTEST_QUIET_POLL.saturating_sub(started.elapsed())).await;
-                    // No figure outlives one quiet poll, whatever message was lost or stale.
-                    demand = service.set(session.set).await?.statistics.or(demand);
-                    self.failures = 0;
+                // Its events have been counted, and its statistics may be as old as they are.
+                Some(redelivered) => {
+                    offers = redelivered.open().0;
+                    unacknowledged = Some(redelivered.message_id);
                 }
+                None if started.elapsed() >= SHORTEST_QUIET_POLL => {
+                    self.longest_hold = self.longest_hold.max(Some(started.elapsed()));
+                }
+                None => {}
             }
-            self.publish_demand(demand, events);
+            sleep(SHORTEST_QUIET_POLL.saturating_sub(started.elapsed())).await;
+            // A message may have been lost, and only a refresh has statistics that would show it.
+            session.refresh(service).await?;
+            self.read_session();
+            if unacknowledged.is_none() {
+                self.failures = 0;
+            }
+            self.publish_demand(Vec::new());
         }
         Ok(())
     }
 
-    fn publish_demand(&self, demand: Option<Demand>, events: Vec<JobEvent>) {
+    fn read_session(&mut self) {
+        if let Some(reading) = self.session.as_ref().and_then(Session::demand) {
+            self.statistics.read_session(reading, Instant::now());
+        }
+    }
+
+    fn publish_demand(&self, events: Vec<JobEvent>) {
         let mut published = self.published.lock();
         // While polls or acknowledgements keep failing, a session that opens does not make the feed live.
         let keeps_failing = self.failures > 0
@@ -324,8 +369,8 @@ impl Listener {
         let room = MOST_EVENTS.saturating_sub(published.events.len());
         published.events.extend(events.into_iter().take(room));
         published.view.last_success = Some(Timestamp::now());
-        if let Some(demand) = demand.filter(|_| !keeps_failing) {
-            published.view.state = FeedState::Live(demand);
+        if !keeps_failing {
+            published.view.state = FeedState::Live(self.statistics.demand());
         }
         (self.wake)();
     }

@@ -3,6 +3,7 @@
 mod feed;
 mod service;
 mod session;
+mod statistics;
 mod wire;
 
 pub use feed::{Feed, FeedState, FeedView, SetSpec, set_key};

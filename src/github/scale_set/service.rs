@@ -15,12 +15,13 @@ use crate::github::{
     Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
     budget::retry_after,
     rest::Rest,
-    runner::{LISTING_BYTES, MOST_RUNNERS},
+    runner::{Agent, LISTING_BYTES, MOST_RUNNERS},
     transport::{Authorization, Request, Response, take_turn},
 };
 
 pub(super) const SETS: &str = "_apis/runtime/runnerscalesets";
 const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
+const WITH_JOBS: &str = "includeAssignedRequest";
 const WAIT_WHEN_THROTTLED: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Service {
@@ -59,6 +60,7 @@ impl Service {
     }
 
     pub(super) async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
+        let _room = self.account.in_flight.admit(request.operation).await?;
         let throttled = *self.throttled.lock();
         if let Some((_, until)) =
             throttled.filter(|(held, until)| *held == request.operation && *until > Timestamp::now())
@@ -70,6 +72,10 @@ impl Service {
             let until = Timestamp::now() + retry_after(&response).unwrap_or(WAIT_WHEN_THROTTLED);
             *self.throttled.lock() = Some((request.operation, until));
             return Err(Failure::RateLimited { until });
+        }
+        // github.com has no such calls, and says so in plain text.
+        if response.status == StatusCode::NOT_FOUND && request.operation == Operation::AcquireJobs {
+            return Err(Failure::NotFound);
         }
         response.accepted()
     }
@@ -106,6 +112,7 @@ impl Service {
             .account
             .request(Operation::ReachScaleSetService, Method::POST, "actions/runner-registration")
             .json(json!({ "url": self.account.endpoint().web_url(&self.scope), "runner_event": "register" }));
+        let _room = self.account.in_flight.admit(request.operation).await?;
         let response = self.account.transport.send(&request, &authorization).await?.accepted();
         let Connection { url, token } = match response {
             // The credential has just minted the token, so this is GitHub not knowing it yet.
@@ -119,11 +126,12 @@ impl Service {
         Ok(Admin { base_url: url.trim_end_matches('/').to_owned(), token: self.account.token_until(token, expires_at) })
     }
 
-    pub(in crate::github) async fn runners(&self, name: Option<&str>) -> Result<Vec<Arc<Runner>>, Failure> {
+    pub(in crate::github) async fn runners(&self, name: Option<&str>) -> Result<Vec<Agent>, Failure> {
         let request = match name {
             Some(name) => self.request(Operation::LookUpRunner, Method::GET, AGENTS).await?.query("agentName", name),
             None => self.request(Operation::ListRunners, Method::GET, AGENTS).await?,
         };
+        let request = request.query(WITH_JOBS, true);
         // The service lists a whole scope in one answer.
         let listed: List<_> = self.call(Request { body_limit: LISTING_BYTES, ..request }).await?.json()?;
         let runners = listed.value.unwrap_or_default();
@@ -131,7 +139,8 @@ impl Service {
     }
 
     pub(in crate::github) async fn runner(&self, id: u64) -> Result<Arc<Runner>, Failure> {
-        self.call(self.request(Operation::LookUpRunner, Method::GET, &format!("{AGENTS}/{id}")).await?).await?.json()
+        let request = self.request(Operation::LookUpRunner, Method::GET, &format!("{AGENTS}/{id}")).await?;
+        self.call(request.query(WITH_JOBS, true)).await?.json()
     }
 
     pub(in crate::github) async fn deregister(&self, id: u64) -> Result<Deregistration, Failure> {
@@ -185,13 +194,16 @@ impl Service {
         self.call(self.request(Operation::WriteScaleSet, Method::POST, SETS).await?.json(set)).await?.json()
     }
 
-    pub(super) async fn set(&self, id: u64) -> Result<ScaleSet, Failure> {
-        self.call(self.request(Operation::ReadScaleSet, Method::GET, &format!("{SETS}/{id}")).await?).await?.json()
+    pub(super) async fn labels(&self, id: u64) -> Result<Vec<String>, Failure> {
+        let request = self.request(Operation::ReadScaleSet, Method::GET, &format!("{SETS}/{id}")).await?;
+        let set: ScaleSet = self.call(request).await?.json()?;
+        Ok(set.labels.into_iter().flatten().map(|label| label.name).collect())
     }
 
-    pub(super) async fn relabel_set(&self, id: u64, labels: &[String]) -> Result<ScaleSet, Failure> {
-        let request = self.request(Operation::WriteScaleSet, Method::PATCH, &format!("{SETS}/{id}")).await?;
-        self.call(request.json(json!({ "labels": wire_labels(labels) }))).await?.json()
+    /// Success does not mean that the labels have changed.
+    pub(super) async fn relabel_set(&self, method: Method, id: u64, labels: &[String]) -> Result<(), Failure> {
+        let request = self.request(Operation::WriteScaleSet, method, &format!("{SETS}/{id}")).await?;
+        self.call(request.json(json!({ "labels": wire_labels(labels) }))).await.map(drop)
     }
 
     pub(super) async fn delete_set(&self, id: u64) -> Result<(), Failure> {

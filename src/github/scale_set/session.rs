@@ -89,10 +89,6 @@ impl Session {
         }
     }
 
-    pub fn has_acknowledged(&self, message: u64) -> bool {
-        self.last_message >= Some(message)
-    }
-
     pub async fn acknowledge(&mut self, service: &Service, message: u64) -> Result<(), Failure> {
         let request = |session: &Self| {
             let queue = &session.wire.message_queue_url;

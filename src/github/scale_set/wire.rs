@@ -1,5 +1,7 @@
 //! The service's messages. It may leave out or add any field.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,11 +21,11 @@ pub(super) struct Group {
     pub id: u64,
 }
 
+/// Its own statistics are left unread: they can lag, or be zero while jobs wait.
 #[derive(Deserialize)]
 pub(super) struct ScaleSet {
     pub id: u64,
     pub labels: Option<Vec<Label>>,
-    pub statistics: Option<Demand>,
 }
 
 /// A scale set's statistics.
@@ -89,6 +91,13 @@ pub enum JobEvent {
 }
 
 impl Envelope {
+    /// The same for every delivery. The id alone will not do, since a new queue may use it again.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.message_id, &self.body).hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// The offers and events inside. What cannot be read is skipped: the statistics still count.
     pub fn open(&self) -> (Vec<i64>, Vec<JobEvent>) {
         let messages: Vec<Value> =
@@ -114,7 +123,8 @@ fn job_event(message: &Value) -> Option<JobEvent> {
                 name: text("jobDisplayName"),
                 run: message["workflowRunId"].as_u64().map(|run| run.to_string()).unwrap_or_default(),
             },
-            waited: between("queueTime", "runnerAssignTime"),
+            // github.com leaves `queueTime` unset.
+            waited: between("queueTime", "runnerAssignTime").or(between("scaleSetAssignTime", "runnerAssignTime")),
         }),
         "JobCompleted" => Some(JobEvent::Completed {
             runner,

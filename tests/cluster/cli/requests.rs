@@ -106,3 +106,15 @@ async fn drop_removes_idle_runners_and_strays_but_none_that_is_busy_or_foreign()
     assert!(bed.pool("jit").await.pod_names().iter().any(|pod| pod == named(true)));
     assert!(bed.github.killed_jobs().is_empty());
 }
+
+#[tokio::test]
+async fn a_missing_busy_flag_is_not_taken_for_idle() {
+    let (bed, mut operator, _) = Bed::running(Pool::scale_set("pool").with(json!({"minRunners": 1})), 1).await;
+    bed.github.configure(|settings| settings.scale_sets.job_started_lag = std::time::Duration::from_hours(1));
+    let job = bed.run_jobs(1, "pool").await[0];
+    operator.terminate().await;
+    let (shell, name) = (Shell::admin(&bed), bed.github.job(job).runner_name.unwrap());
+    assert_eq!(shell.item(&["status"]).await["runners"][0]["state"], "unknown");
+    shell.run(&["drop", &name]).await.fails_with("is busy");
+    assert_eq!(bed.pool("pool").await.pod_names(), [name]);
+}

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 use testbed::{
     Bed, Operator, Pool,
-    github::{Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
+    github::{BusySign, Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
     kubelet::Play,
+    wait::until,
 };
 
 use super::{all_succeed, nothing_leaked, short_job};
@@ -65,6 +66,9 @@ async fn the_feed_mends_itself_with_every_reported_oddity_switched_on() {
         settings.byte_order_mark = true;
         settings.camel_case_setting = true;
         settings.numeric_status = true;
+        settings.busy_sign = BusySign::Status;
+        settings.current_set_statistics = true;
+        settings.sends_queue_time = true;
     })
     .await;
 }
@@ -120,4 +124,55 @@ async fn one_poll_that_is_told_to_wait_for_minutes_is_reported() {
     let refusal = Reply::error(429, "Too Many Requests").header("retry-after", 600);
     bed.github.inject(Fault::answer(refusal).on(Route::Poll).times(1));
     bed.says("pool", "JobFeedDown", "rate limit").await;
+}
+
+#[tokio::test]
+async fn a_waiting_job_keeps_its_pod_and_demand_that_no_message_ends_clears_after_a_minute() {
+    let (bed, _operator) = listening(|_| {}).await;
+    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let job = bed.github.queue_job(short_job("pool"));
+    let pods = bed.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await.pod_names();
+    let is_kept = async || bed.pool("pool").await.pod_names() == pods;
+    bed.holds("the pod outlasts quiet polls", Duration::from_secs(5), is_kept).await;
+
+    bed.github.lose_next_message("pool");
+    bed.github.cancel_job(job);
+    bed.holds("a few low readings remove nothing", Duration::from_secs(5), is_kept).await;
+    let gone = until(Duration::from_mins(2), async || (!is_kept().await).then_some(())).await;
+    assert!(gone.is_some(), "the demand never cleared");
+}
+
+#[tokio::test]
+async fn a_job_and_its_wait_are_counted_once_however_often_its_messages_come() {
+    let (bed, operator) = listening(|_| {}).await;
+    let redeliver = async || {
+        let polled_after_a_quiet_one = bed.github.requests_to(Route::Poll).len() + 3;
+        bed.eventually("all is read", async || bed.github.requests_to(Route::Poll).len() >= polled_after_a_quiet_one)
+            .await;
+        let acknowledged = bed.github.requests_to(Route::Acknowledge).len();
+        bed.github.redeliver("pool");
+        bed.eventually("it is read again", async || bed.github.requests_to(Route::Acknowledge).len() > acknowledged)
+            .await;
+        bed.readings(2).await;
+    };
+    let job = bed.run_jobs(1, "pool").await[0];
+    redeliver().await;
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+    redeliver().await;
+    let jobs = operator.metric("gar_jobs_total", &[("outcome", "succeeded")]).await;
+    let waits = operator.metric("gar_job_queue_wait_seconds_count", &[]).await;
+    assert_eq!((jobs, waits), (Some(1.0), Some(1.0)));
+}
+
+#[tokio::test]
+async fn a_plain_text_404_from_acquirejobs_does_not_break_the_feed() {
+    let (bed, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
+    bed.github.inject(Fault::answer(Reply::raw(404, "text/plain", "404 page not found")).on(Route::AcquireJobs));
+    bed.github.queue_job(short_job("pool"));
+    bed.eventually("three attempts", async || bed.github.requests_to(Route::AcquireJobs).len() >= 3).await;
+    assert!(!bed.pool("pool").await.is("JobFeedDown"));
+    assert!(!bed.github.requests_to(Route::Acknowledge).is_empty());
+    bed.github.heal();
+    all_succeed(&bed).await;
 }

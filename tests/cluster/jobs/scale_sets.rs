@@ -6,8 +6,8 @@ use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
     Bed, Pool,
-    bed::Parts,
-    github::{Fault, Flow, JobSpec, JobState, ORGANIZATION, Route},
+    bed::{BUSY_LABEL, Parts},
+    github::{BusySign, Fault, Flow, JobSpec, JobState, ORGANIZATION, Route},
     kubelet::Play,
 };
 
@@ -150,11 +150,44 @@ async fn the_pod_of_a_cancelled_job_goes() {
 }
 
 #[tokio::test]
-async fn new_labels_that_github_ignores_are_named() {
+async fn labels_that_github_does_not_add_or_remove_are_named() {
+    let (bed, _operator, _) = Bed::running(from_zero(5).with(json!({"labels": ["pool", "old"]})), 0).await;
+    bed.github.configure(|settings| settings.scale_sets.put_changes_labels = false);
+    bed.edit("pool", json!({"labels": ["pool"]})).await;
+    bed.says("pool", "LabelsDropped", "surplus labels old,").await;
+    bed.edit("pool", json!({"labels": ["pool", "old", "big"]})).await;
+    bed.says("pool", "LabelsDropped", "not have the labels big,").await;
+
+    bed.github.configure(|settings| settings.scale_sets.patch_changes_labels = true);
+    bed.edit("pool", json!({"labels": ["new"]})).await;
+    bed.eventually("PATCH is tried too", async || bed.github.scale_set("pool").unwrap().labels == ["new"]).await;
+    bed.wait_for("pool", "the labels are right", |pool| !pool.is("LabelsDropped")).await;
+}
+
+#[tokio::test]
+async fn any_sign_of_a_job_in_the_runner_list_marks_its_pod() {
     let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
-    bed.github.configure(|settings| settings.scale_sets.patch_changes_labels = false);
-    bed.edit("pool", json!({"labels": ["pool", "big"]})).await;
-    bed.wait_for("pool", "LabelsDropped", |pool| pool.message("LabelsDropped").contains("labels big,")).await;
+    bed.github.configure(|settings| settings.scale_sets.job_started_lag = Duration::from_hours(1));
+    for sign in [BusySign::Flag, BusySign::Status, BusySign::AssignedRequest] {
+        bed.github.configure(|settings| settings.scale_sets.busy_sign = sign);
+        busy_pod(&bed, "pool").await;
+    }
+}
+
+#[tokio::test]
+async fn with_no_sign_of_a_job_githubs_refusal_spares_its_pod_and_the_idle_one_goes() {
+    let (bed, _operator, _) = Bed::running(from_zero(5).with(json!({"minRunners": 2})), 2).await;
+    bed.github.configure(|settings| settings.scale_sets.job_started_lag = Duration::from_hours(1));
+    let job = bed.run_jobs(1, "pool").await[0];
+    let working = bed.github.job(job).runner_name.unwrap();
+    // A rollout tries every pod that is not known to be busy.
+    bed.apply(&from_zero(5).image("ghcr.io/actions/actions-runner:next")).await;
+    bed.wait_for("pool", "only the pod with the job is left, and is marked", |pool| {
+        pool.pod_names() == [working.as_str()] && pool.pods.iter().any(|pod| pod.labels().contains_key(BUSY_LABEL))
+    })
+    .await;
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
 }
 
 #[tokio::test]
@@ -164,7 +197,8 @@ async fn labels_that_an_enterprise_server_drops_are_named() {
     let _operator = bed.operator().start().await;
     bed.apply(&from_zero(5).with(json!({"labels": ["linux", "big"]}))).await;
     let pool = bed.reports("pool", "LabelsDropped").await;
-    assert!(pool.message("LabelsDropped").contains("labels big,"));
+    let message = pool.message("LabelsDropped");
+    assert!(message.contains("labels linux, big,") && message.contains("surplus labels pool,"), "{message}");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use testbed::github::{Fault, ORGANIZATION, Reply, Route, Runner};
+use testbed::github::{Effect, Fault, ORGANIZATION, Reply, Route, Runner};
 use testbed::{Bed, Pool};
 
 use super::{install_app, token_of, with_own_token};
@@ -101,4 +101,23 @@ async fn an_exhausted_quota_is_shown_and_waited_out() {
     let refused = calls.iter().position(|call| call.status == Some(403)).unwrap();
     let silence = calls[refused].at.duration_until(calls[refused + 1].at);
     assert!(silence.as_secs() >= 6, "the next call came after {silence:#}");
+}
+
+#[tokio::test]
+async fn many_scopes_on_one_credential_stay_under_its_limit_of_requests_in_flight() {
+    let bed = Bed::new().await;
+    // Each pool deletes its 16 orphans at once, and the delay makes all of those overlap.
+    bed.github.inject(Fault::new(Effect::Delay(Duration::from_secs(5))).on(Route::DeleteRunner));
+    for number in 0..8 {
+        let name = format!("org{number}");
+        bed.github.add_scope(name.as_str());
+        for orphan in 0..16 {
+            bed.github.add_runner(Runner::new(name.as_str(), &format!("{name}-pod-gh{orphan:03}")));
+        }
+        bed.apply(&Pool::token(&name).with(json!({"organization": name, "orphanGracePeriod": "1s"}))).await;
+    }
+    let _operator = bed.operator().start().await;
+    let is_pruned = async || bed.github.runners().iter().all(|runner| !runner.name.contains("-pod-gh0"));
+    bed.eventually("the orphans are gone", is_pruned).await;
+    assert_eq!(bed.github.requests().iter().filter(|request| request.status == Some(403)).count(), 0);
 }

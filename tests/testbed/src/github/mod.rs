@@ -45,7 +45,7 @@ pub use route::Route;
 pub use runners::Runner;
 pub use scale_set::ScaleSetView;
 pub use scope::Scope;
-pub use settings::{Flow, Limits, Quirks, ScaleSetSettings, Settings};
+pub use settings::{BusySign, Flow, Limits, Quirks, ScaleSetSettings, Settings};
 pub use wire::Reply;
 pub use world::LoggedRequest;
 

@@ -124,6 +124,18 @@ pub enum Flow {
     Acquire,
 }
 
+/// What marks a runner that has a job, in the scale-set service's answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BusySign {
+    None,
+    /// `busy`, which every runner then has.
+    Flag,
+    /// `status: 3`.
+    Status,
+    /// `assignedRequest`, if the call asks for it.
+    AssignedRequest,
+}
+
 /// What is only reported, or unknown, about the scale-set service.
 #[derive(Clone, Debug)]
 pub struct ScaleSetSettings {
@@ -150,9 +162,18 @@ pub struct ScaleSetSettings {
     pub job_started_lag: Duration,
     /// An assignment that no runner takes in this time is cancelled, and requeued three times.
     pub assignment_timeout: Duration,
-    /// Without this, labels after the first vanish.
+    /// Without this, a set's name is its only label.
     pub multiple_labels: bool,
     pub patch_changes_labels: bool,
+    pub put_changes_labels: bool,
+    /// Without this, a set's own statistics are all zero. Those of sessions and messages are right.
+    pub current_set_statistics: bool,
+    /// How the service's runners show that they have a job.
+    pub busy_sign: BusySign,
+    /// Without this, `queueTime` is unset.
+    pub sends_queue_time: bool,
+    /// Without this, the 404 of github.com's `acquirejobs` has no body.
+    pub plain_text_404: bool,
     /// The status of `JobStillRunningException`: 400 or 409.
     pub busy_delete_status: u16,
     /// The answer to deleting a runner that is gone: 204 or 404.
@@ -185,7 +206,12 @@ impl Default for ScaleSetSettings {
             job_started_lag: Duration::ZERO,
             assignment_timeout: Duration::from_mins(5),
             multiple_labels: true,
-            patch_changes_labels: true,
+            patch_changes_labels: false,
+            put_changes_labels: true,
+            current_set_statistics: false,
+            busy_sign: BusySign::None,
+            sends_queue_time: false,
+            plain_text_404: true,
             busy_delete_status: 400,
             absent_delete_status: 204,
             refuses_to_delete_busy_set: false,

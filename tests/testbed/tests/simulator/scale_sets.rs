@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use testbed::github::{Connection, Flow, GitHub, JobSpec, JobState, ORGANIZATION, ScaleSetSettings};
+use testbed::github::{BusySign, Connection, Flow, GitHub, JobSpec, JobState, ORGANIZATION, ScaleSetSettings};
 use testbed::wait::eventually;
 
 use crate::client::*;
@@ -102,7 +102,7 @@ async fn github_com_assigns_jobs_up_to_the_polls_capacity() {
     let (messages, assigned) = listener.receive(1).await;
     assert_eq!((kinds(&messages), assigned), (vec!["JobAssigned"], 1));
     assert_eq!(messages[0]["runnerRequestId"], 0);
-    listener.acquire(json!([1])).await.assert(404, "");
+    listener.acquire(json!([1])).await.assert(404, "page not found");
 
     let runner = listener.runner("a").await;
     runner.acquire().await;
@@ -236,4 +236,35 @@ async fn reported_oddities_can_be_switched_on() {
     github.configure(|settings| settings.scale_sets.byte_order_mark = true);
     let set = listener.call("GET", &listener.set, Value::Null).await.text;
     assert!(set.starts_with('\u{feff}') && set.contains("runnerSetting"));
+}
+
+#[tokio::test]
+async fn by_default_only_messages_and_sessions_tell_of_a_job() {
+    let listener = Listener::start(|_| {}).await;
+    listener.queue(1);
+    assert_eq!(listener.receive(5).await.0[0]["queueTime"], "0001-01-01T00:00:00Z");
+    let runner = listener.runner("a").await;
+    runner.acquire().await;
+    let running = |answer: Answer| answer.body["statistics"]["totalRunningJobs"].as_u64();
+    assert_eq!(running(listener.on_session("PATCH").await), Some(1));
+    assert_eq!(running(listener.call("GET", &listener.set, Value::Null).await), Some(0));
+    let agent = async || listener.call("GET", AGENTS, Value::Null).await.body["value"][0].take();
+    assert_eq!(agent().await.get("busy"), None);
+
+    listener.github.configure(|settings| {
+        settings.scale_sets.busy_sign = BusySign::Flag;
+        settings.scale_sets.current_set_statistics = true;
+    });
+    assert_eq!(running(listener.call("GET", &listener.set, Value::Null).await), Some(1));
+    assert_eq!(agent().await["busy"], true);
+}
+
+#[tokio::test]
+async fn put_changes_labels_and_patch_does_not() {
+    let listener = Listener::start(|_| {}).await;
+    for (method, labels) in [("PATCH", &["set", "extra"][..]), ("PUT", &["new"])] {
+        let body = json!({"labels": [{"type": "System", "name": "new"}]});
+        listener.call(method, &listener.set, body).await.assert(200, "");
+        assert_eq!(listener.github.scale_set("set").unwrap().labels, labels);
+    }
 }

@@ -146,7 +146,8 @@ impl World {
 
     pub(super) fn acquire_jobs(&mut self, request: &Request, id: u64) -> Outcome {
         if self.settings.scale_sets.flow == Flow::Direct {
-            return Err(Reply::empty(404));
+            let is_text = self.settings.scale_sets.plain_text_404;
+            return Err(if is_text { Reply::raw(404, "text/plain", "404 page not found") } else { Reply::empty(404) });
         }
         self.queue_session(id, request)?;
         let wanted: Vec<JobId> = request.json().map_err(bad_request)?;
@@ -206,7 +207,7 @@ impl World {
             "workflowRunId": 20_000_000_000 + job.id.0 as u64,
             "eventName": "push",
             "requestLabels": job.spec.labels,
-            "queueTime": time(Some(job.queued_at)),
+            "queueTime": time(self.settings.scale_sets.sends_queue_time.then_some(job.queued_at)),
             "scaleSetAssignTime": time(job.assigned_at),
             "runnerAssignTime": time(job.acquired_at),
             "finishTime": time(job.ended_at),

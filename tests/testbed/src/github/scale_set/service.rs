@@ -8,7 +8,7 @@ use crate::github::route::SERVICE;
 use crate::github::runners::{AddError, DeleteError};
 use crate::github::wire::{Outcome, Reply, Request};
 use crate::github::world::{DEFAULT_GROUP, World};
-use crate::github::{GitHub, Route, Runner, Scope};
+use crate::github::{BusySign, GitHub, Route, Runner, Scope};
 
 const API_VERSION: &str = "6.0-preview";
 
@@ -101,12 +101,12 @@ impl World {
             Route::ListAgents => Ok(self.list_agents(scope, request)),
             Route::GetAgent => {
                 let runner = self.runners.get(scope, id).ok_or_else(|| no_such_agent(id))?;
-                Ok(Reply::json(200, self.agent_json(runner)))
+                Ok(Reply::json(200, self.agent_json(runner, request)))
             }
             Route::DeleteAgent => Ok(self.delete_agent(scope, id)),
             _ if self.set(id)?.scope != *scope => Err(no_such_set(id)),
             Route::GetSet => Ok(Reply::json(200, self.set_json(id, request))),
-            Route::UpdateSet => self.update_set(id, request),
+            Route::UpdateSet | Route::ReplaceSet => self.update_set(id, request),
             Route::DeleteSet => self.delete_set(id),
             Route::SetJitConfig => self.set_jit_config(id, request),
             Route::AcquirableJobs => Ok(self.acquirable_jobs(id)),
@@ -153,7 +153,11 @@ impl World {
         let name = if body.name.is_empty() { &set.name } else { &body.name }.clone();
         let group = if body.runner_group_id == 0 { set.group } else { body.runner_group_id };
         self.check_place(&set.scope, group, &name, Some(id))?;
-        if !self.settings.scale_sets.patch_changes_labels {
+        let changes_labels = match request.call.route {
+            Route::ReplaceSet => self.settings.scale_sets.put_changes_labels,
+            _ => self.settings.scale_sets.patch_changes_labels,
+        };
+        if !changes_labels {
             body.labels = None;
         }
         let set = self.set(id)?;
@@ -179,10 +183,10 @@ impl World {
     }
 
     fn furnish(&mut self, id: u64, body: SetBody) -> Outcome<()> {
-        let kept = if self.settings.scale_sets.multiple_labels { usize::MAX } else { 1 };
+        let takes_labels = self.settings.scale_sets.multiple_labels;
         let set = self.set(id)?;
-        if let Some(labels) = body.labels.filter(|labels| !labels.is_empty()) {
-            set.labels = labels.into_iter().take(kept).map(|label| label.name).collect();
+        if takes_labels && let Some(labels) = body.labels.filter(|labels| !labels.is_empty()) {
+            set.labels = labels.into_iter().map(|label| label.name).collect();
         }
         set.disable_update = body.runner_setting.disable_update.unwrap_or(set.disable_update);
         Ok(())
@@ -202,6 +206,10 @@ impl World {
         let labels = set.labels.iter().map(|name| json!({"type": "System", "name": name}));
         let camel_case = self.settings.scale_sets.camel_case_setting;
         let setting = if camel_case { "runnerSetting" } else { "RunnerSetting" };
+        let mut statistics = self.statistics(id);
+        if !self.settings.scale_sets.current_set_statistics {
+            statistics.as_object_mut().into_iter().flatten().for_each(|(_, figure)| *figure = 0.into());
+        }
         json!({
             "id": id,
             "name": set.name,
@@ -214,7 +222,7 @@ impl World {
             "runnerJitConfigUrl": format!("{url}/generatejitconfig"),
             "acquireJobsUrl": format!("{url}/acquirejobs"),
             "getAcquirableJobsUrl": format!("{url}/acquirablejobs"),
-            "statistics": self.statistics(id),
+            "statistics": statistics,
         })
     }
 
@@ -232,33 +240,42 @@ impl World {
             AddError::BadName | AddError::NoSuchGroup => bad_request("The runner is not valid."),
         })?;
         let config = runner.config(&request.origin);
-        Ok(Reply::json(200, json!({"runner": self.agent_json(&runner), "encodedJITConfig": config})))
+        Ok(Reply::json(200, json!({"runner": self.agent_json(&runner, request), "encodedJITConfig": config})))
     }
 
     fn list_agents(&self, scope: &Scope, request: &Request) -> Reply {
-        let json = |runner| self.agent_json(runner);
+        let json = |runner| self.agent_json(runner, request);
         match request.query.get("agentName") {
             Some(name) => list(self.runners.named(scope, name).map(json)),
             None => list(self.runners.of(scope).filter(|runner| self.listed(runner)).map(json)),
         }
     }
 
-    fn agent_json(&self, runner: &Runner) -> Value {
+    fn agent_json(&self, runner: &Runner, request: &Request) -> Value {
         let status = match (self.settings.scale_sets.numeric_status, runner.shown_online()) {
             (false, true) => json!("online"),
             (false, false) => json!("offline"),
             (true, true) => json!(2),
             (true, false) => json!(1),
         };
-        json!({
+        let mut agent = json!({
             "id": runner.id,
             "name": runner.name,
             "runnerScaleSetId": runner.scale_set.unwrap_or(0),
             "runnerGroupId": runner.group,
             "status": status,
-            "busy": self.shown_busy(runner),
             "ephemeral": runner.ephemeral,
-        })
+        });
+        let busy = self.shown_busy(runner);
+        match self.settings.scale_sets.busy_sign {
+            BusySign::Flag => agent["busy"] = busy.into(),
+            BusySign::Status if busy => agent["status"] = 3.into(),
+            BusySign::AssignedRequest if busy && request.parameter("includeAssignedRequest") == Some(true) => {
+                agent["assignedRequest"] = json!({"requestId": runner.job});
+            }
+            _ => {}
+        }
+        agent
     }
 
     fn delete_agent(&mut self, scope: &Scope, id: u64) -> Reply {

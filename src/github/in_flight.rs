@@ -1,0 +1,57 @@
+//! GitHub's limit on the requests that one credential has open, whatever their scopes.
+
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{Failure, Operation};
+
+/// GitHub refuses the 101st. The rest is for a command that is run with the same credential.
+const MAX_REQUESTS: usize = 98;
+/// Calls about single runners come in bursts, and must leave room for listings and job feeds.
+const MAX_RUNNER_REQUESTS: usize = 90;
+/// If GitHub hangs, those who wait give up together.
+const MAX_WAIT: Duration = Duration::from_secs(15);
+
+pub(super) struct InFlight {
+    all: Semaphore,
+    about_runners: Semaphore,
+}
+
+impl Default for InFlight {
+    fn default() -> Self {
+        Self { all: Semaphore::new(MAX_REQUESTS), about_runners: Semaphore::new(MAX_RUNNER_REQUESTS) }
+    }
+}
+
+impl InFlight {
+    /// Waits for room. Hold the result for one request, and no longer.
+    pub async fn admit(&self, operation: Operation) -> Result<[Option<SemaphorePermit<'_>>; 2], Failure> {
+        let permits = async {
+            match operation {
+                // A long poll is always open, and goes to the queue's host with the session's own token.
+                Operation::PollJobs => [None, None],
+                Operation::RegisterRunner | Operation::LookUpRunner | Operation::DeleteRunner => {
+                    [self.about_runners.acquire().await.ok(), self.all.acquire().await.ok()]
+                }
+                _ => [None, self.all.acquire().await.ok()],
+            }
+        };
+        tokio::time::timeout(MAX_WAIT, permits).await.map_err(|_| {
+            Failure::Unavailable(format!("the credential's earlier requests left no room for {} s", MAX_WAIT.as_secs()))
+        })
+    }
+}
+
+#[tokio::test]
+async fn polls_take_no_room_and_a_burst_leaves_some_for_listings() {
+    use futures::FutureExt;
+
+    let in_flight = InFlight::default();
+    let open = |operation| -> Vec<_> {
+        (0..200).filter_map(|_| tokio::task::unconstrained(in_flight.admit(operation)).now_or_never()).collect()
+    };
+    let held =
+        [Operation::PollJobs, Operation::LookUpRunner, Operation::DeleteRunner, Operation::ListRunners].map(open);
+    assert_eq!(held.each_ref().map(Vec::len), [200, 90, 0, 8]);
+}
