@@ -4,6 +4,8 @@ kind: Application
 metadata:
   name: gar-operator
   namespace: argocd
+  # Without it, deleting the application leaves the operator running.
+  finalizers: [resources-finalizer.argocd.argoproj.io]
 spec:
   project: default
   source:

@@ -6,6 +6,7 @@ pub mod control_plane;
 pub mod github;
 pub mod kubelet;
 pub mod network;
+pub mod network_namespace;
 pub mod pki;
 pub mod process;
 pub mod repository;

@@ -1,5 +1,8 @@
 //! What Argo CD sees of a pool. The health check runs in the real `argocd`.
 
+mod controllers;
+mod syncing;
+
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
