@@ -55,6 +55,7 @@ pub enum Reason {
     UnclaimedRunners,
     OutOfMemory,
     PollingStretched,
+    KubernetesThrottled,
     EphemeralRestartsInPlace,
     LabelsDropped,
     StandingBy,

@@ -1,11 +1,17 @@
 //! A failed call to the Kubernetes API, and what it means for a pool.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use kube::core::Status;
 
 use crate::{
     execute::{Fault, FaultKind},
     problem::{Problem, Reason, with_causes},
 };
+
+/// A longer `Retry-After` is taken for a mistake.
+const MAX_RETRY_AFTER_SECONDS: u32 = 300;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action} {name}: {cause}")]
@@ -83,7 +89,21 @@ impl Error {
         matches!(self.cause, Cause::NotLeader) || self.status().is_some_and(is_stale)
     }
 
+    /// For how long a 429 asks the caller to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let status = self.status().filter(|status| status.code == 429)?;
+        let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        Some(Duration::from_secs(seconds.clamp(1, MAX_RETRY_AFTER_SECONDS).into()))
+    }
+
+    pub fn retry_at(&self) -> Option<Timestamp> {
+        self.retry_after().map(|wait| Timestamp::now() + wait)
+    }
+
     pub fn kind(&self) -> FaultKind {
+        if let Some(until) = self.retry_at() {
+            return FaultKind::Throttled { until };
+        }
         match self.code() {
             _ if self.is_overtaken() => FaultKind::Overtaken,
             // An admission webhook that cannot be reached gives a 500, but the call went no further.
@@ -94,6 +114,12 @@ impl Error {
     }
 
     pub fn problem(&self) -> Problem {
+        if self.retry_after().is_some() {
+            return Reason::KubernetesThrottled.because(format!(
+                "{self}. The operator waits as long as it is asked to. If this lasts, give its service account a \
+                 FlowSchema with more room."
+            ));
+        }
         let cure = match self.code() {
             Some(401 | 403) => "Check the operator's RBAC, and this namespace's quotas and admission policies.",
             _ => "The operator keeps trying. If this lasts, check the API server.",

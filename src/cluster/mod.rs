@@ -2,6 +2,7 @@
 
 mod error;
 mod listing;
+mod retry_after;
 mod shared_reads;
 mod watching;
 
@@ -15,9 +16,10 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{Namespace, Secret},
 };
-use kube::{Api, Client, Config, Resource, ResourceExt};
+use kube::{Api, Client, Config, Resource, ResourceExt, client::ClientBuilder};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tower::util::MapResponseLayer;
 
 use self::error::Cause;
 pub use self::{
@@ -87,7 +89,9 @@ impl Cluster {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
         let turns = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
-        Ok(Self { client: config.try_into()?, identity, mandate: Mandate::default(), turns, shared: Arc::default() })
+        let keep_retry_after = MapResponseLayer::new(retry_after::copy_into_status);
+        let client = ClientBuilder::try_from(config)?.with_layer(&keep_retry_after).build();
+        Ok(Self { client, identity, mandate: Mandate::default(), turns, shared: Arc::default() })
     }
 
     /// Sends every call to `server`, over no network.

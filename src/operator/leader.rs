@@ -46,7 +46,8 @@ pub(super) struct Election {
 enum Attempt {
     Held,
     Anothers,
-    Failed,
+    /// With the wait before the next.
+    Failed(Duration),
 }
 
 impl Election {
@@ -65,8 +66,12 @@ impl Election {
         let accession = if self.cluster.mandate.is_held() { Accession::AtStartUp } else { Accession::FromStandby };
         if accession == Accession::FromStandby {
             tracing::info!(lease = self.name, identity = self.cluster.identity, "standing by");
-            while !matches!(self.attempt().await, Attempt::Held) {
-                sleep(STANDBY_LOOKS_EVERY).await;
+            loop {
+                match self.attempt().await {
+                    Attempt::Held => break,
+                    Attempt::Anothers => sleep(STANDBY_LOOKS_EVERY).await,
+                    Attempt::Failed(wait) => sleep(wait).await,
+                }
             }
         }
         tracing::info!(lease = self.name, identity = self.cluster.identity, "leading");
@@ -85,7 +90,7 @@ impl Election {
             };
             pause = match timeout_at(term_ends, renewal).await {
                 Ok(Attempt::Held) => RENEW_EVERY,
-                Ok(Attempt::Failed) => STANDBY_LOOKS_EVERY,
+                Ok(Attempt::Failed(wait)) => wait,
                 Ok(Attempt::Anothers) | Err(_) => break,
             };
         }
@@ -123,9 +128,9 @@ impl Election {
                 if self.last_error.replace(text.clone()).as_ref() != Some(&text) {
                     tracing::warn!("{text}");
                 }
-                Attempt::Failed
+                Attempt::Failed(error.retry_after().unwrap_or(STANDBY_LOOKS_EVERY))
             }
-            _ => Attempt::Failed,
+            _ => Attempt::Failed(STANDBY_LOOKS_EVERY),
         }
     }
 

@@ -39,6 +39,8 @@ pub(super) struct Links {
     /// Reads in a row after which the credential was missing or rejected.
     bad_reads: u32,
     problem: Option<Problem>,
+    /// Until when the API server has asked not to be read.
+    throttled_until: Option<Timestamp>,
     barred: bool,
     /// The registries that were in use then, whether or not they could be subscribed to.
     read_in: BTreeSet<Registry>,
@@ -76,6 +78,9 @@ impl Links {
     }
 
     pub fn next_read(&self, pool: &Pool) -> Timestamp {
+        if let Some(until) = self.throttled_until {
+            return until;
+        }
         let Some((_, read_at)) = self.read_for.as_ref().filter(|(mark, _)| *mark == SpecMark::of(pool)) else {
             return Timestamp::MIN;
         };
@@ -111,7 +116,9 @@ impl Links {
         in_use.insert(pool.registry());
         let mut changed = false;
         // A deleted pool goes on with the credential that it last held: its Secret may be gone too.
-        if pool.mode != Mode::Deleted && (now >= self.next_read(pool) || !in_use.is_subset(&self.read_in)) {
+        let has_new_registry = !in_use.is_subset(&self.read_in) && self.throttled_until.is_none();
+        if pool.mode != Mode::Deleted && (now >= self.next_read(pool) || has_new_registry) {
+            self.throttled_until = None;
             let was_refreshed = self.read_for.as_ref().is_some_and(|(mark, _)| mark.refresh != pool.refresh);
             self.bad_reads = if self.is_broken(pool) { self.bad_reads.saturating_add(1) } else { 0 };
             (self.read_for, self.read_in) = (Some((SpecMark::of(pool), now)), in_use.clone());
@@ -119,6 +126,14 @@ impl Links {
                 Ok(credential) => {
                     changed = self.subscribe(operator, pool, &credential, &in_use) || self.barred;
                     (self.problem, self.barred) = (None, false);
+                }
+                // What was read before still stands, and so does what was wrong with it.
+                Err(AccessError::Unreadable(error)) if error.retry_after().is_some() => {
+                    self.throttled_until = error.retry_at();
+                    if !self.barred {
+                        self.problem = Some(error.problem());
+                    }
+                    self.barred |= self.client(&pool.registry()).is_none();
                 }
                 // A blip of the API server is no reason to stop using what was read before.
                 Err(AccessError::Unreadable(error))

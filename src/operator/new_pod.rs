@@ -65,7 +65,7 @@ impl<'a> NewPod<'a> {
 
     fn refusal(&self, error: cluster::Error) -> Fault {
         match (error.kind(), error.status()) {
-            (FaultKind::Refused, Some(status)) if !matches!(status.code, 401 | 429) => {
+            (FaultKind::Refused, Some(status)) if status.code != 401 => {
                 // The name differs at every attempt, and would make each refusal look new.
                 let why = excerpt(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)), 800);
                 let problem = Reason::PodRefused.because(format!(

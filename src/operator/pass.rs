@@ -6,7 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{ResourceExt, runtime::controller::Action};
 use tracing::Instrument;
 
-use super::{Operator, links::Links, watch::Progress, world::LiveWorld};
+use super::{
+    Operator,
+    links::Links,
+    watch::Progress,
+    world::{LiveWorld, wait_out_throttling},
+};
 use crate::{
     crd::{StoredPool, keys},
     execute::{Outcome, execute},
@@ -123,8 +128,8 @@ impl PoolState {
             Some((_, namespace_uid)) => namespace_uid,
             None => {
                 let namespace = stored.namespace().unwrap_or_default();
-                let namespace_uid =
-                    operator.cluster.namespace_uid(&namespace).await.map_err(|error| error.problem())?;
+                let read = async || Ok(operator.cluster.namespace_uid(&namespace).await?);
+                let namespace_uid = wait_out_throttling(read).await.map_err(|fault| fault.problem)?;
                 (self.reporter, self.deleted_at) = (Reporter::default(), None);
                 self.uids.insert((uid, namespace_uid)).1.clone()
             }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, ResourceExt,
@@ -31,6 +31,8 @@ use crate::{
 const MOST_WRITES_IN_FLIGHT: usize = 16;
 /// While a pass runs, no pod is marked busy and no change to the spec is seen.
 const LONGEST_BATCH: Duration = Duration::from_secs(3);
+/// Under the 15 s for which a pod may lack its JIT config.
+const MAX_THROTTLED_WAIT: SignedDuration = SignedDuration::from_secs(12);
 
 pub(super) struct LiveWorld<'a> {
     cluster: &'a Cluster,
@@ -74,6 +76,22 @@ impl<'a> LiveWorld<'a> {
     }
 }
 
+/// Repeats a call after each 429, for a while. A creation that gave up halfway would waste its registration.
+pub(super) async fn wait_out_throttling<T, F>(call: impl Fn() -> F) -> Result<T, Fault>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
+    let deadline = Timestamp::now() + MAX_THROTTLED_WAIT;
+    loop {
+        match call().await {
+            Err(Fault { kind: FaultKind::Throttled { until }, .. }) if until <= deadline => {
+                tokio::time::sleep(until.duration_since(Timestamp::now()).unsigned_abs()).await;
+            }
+            result => return result,
+        }
+    }
+}
+
 fn no_longer_possible() -> Fault {
     Fault {
         kind: FaultKind::Overtaken,
@@ -110,7 +128,8 @@ impl World for LiveWorld<'_> {
     }
 
     async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
-        self.paced(NewPod::new(self.cluster, self.pool, manifest).create()).await
+        let pod = NewPod::new(self.cluster, self.pool, manifest);
+        wait_out_throttling(|| self.paced(pod.create())).await
     }
 
     async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
@@ -143,11 +162,14 @@ impl World for LiveWorld<'_> {
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), Fault> {
         let (secrets, name, params) = (self.secrets(), secret.name_any(), PostParams::default());
-        match secret.resource_version() {
-            Some(_) => self.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
-            None => self.write("create Secret", &name, secrets.create(&params, secret)).await?,
-        };
-        Ok(())
+        wait_out_throttling(|| async {
+            match secret.resource_version() {
+                Some(_) => self.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
+                None => self.write("create Secret", &name, secrets.create(&params, secret)).await?,
+            };
+            Ok(())
+        })
+        .await
     }
 
     async fn registration_token(&self) -> Result<Token, Fault> {

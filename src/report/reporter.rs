@@ -138,7 +138,7 @@ impl Reporter {
                     }
                 }
                 self.last_failure = Some(text);
-                self.retry_at = Some(now + STATUS_INTERVAL * 2);
+                self.retry_at = error.retry_at().or(Some(now + STATUS_INTERVAL * 2));
                 self.retry_at
             }
         }

@@ -146,12 +146,13 @@ impl Cluster {
                 body.read_to_end(&mut text).await.map_err(kube::Error::ReadEvents)?;
                 Ok(text)
             };
-            match within(PAGE_DEADLINE, "list", name, download).await {
-                Err(error) if retries > 0 && error.code().is_none_or(|code| code == 429 || code >= 500) => retries -= 1,
+            let error = match within(PAGE_DEADLINE, "list", name, download).await {
+                Err(error) if retries > 0 && error.code().is_none_or(|code| code == 429 || code >= 500) => error,
                 text => return Ok((text?, order)),
-            }
+            };
+            retries -= 1;
             drop(turn);
-            sleep(RETRY_PAUSE).await;
+            sleep(error.retry_after().unwrap_or(RETRY_PAUSE)).await;
         }
     }
 }

@@ -104,12 +104,13 @@ impl Failures {
         }
         self.count = self.count.saturating_add(1);
         self.since.get_or_insert_with(Instant::now);
-        sleep(backoff(self.count, LONGEST_RETRY).unsigned_abs()).await;
+        sleep(backoff(self.count, LONGEST_RETRY).unsigned_abs().max(error.retry_after().unwrap_or_default())).await;
     }
 }
 
 fn cannot_watch(error: &cluster::Error) -> Problem {
     let cure = match error.code() {
+        Some(429) => return error.problem(),
         Some(401 | 403) => "Check the operator's RBAC.",
         Some(404) => HOW_TO_INSTALL,
         _ => "The operator keeps trying.",

@@ -8,6 +8,7 @@ mod outages;
 mod rate_limits;
 mod security;
 mod specs;
+mod throttling;
 
 use serde_json::json;
 use testbed::bed::{APP_ID, APP_KEY};
