@@ -81,7 +81,8 @@ async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &M
     }
     // GitHub's word on a persistent runner can lag, so there the guard decides and the operator deregisters.
     let is_ephemeral = member.registration.is_ephemeral();
-    if !is_ephemeral && !member.guarded && pod.life == Life::Running {
+    let may_be_running = pod.life == Life::Running || (runner.is_some() && !pod.life.is_over());
+    if !is_ephemeral && !member.guarded && may_be_running {
         let pool = &view.pool.key.name;
         return Err(format!(
             "{name} has no job guard, and one look cannot rule out a job. `restart {pool}` replaces it safely"

@@ -78,6 +78,9 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         Birth::Unknown => pod.created_at.min(track.first_seen),
     };
     let is_recent = |patched_at: Timestamp| !clock.has_reached(patched_at + PATCH_LAG);
+    let has_working_hook = pod.has_guard_hook
+        && !pool.drain_timeout.is_zero()
+        && revision.is_none_or(|revision| !memory.broken_hooks.contains(revision));
     let mut member = Member {
         pod: pod.clone(),
         state: State::Busy,
@@ -87,10 +90,8 @@ fn member(pool: &Pool, pod: &Arc<PodFacts>, track: &Track, inputs: &Inputs, memo
         created_at,
         sight: sight(track, inputs),
         needs_adoption: (pod.stamp.is_none() || pod.owner == Owner::None) && !track.adopted_at.is_some_and(is_recent),
-        guarded: pod.has_guard_hook
-            && !pool.drain_timeout.is_zero()
-            && pod.grace_period >= pool.drain_timeout
-            && revision.is_none_or(|revision| !memory.broken_hooks.contains(revision)),
+        guarded: has_working_hook && pod.grace_period >= pool.drain_timeout,
+        has_working_hook,
         outdated: if revision != Some(&*pool.revision) {
             Some(Outdated::Revision)
         } else {

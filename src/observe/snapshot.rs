@@ -71,7 +71,10 @@ pub struct Member {
     pub created_at: Timestamp,
     pub sight: Sight,
     pub needs_adoption: bool,
+    /// Whether a job in it would get all of `drainTimeout`.
     pub guarded: bool,
+    /// Whether the job guard's hook works in it, however short its grace period is.
+    pub has_working_hook: bool,
     pub outdated: Option<Outdated>,
     /// Whether the runner would have the pod's name. Some images insist on their own.
     pub name_is_trusted: bool,

@@ -153,7 +153,8 @@ fn remove(pool: &Pool, unwanted: Vec<Removal>, agenda: &mut Agenda) {
     let (snapshot, clock) = (agenda.snapshot, agenda.clock);
     let is_dead_or_abandoned = |member: &Member| {
         let may_leave = snapshot.github_is_readable && !member.is_leaving() && member.pod.life == Life::Running;
-        removal::of_dead(pool, member).or_else(|| removal::of_abandoned(pool, member, clock).filter(|_| may_leave))
+        removal::of_dead(pool, snapshot, member)
+            .or_else(|| removal::of_abandoned(pool, member, clock).filter(|_| may_leave))
     };
     let dead = snapshot.members.iter().filter_map(is_dead_or_abandoned);
     dead.chain(unwanted).for_each(|removal| agenda.add(Action::Remove(removal)));

@@ -16,7 +16,7 @@ const READINGS_WITHOUT_GUARD: u32 = 3;
 /// After this many failures to deregister, a guarded pod goes anyway and its runner is pruned later.
 const DEREGISTRATION_ATTEMPTS: u32 = 3;
 
-/// Deletes at once, with a short grace period.
+/// Deletes the pod without a question, and leaves it its own grace period.
 fn plain(member: &Member, cause: Cause) -> Removal {
     Removal {
         pod: member.pod.clone(),
@@ -25,16 +25,32 @@ fn plain(member: &Member, cause: Cause) -> Removal {
         cause,
         spare_if: None,
         deregister: false,
-        grace: Some(SHORT_GRACE.min(member.pod.grace_period)),
-        if_unchanged: !member.pod.life.is_over() && member.pod.life != Life::Running,
+        grace: None,
+        if_unchanged: false,
         failed_start: None,
     }
 }
 
+/// Only for a pod whose runner container has ended for good, or whose runner GitHub says is gone.
+fn short_grace(member: &Member) -> Option<SignedDuration> {
+    Some(SHORT_GRACE.min(member.pod.grace_period))
+}
+
+fn deregister_first(member: &Member, removal: Removal) -> Removal {
+    Removal { deregister: true, grace: short_grace(member), ..removal }
+}
+
+/// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
+fn relies_on_refusal(snapshot: &Snapshot, member: &Member) -> bool {
+    let failures = snapshot.retries.get(&Subject::Pod(member.pod.name.clone())).map_or(0, |retry| retry.failures);
+    member.registration.is_ephemeral() && !(member.has_working_hook && failures >= DEREGISTRATION_ATTEMPTS)
+}
+
 /// The removal of a pod that is finished or has failed, if it is one.
-pub(super) fn of_dead(pool: &Pool, member: &Member) -> Option<Removal> {
+pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &Member) -> Option<Removal> {
+    let ended = |cause| Removal { grace: short_grace(member), ..plain(member, cause) };
     let trouble = match &member.state {
-        State::Finished => return Some(plain(member, Cause::Finished)),
+        State::Finished => return Some(ended(Cause::Finished)),
         State::Failed(_) if is_kept_for_inspection(pool, member) => return None,
         State::Failed(trouble) => trouble,
         _ => return None,
@@ -42,20 +58,18 @@ pub(super) fn of_dead(pool: &Pool, member: &Member) -> Option<Removal> {
     let life = &member.pod.life;
     let failed_start = member.outdated.is_none().then(|| trouble.clone());
     Some(match trouble {
-        Trouble::Crashed(exit) if life.is_over() && exit.out_of_memory => plain(member, Cause::OutOfMemory),
-        _ if life.is_over() => plain(member, Cause::Failed),
-        Trouble::ConfigLost => Removal { failed_start, ..plain(member, Cause::Failed) },
+        Trouble::Crashed(exit) if life.is_over() && exit.out_of_memory => ended(Cause::OutOfMemory),
+        _ if life.is_over() => ended(Cause::Failed),
+        Trouble::ConfigLost => Removal { failed_start, ..of_offline(snapshot, member, Cause::Failed) },
         Trouble::RegistrationGone => Removal {
             spare_if: Some(SpareIf::Registered),
-            // A job may be in its last steps. One that GitHub dropped after it ran is ordinary churn.
-            grace: plain(member, Cause::Failed).grace.filter(|_| !member.marking.busy),
-            failed_start: failed_start.filter(|_| *life != Life::Running),
+            // A job may be in its last steps.
+            grace: if member.marking.busy { None } else { short_grace(member) },
+            // A runner that GitHub dropped after it ran is ordinary churn.
+            failed_start: if *life == Life::Running { None } else { failed_start },
             ..plain(member, Cause::RegistrationGone)
         },
-        _ if *life == Life::Running => {
-            Removal { failed_start, ..of_running_but_offline(member, Cause::StartupTimeout) }
-        }
-        _ => Removal { failed_start, ..plain(member, Cause::StartupTimeout) },
+        _ => Removal { failed_start, ..of_offline(snapshot, member, Cause::StartupTimeout) },
     })
 }
 
@@ -63,23 +77,26 @@ fn is_kept_for_inspection(pool: &Pool, member: &Member) -> bool {
     pool.keep_evicted_pods && matches!(member.state, State::Failed(Trouble::PodFailed { evicted: true, .. }))
 }
 
-/// It could come online and take a job between the look and the delete, so the guard keeps its time.
-fn of_running_but_offline(member: &Member, cause: Cause) -> Removal {
-    let removal = Removal { spare_if: Some(SpareIf::OnlineOrBusy), ..plain(member, cause) };
-    match member.guarded {
-        true => Removal { grace: None, ..removal },
-        false => Removal { deregister: true, ..removal },
+/// The removal of a pod whose runner has not been seen online. GitHub is asked whatever the pod's status says,
+/// because that can still be Pending while the runner works.
+fn of_offline(snapshot: &Snapshot, member: &Member, cause: Cause) -> Removal {
+    if matches!(member.sight, Sight::Abandoned { .. }) {
+        return Removal { if_unchanged: true, ..plain(member, cause) };
+    }
+    let looked_up = Removal { spare_if: Some(SpareIf::OnlineOrBusy), ..plain(member, cause) };
+    if relies_on_refusal(snapshot, member) {
+        deregister_first(member, looked_up)
+    } else {
+        // It can register and take a job between the look-up and the delete, so it keeps its grace period.
+        Removal { deregister: !member.has_working_hook, ..looked_up }
     }
 }
 
 /// The removal of a pod that is not wanted before it has come online, if that is safe now.
-pub(super) fn of_starting(member: &Member, cause: Cause) -> Option<Removal> {
-    if member.pod.life != Life::Running {
-        return Some(plain(member, cause));
-    }
+pub(super) fn of_starting(snapshot: &Snapshot, member: &Member, cause: Cause) -> Option<Removal> {
     // Under another name it may be in a job that only the guard can see.
-    let is_safe = matches!(member.sight, Sight::Current(_)) && (member.name_is_trusted || member.guarded);
-    is_safe.then(|| of_running_but_offline(member, cause))
+    let is_visible = matches!(member.sight, Sight::Current(_)) && (member.name_is_trusted || member.guarded);
+    (is_visible || member.pod.life != Life::Running).then(|| of_offline(snapshot, member, cause))
 }
 
 /// The removal of an idle runner's pod, if that is safe now and it has been idle for `delay`.
@@ -95,25 +112,21 @@ pub(super) fn of_idle(
     if idle_for < delay {
         return None;
     }
-    let removal = Removal { if_unchanged: false, ..plain(member, cause) };
-    let failures = snapshot.retries.get(&Subject::Pod(member.pod.name.clone())).map_or(0, |retry| retry.failures);
-    if member.registration.is_ephemeral() && !(member.guarded && failures >= DEREGISTRATION_ATTEMPTS) {
-        // GitHub's refusal is the freshest word on a job.
-        Some(Removal { deregister: true, ..removal })
-    } else if member.guarded {
-        // DELETE can succeed while the busy flag lags, so the hook decides and the runner goes after.
-        Some(Removal { spare_if: Some(SpareIf::Busy), grace: None, ..removal })
-    } else {
-        let is_settled = *readings >= READINGS_WITHOUT_GUARD && idle_for >= pool.scale_down_delay;
-        is_settled.then_some(Removal { spare_if: Some(SpareIf::Busy), deregister: true, ..removal })
+    if relies_on_refusal(snapshot, member) {
+        return Some(deregister_first(member, plain(member, cause)));
     }
+    let is_settled = *readings >= READINGS_WITHOUT_GUARD && idle_for >= pool.scale_down_delay;
+    if !member.guarded && !is_settled {
+        return None;
+    }
+    let looked_up = Removal { spare_if: Some(SpareIf::Busy), ..plain(member, cause) };
+    // DELETE can succeed while the busy flag lags, so a hook decides if there is one, and the runner goes after.
+    Some(if member.has_working_hook { looked_up } else { deregister_first(member, looked_up) })
 }
 
 /// The removal of a pod whose runner the pool can no longer see, once any job has had time to end.
 pub(super) fn of_abandoned(pool: &Pool, member: &Member, clock: &Clock) -> Option<Removal> {
     let Sight::Abandoned { since } = member.sight else { return None };
     let for_job = if member.guarded && !member.is_busy() { SignedDuration::ZERO } else { pool.drain_timeout };
-    clock
-        .has_reached(since + pool.startup_timeout + for_job)
-        .then(|| Removal { grace: None, ..plain(member, Cause::Outdated) })
+    clock.has_reached(since + pool.startup_timeout + for_job).then(|| plain(member, Cause::Outdated))
 }

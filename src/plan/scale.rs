@@ -131,7 +131,7 @@ impl<'a> Scale<'a> {
     /// Correcting the template replaces stuck pods at once.
     fn replaced_before_online(&self) -> impl Iterator<Item = Removal> {
         let stuck = self.candidates.iter().filter(|member| member.is_starting() && is_superseded(member));
-        stuck.filter_map(|member| removal::of_starting(member, Cause::Outdated))
+        stuck.filter_map(|member| removal::of_starting(self.snapshot, member, Cause::Outdated))
     }
 
     fn retirements(&self) -> impl Iterator<Item = Removal> {
@@ -157,7 +157,7 @@ impl<'a> Scale<'a> {
             let is_older_than = |age| self.clock.has_reached(member.created_at + age);
             let removal = match member.is_idle() {
                 true => removal::of_idle(self.pool, self.snapshot, member, Cause::Surplus, delay),
-                false => removal::of_starting(member, Cause::Surplus).filter(|_| is_older_than(delay)),
+                false => removal::of_starting(self.snapshot, member, Cause::Surplus).filter(|_| is_older_than(delay)),
             };
             if let Some(removal) = removal.filter(|_| is_older_than(min_ttl)) {
                 spare -= usize::from(member.is_idle());

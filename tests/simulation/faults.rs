@@ -39,6 +39,8 @@ pub enum Fault {
     RefusedSecrets,
     NoNodes,
     HangingStarts,
+    /// The runner works while its pod still says that it does not, as when a sidecar's image is being pulled.
+    LaggingPodStatus,
     GitHubOutage,
     RateLimit,
     FirstScopeForbidden,

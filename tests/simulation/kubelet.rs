@@ -118,7 +118,7 @@ impl Model {
             Some(secret) => {
                 let credential = secret.data.iter().flatten().next().unwrap().1.0.clone();
                 self.pod(name).program = Program::Unconnected;
-                self.set_life(name, Life::Running);
+                self.report_running(name);
                 return self.in_pod(name, 2 * SECOND..=6 * SECOND, move |model, name| model.connect(name, &credential));
             }
         };
@@ -126,6 +126,14 @@ impl Model {
             self.set_life(name, Life::Pending(obstacle));
         }
         self.in_pod(name, 10 * SECOND..=15 * SECOND, Self::start_container);
+    }
+
+    fn report_running(&mut self, name: &Name) {
+        if self.lasts(Fault::LaggingPodStatus) {
+            self.in_pod(name, 20 * SECOND..=3 * MINUTE, |model, name| model.set_life(name, Life::Running));
+        } else {
+            self.set_life(name, Life::Running);
+        }
     }
 
     fn connect(&mut self, name: &Name, credential: &[u8]) {

@@ -6,7 +6,7 @@ use crate::{
     faults::Fault,
     github::{Maker, Registered},
     kubelet::{Pod, Program},
-    model::{Model, Name, SiteId},
+    model::{Millis, Model, Name, SiteId},
     safety::{Breach, Check, Limit},
 };
 
@@ -35,7 +35,8 @@ impl Model {
     /// template rules that out.
     fn is_kept_unmatched(&self, pod: &Pod) -> bool {
         let here = &self.sites[pod.site];
-        let is_ruled_out = match pod.has_working_hook() && here.stored.spec.guard {
+        let has_full_grace = pod.facts.grace_period.as_millis() as Millis >= here.stored.spec.drain_timeout;
+        let is_ruled_out = match pod.has_working_hook() && here.stored.spec.guard && has_full_grace {
             true => here.process.has_matched,
             false => here.process.matched_shapes.contains(&pod.counts_as),
         };

@@ -21,6 +21,8 @@ pub struct Spec {
     pub max: usize,
     pub spare: Spare,
     pub guard: bool,
+    /// With the guard. It is never below [`DRAIN_TIMEOUT`].
+    pub drain_timeout: Millis,
     pub paused: bool,
     pub prune_unclaimed: bool,
     pub period: Millis,
@@ -133,7 +135,7 @@ impl Spec {
             "scaleDownDelay": duration(self.scale_down_delay),
             "startupTimeout": duration(self.startup_timeout),
             "orphanGracePeriod": duration(self.orphan_grace_period),
-            "drainTimeout": duration(if self.guard { DRAIN_TIMEOUT } else { 0 }),
+            "drainTimeout": duration(if self.guard { self.drain_timeout } else { 0 }),
             "maxRunnerAge": duration(self.max_age),
             "podTemplateSpec": { "spec": {
                 "restartPolicy": if kind.restarts_in_place() { "Always" } else { "Never" },
@@ -157,6 +159,7 @@ impl Model {
             max,
             spare,
             guard: !self.one_in(4),
+            drain_timeout: DRAIN_TIMEOUT,
             paused: false,
             prune_unclaimed: self.one_in(4),
             period: self.pick(&[30 * SECOND, MINUTE, MINUTE, 2 * MINUTE]),
@@ -169,7 +172,7 @@ impl Model {
     }
 
     pub fn any_edit(&mut self, mut spec: Spec) -> Spec {
-        match self.random.u8(..12) {
+        match self.random.u8(..13) {
             0..4 => (spec.min, spec.max, spec.spare) = self.any_size(),
             4 => spec.max = 0,
             5 => spec.shape.tag += 1,
@@ -179,6 +182,7 @@ impl Model {
             9 if self.pods.values().any(|pod| pod.facts.stamp.is_none() && pod.facts.owner != Owner::Other) => {}
             9 => spec.shape.organization = ORGANIZATIONS[usize::from(spec.shape.organization == ORGANIZATIONS[0])],
             10 => spec.paused = !spec.paused,
+            11 => spec.drain_timeout += MINUTE,
             _ => spec.guard = !spec.guard,
         }
         spec

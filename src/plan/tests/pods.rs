@@ -60,3 +60,33 @@ fn a_runner_that_github_dropped_after_its_job_gets_time_to_end_by_itself() {
     assert!((0..19).all(|_| scene.after(1).removals().is_empty()));
     assert_eq!(scene.after(1).removals()[0].cause, Cause::RegistrationGone);
 }
+
+#[test]
+fn a_pod_that_says_pending_gets_a_short_grace_period_only_on_githubs_word() {
+    let steps = |mut spec: Value| {
+        let mut scene = Scene::new(spec.clone());
+        let name = scene.add_pod();
+        scene.pods[0].0["status"] = json!({ "phase": "Pending" });
+        scene.add_runner(&name, false, false);
+        spec["labels"] = json!(["new"]);
+        scene.pool = pool(spec);
+        let plan = scene.after(1);
+        let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
+        (removal.spare_if, removal.deregister, removal.grace.is_some())
+    };
+    let asked = Some(SpareIf::OnlineOrBusy);
+    assert_eq!(steps(json!({ "registration": "JIT" })), (asked, true, true));
+    assert_eq!(steps(json!({ "registration": "ScaleSet" })), (asked, true, true));
+    assert_eq!(steps(json!({})), (asked, false, false));
+    assert_eq!(steps(json!({ "drainTimeout": "0s" })), (asked, true, false));
+}
+
+#[test]
+fn raising_drain_timeout_leaves_existing_pods_their_hook() {
+    let mut scene = Scene::new(json!({})).with_runners(2, 0);
+    scene.pool = pool(json!({ "drainTimeout": "3h" }));
+    assert!(scene.after(1).removals().is_empty() && scene.after(119).removals().is_empty());
+    let plan = scene.after(1);
+    let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
+    assert_eq!((removal.spare_if, removal.deregister, removal.grace), (Some(SpareIf::Busy), false, None));
+}

@@ -123,3 +123,21 @@ async fn a_pod_that_stays_terminating_with_no_job_gets_an_event() {
         .await;
     bed.wait_for("pool", "its sibling counts as unguarded", |pool| pool.count("unguarded") == 1).await;
 }
+
+#[tokio::test]
+async fn a_rollout_spares_the_job_of_a_pod_that_still_says_pending() {
+    let bed = Bed::new().await;
+    bed.kubelet.play(Play::StaysPending);
+    // At this period no listing shows the job before the rollout begins.
+    let pool = Pool::jit("pool").with(json!({"maxRunners": 1, "reconciliationPeriod": "1m"}));
+    let operator = bed.operator().start().await;
+    bed.apply(&pool).await;
+    let job = bed.run_jobs(1, "pool").await[0];
+    bed.apply(&pool.image("runner:next")).await;
+
+    bed.eventually("the pod is spared", async || operator.log().contains("kept a pod after a second look")).await;
+    let pod = bed.wait_for("pool", "the job is seen", |pool| pool.count("busy") == 1).await.pods.remove(0);
+    assert_eq!((pod.status.unwrap().phase.as_deref(), pod.metadata.deletion_timestamp), (Some("Pending"), None));
+    bed.github.finish_job(job);
+    all_succeed(&bed).await;
+}

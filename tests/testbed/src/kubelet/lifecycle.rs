@@ -116,7 +116,11 @@ impl Lifecycle {
         loop {
             let environment = self.deletion.unless_begun(self.environment()).await?;
             self.history.started = Timestamp::now();
-            self.report(&Stage::Running).await;
+            let shown = match self.play {
+                Play::StaysPending => Stage::Waiting("ContainerCreating", String::new()),
+                _ => Stage::Running,
+            };
+            self.report(&shown).await;
             let exit = match self.run_runner(environment).await {
                 Stage::RunnerEnded(exit) if self.deletion.has_begun() => return Some(Stage::Stopped(exit)),
                 Stage::RunnerEnded(exit) if self.restarts_after(exit) => exit,

@@ -37,6 +37,8 @@ pub enum Play {
     Normal,
     /// Stays in `ContainerCreating` for this long.
     SlowStart(Duration),
+    /// Its runner works while the pod says `ContainerCreating`, as when a sidecar's image is being pulled.
+    StaysPending,
     Unschedulable,
     UnpullableImage,
     /// The kubelet refuses it, as when the node is out of CPU.
