@@ -151,7 +151,8 @@ impl Namespace {
             let endpoint = if other.endpoint == self.placeholder { &pool.endpoint } else { &other.endpoint };
             endpoint.scope_url(&other.scope) == *registry.scope_url
         };
-        self.pools.iter().flatten().filter(is_there).chain([pool]).map(|pool| pool.names.stem.clone()).collect()
+        let pools = self.pools.iter().flatten().filter(is_there).chain([pool]);
+        pools.flat_map(|pool| pool.names.stems()).map(String::from).collect()
     }
 }
 

@@ -61,7 +61,7 @@ fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
     match &pod.owner {
         Owner::Pool { name, .. } => **name == pool.key.name,
         Owner::None => match pool.names.origin(&pod.name) {
-            Origin::ThisNamespace { stem } => stem == pool.names.stem,
+            Origin::ThisNamespace { stem } => pool.names.stems().contains(&stem),
             origin => origin == Origin::Garo,
         },
         Owner::Other => false,

@@ -165,7 +165,7 @@ fn candidates<'a>(
     view: &RegistryView,
     wanted_labels: &BTreeSet<String>,
 ) -> Vec<&'a Arc<Runner>> {
-    if view.stems.is_heir(&pool.names.stem) {
+    if is_heir(pool, view) {
         return listing.runners().collect();
     }
     let alike = wanted_labels.iter().map(|label| listing.with_label(label)).min_by_key(|runners| runners.len());
@@ -177,8 +177,8 @@ fn candidates<'a>(
 fn classify(pool: &Pool, runner: &Runner, view: &RegistryView, wanted_labels: &BTreeSet<String>) -> Option<StrayKind> {
     match pool.names.origin(&runner.name) {
         Origin::ThisNamespace { stem } => {
-            let inherits = || view.stems.is_heir(&pool.names.stem) && !view.stems.contains(stem);
-            (stem == pool.names.stem || inherits()).then_some(StrayKind::Orphan)
+            let inherits = || is_heir(pool, view) && !view.stems.contains(stem);
+            (pool.names.stems().contains(&stem) || inherits()).then_some(StrayKind::Orphan)
         }
         Origin::OtherNamespace => None,
         Origin::Garo if runner.online => Some(StrayKind::Unclaimed),
@@ -190,6 +190,10 @@ fn classify(pool: &Pool, runner: &Runner, view: &RegistryView, wanted_labels: &B
             is_alike.then_some(StrayKind::Unclaimed)
         }
     }
+}
+
+fn is_heir(pool: &Pool, view: &RegistryView) -> bool {
+    pool.names.stems().iter().any(|stem| view.stems.is_heir(stem))
 }
 
 fn custom_labels(labels: impl Iterator<Item = String>) -> BTreeSet<String> {

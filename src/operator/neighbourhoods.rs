@@ -23,14 +23,17 @@ pub(super) struct Neighbourhoods(Arc<Mutex<HashMap<Neighbourhood, Stems>>>);
 pub(super) struct Residence {
     all: Neighbourhoods,
     neighbourhood: Neighbourhood,
-    stem: String,
+    stems: [String; 2],
 }
 
 impl Neighbourhoods {
     pub fn join(&self, pool: &Pool, scope: Scope) -> Residence {
         let neighbourhood = (pool.endpoint.clone(), scope, pool.key.namespace.clone());
-        self.0.lock().entry(neighbourhood.clone()).or_default().add(&pool.names.stem);
-        Residence { all: self.clone(), neighbourhood, stem: pool.names.stem.clone() }
+        let stems = pool.names.stems().map(String::from);
+        for stem in &stems {
+            self.0.lock().entry(neighbourhood.clone()).or_default().add(stem);
+        }
+        Residence { all: self.clone(), neighbourhood, stems }
     }
 }
 
@@ -44,7 +47,7 @@ impl Residence {
 impl Drop for Residence {
     fn drop(&mut self) {
         if let Entry::Occupied(mut stems) = self.all.0.lock().entry(self.neighbourhood.clone()) {
-            stems.get_mut().remove(&self.stem);
+            self.stems.iter().for_each(|stem| stems.get_mut().remove(stem));
             if stems.get().is_empty() {
                 stems.remove();
             }

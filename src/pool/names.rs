@@ -12,7 +12,9 @@ const HASH_LENGTH: usize = 6;
 /// A pod's name is its hostname, and a label's value has the same limit.
 const LONGEST_LABEL: usize = 63;
 const LONGEST_OBJECT_NAME: usize = 253;
-const LONGEST_STEM: usize = LONGEST_LABEL - TAG_LENGTH - RANDOM_LENGTH - 2;
+/// The runner's container hooks name a job's pod from this many characters of the runner's.
+const MAX_POD_NAME: usize = 54;
+const SUFFIX_LENGTH: usize = TAG_LENGTH + RANDOM_LENGTH + 2;
 
 /// `length` characters (at most 32) that stand for `text`.
 pub fn hash(text: &str, length: usize) -> String {
@@ -35,6 +37,12 @@ fn abbreviate(name: &str, limit: usize) -> String {
     format!("{start}-{}", hash(name, HASH_LENGTH))
 }
 
+/// The runner program cuts its hostname at the first dot, so a stem has none.
+fn stem(pool: &str, max_pod_name: usize) -> String {
+    let limit = max_pod_name - SUFFIX_LENGTH;
+    if pool.contains('.') { abbreviate(pool, limit) } else { fit(pool, limit) }
+}
+
 /// What a runner's name says about who made it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin<'a> {
@@ -53,8 +61,10 @@ pub enum Origin<'a> {
 pub struct Names {
     pub label: String,
     pub token_secret: String,
-    /// How the names of the pool's pods begin.
+    /// How the names of the pool's new pods begin.
     pub stem: String,
+    /// The stem of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `stem`.
+    long_stem: String,
     tag: String,
     garo_prefix: String,
 }
@@ -65,8 +75,8 @@ impl Names {
         Self {
             label: label_value(pool),
             token_secret: fit(pool, LONGEST_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
-            // The runner program cuts its hostname at the first dot.
-            stem: if pool.contains('.') { abbreviate(pool, LONGEST_STEM) } else { fit(pool, LONGEST_STEM) },
+            stem: stem(pool, MAX_POD_NAME),
+            long_stem: stem(pool, LONGEST_LABEL),
             tag: hash(namespace_uid, TAG_LENGTH),
             // The API server cuts `generateName` to 58 characters.
             garo_prefix: format!("{pool}-pod-").chars().take(58).collect(),
@@ -78,9 +88,16 @@ impl Names {
         format!("{}-{}-{suffix}", self.stem, self.tag)
     }
 
-    /// How the names of the pool's pods begin: ours, and garo's.
+    /// Every stem that a pod or runner of the pool can have. The two are often the same.
+    pub(crate) fn stems(&self) -> [&str; 2] {
+        [&self.stem, &self.long_stem]
+    }
+
+    /// How the names of the pool's pods begin: ours, with either stem, and garo's.
     pub fn prefixes(&self) -> [String; 2] {
-        [format!("{}-{}-", self.stem, self.tag), self.garo_prefix.clone()]
+        let [new, long] = self.stems().map(|stem| format!("{stem}-{}-", self.tag));
+        let shared = new.chars().zip(long.chars()).take_while(|(one, other)| one == other);
+        [shared.map(|(character, _)| character).collect(), self.garo_prefix.clone()]
     }
 
     pub fn origin<'a>(&self, name: &'a str) -> Origin<'a> {
@@ -112,6 +129,8 @@ mod tests {
     fn the_stored_format_is_stable() {
         let names = Names::new("ci.linux", "0b0e3c5e-5d0c-4d0e-9d53-3f6c1f6f2a11");
         assert_eq!((names.stem.as_str(), names.tag.as_str()), ("ci-linux-jnjngt", "s2rqcpkn"));
+        let fits_in_63 = "p".repeat(47);
+        assert_eq!(Names::new(&fits_in_63, "uid").long_stem, fits_in_63);
     }
 
     #[test]
@@ -133,9 +152,11 @@ mod tests {
         fn any_pool_name_gives_legal_and_distinct_names(pool in "[a-z][a-z0-9.-]{0,250}[a-z]") {
             let (names, longer) = (Names::new(&pool, "uid"), Names::new(&format!("{pool}x"), "uid"));
             let pod = pod_of(&names);
-            prop_assert!(pod.len() <= 63 && !pod.contains('.'));
+            prop_assert!(pod.len() <= 54 && !pod.contains('.'));
             prop_assert!(names.label.len() <= 63 && names.token_secret.len() <= 253);
             prop_assert_eq!(names.origin(&pod), Origin::ThisNamespace { stem: &names.stem });
+            let long_pod = pod.replacen(&names.stem, &names.long_stem, 1);
+            prop_assert!(long_pod.len() <= 63 && [&pod, &long_pod].iter().all(|pod| pod.starts_with(&names.prefixes()[0])));
             prop_assert!(names.stem != longer.stem && names.label != longer.label);
         }
     }

@@ -94,3 +94,17 @@ fn a_deleted_pool_waits_out_its_pods_drain_timeout_and_no_longer() {
     assert_eq!([done_and_overdue(0, 9), done_and_overdue(0, 10)], [(false, false), (true, false)]);
     assert_eq!([done_and_overdue(1, 4499), done_and_overdue(1, 4500)], [(false, false), (false, true)]);
 }
+
+#[test]
+fn a_runner_with_the_longer_name_of_the_first_release_is_still_the_pools_own() {
+    let mut scene = Scene::new(json!({}));
+    scene.pool.names = Names::new(&"p".repeat(44), "namespace-uid");
+    scene.stems = ["a-neighbour".to_owned()].into_iter().collect();
+    let tag = crate::pool::names::hash("namespace-uid", 8);
+    let [orphan, ownerless] = ["bbbbbb", "cccccc"].map(|random| format!("{}-{tag}-{random}", "p".repeat(44)));
+    scene.add_runner(&orphan, false, false);
+    scene.pods.push(TestPod::of(&scene.pool, &ownerless));
+    scene.pods[0].0["metadata"]["ownerReferences"] = json!([]);
+    assert!(scene.after(1).actions.iter().any(|action| matches!(action, Action::Adopt { .. })));
+    assert_eq!(scene.after(300).prunes(), [orphan]);
+}

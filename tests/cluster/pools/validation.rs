@@ -110,7 +110,7 @@ async fn the_longest_and_dotted_names_work_and_do_not_collide() {
     }
     for pool in &pools {
         let pod = &bed.settled(pool.name(), 1).await.pod_names()[0];
-        assert!(pod.len() <= 63 && !pod.contains('.'), "{pod}");
+        assert!(pod.len() <= 54 && !pod.contains('.'), "{pod}");
     }
     assert_eq!(bed.github.runners().len(), pools.len());
 }
