@@ -10,7 +10,7 @@ use crate::stage::{tolerations, until};
 async fn start(namespace: &str, example: &str, change: impl Fn(&mut Value)) -> Release {
     let release = Release::namespaced(namespace).await;
     release.kubectl(&format!("label namespace {namespace} pod-security.kubernetes.io/enforce=restricted")).await;
-    let yaml = std::fs::read_to_string(repository::path(&format!("examples/{example}.yaml"))).unwrap();
+    let yaml = std::fs::read_to_string(repository::path(format!("examples/{example}.yaml"))).unwrap();
     let yaml = yaml.replace("ghcr.io/actions/actions-runner:latest", "localhost/runner:busybox");
     let mut pool: Value = serde_saphyr::from_str(&yaml).unwrap();
     let spec = &mut pool["spec"];
