@@ -23,15 +23,6 @@ pub enum AccessError {
     Unusable(#[from] Problem),
 }
 
-impl AccessError {
-    pub fn problem(&self) -> Problem {
-        match self {
-            Self::Unreadable(error) => error.problem(),
-            Self::Unusable(problem) => problem.clone(),
-        }
-    }
-}
-
 /// The operator's own credential, and who may use it.
 #[derive(Default)]
 pub struct Access {

@@ -3,13 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::{
+    crd::StoredPool,
     github::Endpoint,
     pod::{self, PodFacts, WatchedPod},
     pool::{Defaults, Pool, SpecError},
 };
 
 /// The smallest valid pool, with the fields of `overrides` on top.
-pub fn try_pool(overrides: Value) -> Result<Pool, SpecError> {
+pub fn stored_pool(overrides: Value) -> StoredPool {
     let mut spec = json!({
         "organization": "acme",
         "maxRunners": 10,
@@ -18,9 +19,15 @@ pub fn try_pool(overrides: Value) -> Result<Pool, SpecError> {
     spec.as_object_mut().unwrap().extend(overrides.as_object().unwrap().clone());
     let stored =
         json!({ "metadata": { "name": "pool", "namespace": "ci", "uid": "pool-uid", "generation": 1 }, "spec": spec });
-    let defaults =
-        Defaults { endpoint: Endpoint::from_web_url("https://github.test").unwrap(), keep_evicted_pods: false };
-    Pool::parse(&serde_json::from_value(stored).unwrap(), "namespace-uid", &defaults)
+    serde_json::from_value(stored).unwrap()
+}
+
+pub fn defaults() -> Defaults {
+    Defaults { endpoint: Endpoint::from_web_url("https://github.test").unwrap(), keep_evicted_pods: false }
+}
+
+pub fn try_pool(overrides: Value) -> Result<Pool, SpecError> {
+    Pool::parse(&stored_pool(overrides), "namespace-uid", &defaults())
 }
 
 pub fn pool(overrides: Value) -> Pool {

@@ -1,33 +1,54 @@
 //! A Kubernetes operator for self-hosted GitHub Actions runners.
 //!
-//! Each pass over a pool has four steps:
+//! `controller` runs a kube-rs `Controller`, which hands each pool to `reconcile`. That is the core: it holds every
+//! decision, does no I/O of its own, and takes four steps.
 //!
 //! 1. [`observe`] joins pods to runners by name, and gives each one state.
 //! 2. [`plan`] is a pure function from that snapshot to actions.
 //! 3. [`execute`] carries them out, and decides nothing.
-//! 4. `report` writes status, Events and metrics.
+//! 4. `report` works out the status.
 //!
-//! `operator` runs the passes. [`crd`] is the resource as users write it, and [`pool`] the same
-//! once it is valid. [`pod`] makes and reads pods, [`github`] is the client, and [`problem`] has
-//! every reason that a pool can give.
+//! [`state`] is what one reconcile hands on to the next. [`crd`] is the resource as users write it, and [`pool`] the
+//! same once it is valid. [`pod`] makes and reads pods, [`github`] is the client, and [`problem`] has every reason
+//! that a pool can give.
 //!
-//! The product is the binary. This library exists for its tests, and is no stable interface.
+//! The product is the binary. This library exists for its tests.
+
+#[macro_use]
+mod compat;
 
 mod access;
 mod backoff;
 pub mod cli;
 mod cluster;
+mod controller;
 mod convert;
 pub mod crd;
 pub mod execute;
+pub mod fault;
 #[cfg(test)]
 mod fixtures;
 pub mod github;
 mod lean_metadata;
+mod metrics;
 pub mod observe;
-mod operator;
 pub mod plan;
 pub mod pod;
 pub mod pool;
 pub mod problem;
+mod reconcile;
 mod report;
+pub mod state;
+
+/// What the simulation needs in order to run the reconcile core. It can change in any release.
+#[doc(hidden)]
+pub mod testing {
+    pub use crate::{
+        github::poller::schedule::ListingSchedule,
+        pool::index::PoolIndex,
+        reconcile::{
+            CacheStatus, ConnectError, Connected, Ending, Environment, Listeners, Next, Reconciled, Reconciler,
+            ServedScaleSet,
+        },
+    };
+}

@@ -52,6 +52,7 @@ pub enum Reason {
 
     StaleCrd,
     OrphanUndeletable,
+    ScaleSetUndeletable,
     UnclaimedRunners,
     OutOfMemory,
     PollingStretched,
@@ -83,7 +84,7 @@ impl Reason {
         }
     }
 
-    /// Whether it is a failure of the pass itself, as garo's `ReconcileSuccess` reports, and not one of its pods.
+    /// Whether it is a failure of the reconcile itself, as garo's `ReconcileSuccess` reports, and not one of its pods.
     pub fn fails_reconcile(self) -> bool {
         self <= Self::RateLimited
     }
@@ -126,9 +127,10 @@ impl Problem {
 pub fn excerpt(text: &str, max_bytes: usize) -> String {
     const ELLIPSIS: &str = "...";
     let text = text.trim();
-    let (kept, mark) = match text.len() > max_bytes {
-        true => (&text[..text.floor_char_boundary(max_bytes.saturating_sub(ELLIPSIS.len()))], ELLIPSIS),
-        false => (text, ""),
+    let (kept, mark) = if text.len() > max_bytes {
+        (&text[..text.floor_char_boundary(max_bytes.saturating_sub(ELLIPSIS.len()))], ELLIPSIS)
+    } else {
+        (text, "")
     };
     kept.replace(char::is_control, " ") + mark
 }

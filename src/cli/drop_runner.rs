@@ -8,16 +8,17 @@ use kube::api::{DeleteParams, Preconditions};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Result, output,
-    reach::GitHubOptions,
+    Result,
+    github_access::GitHubOptions,
+    inspection::{Inspector, View},
+    output,
     session::{Selection, Target},
-    survey::{Surveyor, View},
 };
 use crate::{
     cluster::Cluster,
     crd::GoDuration,
-    github::{Client, Deregistration, Registry},
-    observe::{Member, Stray},
+    github::{Client, Deregistration, RunnerScope},
+    observe::{RunnerPod, Stray},
     pod::{Life, PodFacts, WatchedPod},
 };
 
@@ -38,21 +39,23 @@ pub(super) struct DropRunner {
 
 impl DropRunner {
     pub async fn run(self) -> Result {
-        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
-        let surveys = surveyor.survey(&Selection::default()).await?;
-        let (cluster, name) = (&surveyor.session.cluster, self.runner.as_str());
+        let mut inspector = Inspector::new(&self.target, &self.github).await?;
+        let inspections = inspector.inspect(&Selection::default()).await?;
+        let (cluster, name) = (&inspector.session.cluster, self.runner.as_str());
         let mut is_listed = false;
-        for (survey, view) in surveys.iter().filter_map(|survey| Some((survey, survey.view.as_ref().ok()?))) {
-            let client = |registry: &Registry| {
+        for (inspection, view) in
+            inspections.iter().filter_map(|inspection| Some((inspection, inspection.view.as_ref().ok()?)))
+        {
+            let client = |registry: &RunnerScope| {
                 let client = view.link.as_ref().ok().and_then(|link| link.clients.get(registry));
-                client.ok_or_else(|| format!("{name} may be busy. Not seen: {}", survey.gaps().join("; ")))
+                client.ok_or_else(|| format!("{name} may be busy. Not seen: {}", inspection.gaps().join("; ")))
             };
             let snapshot = view.snapshot();
             if let Some(member) = snapshot.members.iter().find(|member| &*member.pod.name == name) {
                 // Only the operator sees a hook fail, and its status then counts more pods as unguarded.
                 let hook_may_be_broken =
-                    survey.stored.status.unguarded > Some(snapshot.count(|member| !member.guarded));
-                let member = Member { guarded: member.guarded && !hook_may_be_broken, ..member.clone() };
+                    inspection.stored.status.unguarded > Some(snapshot.count(|member| !member.guarded));
+                let member = RunnerPod { guarded: member.guarded && !hook_may_be_broken, ..member.clone() };
                 return drop_member(cluster, view, client(&member.registry)?, &member).await;
             }
             if let Some(stray) = snapshot.strays.iter().find(|stray| &*stray.runner.name == name) {
@@ -61,19 +64,20 @@ impl DropRunner {
             let mut listings = view.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
             is_listed |= listings.any(|listing| listing.get(name).is_some());
         }
-        for survey in &surveys {
-            survey.gaps().iter().for_each(|gap| eprintln!("Not seen of {}: {gap}", survey.name()));
+        for inspection in &inspections {
+            inspection.gaps().iter().for_each(|gap| eprintln!("Not seen of {}: {gap}", inspection.name()));
         }
-        let namespace = &surveyor.session.namespace;
-        Err(match is_listed {
-            true => format!("{name} is foreign: no pool of namespace {namespace} can claim it, so it is left alone"),
-            false => format!("no pool of namespace {namespace} has a runner {name}"),
+        let namespace = &inspector.session.namespace;
+        Err(if is_listed {
+            format!("{name} is foreign: no pool of namespace {namespace} can claim it, so it is left alone")
+        } else {
+            format!("no pool of namespace {namespace} has a runner {name}")
         }
         .into())
     }
 }
 
-async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &Member) -> Result {
+async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &RunnerPod) -> Result {
     let (pod, name) = (&member.pod, &*member.pod.name);
     let runner = github.look_up(name, member.runner_id()).await?;
     if member.is_busy() || runner.as_ref().is_some_and(|runner| runner.busy) {
@@ -89,7 +93,7 @@ async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &M
         )
         .into());
     }
-    if let Some(runner) = runner.filter(|_| is_ephemeral) {
+    if is_ephemeral && let Some(runner) = runner {
         deregister(github, name, runner.id).await?;
     }
     let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };

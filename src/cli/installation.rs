@@ -13,8 +13,8 @@ use super::{Result, operate, session::Session};
 use crate::{
     access::{self, AccessError},
     cluster::{self, Cluster},
+    controller::Settings,
     github::{APP_ID_KEY, APP_KEY_KEY, Credential, TOKEN_KEY},
-    operator::Settings,
 };
 
 /// The labels that this project's chart and garo's give the Deployment.

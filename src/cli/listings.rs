@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::github::{Client, roster::Reading};
+use crate::github::{Client, poller::Reading};
 
 /// GitHub locks out an address that keeps sending a bad credential, and `--watch` would.
 const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_secs(30);

@@ -3,16 +3,16 @@
 mod convert;
 mod doctor;
 mod drop_runner;
+mod github_access;
+mod inspection;
 mod installation;
 mod listings;
 mod operate;
 mod output;
 mod plan;
-mod reach;
 mod request;
 mod session;
 mod status;
-mod survey;
 
 use std::{ffi::OsString, io, path::Path, process::ExitCode};
 
@@ -103,16 +103,16 @@ async fn run(cli: Cli, is_plugin: bool) -> Result<ExitCode> {
 
 /// A bare `kubectl gar` must not start an operator with the user's rights.
 fn grammar(is_plugin: bool) -> clap::Command {
-    match is_plugin {
-        false => Cli::command(),
-        true => Cli::command()
-            .bin_name("kubectl gar")
-            .override_usage("kubectl gar <COMMAND>")
-            .long_about(None)
-            .subcommand_required(true)
-            .arg_required_else_help(true)
-            .mut_args(|argument| argument.hide(true)),
+    if !is_plugin {
+        return Cli::command();
     }
+    Cli::command()
+        .bin_name("kubectl gar")
+        .override_usage("kubectl gar <COMMAND>")
+        .long_about(None)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .mut_args(|argument| argument.hide(true))
 }
 
 /// kubectl takes `-n ci status` as well as `status -n ci`. These flags cannot be global, or the

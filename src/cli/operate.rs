@@ -7,8 +7,8 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     access::{Access, AllowedOwners},
+    controller::{self, Address, LeaseName, Settings},
     github::Endpoint,
-    operator::{self, Address, LeaseName, Settings},
     pool::Defaults,
 };
 
@@ -66,14 +66,14 @@ enum LogFormat {
 }
 
 impl Options {
-    pub async fn run(self) -> Result<(), operator::Error> {
+    pub async fn run(self) -> Result<(), controller::Error> {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
         }
-        operator::run(self.settings()).await
+        controller::run(self.settings()).await
     }
 
     pub fn settings(self) -> Settings {

@@ -1,4 +1,4 @@
-//! `plan`: the operator's planner, with nobody to carry out its actions.
+//! `plan`: the operator's reconcile core, with nobody to carry out its actions.
 //!
 //! Most removals wait until something has been seen for a while. So the same pods and runners are
 //! shown to the planner again at the end of each such wait, as if nothing had changed meanwhile.
@@ -12,18 +12,20 @@ use serde::Serialize;
 
 use super::{
     Result,
+    github_access::GitHubOptions,
+    inspection::{Finding, Inspection, Inspector, View},
     output::{BOLD, DOUBTFUL, Output, Page, plain, span},
-    reach::GitHubOptions,
     session::{Selection, Target},
-    survey::{Finding, Survey, Surveyor, View},
 };
 use crate::{
     cluster::Cluster,
     crd::Registration,
-    observe::{Member, Memory, Queue, Sight, Snapshot, TemplateCheck, TokenKnowledge, observe},
-    plan::{Action, Cause, plan},
+    observe::{Queue, RunnerPod, Sight, Snapshot},
+    plan::Action,
     pod::secrets::TokenSecret,
     pool::Pool,
+    reconcile::preview::DryRun,
+    state::Cause,
 };
 
 /// As many as any rule asks to see in a row, and one to start from.
@@ -43,13 +45,13 @@ pub(super) struct Preview {
 
 impl Preview {
     pub async fn run(self) -> Result {
-        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
+        let mut inspector = Inspector::new(&self.target, &self.github).await?;
         let mut reports = Vec::new();
-        for survey in surveyor.survey(&self.selection).await? {
-            reports.push(Report::of(survey, &surveyor.session.cluster).await);
+        for inspection in inspector.inspect(&self.selection).await? {
+            reports.push(Report::of(inspection, &inspector.session.cluster).await);
         }
         if reports.is_empty() {
-            eprintln!("No pools in {}.", self.selection.place(&surveyor.session));
+            eprintln!("No pools in {}.", self.selection.place(&inspector.session));
         }
         self.output.print(&reports, Report::describe)
     }
@@ -85,17 +87,17 @@ struct Step {
 }
 
 impl Report {
-    async fn of(survey: Survey, cluster: &Cluster) -> Self {
+    async fn of(inspection: Inspection, cluster: &Cluster) -> Self {
         let mut report = Self {
-            pool: survey.name(),
-            github: survey.github(),
+            pool: inspection.name(),
+            github: inspection.github(),
             sizes: None,
             steps: Vec::new(),
-            problems: survey.findings(),
-            missing: survey.gaps(),
+            problems: inspection.findings(),
+            missing: inspection.gaps(),
         };
-        let Ok(view) = survey.view else { return report };
-        let (pool, queued) = (&view.pool, survey.stored.status.queued);
+        let Ok(view) = inspection.view else { return report };
+        let (pool, queued) = (&view.pool, inspection.stored.status.queued);
         let mut token = None;
         if pool.registration == Registration::Token {
             let (name, secrets) = (&pool.names.token_secret, cluster.api::<Secret>(&pool.key.namespace));
@@ -113,12 +115,12 @@ impl Report {
             Registration::ScaleSet => Queue::Known { waiting: queued.unwrap_or(0), unplaced: 0 },
             Registration::Token | Registration::Jit => Queue::Estimated(queued.unwrap_or(0)),
         };
-        report.rehearse(view, queue, token);
+        report.dry_run(view, queue, token);
         report
     }
 
-    fn rehearse(&mut self, View { pool, mut inputs, .. }: View, queue: Queue, mut token: Option<TokenSecret>) {
-        let (start, mut memory) = (Timestamp::now(), Memory::default());
+    fn dry_run(&mut self, View { pool, mut inputs, .. }: View, queue: Queue, mut token: Option<TokenSecret>) {
+        let (start, mut core) = (Timestamp::now(), DryRun::default());
         let waits = [SignedDuration::ZERO, pool.scale_down_delay, pool.orphan_grace_period, pool.startup_timeout];
         let of_age = inputs.pods.iter().map(|pod| (pod.created_at + pool.min_ttl).duration_since(start));
         let waits: BTreeSet<_> = waits.into_iter().chain(of_age.max().filter(SignedDuration::is_positive)).collect();
@@ -129,28 +131,21 @@ impl Report {
                 for listing in inputs.registries.values_mut().filter_map(|view| view.reading.listing.as_mut()) {
                     Arc::make_mut(listing).taken_at = now;
                 }
-                // What an operator learns in its first passes, by calls that change nothing.
                 let secret = token.unwrap_or(TokenSecret::Current { expires_at: now + SignedDuration::from_hours(1) });
-                let snapshot = Snapshot {
-                    queue,
-                    may_register: !inputs.barred,
-                    cache_is_trusted: true,
-                    template_check: TemplateCheck::Passed,
-                    token: Some(TokenKnowledge { secret, read_at: now, renewed_at: None }),
-                    ..observe(&pool, &inputs, &mut memory, now)
-                };
-                let plan = plan(&pool, &snapshot, now);
+                let (snapshot, plan) = core.reconcile(&pool, &inputs, queue, secret, now);
                 let bounds = pool.size.at(now);
                 self.sizes.get_or_insert(Sizes {
                     current: snapshot.size(),
-                    busy: snapshot.count(Member::is_busy),
+                    busy: snapshot.count(RunnerPod::is_busy),
                     queued: queue.waiting(),
                     min: bounds.min,
                     max: bounds.max,
                     target: plan.target,
                 });
                 for action in plan.actions.iter().filter(|action| is_foreseeable(action, &snapshot, wait)) {
-                    token.take_if(|_| matches!(action, Action::RenewToken));
+                    if matches!(action, Action::RenewToken) {
+                        token = None;
+                    }
                     self.add(&pool, action, wait);
                 }
             }
@@ -159,8 +154,8 @@ impl Report {
 
     fn add(&mut self, pool: &Pool, action: &Action, wait: SignedDuration) {
         let (action, object, why) = match action {
-            Action::Create { count, .. } => {
-                let object = format!("{count} {}", if *count == 1 { "pod" } else { "pods" });
+            Action::CreatePods { pods, .. } => {
+                let object = format!("{} {}", pods.len(), if pods.len() == 1 { "pod" } else { "pods" });
                 ("create", object, "the pool has fewer up-to-date pods than its target")
             }
             Action::Adopt { pod, .. } => {
@@ -179,6 +174,8 @@ impl Report {
             | Action::Verify(_)
             | Action::ReadToken
             | Action::CheckTemplate => return,
+            // The core names its pods, and only a running operator knows of sets that a pool has left.
+            Action::Create { .. } | Action::DeleteScaleSet(_) => return,
         };
         if !self.steps.iter().any(|step| step.action == action && step.object == object) {
             self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });
@@ -214,7 +211,7 @@ fn is_foreseeable(action: &Action, snapshot: &Snapshot, wait: SignedDuration) ->
     match action {
         Action::Remove(removal) => {
             let is_unseen =
-                |member: &Member| member.pod.name == removal.pod.name && !matches!(member.sight, Sight::Current(_));
+                |member: &RunnerPod| member.pod.name == removal.pod.name && !matches!(member.sight, Sight::Current(_));
             removal.pod.life.is_over() || !snapshot.members.iter().any(is_unseen)
         }
         Action::Prune { .. } => true,

@@ -9,18 +9,18 @@ use serde::Serialize;
 
 use super::{
     Result,
+    github_access::GitHubOptions,
+    inspection::{Finding, Inspection, Inspector, View},
     output::{self, ACTIVE, BAD, BOLD, Cell, DOUBTFUL, Format, GOOD, Output, PLAIN, Page, plain, span},
-    reach::GitHubOptions,
     session::{Selection, Target},
-    survey::{Finding, Survey, Surveyor, View},
 };
 use crate::{
     crd::{READY, keys},
     github::Runner,
-    observe::{Member, Sight, State, Stray, StrayKind},
+    observe::{RunnerPod, Sight, State, Stray},
     pod::{Life, WatchedPod},
     pool::Pool,
-    problem::Reason,
+    state::StrayKind,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -43,15 +43,15 @@ pub(super) struct Status {
 
 impl Status {
     pub async fn run(self) -> Result {
-        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
+        let mut inspector = Inspector::new(&self.target, &self.github).await?;
         let redraws = self.watch && self.output.format.is_none() && std::io::stdout().is_terminal();
         let mut shown = None;
         loop {
-            match surveyor.survey(&self.selection).await {
+            match inspector.inspect(&self.selection).await {
                 Err(error) if shown.is_none() => return Err(error),
                 Err(error) => eprintln!("error: {error}"),
-                Ok(surveys) => {
-                    let reports: Vec<_> = surveys.iter().map(Report::of).collect();
+                Ok(inspections) => {
+                    let reports: Vec<_> = inspections.iter().map(Report::of).collect();
                     if redraws || shown.as_ref() != Some(&reports) {
                         output::print(match self.output.format {
                             _ if redraws => CLEAR_SCREEN,
@@ -60,7 +60,7 @@ impl Status {
                         })?;
                         self.output.print(&reports, Report::describe)?;
                         if reports.is_empty() {
-                            eprintln!("No pools in {}.", self.selection.place(&surveyor.session));
+                            eprintln!("No pools in {}.", self.selection.place(&inspector.session));
                         }
                     }
                     shown = Some(reports);
@@ -105,23 +105,23 @@ struct Row {
 }
 
 impl Report {
-    fn of(survey: &Survey) -> Self {
-        let (status, view) = (&survey.stored.status, survey.view.as_ref().ok());
+    fn of(inspection: &Inspection) -> Self {
+        let (status, view) = (&inspection.stored.status, inspection.view.as_ref().ok());
         let bounds = view.map(|view| view.pool.size.at(Timestamp::now()));
-        let problems = survey.findings();
+        let undeletable = status.undeletable_runners.as_deref().unwrap_or_default();
         Self {
-            pool: survey.name(),
-            ready: status.holds(READY).filter(|_| survey.is_reported()),
+            pool: inspection.name(),
+            ready: if inspection.is_reported() { status.holds(READY) } else { None },
             scope: view.map(|view| view.pool.scope.to_string()),
             registration: view.map(|view| view.pool.registration.to_string()),
             min_runners: bounds.map(|bounds| bounds.min),
             max_runners: bounds.map(|bounds| bounds.max),
             target: status.target,
             queued: status.queued,
-            github: survey.github(),
-            runners: view.map(|view| rows(view, &problems)).unwrap_or_default(),
-            problems,
-            missing: survey.gaps(),
+            github: inspection.github(),
+            runners: view.map(|view| rows(view, undeletable)).unwrap_or_default(),
+            problems: inspection.findings(),
+            missing: inspection.gaps(),
         }
     }
 
@@ -154,12 +154,13 @@ impl Report {
     }
 }
 
-fn rows(view: &View, problems: &[Finding]) -> Vec<Row> {
+fn rows(view: &View, undeletable: &[String]) -> Vec<Row> {
     let mut snapshot = view.snapshot();
     snapshot.members.sort_by_key(|member| member.created_at);
-    let pod_of = |member: &Member| view.pods.iter().find(|pod| pod.metadata.name.as_deref() == Some(&member.pod.name));
+    let pod_of =
+        |member: &RunnerPod| view.pods.iter().find(|pod| pod.metadata.name.as_deref() == Some(&member.pod.name));
     let members = snapshot.members.iter().map(|member| Row::of_member(view, member, pod_of(member).and_then(job)));
-    members.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, problems))).collect()
+    members.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, undeletable))).collect()
 }
 
 /// Only the job feed of a scale set names jobs, and the operator notes them on the pod.
@@ -177,7 +178,7 @@ fn activity(runner: &Runner) -> &'static str {
 }
 
 impl Row {
-    fn of_member(view: &View, member: &Member, job: Option<String>) -> Self {
+    fn of_member(view: &View, member: &RunnerPod, job: Option<String>) -> Self {
         let (pod, is_unseen) = (&member.pod, matches!(member.sight, Sight::Lost | Sight::Abandoned { .. }));
         let listing = view.inputs.registries.get(&member.registry).and_then(|view| view.reading.listing.as_ref());
         let lacks_flag = member.is_idle() && listing.is_some_and(|listing| !listing.has_busy_flags());
@@ -214,9 +215,8 @@ impl Row {
         }
     }
 
-    fn of_stray(pool: &Pool, stray: &Stray, problems: &[Finding]) -> Self {
+    fn of_stray(pool: &Pool, stray: &Stray, undeletable: &[String]) -> Self {
         let (name, is_unclaimed) = (&*stray.runner.name, stray.kind == StrayKind::Unclaimed);
-        let refuses = |problem: &Finding| problem.reason == Reason::OrphanUndeletable && problem.message.contains(name);
         Self {
             name: name.into(),
             state: if is_unclaimed { "unclaimed" } else { "orphan" },
@@ -227,7 +227,7 @@ impl Row {
             note: match stray.kind.grace(pool) {
                 None => "kept: may be another cluster's".into(),
                 Some(_) if stray.runner.busy => "kept while it is busy".into(),
-                Some(_) if problems.iter().any(refuses) => "GitHub refuses to delete it".into(),
+                Some(_) if undeletable.iter().any(|runner| runner == name) => "GitHub refuses to delete it".into(),
                 Some(grace) => format!("pruned after {} without a pod", span(grace)),
             },
         }

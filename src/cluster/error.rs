@@ -6,12 +6,9 @@ use jiff::Timestamp;
 use kube::core::Status;
 
 use crate::{
-    execute::{Fault, FaultKind},
+    fault::{Fault, FaultKind},
     problem::{Problem, Reason, with_causes},
 };
-
-/// A longer `Retry-After` is taken for a mistake.
-const MAX_RETRY_AFTER_SECONDS: u32 = 300;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action} {name}: {cause}")]
@@ -43,6 +40,7 @@ impl From<kube::Error> for Cause {
             },
             kube::Error::Api(status) => Self::Answer(status),
             kube::Error::SerdeError(error) => Self::Undecodable(error.to_string()),
+            kube::Error::Service(error) => Self::NoAnswer(with_causes(&*error)),
             other => Self::NoAnswer(with_causes(&other)),
         }
     }
@@ -93,7 +91,7 @@ impl Error {
     pub fn retry_after(&self) -> Option<Duration> {
         let status = self.status().filter(|status| status.code == 429)?;
         let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        Some(Duration::from_secs(seconds.clamp(1, MAX_RETRY_AFTER_SECONDS).into()))
+        Some(Duration::from_secs(seconds.clamp(1, super::retry_after::MAX_SECONDS).into()))
     }
 
     pub fn retry_at(&self) -> Option<Timestamp> {

@@ -1,10 +1,9 @@
 //! Calls to the Kubernetes API: each with a deadline, an error that names it, and no write but the leader's.
 
 mod error;
-mod listing;
 mod retry_after;
 mod shared_reads;
-mod watching;
+mod watcher;
 
 use std::{
     pin::Pin,
@@ -24,22 +23,21 @@ use tower::util::MapResponseLayer;
 use self::error::Cause;
 pub use self::{
     error::Error,
-    listing::{Listed, Selector},
     shared_reads::SharedReads,
-    watching::Interruption,
+    watcher::{Listed, MIN_WORKING_WATCH, Selector, WatchProgress, Watched},
 };
 use crate::problem::excerpt;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Each call in flight has a connection of its own, and hundreds of pools can wake together.
-const MOST_IN_FLIGHT: usize = 32;
+const MAX_IN_FLIGHT: usize = 32;
 
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     /// This process, in Leases, Events and scale-set sessions.
     pub identity: String,
-    pub mandate: Mandate,
+    pub leadership: Leadership,
     turns: Arc<Semaphore>,
     shared: Arc<Shared>,
 }
@@ -55,7 +53,7 @@ struct Shared {
 
 /// For how long this process may write.
 #[derive(Clone, Default)]
-pub struct Mandate(Arc<Mutex<Term>>);
+pub struct Leadership(Arc<Mutex<Term>>);
 
 #[derive(Clone, Copy, Default)]
 pub enum Term {
@@ -66,7 +64,7 @@ pub enum Term {
     None,
 }
 
-impl Mandate {
+impl Leadership {
     pub fn set(&self, term: Term) {
         *self.0.lock() = term;
     }
@@ -88,22 +86,22 @@ impl Cluster {
         config.proxy_url = None;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
-        let turns = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
+        let turns = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
         let keep_retry_after = MapResponseLayer::new(retry_after::copy_into_status);
         let client = ClientBuilder::try_from(config)?.with_layer(&keep_retry_after).build();
-        Ok(Self { client, identity, mandate: Mandate::default(), turns, shared: Arc::default() })
+        Ok(Self { client, identity, leadership: Leadership::default(), turns, shared: Arc::default() })
     }
 
     /// Sends every call to `server`, over no network.
     #[cfg(test)]
     pub(crate) fn answered_by(server: axum::Router) -> Self {
-        let (client, turns) = (Client::new(server, "default"), Arc::new(Semaphore::new(MOST_IN_FLIGHT)));
-        Self { client, identity: "test".into(), mandate: Mandate::default(), turns, shared: Arc::default() }
+        let (client, turns) = (Client::new(server, "default"), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
+        Self { client, identity: "test".into(), leadership: Leadership::default(), turns, shared: Arc::default() }
     }
 
     /// The same cluster, for calls that must not wait behind the others.
     pub fn with_own_queue(&self) -> Self {
-        Self { turns: Arc::new(Semaphore::new(MOST_IN_FLIGHT)), ..self.clone() }
+        Self { turns: Arc::new(Semaphore::new(MAX_IN_FLIGHT)), ..self.clone() }
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
@@ -121,29 +119,32 @@ impl Cluster {
         self.in_turn(action, name, None, Box::pin(call))
     }
 
-    /// The same, but only while this process holds the mandate.
+    /// The same, but only while this process leads.
     pub fn write<T>(
         &self,
         action: &'static str,
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> impl Future<Output = Result<T, Error>> {
-        self.in_turn(action, name, Some(&self.mandate), Box::pin(call))
+        self.in_turn(action, name, Some(&self.leadership), Box::pin(call))
     }
 
     async fn in_turn<T>(
         &self,
         action: &'static str,
         name: &str,
-        needs: Option<&Mandate>,
+        needs: Option<&Leadership>,
         call: Pin<Box<impl Future<Output = kube::Result<T>>>>,
     ) -> Result<T, Error> {
         let _turn = self.turns.acquire().await;
         // Only now, since the term may have ended during the wait.
-        if needs.is_some_and(|mandate| !mandate.is_held()) {
+        if needs.is_some_and(|leadership| !leadership.is_held()) {
             return Err(Error::new(action, name, Cause::NotLeader));
         }
-        within(DEADLINE, action, name, call).await
+        match tokio::time::timeout(DEADLINE, call).await {
+            Ok(result) => result.map_err(|error| Error::new(action, name, error)),
+            Err(_) => Err(Error::new(action, name, Cause::NoAnswer(no_answer_within(DEADLINE)))),
+        }
     }
 
     pub async fn namespace_uid(&self, name: &str) -> Result<String, Error> {
@@ -161,14 +162,6 @@ impl Cluster {
     }
 }
 
-async fn within<T>(
-    deadline: Duration,
-    action: &'static str,
-    name: &str,
-    call: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Error> {
-    match tokio::time::timeout(deadline, call).await {
-        Ok(result) => result.map_err(|error| Error::new(action, name, error)),
-        Err(_) => Err(Error::new(action, name, Cause::NoAnswer(format!("no answer within {} s", deadline.as_secs())))),
-    }
+fn no_answer_within(deadline: Duration) -> String {
+    format!("no answer within {} s", deadline.as_secs())
 }

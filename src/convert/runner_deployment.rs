@@ -211,7 +211,7 @@ fn add_daemon(source: &mut Source, pod: &mut Value, runner: &mut Value, mut daem
 
     let socket_limit = source.take(&at("dockerVarRunVolumeSizeLimit")).unwrap_or(json!("1M"));
     add(pod, "volumes", json!({ "name": "work", "emptyDir": {} }));
-    add(pod, "volumes", json!({ "name": "var-run", "emptyDir": { "medium": "Memory", "sizeLimit": socket_limit } }));
+    add(pod, "volumes", json!({ "name": "var-run", "emptyDir": { "medium": "PoolState", "sizeLimit": socket_limit } }));
     for container in [&mut *runner, &mut daemon] {
         for (volume, path) in [("runner", HOME), ("work", work), ("var-run", "/run")] {
             mount(container, volume, path);

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     github::{APP_ID_KEY, APP_KEY_KEY},
-    pool::LARGEST_POOL,
+    pool::MAX_POOL_SIZE,
 };
 
 const RUNNER_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
@@ -35,7 +35,8 @@ pub(super) fn from_values(source: &mut Source, release: Option<&str>, secrets: &
     // A scale set's name can have capitals, dots and underscores, and `runs-on` must stay as it is.
     let set_name = name.to_owned();
     let name = name.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-");
-    (source.name, source.namespace) = (Some(name.clone()), source.take("namespaceOverride"));
+    source.name = Some(name.clone());
+    source.namespace = source.take("namespaceOverride");
     let metadata = source.metadata("")?;
     let mut spec = scale_set(source, "", "scaleSetLabels", Some(set_name))?;
     match source.take::<String>("githubConfigSecret") {
@@ -83,8 +84,8 @@ fn scale_set(
     spec["minIdle"] = json!(source.take::<u64>(&field("minRunners")).filter(|idle| *idle > 0));
     let max = source.take(&field("maxRunners")).unwrap_or_else(|| {
         source
-            .note(format!("it has no maxRunners, which a pool needs: lower {LARGEST_POOL} to what the cluster holds"));
-        LARGEST_POOL
+            .note(format!("it has no maxRunners, which a pool needs: lower {MAX_POOL_SIZE} to what the cluster holds"));
+        MAX_POOL_SIZE
     });
     spec["maxRunners"] = max.into();
     Ok(spec)

@@ -44,7 +44,8 @@ impl Source {
     pub fn new(document: Value) -> Self {
         let kind = document["kind"].as_str().unwrap_or_default().into();
         let mut source = Self { kind, name: None, namespace: None, rest: document, notes: Vec::new() };
-        (source.name, source.namespace) = (source.take("metadata.name"), source.take("metadata.namespace"));
+        source.name = source.take("metadata.name");
+        source.namespace = source.take("metadata.namespace");
         for field in SERVERS_FIELDS {
             source.take::<Value>(field);
         }

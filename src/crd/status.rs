@@ -40,6 +40,8 @@ pub struct PoolStatus {
     pub orphans: Option<usize>,
     /// Runners with no pod that look like this pool's but may be another cluster's.
     pub unclaimed: Option<usize>,
+    /// The first 20 runners with no pod whose deletion fails.
+    pub undeletable_runners: Option<Vec<String>>,
     /// The name of the open window of `schedules`.
     pub active_schedule: Option<String>,
     /// When another window, or none, takes over.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Ten years: beyond any real use, and far from overflowing a timestamp.
-const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(87_600);
+const MAX_DURATION: SignedDuration = SignedDuration::from_hours(87_600);
 
 /// A duration in Go's syntax. It stays text until the pool is validated, because garo's CRD stores
 /// any string here.
@@ -34,7 +34,7 @@ impl GoDuration {
         }
         SignedDuration::try_from(std::time::Duration::from(parsed))
             .ok()
-            .filter(|duration| *duration <= LONGEST_DURATION)
+            .filter(|duration| *duration <= MAX_DURATION)
             .ok_or_else(|| DurationError::TooLong(text()))
     }
 }
@@ -143,7 +143,7 @@ mod tests {
         #[test]
         fn any_text_is_refused_or_in_range(text in "[-+]?([0-9.]{0,30}(ns|µs|ms|s|m|h|\\PC)?){0,4}") {
             if let Ok(duration) = parse(&text) {
-                prop_assert!(!duration.is_negative() && duration <= LONGEST_DURATION);
+                prop_assert!(!duration.is_negative() && duration <= MAX_DURATION);
             }
         }
     }

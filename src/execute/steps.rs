@@ -1,11 +1,13 @@
 //! The steps of every action but creation.
 
-use super::{Effect, Fault, Outcome, World, create};
+use super::{World, create};
 use crate::{
-    github::{Deregistration, Registry, Runner},
-    plan::{Action, Cause, Removal},
+    fault::Fault,
+    github::{Deregistration, Runner, RunnerScope},
+    plan::{Action, Removal},
     pod::{self, marks::Marking, secrets::TokenSecret},
     pool::Pool,
+    state::{Cause, Effect, Outcome},
 };
 
 pub(super) async fn perform(pool: &Pool, action: &Action, world: &impl World) -> Outcome {
@@ -16,7 +18,7 @@ pub(super) async fn perform(pool: &Pool, action: &Action, world: &impl World) ->
 
 async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut Vec<Effect>) -> Result<(), Fault> {
     let last = match action {
-        Action::Create { .. } => return Ok(()),
+        Action::CreatePods { .. } | Action::Create { .. } => return Ok(()),
         Action::FindInheritedPods => Effect::Inherited(world.inherited_pods().await?),
         Action::Verify(name) => match world.get_pod(name).await? {
             Some(_) => Effect::PodExists(name.clone()),
@@ -43,8 +45,12 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         }
         Action::RenewToken => renew_token(pool, world).await?,
         Action::CheckTemplate => {
-            let manifest = create::manifest(pool, &world.new_pod_name(), None)?;
+            let manifest = create::manifest(pool, &pool.pod_template(), &world.new_pod_name(), None)?;
             Effect::TemplateChecked(world.check_pod(manifest).await?)
+        }
+        Action::DeleteScaleSet(id) => {
+            world.delete_scale_set(id).await?;
+            Effect::ScaleSetDeleted(id.clone())
         }
     };
     effects.push(last);
@@ -61,7 +67,9 @@ async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>
         }
         runner_id = runner.map(|runner| runner.id);
     }
-    if let Some(id) = runner_id.filter(|_| removal.deregister) {
+    if removal.deregister
+        && let Some(id) = runner_id
+    {
         match world.deregister(registry, id).await? {
             Deregistration::Done => effects.push(Effect::Deregistered(name.clone())),
             Deregistration::RefusedBusy => return Ok(Effect::Spared { pod: name.clone(), runner: None }),
@@ -71,7 +79,7 @@ async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>
     Ok(Effect::Stopped { pod: name.clone(), cause: removal.cause, failed_start: removal.failed_start.clone() })
 }
 
-async fn prune(runner: &Runner, registry: &Registry, cause: Cause, world: &impl World) -> Result<Effect, Fault> {
+async fn prune(runner: &Runner, registry: &RunnerScope, cause: Cause, world: &impl World) -> Result<Effect, Fault> {
     if world.get_pod(&runner.name).await?.is_some_and(|pod| !pod.life.is_over()) {
         return Ok(Effect::PodExists(runner.name.clone()));
     }

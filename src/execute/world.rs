@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
 use crate::{
-    github::{self, Deregistration, JitRunner, Registry, Runner, Token},
-    observe::TemplateCheck,
+    fault::{Fault, FaultKind},
+    github::{Deregistration, JitRunner, Runner, RunnerScope, Token},
     pod::PodFacts,
-    problem::Problem,
+    problem::Reason,
+    state::{ScaleSetId, TemplateCheck},
 };
 
-/// The operator implements it with real clients, and the simulation with a model.
+/// The controller implements it with real clients, and the simulation with a model.
 #[expect(async_fn_in_trait, reason = "callers name a concrete world, so they see whether its futures are Send")]
 pub trait World {
+    /// For a pod that the plan does not name, such as that of a dry run.
     fn new_pod_name(&self) -> String;
 
-    /// Whether the pass has run so long that further creations should be left to the next.
+    /// Whether the reconcile has run so long that further creations should be left to the next.
     fn is_overdue(&self) -> bool {
         false
     }
@@ -45,35 +47,12 @@ pub trait World {
 
     async fn registration_token(&self) -> Result<Token, Fault>;
     async fn register(&self, name: &str) -> Result<JitRunner, Fault>;
-    async fn look_up(&self, registry: &Registry, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault>;
-    async fn deregister(&self, registry: &Registry, id: u64) -> Result<Deregistration, Fault>;
-}
+    async fn look_up(&self, scope: &RunnerScope, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault>;
+    async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault>;
 
-#[derive(Clone, Debug)]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub problem: Problem,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    /// It did not happen.
-    Refused,
-    /// It did not happen, and may be tried again then.
-    Throttled { until: Timestamp },
-    /// It did not happen because the object had changed or gone. That is no one's problem.
-    Overtaken,
-    /// There was no clear answer: it may have happened.
-    Unsure,
-}
-
-impl From<github::Error> for Fault {
-    fn from(error: github::Error) -> Self {
-        let kind = match error.retry_at() {
-            Some(until) => FaultKind::Throttled { until },
-            None if error.is_transient() => FaultKind::Unsure,
-            None => FaultKind::Refused,
-        };
-        Self { kind, problem: error.problem() }
+    /// Deletes the set and stops its listener. A world with no listeners is never asked to.
+    async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
+        let problem = Reason::ScaleSetUndeletable.because(format!("Scale set {} has no listener here.", id.key));
+        Err(Fault { kind: FaultKind::Refused, problem })
     }
 }

@@ -159,12 +159,12 @@ pub enum Api {
 
 /// Where a runner is registered. During a rollout a pool's pods can be in several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Registry {
+pub struct RunnerScope {
     pub scope_url: std::sync::Arc<str>,
     pub api: Api,
 }
 
-impl Registry {
+impl RunnerScope {
     pub fn new(scope_url: String, registration: Registration) -> Self {
         let api = if registration == Registration::ScaleSet { Api::ScaleSet } else { Api::Rest };
         Self { scope_url: scope_url.into(), api }

@@ -9,7 +9,7 @@ use super::{Operation, transport::Response};
 
 const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 /// GitHub's windows last an hour, so a longer wait is a wrong header.
-const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(61);
+const MAX_WAIT: SignedDuration = SignedDuration::from_mins(61);
 /// An endpoint takes 180 writes a minute. The rest is margin for requests in flight.
 const WRITES_PER_MINUTE: usize = 172;
 /// Listings may spend this share of the hourly quota evenly, and `LISTING_BURST` of it at once.
@@ -59,7 +59,9 @@ impl Budget {
         if is_write && self.quota.is_some() {
             let recent = self.writes.entry(operation).or_default();
             recent.retain(|sent| *sent + MINUTE > now);
-            if let Some(oldest) = recent.front().filter(|_| recent.len() >= WRITES_PER_MINUTE) {
+            if recent.len() >= WRITES_PER_MINUTE
+                && let Some(oldest) = recent.front()
+            {
                 return Err(*oldest + MINUTE);
             }
             recent.push_back(now);
@@ -70,7 +72,7 @@ impl Budget {
     /// Reads an answer's rate headers. If it is a refusal by either limit, says until when.
     pub fn learn(&mut self, response: &Response, now: Timestamp) -> Option<Timestamp> {
         // A rejected credential is told the small quota of anonymous callers, which is not its own.
-        let quota = stated_quota(response, now).filter(|_| response.status != StatusCode::UNAUTHORIZED);
+        let quota = if response.status == StatusCode::UNAUTHORIZED { None } else { stated_quota(response, now) };
         let exhausted_until = quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at);
         match response.header("x-ratelimit-resource") {
             Some("actions_runner_registration") => self.registration_resumes = exhausted_until,
@@ -97,7 +99,7 @@ impl Budget {
         let rested = now + pause_after_listing(pages.into());
         let Some(quota) = self.quota else { return rested };
         let hours = |share: f64| SignedDuration::from_secs_f64(3600.0 * share / LISTING_SHARE);
-        let cost = hours(f64::from(changed) / f64::from(quota.limit.max(1))).min(LONGEST_WAIT);
+        let cost = hours(f64::from(changed) / f64::from(quota.limit.max(1))).min(MAX_WAIT);
         let paid_at = self.listings_paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
         self.listings_paid_at = Some(paid_at);
         (paid_at - hours(LISTING_BURST)).max(rested)
@@ -116,12 +118,12 @@ fn stated_quota(response: &Response, now: Timestamp) -> Option<Quota> {
     Some(Quota {
         limit: response.number("x-ratelimit-limit")?,
         remaining: response.number("x-ratelimit-remaining")?,
-        resets_at: now + wait.clamp(SignedDuration::from_secs(1), LONGEST_WAIT),
+        resets_at: now + wait.clamp(SignedDuration::from_secs(1), MAX_WAIT),
     })
 }
 
 pub(super) fn retry_after(response: &Response) -> Option<SignedDuration> {
-    Some(SignedDuration::from_secs(response.number("retry-after")?.max(1).into()).min(LONGEST_WAIT))
+    Some(SignedDuration::from_secs(response.number("retry-after")?.max(1).into()).min(MAX_WAIT))
 }
 
 fn is_rate_refusal(response: &Response) -> bool {
@@ -218,8 +220,8 @@ mod tests {
             headers.push(("date", &date));
             let mut budget = Budget::default();
             budget.learn(&answer(status, &headers), START);
-            prop_assert_eq!(budget.admit(Operation::ListRunners, false, START + LONGEST_WAIT), Ok(()));
-            prop_assert!(budget.charge_listing(300, 300, START) <= START + LONGEST_WAIT);
+            prop_assert_eq!(budget.admit(Operation::ListRunners, false, START + MAX_WAIT), Ok(()));
+            prop_assert!(budget.charge_listing(300, 300, START) <= START + MAX_WAIT);
         }
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 
 /// More would only wait for room among the credential's requests in flight.
-const MOST_ACTIONS: usize = 96;
+const MAX_ACTIONS: usize = 96;
 
 pub struct Client {
     pub account: Arc<Account>,
@@ -29,7 +29,7 @@ impl Client {
     pub fn new(account: Arc<Account>, scope: Scope, api: Api) -> Self {
         let rest = Arc::new(Rest::new(account.clone(), scope.clone()));
         let service = Service::new(account.clone(), scope.clone(), rest.clone());
-        Self { account, scope, api, turns: Semaphore::new(MOST_ACTIONS), rest, service }
+        Self { account, scope, api, turns: Semaphore::new(MAX_ACTIONS), rest, service }
     }
 
     pub(super) fn failed(&self, operation: Operation) -> impl Fn(Failure) -> Error {

@@ -104,7 +104,7 @@ fn tidy(value: &[u8], expected: impl Fn(&str) -> bool) -> Result<String, Credent
     if text.is_empty() {
         return Err(CredentialError::Empty);
     }
-    let decoded = decode_base64(&text).filter(|_| !expected(&text));
+    let decoded = if expected(&text) { None } else { decode_base64(&text) };
     Ok(decoded.as_deref().and_then(read_text).filter(|inner| expected(inner)).unwrap_or(text))
 }
 

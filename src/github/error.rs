@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::Scope;
-use crate::problem::{Problem, Reason};
+use crate::{
+    fault::{Fault, FaultKind},
+    problem::{Problem, Reason},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -134,11 +137,25 @@ impl Error {
             Failure::NoSuchGroup { .. } => {
                 (Reason::RunnerGroupNotFound, "Create the group, or correct runnerGroup.".into())
             }
+            Failure::Refused { .. } if self.operation == Operation::DeleteRunner => {
+                (Reason::RegistrationRefused, "The operator keeps trying.".into())
+            }
             Failure::Refused { .. } => (
                 Reason::RegistrationRefused,
                 "Check the pool's labels and group, and the Actions settings of its scope.".into(),
             ),
         };
         reason.because(format!("{self}. {cure}"))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let kind = match error.retry_at() {
+            Some(until) => FaultKind::Throttled { until },
+            None if error.is_transient() => FaultKind::Unsure,
+            None => FaultKind::Refused,
+        };
+        Self { kind, problem: error.problem() }
     }
 }

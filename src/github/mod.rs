@@ -7,17 +7,19 @@ mod client;
 mod credential;
 mod error;
 mod in_flight;
+pub mod poller;
 mod rest;
-pub mod roster;
 mod runner;
 pub mod scale_set;
 mod transport;
 
 pub use account::{Account, Accounts};
-pub use address::{Api, Endpoint, Registry, Scope};
+pub use address::{Api, Endpoint, RunnerScope, Scope};
 pub use budget::Quota;
 pub use client::Client;
 pub use credential::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, TOKEN_KEY};
 pub use error::{Error, Failure, Operation};
 pub use runner::{Deregistration, JitRunner, Listing, Runner, Token};
 pub use transport::{HttpError, Transport};
+
+deprecated_paths!(github);

@@ -9,15 +9,15 @@ use serde_json::json;
 
 use super::{
     Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
-    runner::{LISTING_BYTES, MOST_RUNNERS},
+    runner::{LISTING_BYTES, MAX_RUNNERS},
     transport::{Request, Response, take_turn},
 };
 use crate::problem::some_of;
 
 pub(super) const PER_PAGE: usize = 100;
-const MOST_PAGES: u16 = (MOST_RUNNERS / PER_PAGE) as u16;
-const MOST_GROUP_PAGES: u16 = 30;
-const LONGEST_GROUP_NAME: usize = 1000;
+const MAX_PAGES: u16 = (MAX_RUNNERS / PER_PAGE) as u16;
+const MAX_GROUP_PAGES: u16 = 30;
+const MAX_GROUP_NAME: usize = 1000;
 /// Repositories have no groups, and their JIT call takes this id too.
 const DEFAULT_GROUP: u64 = 1;
 const GROUP_CACHE_TIME: SignedDuration = SignedDuration::from_mins(10);
@@ -67,7 +67,7 @@ impl Rest {
     pub async fn list(&self) -> Result<(Vec<Arc<Runner>>, Timestamp), Failure> {
         let mut pages = self.pages.lock().await;
         let (mut changed, mut bytes) = (0, 0);
-        for number in 1..=MOST_PAGES {
+        for number in 1..=MAX_PAGES {
             let index = usize::from(number - 1);
             if let Some(page) = self.page_if_changed(number, pages.get(index)).await? {
                 changed += 1;
@@ -105,7 +105,7 @@ impl Rest {
             return Ok(None);
         }
         let Runners { total_count, runners } = response.json()?;
-        if total_count > MOST_RUNNERS {
+        if total_count > MAX_RUNNERS {
             return Err(Failure::too_many_runners());
         }
         let before = usize::from(number - 1) * PER_PAGE;
@@ -188,17 +188,17 @@ impl Rest {
             return Ok(vec![Group { id: DEFAULT_GROUP, name: "Default".into() }]);
         }
         let mut groups = Vec::new();
-        for number in 1..=MOST_GROUP_PAGES {
+        for number in 1..=MAX_GROUP_PAGES {
             let request = self.request(Operation::ListRunnerGroups, Method::GET, "runner-groups");
             let page: Groups = self.call(request.query("per_page", PER_PAGE).query("page", number)).await?.json()?;
             let is_last = page.runner_groups.len() < PER_PAGE || usize::from(number) * PER_PAGE >= page.total_count;
             let listed = page.runner_groups.into_iter().take(PER_PAGE);
-            groups.extend(listed.filter(|group| group.name.len() <= LONGEST_GROUP_NAME));
+            groups.extend(listed.filter(|group| group.name.len() <= MAX_GROUP_NAME));
             if is_last {
                 return Ok(groups);
             }
         }
-        Err(Failure::TooLarge(format!("{} runner groups", usize::from(MOST_GROUP_PAGES) * PER_PAGE)))
+        Err(Failure::TooLarge(format!("{} runner groups", usize::from(MAX_GROUP_PAGES) * PER_PAGE)))
     }
 }
 

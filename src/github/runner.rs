@@ -10,13 +10,13 @@ use serde_json::value::RawValue;
 use super::Failure;
 
 /// The most runners that one scope may have: three full runner groups.
-pub(super) const MOST_RUNNERS: usize = 30_000;
+pub(super) const MAX_RUNNERS: usize = 30_000;
 /// The most that all answers of one listing may add up to. A runner takes about 400 bytes.
 pub(super) const LISTING_BYTES: usize = 32 << 20;
 
 impl Failure {
     pub(super) fn too_many_runners() -> Self {
-        Self::TooLarge(format!("{MOST_RUNNERS} runners"))
+        Self::TooLarge(format!("{MAX_RUNNERS} runners"))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::problem::{excerpt, with_causes};
 const DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Each takes 40 kB or more.
-const MOST_IDLE_CONNECTIONS: usize = 32;
+const MAX_IDLE_CONNECTIONS: usize = 32;
 /// A page of a hundred runners has about 40 kB.
 const BODY_LIMIT: usize = 4 << 20;
 
@@ -52,7 +52,7 @@ impl Transport {
         let client = || -> Result<_, HttpError> {
             let http = reqwest::Client::builder()
                 .connect_timeout(CONNECT_DEADLINE)
-                .pool_max_idle_per_host(MOST_IDLE_CONNECTIONS)
+                .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
                 .redirect(reqwest::redirect::Policy::none())
                 .tls_certs_merge(extra_roots.clone())
                 .build()?;

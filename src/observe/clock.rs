@@ -1,10 +1,10 @@
-//! The time of one pass, which notes the first deadline that it has not reached.
+//! The time of one reconcile, which notes the first deadline that it has not reached.
 
 use std::cell::Cell;
 
 use jiff::Timestamp;
 
-/// Whatever asks it about a deadline is looked at again when that deadline comes.
+/// Asking whether a deadline is reached also schedules a reconcile for that deadline.
 #[derive(Clone, Debug)]
 pub struct Clock {
     pub now: Timestamp,

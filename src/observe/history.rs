@@ -1,23 +1,19 @@
-//! Brings each pod's [`Track`] up to date, and draws the lessons: good and failed starts, jobs, departures.
+//! Brings each pod's record up to date, and acts on its transitions: good and failed starts, jobs, departures.
 
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    Happening, Inputs, Memory, Trouble,
-    starts::stayed_idle,
-    strays::{Departure, Verdict},
-    track::{Activity, Birth, Lineage, Track},
-};
+use super::{DemandSource, Inputs, demand::stayed_idle};
 use crate::{
     crd::Registration,
-    github::{
-        Registry,
-        scale_set::{Demand, FeedState, JobEvent, JobResult},
-    },
+    github::scale_set::{JobEvent, JobResult},
     pod::{Life, PodFacts},
-    pool::{Pool, names::Origin},
+    pool::Pool,
+    state::{
+        Activity, Creator, Departure, Lineage, PodEnd, PodFailure, PodRecord, PoolEvent, PoolState, StartResult,
+        UndecidedStart,
+    },
 };
 
 /// A runner that has been online this long is not one that GitHub turns away.
@@ -30,232 +26,226 @@ pub fn lingers_at(pool: &Pool, idle_since: Timestamp) -> Timestamp {
     idle_since + (pool.drain_timeout / 2).clamp(TIME_TO_LINGER / 3, TIME_TO_LINGER)
 }
 
-pub(super) fn update(pool: &Pool, pods: &[&Arc<PodFacts>], inputs: &Inputs, memory: &mut Memory, now: Timestamp) {
-    let mut previous = std::mem::take(&mut memory.tracks);
-    let mut events: Vec<_> = inputs.job_events.iter().map(|event| (runner_of(event), event)).collect();
-    events.sort_by_key(|(runner, _)| *runner);
+pub(super) fn update(
+    pool: &Pool,
+    pods: &[&Arc<PodFacts>],
+    inputs: &Inputs,
+    demand: DemandSource,
+    state: &mut PoolState,
+    now: Timestamp,
+) {
+    let mut previous = std::mem::take(&mut state.pods);
+    let mut messages: Vec<_> = inputs.job_events.iter().collect();
+    messages.sort_by_key(|message| runner_of(message));
 
     for pod in pods {
-        let mut track = previous.remove(&pod.name).unwrap_or_else(|| start_track(pool, pod, memory, now).into());
-        let first = events.partition_point(|(runner, _)| *runner < &*pod.name);
-        let own_events = events[first..].iter().take_while(|(runner, _)| *runner == &*pod.name);
-        let mut lesson = Lesson { pool, pod, memory, now };
-        lesson.read(&mut track, inputs, own_events.map(|(_, event)| *event));
-        lesson.watch_container(&mut track, inputs);
-        lesson.watch_leaving(&mut track);
-        memory.tracks.insert(pod.name.clone(), track);
+        let mut record = previous.remove(&pod.name).unwrap_or_else(|| new_record(pool, pod, state, now).into());
+        let first = messages.partition_point(|message| runner_of(message) < &*pod.name);
+        let own_messages = messages[first..].iter().copied().take_while(|message| runner_of(message) == &*pod.name);
+        let mut update = PodUpdate { pool, pod, inputs, record: &mut record, state, now };
+        update.read_github(demand, own_messages);
+        update.follow_startup();
+        update.follow_termination();
+        update.follow_container();
+        state.pods.insert(pod.name.clone(), record);
     }
-    for (name, track) in previous.into_iter().filter(|(_, track)| !track.ended) {
-        let is_current = matches!(&track.lineage, Lineage::Revision(revision) if **revision == pool.revision);
-        if track.was_cut_short() && is_current {
-            memory.starts.fail(&name, track.first_seen, &Trouble::DeletedEarly, now);
-        }
-        if !track.deregistered {
-            memory.departures.insert(name, Departure::new(track.registry, now));
-        }
+    for (name, record) in previous.into_iter().filter(|(_, record)| !record.container.has_ended()) {
+        note_vanished(name, *record, state, now);
     }
     for pod in &inputs.pods {
-        memory.unseen.remove(&pod.name);
+        state.expectations.remove(&pod.name);
     }
     // A job's messages count even when its pod has already gone.
-    for event in &inputs.job_events {
-        memory.happenings.extend(match *event {
-            JobEvent::Started { waited, .. } => waited.map(|waited| Happening::JobStarted { waited }),
-            JobEvent::Completed { result, took, .. } => Some(Happening::JobEnded { took, result }),
+    for message in &inputs.job_events {
+        state.events.extend(match *message {
+            JobEvent::Started { waited, .. } => waited.map(|waited| PoolEvent::JobStarted { waited }),
+            JobEvent::Completed { result, took, .. } => Some(PoolEvent::JobEnded { took, result }),
         });
     }
 }
 
-fn runner_of(event: &JobEvent) -> &str {
-    let (JobEvent::Started { runner, .. } | JobEvent::Completed { runner, .. }) = event;
+fn runner_of(message: &JobEvent) -> &str {
+    let (JobEvent::Started { runner, .. } | JobEvent::Completed { runner, .. }) = message;
     runner
 }
 
-fn start_track(pool: &Pool, pod: &PodFacts, memory: &mut Memory, now: Timestamp) -> Track {
-    let (first_seen, birth) =
-        memory.unseen.get(&pod.name).map_or((now, Birth::Unknown), |unseen| (unseen.since, unseen.birth));
-    memory.departures.remove(&pod.name);
-    let lineage = match &pod.stamp {
-        Some(stamp) if pool.names.origin(&pod.name) != Origin::Garo => Lineage::Revision(stamp.revision.clone()),
-        _ => Lineage::Garo,
-    };
-    let mut track = match &pod.stamp {
-        Some(stamp) => Track::new(stamp.registry.clone(), stamp.registration, lineage, first_seen, birth),
-        None => {
-            let registry = Registry::new(pool.endpoint.scope_url(&pool.scope), Registration::Token);
-            Track::new(registry, Registration::Token, lineage, first_seen, birth)
-        }
-    };
-    (track.was_matched, track.match_is_noted) = (pod.noted_as_matched, pod.noted_as_matched);
-    // Until GitHub says otherwise, the mark that an earlier process left is the best knowledge.
-    if pod.marks.busy {
-        track.saw_busy(now);
+fn new_record(pool: &Pool, pod: &PodFacts, state: &mut PoolState, now: Timestamp) -> PodRecord {
+    state.departures.remove(&pod.name);
+    match state.expectations.remove(&pod.name) {
+        Some(expected) => PodRecord::new(pool, pod, expected.creator, expected.since, now),
+        None => PodRecord::new(pool, pod, Creator::Unknown, now, now),
     }
-    if birth == Birth::Unknown && !pod.life.is_over() {
-        track.last_out_of_memory = pod.out_of_memory.map(|(restarts, _)| restarts);
-    }
-    track
 }
 
-struct Lesson<'a> {
+/// The pod has left the cache, and its container was not seen to end.
+fn note_vanished(name: Arc<str>, mut record: PodRecord, state: &mut PoolState, now: Timestamp) {
+    note_deletion(&name, &mut record, state, now);
+    if !record.runner.is_deregistered() {
+        state.departures.insert(name, Departure::new(record.scope, now));
+    }
+}
+
+/// The operator begins a termination when it deletes a pod, so one that begins here is someone else's doing.
+fn note_deletion(name: &Arc<str>, record: &mut PodRecord, state: &mut PoolState, now: Timestamp) {
+    let end = PodEnd::Deleted { creator: record.creator, startup: record.startup };
+    if record.termination.begin(now)
+        && !record.container.has_ended()
+        && let Lineage::Revision(revision) = &record.lineage
+        && let Some(failure) = StartResult::of(end).failure()
+    {
+        state.fail_start(name, revision, record.first_seen, failure, now);
+    }
+}
+
+struct PodUpdate<'a> {
     pool: &'a Pool,
     pod: &'a PodFacts,
-    memory: &'a mut Memory,
+    inputs: &'a Inputs,
+    record: &'a mut PodRecord,
+    state: &'a mut PoolState,
     now: Timestamp,
 }
 
-impl Lesson<'_> {
-    fn revision(&self) -> &str {
+impl<'a> PodUpdate<'a> {
+    /// A pod of garo's counts as made from the pool's present template.
+    fn revision(&self) -> &'a str {
         self.pod.stamp.as_ref().map_or(self.pool.revision.as_str(), |stamp| &stamp.revision)
     }
 
-    /// Only pods like the ones that the pool would make now say anything about those.
-    fn is_current(&self) -> bool {
-        self.revision() == self.pool.revision
-    }
-
-    /// Only the statistics of the pool's present set are known, and only while its feed is live.
-    fn set_has_no_jobs(&self, track: &Track, inputs: &Inputs) -> bool {
-        matches!(inputs.feed.as_ref().map(|feed| &feed.state), Some(FeedState::Live(Demand { running: 0, .. })))
-            && track.registry == self.pool.registry()
-            && self.pod.scale_set.as_deref() == self.pool.scale_set().as_deref()
-    }
-
-    fn read<'e>(&mut self, track: &mut Track, inputs: &Inputs, events: impl Iterator<Item = &'e JobEvent>) {
-        let (before, was_busy) = (track.activity, track.was_busy());
-        let set_has_no_jobs = self.set_has_no_jobs(track, inputs);
-        track.no_jobs_since = set_has_no_jobs.then(|| track.no_jobs_since.unwrap_or(self.now));
-        if let Some(listing) = inputs.listing(&track.registry) {
-            track.read_listing(listing, &self.pod.name);
+    fn read_github<'m>(&mut self, demand: DemandSource, messages: impl Iterator<Item = &'m JobEvent>) {
+        // Only the statistics of the pool's present set are known.
+        let set_has_no_jobs = demand.statistics().is_some_and(|statistics| statistics.running == 0)
+            && self.record.scope == self.pool.runner_scope()
+            && self.pod.scale_set.as_deref() == self.pool.scale_set().as_deref();
+        let runner = &mut self.record.runner;
+        let before = runner.activity;
+        runner.read_statistics(set_has_no_jobs, self.now);
+        if let Some(listing) = self.inputs.listing(&self.record.scope) {
+            runner.read_listing(listing, &self.pod.name);
         }
-        for event in events {
-            track.saw_busy(self.now);
-            match event {
-                JobEvent::Started { job, .. } => (track.job, track.job_is_over) = (Some(job.clone().into()), false),
-                JobEvent::Completed { .. } => track.job_is_over = true,
+        for message in messages {
+            match message {
+                JobEvent::Started { job, .. } => runner.start_job(job, self.now),
+                JobEvent::Completed { .. } => runner.complete_job(self.now),
             }
         }
-
-        if track.was_matched && !self.memory.matched.contains(&track.lineage) {
+        if let (Activity::Busy { since }, Activity::Idle { .. }) = (before, runner.activity) {
+            self.count_job(since);
+        }
+        if self.record.runner.was_matched() && !self.state.templates.matched.contains(&self.record.lineage) {
             // An image that takes its hostname under garo does so under us too.
-            self.memory.matched.extend([track.lineage.clone(), Lineage::Revision(self.revision().into())]);
-        }
-        let is_new = track.birth == Birth::Witnessed;
-        if track.online_at.is_none() && !matches!(track.activity, Activity::Offline { .. }) {
-            track.online_at = Some(self.now);
-            self.memory
-                .happenings
-                .extend(is_new.then(|| Happening::CameOnline { took: self.now.duration_since(track.first_seen) }));
-            if self.is_current() {
-                self.memory.starts.came_online();
-            }
-        }
-        if let Activity::Idle { since, .. } = track.activity {
-            // A pod from before this process has had its time already.
-            let since = if is_new { since } else { since.min(self.pod.created_at) };
-            track.stayed_idle |= stayed_idle(self.pool, since, track.read_at);
-        }
-        if is_new && !was_busy && track.was_busy() && !track.stayed_idle {
-            self.memory.estimate.taken_at_once += 1;
-        }
-        if let (Activity::Busy { since }, Activity::Idle { .. }) = (before, track.activity) {
-            self.job_ended(track, Some(since));
-        }
-        let lasted = matches!(track.activity, Activity::Idle { since, .. } if track.read_at >= since + TIME_TO_PROVE);
-        if !track.proven && (track.was_busy() || lasted) {
-            track.proven = true;
-            if self.is_current() {
-                self.memory.starts.succeed();
-            }
+            let own = Lineage::Revision(self.revision().into());
+            self.state.templates.matched.extend([self.record.lineage.clone(), own]);
         }
     }
 
     /// A scale set's jobs are counted from its messages, which know the result.
-    fn job_ended(&mut self, track: &Track, began: Option<Timestamp>) {
-        if track.registration != Registration::ScaleSet {
-            let took = began.map(|began| self.now.duration_since(began));
-            self.memory.happenings.push(Happening::JobEnded { took, result: JobResult::Unknown });
+    fn count_job(&mut self, began: Timestamp) {
+        if self.record.runner.registration != Registration::ScaleSet {
+            let took = Some(self.now.duration_since(began));
+            self.state.events.push(PoolEvent::JobEnded { took, result: JobResult::Unknown });
         }
     }
 
-    fn watch_container(&mut self, track: &mut Track, inputs: &Inputs) {
+    fn follow_startup(&mut self) {
+        let revision = self.revision();
+        let (record, state) = (&mut *self.record, &mut *self.state);
+        let is_new = record.creator == Creator::ThisProcess;
+        if !matches!(record.runner.activity, Activity::Offline { .. }) && record.startup.come_online() {
+            state.templates.update(revision, |template| template.starts.came_online());
+            if is_new {
+                state.events.push(PoolEvent::CameOnline { took: self.now.duration_since(record.first_seen) });
+            }
+        }
+        let mut has_lasted = false;
+        if let Activity::Idle { since, .. } = record.runner.activity {
+            has_lasted = record.runner.read_at() >= since + TIME_TO_PROVE;
+            // A pod from before this process has had its time already.
+            let since = if is_new { since } else { since.min(self.pod.created_at) };
+            if stayed_idle(self.pool, since, record.runner.read_at()) {
+                record.pickup.stay_idle();
+            }
+        }
+        if record.runner.was_busy() && record.pickup.take_job() && is_new {
+            state.estimate.taken_at_once += 1;
+        }
+        if (record.runner.was_busy() || has_lasted) && record.startup.prove() {
+            state.templates.update(revision, |template| template.starts.succeed());
+        }
+    }
+
+    fn follow_termination(&mut self) {
+        let revision = self.revision();
+        let (pod, record, state) = (self.pod, &mut *self.record, &mut *self.state);
+        if pod.terminating && !pod.life.is_over() {
+            note_deletion(&pod.name, record, state, self.now);
+        } else if pod.terminating {
+            record.termination.begin(self.now);
+        }
+        let Some(idle_since) = record.termination.idle_since() else { return };
+        if pod.life != Life::Running {
+            return;
+        }
+        if record.runner.is_busy() {
+            return record.termination.wait_for_job(self.now);
+        }
+        // A later reading must agree, or the pod may be waiting for a job that the operator cannot see.
+        let read_at = record.runner.read_at();
+        if record.runner.may_hide_a_job() || read_at < lingers_at(self.pool, idle_since) {
+            return;
+        }
+        if record.termination.get_stuck() {
+            state.events.push(PoolEvent::Lingering { pod: pod.name.clone() });
+        }
+        // The hook may be right and the busy flag wrong, so it counts as broken only when its time is nearly out.
+        let is_online = pod.ready && record.runner.last.as_ref().is_some_and(|runner| runner.online);
+        let nearly_out = pod.grace_period.min(self.pool.drain_timeout) / 4 * 3;
+        if pod.has_guard_hook && is_online && read_at >= idle_since + nearly_out {
+            state.templates.broken_hooks.insert(revision.to_owned());
+        }
+    }
+
+    fn follow_container(&mut self) {
         let name = &self.pod.name;
-        let ran_briefly = track.running_since.is_none_or(|since| self.now < since + TIME_TO_PROVE);
-        track.running_since = (self.pod.life == Life::Running).then(|| track.running_since.unwrap_or(self.now));
-        track.down_since = matches!(self.pod.life, Life::Restarting(_)).then(|| track.down_since.unwrap_or(self.now));
         if let Some((restarts, exit)) = self.pod.out_of_memory
-            && track.last_out_of_memory.replace(restarts) != Some(restarts)
+            && self.record.last_out_of_memory.replace(restarts) != Some(restarts)
         {
-            self.memory.last_out_of_memory = Some((name.clone(), exit, self.now));
-            self.memory.happenings.push(Happening::OutOfMemory { pod: name.clone(), exit });
+            self.state.templates.last_out_of_memory = Some((name.clone(), exit, self.now));
+            self.state.events.push(PoolEvent::OutOfMemory { pod: name.clone(), exit });
         }
-        if track.ended || !self.pod.life.is_over() {
-            return;
+        let Some(ran_for) = self.record.container.follow(&self.pod.life, self.now) else { return };
+        if let Activity::Busy { since } = self.record.runner.activity {
+            self.count_job(since);
         }
-        track.ended = true;
-        if let Activity::Busy { since } = track.activity {
-            self.job_ended(track, Some(since));
-        }
-        let mut departure = Departure::new(track.registry.clone(), self.now);
-        let was_asked_to = self.pod.terminating || track.stop_requested;
-        let tells_of_starts = !was_asked_to && !track.proven && self.is_current();
-        let was_registered = track.was_matched || track.registration.is_ephemeral();
-        match Trouble::of_ended(&self.pod.life) {
-            Some(trouble) if !was_asked_to => {
-                // GitHub turns away an outdated version however long the runner has been up.
-                if tells_of_starts || (self.is_current() && trouble.is_outdated_version()) {
-                    self.memory.starts.fail(name, track.first_seen, &trouble, self.now);
-                }
-                self.memory.happenings.push(Happening::PodFailed { pod: name.clone(), trouble });
-            }
-            // `run.sh` exits with 0 after a fatal error too.
-            None if tells_of_starts && !was_registered => {
-                self.memory.fail_start(name, track.first_seen, Trouble::EndedWithoutJob, self.now);
-            }
-            None if tells_of_starts => {
-                // The verdict needs a listing, and pods must not be made in a loop until one comes.
-                if ran_briefly && inputs.keeps_failing(&track.registry) {
-                    self.memory.starts.fail(name, track.first_seen, &Trouble::EndedUnseen, self.now);
-                }
-                departure.verdict = Some(Verdict {
-                    created_at: track.first_seen,
-                    revision: self.revision().to_owned(),
-                    registration: track.registration,
-                    stayed_idle: track.stayed_idle,
-                });
-            }
-            _ => {}
-        }
-        if !track.deregistered {
-            self.memory.departures.insert(name.clone(), departure);
+        let undecided_start = if self.record.termination.is_requested() { None } else { self.judge_exit(ran_for) };
+        if !self.record.runner.is_deregistered() {
+            let departure = Departure { undecided_start, ..Departure::new(self.record.scope.clone(), self.now) };
+            self.state.departures.insert(name.clone(), departure);
         }
     }
 
-    fn watch_leaving(&mut self, track: &mut Track) {
-        if !self.pod.terminating && !track.stop_requested {
-            return;
+    /// For a container that ended unasked. Returns what a listing has to decide, if anything.
+    fn judge_exit(&mut self, ran_for: SignedDuration) -> Option<UndecidedStart> {
+        let (name, revision, record) = (&self.pod.name, self.revision(), &*self.record);
+        if let Some(failure) = PodFailure::of_ended(&self.pod.life) {
+            self.state.report_failure(name, failure);
         }
-        if track.was_cut_short() && self.is_current() {
-            self.memory.starts.fail(&self.pod.name, track.first_seen, &Trouble::DeletedEarly, self.now);
+        let result = StartResult::of(PodEnd::Exited {
+            life: &self.pod.life,
+            startup: record.startup,
+            was_registered: record.runner.was_matched() || record.runner.registration.is_ephemeral(),
+            ran_briefly: ran_for < TIME_TO_PROVE,
+            listings_fail: self.inputs.keeps_failing(&record.scope),
+        });
+        let is_undecided = matches!(result, StartResult::Undecided(_)) && self.state.templates.get(revision).is_some();
+        if let Some(failure) = result.failure() {
+            self.state.fail_start(name, revision, record.first_seen, failure, self.now);
         }
-        if matches!(track.activity, Activity::Busy { .. }) && self.pod.life == Life::Running {
-            track.leaving_since = Some(self.now);
-            return;
-        }
-        let since = *track.leaving_since.get_or_insert(self.now);
-        if track.may_hide_a_job() {
-            return;
-        }
-        // A later reading must agree, or the pod may be waiting for a job that we cannot see.
-        if !track.lingers && self.pod.life == Life::Running && track.read_at >= lingers_at(self.pool, since) {
-            track.lingers = true;
-            self.memory.happenings.push(Happening::Lingering { pod: self.pod.name.clone() });
-        }
-        // The hook may be right and the busy flag wrong, so it is given up on only when its time is nearly out.
-        let is_online = self.pod.ready && track.runner.as_ref().is_some_and(|runner| runner.online);
-        let nearly_out = self.pod.grace_period.min(self.pool.drain_timeout) / 4 * 3;
-        if track.lingers && self.pod.has_guard_hook && is_online && track.read_at >= since + nearly_out {
-            self.memory.broken_hooks.insert(self.revision().to_owned());
-        }
+        is_undecided.then(|| UndecidedStart {
+            created_at: record.first_seen,
+            revision: revision.to_owned(),
+            registration: record.runner.registration,
+            pickup: record.pickup,
+        })
     }
 }

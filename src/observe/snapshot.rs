@@ -4,49 +4,49 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Retry, Starts, Subject, TokenKnowledge, Trouble};
 use crate::{
     crd::Registration,
-    github::{
-        Registry, Runner,
-        scale_set::{Job, JobResult},
-    },
+    github::{Runner, RunnerScope, scale_set::Job},
     pod::{Exit, PodFacts, marks::Marking},
-    pool::Pool,
+    state::{
+        PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, Starts, StrayKind, TemplateCheck, TokenKnowledge,
+    },
 };
 
 #[derive(Debug)]
 pub struct Snapshot {
     pub taken_at: Timestamp,
-    pub members: Vec<Member>,
+    pub members: Vec<RunnerPod>,
     pub strays: Vec<Stray>,
     pub queue: Queue,
-    /// Pods that were created, or may have been, and that the watch has not shown; and when to ask.
+    /// The expectations: each pod that the watch has yet to show, and when to ask the API server about it.
     pub unseen: Vec<(Arc<str>, Timestamp)>,
     /// Whether a pod has gone since the last listing.
     pub unchecked_departures: bool,
     pub github_is_readable: bool,
     pub may_register: bool,
     pub token: Option<TokenKnowledge>,
+    /// Of the template that new pods are made from.
     pub starts: Starts,
     /// Idle runners that GitHub may yet turn away.
     pub unproven: usize,
     /// Pods that have ended well, and that the next listing may show to have had no job.
     pub awaiting_verdict: usize,
-    pub retries: BTreeMap<Subject, Retry>,
-    /// False until the pod cache has been held against the API server: it may lag a former leader.
+    pub retries: BTreeMap<RetryKey, Retry>,
+    /// False until a new leader has asked the API server for pods that its cache may lack.
     pub cache_is_trusted: bool,
     /// Whether the last attempt to create a pod succeeded.
     pub creation_works: bool,
     pub template_check: TemplateCheck,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
-    pub happenings: Vec<Happening>,
+    pub retired_scale_sets: Vec<RetiredScaleSet>,
+    pub happenings: Vec<PoolEvent>,
     /// When time alone will change it.
     pub holds_until: Timestamp,
 }
 
 impl Snapshot {
-    pub fn count(&self, matches: impl Fn(&Member) -> bool) -> usize {
+    pub fn count(&self, matches: impl Fn(&RunnerPod) -> bool) -> usize {
         self.members.iter().filter(|member| matches(member)).count()
     }
 
@@ -62,11 +62,11 @@ impl Snapshot {
 
 /// One of the pool's pods, joined to its runner.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct RunnerPod {
     pub pod: Arc<PodFacts>,
     pub state: State,
     pub runner: Option<Arc<Runner>>,
-    pub registry: Registry,
+    pub registry: RunnerScope,
     pub registration: Registration,
     pub created_at: Timestamp,
     pub sight: Sight,
@@ -91,14 +91,14 @@ pub struct Member {
     pub marking: Marking,
 }
 
-impl Member {
+impl RunnerPod {
     pub fn is_starting(&self) -> bool {
         matches!(self.state, State::Starting { .. })
     }
 
     /// Whether it has run for too long without matching a runner, and so may be starting for ever.
     pub fn never_matches(&self) -> bool {
-        matches!(self.state, State::Starting { trouble: Some(Trouble::NeverMatched), .. })
+        matches!(self.state, State::Starting { trouble: Some(PodFailure::NeverMatched), .. })
     }
 
     pub fn is_idle(&self) -> bool {
@@ -124,7 +124,7 @@ pub enum State {
     /// Not online: not yet, not any more, or not that we know. `since` is its last step forward.
     Starting {
         since: Timestamp,
-        trouble: Option<Trouble>,
+        trouble: Option<PodFailure>,
     },
     Idle {
         since: Timestamp,
@@ -133,7 +133,7 @@ pub enum State {
     Busy,
     /// The runner container ended well.
     Finished,
-    Failed(Trouble),
+    Failed(PodFailure),
     /// Being deleted. `since` is when it last had a reason to stay.
     Leaving {
         busy: bool,
@@ -173,30 +173,10 @@ pub enum Outdated {
 #[derive(Clone, Debug)]
 pub struct Stray {
     pub runner: Arc<Runner>,
-    pub registry: Registry,
+    pub registry: RunnerScope,
     pub kind: StrayKind,
     /// For how long every reading has shown it so, and not busy. `None` while GitHub cannot be read.
     pub seen_for: Option<SignedDuration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StrayKind {
-    /// The operator saw its pod end.
-    Departed,
-    Orphan,
-    /// Perhaps a ghost, perhaps another cluster's.
-    Unclaimed,
-}
-
-impl StrayKind {
-    /// For how long such a runner must be seen before it is pruned. `None` if it is kept.
-    pub fn grace(self, pool: &Pool) -> Option<SignedDuration> {
-        match self {
-            Self::Departed => Some(SignedDuration::ZERO),
-            Self::Orphan => Some(pool.orphan_grace_period),
-            Self::Unclaimed => pool.prune_unclaimed.then_some(pool.orphan_grace_period),
-        }
-    }
 }
 
 /// Jobs that wait for a runner.
@@ -219,41 +199,4 @@ impl Queue {
             Self::Unknown => 0,
         }
     }
-}
-
-/// What the API server says of the fields in the pod template.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum TemplateCheck {
-    #[default]
-    Due,
-    Passed,
-    UnknownFields(String),
-}
-
-/// Something that this pass saw for the first time, for Events and metrics.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Happening {
-    CameOnline {
-        took: SignedDuration,
-    },
-    JobStarted {
-        waited: SignedDuration,
-    },
-    JobEnded {
-        took: Option<SignedDuration>,
-        result: JobResult,
-    },
-    PodFailed {
-        pod: Arc<str>,
-        trouble: Trouble,
-    },
-    OutOfMemory {
-        pod: Arc<str>,
-        exit: Exit,
-    },
-    /// A pod stays Terminating though it has no job.
-    Lingering {
-        pod: Arc<str>,
-    },
-    OrphanFound,
 }

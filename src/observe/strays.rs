@@ -7,154 +7,107 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Happening, Inputs, Memory, Neighbours, RegistryView, Stray, StrayKind, Trouble};
+use super::{Inputs, Neighbours, ScopeView, Stray};
 use crate::{
     crd::Registration,
-    github::{Listing, Registry, Runner, scale_set::JobResult},
+    github::{Listing, Runner, scale_set::JobResult},
     pool::{Mode, Pool, names::Origin},
+    state::{OrphanTimer, Pickup, PodEnd, PoolEvent, PoolState, StartResult, StrayKind, UndecidedStart},
 };
 
 /// The labels that the runner program gives itself.
 const DEFAULT_LABELS: [&str; 8] = ["self-hosted", "linux", "windows", "macos", "x64", "x86", "arm", "arm64"];
-/// After this, what the pool left in a registry that it cannot read is left to GitHub to expire.
-const LONGEST_UNREAD: SignedDuration = SignedDuration::from_hours(1);
+/// After this, what the pool left in a scope that it cannot read is left to GitHub to expire.
+const MAX_UNREAD: SignedDuration = SignedDuration::from_hours(1);
 
-/// A pod that ended or was never made. Its runner goes as soon as it is not busy.
-#[derive(Debug)]
-pub(super) struct Departure {
-    pub registry: Registry,
-    /// Listings older than this say nothing of it.
-    pub since: Timestamp,
-    pub checked: bool,
-    pub verdict: Option<Verdict>,
-    /// Whether the last listing lacked its runner, and another has to confirm that.
-    is_missed: bool,
-}
-
-impl Departure {
-    pub fn new(registry: Registry, since: Timestamp) -> Self {
-        Self { registry, since, checked: false, verdict: None, is_missed: false }
-    }
-}
-
-/// A runner exited with code 0 and was never seen busy, which proves nothing. The next listing
-/// tells: GitHub removes a runner that did its one job, and keeps one that gave up.
-#[derive(Debug)]
-pub(super) struct Verdict {
-    pub created_at: Timestamp,
-    pub revision: String,
-    pub registration: Registration,
-    pub stayed_idle: bool,
-}
-
-/// Since when every reading has shown a runner as a stray that is not busy.
-#[derive(Debug)]
-pub(super) struct Suspicion {
-    since: Option<Timestamp>,
-    /// Listings older than this are overtaken by what the operator did or saw.
-    valid_after: Timestamp,
-    is_pruned: bool,
-    /// An unclaimed runner that goes offline is an orphan only from then on.
-    kind: Option<StrayKind>,
-}
-
-impl Suspicion {
-    pub fn settled(at: Timestamp) -> Self {
-        Self { since: None, valid_after: at, is_pruned: true, kind: None }
-    }
-
-    pub fn clear(&mut self, at: Timestamp) {
-        (self.since, self.valid_after) = (None, at);
-    }
-}
-
-pub(super) fn observe(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Vec<Stray> {
-    let mut strays = departed(pool, inputs, memory, now);
+pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
+    let mut strays = departed(pool, inputs, state, now);
     let has_pod: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
-    // A neighbour that cannot read the scope has no stem here, and one from garo may have our labels.
+    // A neighbour that cannot read the scope is no sibling here, and one from garo may have our labels.
     let Neighbours(is_neighbours) = &inputs.neighbours;
     let wanted_labels = custom_labels(pool.labels.iter().map(|label| label.to_lowercase()));
-    let mut suspicions = BTreeMap::new();
+    let mut timers = BTreeMap::new();
 
-    for (registry, view) in &inputs.registries {
+    for (scope, view) in &inputs.registries {
         let Some(listing) = &view.reading.listing else { continue };
         for runner in candidates(pool, listing, view, &wanted_labels) {
             let name = &runner.name;
             let Some(kind) = classify(pool, runner, view, &wanted_labels) else { continue };
             let is_accounted_for =
-                has_pod.contains(&**name) || memory.unseen.contains_key(name) || memory.departures.contains_key(name);
-            if is_accounted_for || suspicions.contains_key(name) || is_neighbours(name) {
+                has_pod.contains(&**name) || state.expectations.contains(name) || state.departures.contains_key(name);
+            if is_accounted_for || timers.contains_key(name) || is_neighbours(name) {
                 continue;
             }
-            let mut suspicion = memory.suspicions.remove(name).unwrap_or_else(|| {
-                memory.happenings.extend((kind == StrayKind::Orphan).then_some(Happening::OrphanFound));
-                Suspicion { since: None, valid_after: Timestamp::MIN, is_pruned: false, kind: None }
-            });
-            let is_news = listing.taken_at > suspicion.valid_after;
-            if suspicion.kind.replace(kind) != Some(kind) {
-                suspicion.since = None;
+            if kind == StrayKind::Orphan && !state.orphan_timers.contains_key(name) {
+                state.events.push(PoolEvent::OrphanFound);
             }
-            if is_news {
-                // From now at the earliest: an old listing may show a runner whose pod was just made.
-                suspicion.since = (!runner.busy).then(|| suspicion.since.unwrap_or(now));
-                suspicion.is_pruned = false;
+            let mut timer = state.orphan_timers.remove(name).unwrap_or_else(OrphanTimer::new);
+            timer.read(kind, runner.busy, listing.taken_at, now);
+            if !timer.is_pruned() {
+                let seen_for = match timer.running_since() {
+                    Some(since) if view.reading.error.is_none() => Some(listing.taken_at.duration_since(since)),
+                    _ => None,
+                };
+                strays.push(Stray { runner: runner.clone(), registry: scope.clone(), kind, seen_for });
             }
-            if !suspicion.is_pruned {
-                let since = suspicion.since.filter(|_| view.reading.error.is_none());
-                let seen_for = since.map(|since| listing.taken_at.duration_since(since));
-                strays.push(Stray { runner: runner.clone(), registry: registry.clone(), kind, seen_for });
-            }
-            suspicions.insert(name.clone(), suspicion);
+            timers.insert(name.clone(), timer);
         }
     }
-    memory.suspicions = suspicions;
+    state.orphan_timers = timers;
     strays
 }
 
-fn departed(pool: &Pool, inputs: &Inputs, memory: &mut Memory, now: Timestamp) -> Vec<Stray> {
+/// The runners of pods that the operator saw end.
+fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
     let mut strays = Vec::new();
-    for (name, mut departure) in std::mem::take(&mut memory.departures) {
-        let listing = inputs.current_listing(&departure.registry).filter(|listing| listing.taken_at > departure.since);
-        if let Some(listing) = listing {
-            let runner = listing.get(&name);
-            // One listing that lacks it may only have skipped it, and that must not end a back-off.
-            departure.is_missed = runner.is_none() && !departure.is_missed;
-            let defers_verdict = departure.is_missed && departure.verdict.is_some() && memory.starts.failures > 0;
-            departure.checked = !(defers_verdict || (departure.is_missed && pool.mode == Mode::Deleted));
-            if let Some(verdict) = departure.verdict.take_if(|_| !defers_verdict)
-                && verdict.revision == pool.revision
-            {
-                judge(&name, &verdict, runner, memory, now);
+    for (name, mut departure) in std::mem::take(&mut state.departures) {
+        let listing = inputs.current_listing(&departure.scope).filter(|listing| listing.taken_at > departure.since);
+        let Some(listing) = listing else {
+            if departure.scope == pool.runner_scope() || now <= departure.since + MAX_UNREAD {
+                state.departures.insert(name, departure);
             }
-            let Some(runner) = runner else {
-                departure.since = listing.taken_at;
-                memory.departures.extend(departure.is_missed.then_some((name, departure)));
-                continue;
-            };
-            let seen_for = (!runner.busy).then_some(SignedDuration::ZERO);
-            strays.push(Stray {
-                runner: runner.clone(),
-                registry: departure.registry.clone(),
-                kind: StrayKind::Departed,
-                seen_for,
-            });
-        } else if departure.registry != pool.registry() && now > departure.since + LONGEST_UNREAD {
             continue;
+        };
+        let runner = listing.get(&name);
+        departure.is_missed = runner.is_none() && !departure.is_missed;
+        // One listing that lacks the runner may only have skipped it, and that must not end a back-off.
+        let is_backing_off = state.templates.get(&pool.revision).is_some_and(|template| template.starts.failures > 0);
+        let must_confirm = departure.is_missed && is_backing_off && departure.undecided_start.is_some();
+        departure.needs_listing = must_confirm || (departure.is_missed && pool.mode == Mode::Deleted);
+        if !must_confirm && let Some(start) = departure.undecided_start.take() {
+            decide_start(&name, &start, runner.map(Arc::as_ref), state, now);
         }
-        memory.departures.insert(name, departure);
+        match runner {
+            Some(runner) => strays.push(Stray {
+                runner: runner.clone(),
+                registry: departure.scope.clone(),
+                kind: StrayKind::Departed,
+                seen_for: (!runner.busy).then_some(SignedDuration::ZERO),
+            }),
+            None if departure.is_missed => departure.since = listing.taken_at,
+            None => continue,
+        }
+        state.departures.insert(name, departure);
     }
     strays
 }
 
-fn judge(pod: &Arc<str>, verdict: &Verdict, runner: Option<&Arc<Runner>>, memory: &mut Memory, now: Timestamp) {
-    if runner.is_some_and(|runner| !runner.busy) {
-        return memory.fail_start(pod, verdict.created_at, Trouble::EndedWithoutJob, now);
+fn decide_start(
+    pod: &Arc<str>,
+    start: &UndecidedStart,
+    runner: Option<&Runner>,
+    state: &mut PoolState,
+    now: Timestamp,
+) {
+    if let Some(failure) = StartResult::of(PodEnd::Listed(runner)).failure() {
+        return state.fail_start(pod, &start.revision, start.created_at, failure, now);
     }
-    // A short job, or GitHub dropping an idle runner: both are ordinary.
-    memory.starts.succeed();
-    if !verdict.stayed_idle && verdict.registration != Registration::ScaleSet {
-        memory.estimate.taken_at_once += 1;
-        memory.happenings.push(Happening::JobEnded { took: None, result: JobResult::Unknown });
+    let Some(template) = state.templates.get_mut(&start.revision) else { return };
+    template.starts.succeed();
+    // Unless it stayed idle and GitHub dropped it, it had a job too short for any listing to show.
+    if start.pickup != Pickup::StayedIdle && start.registration != Registration::ScaleSet {
+        state.estimate.taken_at_once += 1;
+        state.events.push(PoolEvent::JobEnded { took: None, result: JobResult::Unknown });
     }
 }
 
@@ -162,7 +115,7 @@ fn judge(pod: &Arc<str>, verdict: &Verdict, runner: Option<&Arc<Runner>>, memory
 fn candidates<'a>(
     pool: &Pool,
     listing: &'a Listing,
-    view: &RegistryView,
+    view: &ScopeView,
     wanted_labels: &BTreeSet<String>,
 ) -> Vec<&'a Arc<Runner>> {
     if is_heir(pool, view) {
@@ -173,8 +126,8 @@ fn candidates<'a>(
     prefixes.iter().flat_map(|prefix| listing.with_prefix(prefix)).chain(alike.unwrap_or_default()).collect()
 }
 
-/// What a runner with no pod is to this pool. `None` is a foreign runner, or a neighbour's to prune.
-fn classify(pool: &Pool, runner: &Runner, view: &RegistryView, wanted_labels: &BTreeSet<String>) -> Option<StrayKind> {
+/// What a runner with no pod is to this pool. `None` is a foreign runner, or a sibling's to prune.
+fn classify(pool: &Pool, runner: &Runner, view: &ScopeView, wanted_labels: &BTreeSet<String>) -> Option<StrayKind> {
     match pool.names.origin(&runner.name) {
         Origin::ThisNamespace { stem } => {
             let inherits = || is_heir(pool, view) && !view.stems.contains(stem);
@@ -192,7 +145,8 @@ fn classify(pool: &Pool, runner: &Runner, view: &RegistryView, wanted_labels: &B
     }
 }
 
-fn is_heir(pool: &Pool, view: &RegistryView) -> bool {
+/// Whether the runners of the namespace's deleted pools fall to this one.
+fn is_heir(pool: &Pool, view: &ScopeView) -> bool {
     pool.names.stems().iter().any(|stem| view.stems.is_heir(stem))
 }
 

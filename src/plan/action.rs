@@ -5,9 +5,10 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use crate::{
-    github::{Registry, Runner, scale_set::Job},
-    observe::{Subject, Trouble},
+    github::{Runner, RunnerScope, scale_set::Job},
     pod::PodFacts,
+    pool::PodTemplateVersion,
+    state::{Cause, PodFailure, RetryKey, ScaleSetId},
 };
 
 /// How many creations may be under way together.
@@ -18,9 +19,20 @@ pub struct Ramp {
 }
 
 #[derive(Clone, Debug)]
+pub struct PlannedPod {
+    pub name: Arc<str>,
+    pub template: Arc<PodTemplateVersion>,
+}
+
+#[derive(Clone, Debug)]
 pub enum Action {
-    /// Hold the pod cache against the API server, before a leader first creates a pod for the pool.
+    /// Ask the API server for pods that the cache lacks, before a leader first creates a pod for the pool.
     FindInheritedPods,
+    CreatePods {
+        pods: Vec<PlannedPod>,
+        ramp: Ramp,
+    },
+    /// The same with names left to the executor, as version 0.1.0 planned it. The reconcile core never asks for it.
     Create {
         count: usize,
         ramp: Ramp,
@@ -42,25 +54,29 @@ pub enum Action {
     /// Deregister a runner, if the API server agrees that no live pod has its name.
     Prune {
         runner: Arc<Runner>,
-        registry: Registry,
+        registry: RunnerScope,
         cause: Cause,
     },
     ReadToken,
     RenewToken,
     /// Have the API server name any field of the template that it does not know.
     CheckTemplate,
+    DeleteScaleSet(ScaleSetId),
 }
 
 impl Action {
-    pub fn subject(&self) -> Subject {
+    pub fn subject(&self) -> RetryKey {
         match self {
-            Self::FindInheritedPods | Self::Create { .. } => Subject::Creation,
-            Self::Verify(name) => Subject::Pod(name.clone()),
-            Self::Remove(removal) => Subject::Pod(removal.pod.name.clone()),
-            Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } => Subject::Marks(pod.name.clone()),
-            Self::Prune { runner, .. } => Subject::Runner(runner.name.clone()),
-            Self::ReadToken | Self::RenewToken => Subject::Token,
-            Self::CheckTemplate => Subject::Template,
+            Self::FindInheritedPods | Self::CreatePods { .. } | Self::Create { .. } => RetryKey::Creation,
+            Self::Verify(name) => RetryKey::Pod(name.clone()),
+            Self::Remove(removal) => RetryKey::Pod(removal.pod.name.clone()),
+            Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } => {
+                RetryKey::Marks(pod.name.clone())
+            }
+            Self::Prune { runner, .. } => RetryKey::Runner(runner.name.clone()),
+            Self::ReadToken | Self::RenewToken => RetryKey::Token,
+            Self::CheckTemplate => RetryKey::Template,
+            Self::DeleteScaleSet(id) => RetryKey::ScaleSet(id.clone()),
         }
     }
 }
@@ -69,7 +85,7 @@ impl Action {
 #[derive(Clone, Debug)]
 pub struct Removal {
     pub pod: Arc<PodFacts>,
-    pub registry: Registry,
+    pub registry: RunnerScope,
     pub runner_id: Option<u64>,
     pub cause: Cause,
     /// Look the runner up first, and spare the pod if it is found so.
@@ -81,7 +97,7 @@ pub struct Removal {
     /// Delete the pod only if it has not changed, since it was judged by a status that may be stale.
     pub if_unchanged: bool,
     /// Set if the removal counts as a failed start.
-    pub failed_start: Option<Trouble>,
+    pub failed_start: Option<PodFailure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,30 +114,5 @@ impl SpareIf {
             Self::OnlineOrBusy => runner.online || runner.busy,
             Self::Registered => true,
         }
-    }
-}
-
-/// Why a pod or a runner is removed, in logs, Events and metrics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Cause {
-    Finished,
-    Failed,
-    OutOfMemory,
-    StartupTimeout,
-    RegistrationGone,
-    Surplus,
-    Outdated,
-    TooOld,
-    /// The runner of a pod that ended.
-    PodGone,
-    Orphan,
-    Unclaimed,
-}
-
-impl Cause {
-    /// Whether it is that of a runner whose pod the operator never saw go.
-    pub fn is_of_a_stray(self) -> bool {
-        matches!(self, Self::Orphan | Self::Unclaimed)
     }
 }

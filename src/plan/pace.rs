@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Scale;
 use crate::{
-    observe::{Member, Queue, Sight, Snapshot, State, Stray, lingers_at, patience},
+    observe::{Queue, RunnerPod, Sight, Snapshot, State, Stray, lingers_at, patience},
     pod::Life,
     pool::Pool,
 };
@@ -16,10 +16,10 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
     if !snapshot.github_is_readable {
         return pool.period;
     }
-    // A third of a wait, so that it is seen to end soon after it does.
+    // Three listings during a wait, so that its end is noticed soon.
     let during = |wait: SignedDuration| wait / 3;
     let awaits_pruning = |stray: &Stray| stray.seen_for.is_some() && stray.seen_for < stray.kind.grace(pool);
-    let wishes = [
+    let max_ages = [
         snapshot.unchecked_departures.then_some(SOON),
         (snapshot.starts.failures > 0 && snapshot.unproven + snapshot.awaiting_verdict > 0).then_some(BRISK),
         (matches!(snapshot.queue, Queue::Estimated(1..)) && scale.can_grow()).then_some(BRISK),
@@ -28,10 +28,10 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
         snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),
     ];
     let for_members = snapshot.members.iter().map(|member| for_member(pool, member, now));
-    wishes.into_iter().chain(for_members).flatten().fold(pool.period, SignedDuration::min).max(SOON)
+    max_ages.into_iter().chain(for_members).flatten().fold(pool.period, SignedDuration::min).max(SOON)
 }
 
-fn for_member(pool: &Pool, member: &Member, now: Timestamp) -> Option<SignedDuration> {
+fn for_member(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<SignedDuration> {
     let is_running = member.pod.life == Life::Running;
     match member.state {
         // Whether it is about to be taken decides how the pool grows, unless the queue is known.

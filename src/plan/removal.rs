@@ -2,11 +2,12 @@
 
 use jiff::SignedDuration;
 
-use super::{Cause, Removal, SpareIf};
+use super::{Removal, SpareIf};
 use crate::{
-    observe::{Clock, Member, Sight, Snapshot, State, Subject, Trouble},
+    observe::{Clock, RunnerPod, Sight, Snapshot, State},
     pod::Life,
     pool::Pool,
+    state::{Cause, PodEnd, PodFailure, RetryKey, StartResult},
 };
 
 /// Enough for a runner to say goodbye, where there can be no job to wait for.
@@ -17,7 +18,7 @@ const READINGS_WITHOUT_GUARD: u32 = 3;
 const DEREGISTRATION_ATTEMPTS: u32 = 3;
 
 /// Deletes the pod without a question, and leaves it its own grace period.
-fn plain(member: &Member, cause: Cause) -> Removal {
+fn plain(member: &RunnerPod, cause: Cause) -> Removal {
     Removal {
         pod: member.pod.clone(),
         registry: member.registry.clone(),
@@ -32,54 +33,55 @@ fn plain(member: &Member, cause: Cause) -> Removal {
 }
 
 /// Only for a pod whose runner container has ended for good, or whose runner GitHub says is gone.
-fn short_grace(member: &Member) -> Option<SignedDuration> {
+fn short_grace(member: &RunnerPod) -> Option<SignedDuration> {
     Some(SHORT_GRACE.min(member.pod.grace_period))
 }
 
-fn deregister_first(member: &Member, removal: Removal) -> Removal {
+fn deregister_first(member: &RunnerPod, removal: Removal) -> Removal {
     Removal { deregister: true, grace: short_grace(member), ..removal }
 }
 
 /// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
-fn relies_on_refusal(snapshot: &Snapshot, member: &Member) -> bool {
-    let failures = snapshot.retries.get(&Subject::Pod(member.pod.name.clone())).map_or(0, |retry| retry.failures);
+fn relies_on_refusal(snapshot: &Snapshot, member: &RunnerPod) -> bool {
+    let failures = snapshot.retries.get(&RetryKey::Pod(member.pod.name.clone())).map_or(0, |retry| retry.failures);
     member.registration.is_ephemeral() && !(member.has_working_hook && failures >= DEREGISTRATION_ATTEMPTS)
 }
 
 /// The removal of a pod that is finished or has failed, if it is one.
-pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &Member) -> Option<Removal> {
+pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &RunnerPod) -> Option<Removal> {
     let ended = |cause| Removal { grace: short_grace(member), ..plain(member, cause) };
-    let trouble = match &member.state {
+    let failure = match &member.state {
         State::Finished => return Some(ended(Cause::Finished)),
         State::Failed(_) if is_kept_for_inspection(pool, member) => return None,
-        State::Failed(trouble) => trouble,
+        State::Failed(failure) => failure,
         _ => return None,
     };
     let life = &member.pod.life;
-    let failed_start = member.outdated.is_none().then(|| trouble.clone());
-    Some(match trouble {
-        Trouble::Crashed(exit) if life.is_over() && exit.out_of_memory => ended(Cause::OutOfMemory),
+    let removal = match failure {
+        PodFailure::Crashed(exit) if life.is_over() && exit.out_of_memory => ended(Cause::OutOfMemory),
         _ if life.is_over() => ended(Cause::Failed),
-        Trouble::ConfigLost => Removal { failed_start, ..of_offline(snapshot, member, Cause::Failed) },
-        Trouble::RegistrationGone => Removal {
+        PodFailure::ConfigLost => of_offline(snapshot, member, Cause::Failed),
+        PodFailure::RegistrationGone => Removal {
             spare_if: Some(SpareIf::Registered),
             // A job may be in its last steps.
             grace: if member.marking.busy { None } else { short_grace(member) },
-            // A runner that GitHub dropped after it ran is ordinary churn.
-            failed_start: if *life == Life::Running { None } else { failed_start },
             ..plain(member, Cause::RegistrationGone)
         },
-        _ => Removal { failed_start, ..of_offline(snapshot, member, Cause::StartupTimeout) },
-    })
+        _ => of_offline(snapshot, member, Cause::StartupTimeout),
+    };
+    if member.outdated.is_some() {
+        return Some(removal);
+    }
+    Some(Removal { failed_start: StartResult::of(PodEnd::Removed { failure, life }).failure(), ..removal })
 }
 
-fn is_kept_for_inspection(pool: &Pool, member: &Member) -> bool {
-    pool.keep_evicted_pods && matches!(member.state, State::Failed(Trouble::PodFailed { evicted: true, .. }))
+fn is_kept_for_inspection(pool: &Pool, member: &RunnerPod) -> bool {
+    pool.keep_evicted_pods && matches!(member.state, State::Failed(PodFailure::PodFailed { evicted: true, .. }))
 }
 
 /// The removal of a pod whose runner has not been seen online. GitHub is asked whatever the pod's status says,
 /// because that can still be Pending while the runner works.
-fn of_offline(snapshot: &Snapshot, member: &Member, cause: Cause) -> Removal {
+fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal {
     if matches!(member.sight, Sight::Abandoned { .. }) {
         return Removal { if_unchanged: true, ..plain(member, cause) };
     }
@@ -93,7 +95,7 @@ fn of_offline(snapshot: &Snapshot, member: &Member, cause: Cause) -> Removal {
 }
 
 /// The removal of a pod that is not wanted before it has come online, if that is safe now.
-pub(super) fn of_starting(snapshot: &Snapshot, member: &Member, cause: Cause) -> Option<Removal> {
+pub(super) fn of_starting(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Option<Removal> {
     // Under another name it may be in a job that only the guard can see.
     let is_visible = matches!(member.sight, Sight::Current(_)) && (member.name_is_trusted || member.guarded);
     (is_visible || member.pod.life != Life::Running).then(|| of_offline(snapshot, member, cause))
@@ -103,7 +105,7 @@ pub(super) fn of_starting(snapshot: &Snapshot, member: &Member, cause: Cause) ->
 pub(super) fn of_idle(
     pool: &Pool,
     snapshot: &Snapshot,
-    member: &Member,
+    member: &RunnerPod,
     cause: Cause,
     delay: SignedDuration,
 ) -> Option<Removal> {
@@ -125,7 +127,7 @@ pub(super) fn of_idle(
 }
 
 /// The removal of a pod whose runner the pool can no longer see, once any job has had time to end.
-pub(super) fn of_abandoned(pool: &Pool, member: &Member, clock: &Clock) -> Option<Removal> {
+pub(super) fn of_abandoned(pool: &Pool, member: &RunnerPod, clock: &Clock) -> Option<Removal> {
     let Sight::Abandoned { since } = member.sight else { return None };
     let for_job = if member.guarded && !member.is_busy() { SignedDuration::ZERO } else { pool.drain_timeout };
     clock.has_reached(since + pool.startup_timeout + for_job).then(|| plain(member, Cause::Outdated))

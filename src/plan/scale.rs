@@ -1,22 +1,23 @@
-//! How many pods to add, and which to take away: scaling and rollouts are one sum.
+//! How many pods to add, and which to take away: for scaling and rollouts together.
 
 use jiff::SignedDuration;
 
-use super::{Cause, Removal, removal};
+use super::{Removal, removal};
 use crate::{
-    crd::{DeletionOrder, Registration},
-    observe::{Clock, Member, Outdated, Queue, Snapshot, State, Subject},
+    crd::DeletionOrder,
+    observe::{Clock, Outdated, Queue, RunnerPod, Snapshot, State},
     pod::Life,
     pool::{Bounds, Mode, Pool},
+    state::{Cause, RetryKey},
 };
 
 /// Busy + queued + spare, held within the bounds.
-pub(super) fn target(pool: &Pool, snapshot: &Snapshot, bounds: Bounds) -> usize {
+pub(super) fn target(snapshot: &Snapshot, bounds: Bounds) -> usize {
     // A job's message can come long after the statistics have counted it.
     let unplaced = if let Queue::Known { unplaced, .. } = snapshot.queue { unplaced } else { 0 };
-    let busy = snapshot.count(Member::is_busy) + unplaced.min(snapshot.count(Member::is_idle));
+    let busy = snapshot.count(RunnerPod::is_busy) + unplaced.min(snapshot.count(RunnerPod::is_idle));
     // Without a queue, only a spare runner being taken shows that more are needed.
-    let least_spare = usize::from(pool.registration != Registration::ScaleSet);
+    let least_spare = usize::from(matches!(snapshot.queue, Queue::Estimated(_)));
     (busy + snapshot.queue.waiting() + bounds.spare.beside(busy).max(least_spare)).clamp(bounds.min, bounds.max)
 }
 
@@ -30,22 +31,22 @@ pub(super) struct Scale<'a> {
     /// The part of `size` that is due to be replaced.
     superseded: usize,
     /// Pods that have failed by the listing alone, and that a look-up may yet find working.
-    accused: usize,
+    suspect: usize,
     /// Pods that count against `maxRunners`. One that still runs anything counts until it is deleted.
     slots: usize,
     /// In the order in which they should go.
-    candidates: Vec<&'a Member>,
+    candidates: Vec<&'a RunnerPod>,
 }
 
 impl<'a> Scale<'a> {
     pub fn new(pool: &'a Pool, snapshot: &'a Snapshot, max: usize, target: usize, clock: &'a Clock) -> Self {
-        let holds_slot = |member: &Member| match member.state {
+        let holds_slot = |member: &RunnerPod| match member.state {
             _ if member.pod.has_ended => false,
             State::Leaving { busy, stopped, .. } => busy || !stopped,
             _ => true,
         };
-        let is_accused = |member: &Member| {
-            let retry = snapshot.retries.get(&Subject::Pod(member.pod.name.clone()));
+        let is_suspect = |member: &RunnerPod| {
+            let retry = snapshot.retries.get(&RetryKey::Pod(member.pod.name.clone()));
             matches!(member.state, State::Failed(_))
                 && member.pod.life == Life::Running
                 && retry.is_none_or(|retry| retry.fault.is_none())
@@ -64,7 +65,7 @@ impl<'a> Scale<'a> {
             target,
             size: snapshot.size(),
             superseded: snapshot.count(is_superseded),
-            accused: snapshot.count(is_accused),
+            suspect: snapshot.count(is_suspect),
             slots: snapshot.count(holds_slot) + snapshot.unseen.len(),
             candidates,
         }
@@ -77,12 +78,12 @@ impl<'a> Scale<'a> {
     }
 
     fn missing(&self) -> usize {
-        self.target.saturating_sub(self.size - self.superseded + self.accused)
+        self.target.saturating_sub(self.size - self.superseded + self.suspect)
     }
 
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
-        let is_excess = |member: &&Member| member.is_idle() && (self.size > self.target || is_superseded(member));
+        let is_excess = |member: &&RunnerPod| member.is_idle() && (self.size > self.target || is_superseded(member));
         let may_make_room = self.superseded > 0 && self.is_full_and_settled();
         self.pool.mode == Mode::Active && (self.spare() > 0 || may_make_room) && self.candidates.iter().any(is_excess)
     }
@@ -98,7 +99,7 @@ impl<'a> Scale<'a> {
     }
 
     fn is_full_and_settled(&self) -> bool {
-        self.size >= self.max && self.snapshot.unseen.is_empty() && self.snapshot.count(Member::is_starting) == 0
+        self.size >= self.max && self.snapshot.unseen.is_empty() && self.snapshot.count(RunnerPod::is_starting) == 0
     }
 
     pub fn can_grow(&self) -> bool {
@@ -111,11 +112,11 @@ impl<'a> Scale<'a> {
         let mut spare = self.spare();
 
         // A runner of an outdated version comes online too, before GitHub turns it away.
-        let on_probation =
+        let unproven =
             self.snapshot.count(|member| member.is_idle() && !member.is_established && !is_superseded(member));
-        let must_make_room = can_replace && self.missing() > 0 && self.is_full_and_settled() && on_probation == 0;
+        let must_make_room = can_replace && self.missing() > 0 && self.is_full_and_settled() && unproven == 0;
         let retired: Vec<_> =
-            self.retirements().take(spare.saturating_sub(on_probation).max(usize::from(must_make_room))).collect();
+            self.retirements().take(spare.saturating_sub(unproven).max(usize::from(must_make_room))).collect();
         spare = spare.saturating_sub(retired.len());
         removals.extend(retired);
 
@@ -150,16 +151,18 @@ impl<'a> Scale<'a> {
             if removals.len() == excess || (member.is_idle() && spare == 0) {
                 break;
             }
-            let (min_ttl, delay) = match removals.len() < over_max {
-                true => (SignedDuration::ZERO, SignedDuration::ZERO),
-                false => (self.pool.min_ttl, self.pool.scale_down_delay),
+            let is_over_max = removals.len() < over_max;
+            let delay = if is_over_max { SignedDuration::ZERO } else { self.pool.scale_down_delay };
+            let is_older_than = |age| is_over_max || self.clock.has_reached(member.created_at + age);
+            let removal = if member.is_idle() {
+                removal::of_idle(self.pool, self.snapshot, member, Cause::Surplus, delay)
+            } else {
+                removal::of_starting(self.snapshot, member, Cause::Surplus)
             };
-            let is_older_than = |age| self.clock.has_reached(member.created_at + age);
-            let removal = match member.is_idle() {
-                true => removal::of_idle(self.pool, self.snapshot, member, Cause::Surplus, delay),
-                false => removal::of_starting(self.snapshot, member, Cause::Surplus).filter(|_| is_older_than(delay)),
-            };
-            if let Some(removal) = removal.filter(|_| is_older_than(min_ttl)) {
+            if let Some(removal) = removal
+                && (member.is_idle() || is_older_than(delay))
+                && is_older_than(self.pool.min_ttl)
+            {
                 spare -= usize::from(member.is_idle());
                 removals.push(removal);
             }
@@ -168,7 +171,7 @@ impl<'a> Scale<'a> {
     }
 }
 
-fn is_superseded(member: &Member) -> bool {
+fn is_superseded(member: &RunnerPod) -> bool {
     match member.outdated {
         Some(Outdated::Revision) => member.is_idle() || member.is_starting(),
         Some(Outdated::Age) => member.is_idle(),

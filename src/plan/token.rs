@@ -3,13 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Action;
-use crate::{observe::TokenKnowledge, pod::secrets::TokenSecret, pool::Pool};
+use crate::{pod::secrets::TokenSecret, pool::Pool, state::TokenKnowledge};
 
 /// Half a token's life, so that a pod that is slow to start, or restarts, still finds a good one.
 const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(30);
 /// What a token that could not be renewed must have left for a new pod to be worth starting.
-const LEAST_LIFE: SignedDuration = SignedDuration::from_mins(5);
-const LONGEST_UNREAD: SignedDuration = SignedDuration::from_mins(1);
+const MIN_LIFE: SignedDuration = SignedDuration::from_mins(5);
+const MAX_UNREAD: SignedDuration = SignedDuration::from_mins(1);
 /// How soon to look again at a Secret that the garbage collector may be about to delete.
 const SECOND_LOOK: SignedDuration = SignedDuration::from_secs(3);
 
@@ -17,7 +17,7 @@ const SECOND_LOOK: SignedDuration = SignedDuration::from_secs(3);
 pub(super) fn next_step(pool: &Pool, known: Option<TokenKnowledge>, now: Timestamp) -> (Action, Timestamp) {
     let Some(known) = known else { return (Action::ReadToken, now) };
     let may_vanish = known.renewed_at == Some(known.read_at) || matches!(known.secret, TokenSecret::Inherited { .. });
-    let read_at = known.read_at + if may_vanish { SECOND_LOOK } else { pool.period.min(LONGEST_UNREAD) };
+    let read_at = known.read_at + if may_vanish { SECOND_LOOK } else { pool.period.min(MAX_UNREAD) };
     match renew_at(known, now) {
         Some(renew_at) if renew_at <= read_at.max(now) => (Action::RenewToken, renew_at),
         _ => (Action::ReadToken, read_at),
@@ -28,7 +28,7 @@ pub(super) fn is_usable(known: Option<TokenKnowledge>, now: Timestamp) -> bool {
     known.is_some_and(|known| match known.secret {
         TokenSecret::Unusable | TokenSecret::Taken => false,
         TokenSecret::Inherited { expires_at } | TokenSecret::Current { expires_at } => {
-            expires_at.duration_since(now) > LEAST_LIFE || renew_at(known, now).is_some_and(|renew_at| now < renew_at)
+            expires_at.duration_since(now) > MIN_LIFE || renew_at(known, now).is_some_and(|renew_at| now < renew_at)
         }
     })
 }

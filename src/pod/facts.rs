@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt};
 use super::{Exit, Life, RUNNER_CONTAINER, WatchedPod, guard, marks::Marks, wire::Container};
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
-    github::Registry,
+    github::RunnerScope,
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -55,7 +55,7 @@ pub enum Owner {
 pub struct Stamp {
     pub revision: Arc<str>,
     pub registration: Registration,
-    pub registry: Registry,
+    pub registry: RunnerScope,
     pub runner_id: Option<u64>,
 }
 
@@ -132,7 +132,7 @@ fn stamp(pod: &WatchedPod) -> Option<Stamp> {
     Some(Stamp {
         revision: note(keys::REVISION)?.as_str().into(),
         registration,
-        registry: Registry::new(note(keys::SCOPE)?.clone(), registration),
+        registry: RunnerScope::new(note(keys::SCOPE)?.clone(), registration),
         runner_id: note(keys::RUNNER_ID).and_then(|id| id.parse().ok()),
     })
 }

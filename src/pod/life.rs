@@ -90,7 +90,7 @@ fn failure(status: &Status) -> Life {
 }
 
 fn crash(container: &ContainerStatus) -> Option<String> {
-    let between_runs = container.last_state.terminated.as_ref().filter(|_| container.state.waiting.is_some());
+    let between_runs = if container.state.waiting.is_some() { container.last_state.terminated.as_ref() } else { None };
     let exit = container.state.terminated.as_ref().or(between_runs).map(Exit::of).filter(|exit| !exit.is_clean())?;
     Some(format!("container {} ended with {exit}", container.name))
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
-    pool::Pool,
+    pool::{PodTemplateVersion, Pool},
 };
 
 /// The official image has no entrypoint.
@@ -19,9 +19,18 @@ const RUNNER_COMMAND: &str = "/home/runner/run.sh";
 
 /// The pod called `name`. `runner_id` is that of the runner already registered for it, if any.
 pub fn manifest(pool: &Pool, name: &str, runner_id: Option<u64>) -> serde_json::Result<Value> {
-    let mut pod: Template = serde_json::from_str(&pool.template)?;
+    manifest_from(pool, &pool.pod_template(), name, runner_id)
+}
+
+pub(crate) fn manifest_from(
+    pool: &Pool,
+    template: &PodTemplateVersion,
+    name: &str,
+    runner_id: Option<u64>,
+) -> serde_json::Result<Value> {
+    let mut pod: Template = serde_json::from_str(&template.json)?;
     pod.rest.extend([("apiVersion".into(), "v1".into()), ("kind".into(), "Pod".into())]);
-    identify(&mut pod.metadata, pool, name, runner_id);
+    identify(&mut pod.metadata, pool, &template.revision, name, runner_id);
     let runner = pod.spec.runner();
     if runner.name != RUNNER_CONTAINER {
         pod.metadata.annotations.insert(keys::RUNNER_CONTAINER.into(), runner.name.clone());
@@ -38,7 +47,7 @@ pub fn manifest(pool: &Pool, name: &str, runner_id: Option<u64>) -> serde_json::
     serde_json::to_value(pod)
 }
 
-fn identify(metadata: &mut Metadata, pool: &Pool, name: &str, runner_id: Option<u64>) {
+fn identify(metadata: &mut Metadata, pool: &Pool, revision: &str, name: &str, runner_id: Option<u64>) {
     for not_the_templates in ["generateName", "uid", "resourceVersion", "creationTimestamp", "finalizers"] {
         metadata.rest.remove(not_the_templates);
     }
@@ -49,12 +58,12 @@ fn identify(metadata: &mut Metadata, pool: &Pool, name: &str, runner_id: Option<
     ]);
     metadata.labels.remove(keys::BUSY);
     metadata.labels.insert(keys::POOL.into(), pool.names.label.clone());
-    metadata.annotations.extend(stamp(pool, pool.registration, &pool.revision));
+    metadata.annotations.extend(stamp(pool, pool.registration, revision));
     metadata.annotations.extend(pool.scale_set().map(|set| (keys::SCALE_SET.into(), set)));
     metadata.annotations.extend(runner_id.map(|id| (keys::RUNNER_ID.into(), id.to_string())));
 }
 
-/// What a later pass needs to know of the spec that made a pod.
+/// What a later reconcile needs to know of the spec that made a pod.
 fn stamp(pool: &Pool, registration: Registration, revision: &str) -> [(String, String); 3] {
     [
         (keys::REVISION.into(), revision.into()),

@@ -7,14 +7,13 @@ mod life;
 mod manifest;
 pub mod marks;
 pub mod secrets;
-mod template;
 mod wire;
 
 pub use facts::{Owner, PodFacts, Stamp};
 pub use life::{Exit, Life, Obstacle};
+pub(crate) use manifest::manifest_from;
 pub use manifest::{adoption_patch, manifest, matched_patch};
-pub use template::check_template;
 pub use wire::WatchedPod;
 
-/// The runner container is the one of this name, else the first.
-const RUNNER_CONTAINER: &str = "runner";
+pub use crate::pool::template::check_template;
+use crate::pool::template::{self, RUNNER_CONTAINER};

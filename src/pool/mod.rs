@@ -1,23 +1,26 @@
 //! A valid pool: its spec with defaults filled in and every value parsed.
 
+pub(crate) mod index;
 pub mod names;
 mod parse;
 mod size;
-mod stems;
+pub(crate) mod template;
 
 use std::fmt::{self, Display};
 
 use jiff::SignedDuration;
 
+pub use index::Siblings;
 pub use names::Names;
-pub use size::{Bounds, LARGEST_POOL, Size, Spare};
-pub use stems::Stems;
+pub use size::{Bounds, MAX_POOL_SIZE, Size, Spare};
 
 use crate::{
     crd::{DeletionOrder, Docker, Registration},
-    github::{Endpoint, Registry, Scope, scale_set::set_key},
+    github::{Endpoint, RunnerScope, Scope, scale_set::set_key},
     problem::{Problem, Reason},
 };
+
+deprecated_paths!(pool);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolKey {
@@ -77,7 +80,19 @@ pub struct Pool {
     pub max_runner_age: Option<SignedDuration>,
 }
 
+/// A pod template as JSON text, and the revision that its pods carry.
+#[derive(Debug)]
+pub struct PodTemplateVersion {
+    pub revision: String,
+    pub json: String,
+}
+
 impl Pool {
+    /// What the pool makes new pods from.
+    pub fn pod_template(&self) -> PodTemplateVersion {
+        PodTemplateVersion { revision: self.revision.clone(), json: self.template.clone() }
+    }
+
     /// Tells the pool's scale set from others in its scope, if it has one.
     pub fn scale_set(&self) -> Option<String> {
         (self.registration == Registration::ScaleSet)
@@ -85,8 +100,8 @@ impl Pool {
     }
 
     /// Where the pool's new runners register.
-    pub fn registry(&self) -> Registry {
-        Registry::new(self.endpoint.scope_url(&self.scope), self.registration)
+    pub fn runner_scope(&self) -> RunnerScope {
+        RunnerScope::new(self.endpoint.scope_url(&self.scope), self.registration)
     }
 }
 

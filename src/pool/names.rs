@@ -10,8 +10,8 @@ const TAG_LENGTH: usize = 8;
 const RANDOM_LENGTH: usize = 6;
 const HASH_LENGTH: usize = 6;
 /// A pod's name is its hostname, and a label's value has the same limit.
-const LONGEST_LABEL: usize = 63;
-const LONGEST_OBJECT_NAME: usize = 253;
+const MAX_LABEL: usize = 63;
+const MAX_OBJECT_NAME: usize = 253;
 /// The runner's container hooks name a job's pod from this many characters of the runner's.
 const MAX_POD_NAME: usize = 54;
 const SUFFIX_LENGTH: usize = TAG_LENGTH + RANDOM_LENGTH + 2;
@@ -24,7 +24,7 @@ pub fn hash(text: &str, length: usize) -> String {
 
 /// The value of the pool label: the pool's name, if that fits.
 pub fn label_value(pool: &str) -> String {
-    fit(pool, LONGEST_LABEL)
+    fit(pool, MAX_LABEL)
 }
 
 fn fit(name: &str, limit: usize) -> String {
@@ -74,9 +74,9 @@ impl Names {
         const SECRET_SUFFIX: &str = "-regtoken";
         Self {
             label: label_value(pool),
-            token_secret: fit(pool, LONGEST_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
+            token_secret: fit(pool, MAX_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
             stem: stem(pool, MAX_POD_NAME),
-            long_stem: stem(pool, LONGEST_LABEL),
+            long_stem: stem(pool, MAX_LABEL),
             tag: hash(namespace_uid, TAG_LENGTH),
             // The API server cuts `generateName` to 58 characters.
             garo_prefix: format!("{pool}-pod-").chars().take(58).collect(),

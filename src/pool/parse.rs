@@ -4,14 +4,13 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{CredentialSource, Defaults, Mode, Names, Pool, PoolKey, Size, SpecError, names};
+use super::{CredentialSource, Defaults, Mode, Names, Pool, PoolKey, Size, SpecError, names, template::check_template};
 use crate::{
     crd::{GoDuration, PoolSpec, StoredPool, keys},
     github::{Endpoint, Scope},
-    pod,
 };
 
-const SHORTEST_PERIOD: SignedDuration = SignedDuration::from_secs(1);
+const MIN_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
 impl Pool {
     pub fn parse(stored: &StoredPool, namespace_uid: &str, defaults: &Defaults) -> Result<Self, SpecError> {
@@ -19,7 +18,7 @@ impl Pool {
             .map_err(|error| SpecError::new(error.path().to_string(), error.inner()))?;
         let key = PoolKey::of(&stored.metadata);
         let credential = credential(&spec)?;
-        pod::check_template(&spec.pod_template_spec.0).map_err(|why| SpecError::new("podTemplateSpec", why))?;
+        check_template(&spec.pod_template_spec.0).map_err(|why| SpecError::new("podTemplateSpec", why))?;
 
         let minutes = SignedDuration::from_mins;
         let mut pool = Self {
@@ -47,7 +46,7 @@ impl Pool {
             prune_unclaimed: spec.prune_unclaimed.unwrap_or(false),
             keep_evicted_pods: defaults.keep_evicted_pods,
             period: positive("reconciliationPeriod", Some(&spec.reconciliation_period))?
-                .map_or(minutes(1), |period| period.max(SHORTEST_PERIOD)),
+                .map_or(minutes(1), |period| period.max(MIN_PERIOD)),
             min_ttl: duration("minTtl", Some(&spec.min_ttl))?.unwrap_or_default(),
             scale_down_delay: duration("scaleDownDelay", spec.scale_down_delay.as_ref())?.unwrap_or(minutes(2)),
             startup_timeout: positive("startupTimeout", spec.startup_timeout.as_ref())?.unwrap_or(minutes(10)),
@@ -103,9 +102,10 @@ fn positive(field: &str, value: Option<&GoDuration>) -> Result<Option<SignedDura
 fn credential(spec: &PoolSpec) -> Result<CredentialSource, SpecError> {
     let secret = |field, name: &str| {
         let legal = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
-        match name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.bytes().all(legal) {
-            true => Ok(name.to_owned()),
-            false => Err(SpecError::new(field, format!("{name:?} is not the name of a Secret in this namespace"))),
+        if name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.bytes().all(legal) {
+            Ok(name.to_owned())
+        } else {
+            Err(SpecError::new(field, format!("{name:?} is not the name of a Secret in this namespace")))
         }
     };
     match (spec.token_ref.as_ref().filter(|token| !token.name.is_empty()), &spec.app_ref) {

@@ -10,7 +10,7 @@ use super::SpecError;
 use crate::crd::{Day, MinIdle, PoolSpec, Schedule};
 
 /// GitHub allows no more runners in a group.
-pub const LARGEST_POOL: usize = 10_000;
+pub const MAX_POOL_SIZE: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spare {
@@ -22,7 +22,7 @@ impl Spare {
     fn parse(min_idle: &MinIdle, field: &str) -> Result<Self, SpecError> {
         let number = |text: &str| text.parse::<u32>().map(|number| number as usize);
         match min_idle {
-            MinIdle::Count(count) => Ok(Self::Count((*count).min(LARGEST_POOL))),
+            MinIdle::Count(count) => Ok(Self::Count((*count).min(MAX_POOL_SIZE))),
             MinIdle::Text(text) => match text.strip_suffix('%') {
                 Some(percent) => number(percent).map(Self::PercentOfBusy),
                 None => number(text).map(Self::Count),
@@ -68,7 +68,7 @@ impl Size {
 
     pub fn at(&self, now: Timestamp) -> Bounds {
         let bounds = self.open_window(now).map_or(self.usual, |window| window.bounds);
-        let max = bounds.max.min(LARGEST_POOL);
+        let max = bounds.max.min(MAX_POOL_SIZE);
         Bounds { min: bounds.min.min(max), max, ..bounds }
     }
 

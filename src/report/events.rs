@@ -1,17 +1,16 @@
-//! Logs what a pass saw and did, and chooses which of it deserves a Kubernetes Event.
+//! Logs what a reconcile saw and did, and chooses which of it deserves a Kubernetes Event.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    execute::{Effect, FaultKind, Outcome},
-    observe::Happening,
-    plan::Cause,
+    fault::FaultKind,
     pool::Pool,
     problem::{Reason, some_of},
+    state::{Cause, Effect, Outcome, PoolEvent},
 };
 
 #[derive(Debug)]
-pub(super) struct Note {
+pub struct Note {
     pub is_warning: bool,
     pub reason: &'static str,
     pub message: String,
@@ -27,13 +26,13 @@ impl Note {
     }
 }
 
-pub(super) fn of_happening(pool: &Pool, happening: &Happening) -> Option<Note> {
-    let note = match happening {
-        Happening::PodFailed { pod, trouble } => Note::warning("PodFailed", trouble.problem(pod).message),
-        Happening::OutOfMemory { pod, exit } => {
+pub fn of_event(pool: &Pool, event: &PoolEvent) -> Option<Note> {
+    let note = match event {
+        PoolEvent::PodFailed { pod, trouble } => Note::warning("PodFailed", trouble.problem(pod).message),
+        PoolEvent::OutOfMemory { pod, exit } => {
             Note::warning(Reason::OutOfMemory.into(), format!("The runner in pod {pod} ended with {exit}."))
         }
-        Happening::Lingering { pod } => Note::warning(
+        PoolEvent::Lingering { pod } => Note::warning(
             "StuckTerminating",
             format!(
                 "Pod {pod} has no job but is still terminating. Most likely its image has no /bin/sh for the job guard \
@@ -48,7 +47,7 @@ pub(super) fn of_happening(pool: &Pool, happening: &Happening) -> Option<Note> {
 }
 
 /// One note for each kind of thing done. The end of an ephemeral pod is routine, and gets none.
-pub(super) fn of_outcomes(outcomes: &[Outcome], target: usize) -> Vec<Note> {
+pub fn of_outcomes(outcomes: &[Outcome], target: usize) -> Vec<Note> {
     let mut created = Vec::new();
     let mut removed = BTreeMap::<Cause, Vec<&Arc<str>>>::new();
     for Outcome { subject, effects, fault } in outcomes {
@@ -91,6 +90,7 @@ fn log(effect: &Effect) {
         Effect::Spared { pod, .. } => tracing::info!(%pod, "kept a pod after a second look at its runner"),
         Effect::Pruned { runner, cause } => tracing::info!(%runner, %cause, "deregistered a runner"),
         Effect::TokenRenewed(_) => tracing::info!("renewed the registration token"),
+        Effect::ScaleSetDeleted(id) => tracing::info!(set = %id.key, "deleted a scale set"),
         _ => {}
     }
 }

@@ -1,13 +1,8 @@
-//! Report: what a pass found and did, as status, Events, logs and metrics.
+//! Report: what a reconcile found and did, as the pool's status and as notes for logs and Events.
 
-mod events;
-mod metrics;
+pub mod events;
 mod problems;
-mod reporter;
 mod status;
 
-pub use metrics::Metrics;
-pub(crate) use problems::wrong_labels;
-pub use problems::{distinct, problems, unknown_fields};
-pub use reporter::Reporter;
+pub use problems::{distinct, problems, unknown_fields, wrong_labels};
 pub use status::{blocked_status, status};

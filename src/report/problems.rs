@@ -3,13 +3,14 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    execute::FaultKind,
-    github::scale_set::FeedState,
-    observe::{Inputs, Member, Snapshot, State, StrayKind, Subject, TemplateCheck, Trouble, patience},
+    fault::FaultKind,
+    github::scale_set::ListenerState,
+    observe::{Inputs, RunnerPod, Snapshot, State, patience},
     plan::Plan,
     pod::{Obstacle, secrets::TokenSecret},
     pool::{Mode, Pool},
     problem::{Problem, Reason, Severity, some_of},
+    state::{PodFailure, RetryKey, StrayKind, TemplateCheck},
 };
 
 /// How long failed starts stay on a pool that no longer lacks runners.
@@ -22,11 +23,12 @@ const ORDINARY_STOP: SignedDuration = SignedDuration::from_secs(40);
 pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Vec<Problem> {
     let mut problems = Vec::new();
     problems.extend(listing(pool, inputs));
-    problems.extend(feed(pool, inputs));
+    problems.extend(listener(pool, inputs));
     problems.extend(failed_actions(snapshot, plan));
     problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
     problems.extend(failed_starts(snapshot, plan, now));
     problems.extend(strays(pool, snapshot));
+    problems.extend(undeletable_scale_sets(snapshot));
 
     if snapshot.token.is_some_and(|token| token.secret == TokenSecret::Taken) {
         problems.push(Reason::TokenSecretTaken.because(format!(
@@ -38,7 +40,7 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
         problems.push(unknown_fields(fields));
     }
     let is_slow_to_stop =
-        |member: &Member| matches!(member.state, State::Leaving { since, .. } if now >= since + ORDINARY_STOP);
+        |member: &RunnerPod| matches!(member.state, State::Leaving { since, .. } if now >= since + ORDINARY_STOP);
     if plan.held_by_terminating_pods && snapshot.members.iter().any(is_slow_to_stop) {
         problems.push(Reason::PodsTerminating.because(
             "As many pods as maxRunners are terminating and still Ready, so none is created. They go by drainTimeout \
@@ -70,7 +72,7 @@ pub fn unknown_fields(fields: &str) -> Problem {
 }
 
 fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
-    let reading = &inputs.registries.get(&pool.registry())?.reading;
+    let reading = &inputs.registries.get(&pool.runner_scope())?.reading;
     if let Some(error) = &reading.error {
         return reading.keeps_failing().then(|| error.problem());
     }
@@ -83,26 +85,24 @@ fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
     })
 }
 
-fn feed(pool: &Pool, inputs: &Inputs) -> Vec<Problem> {
-    let Some(feed) = &inputs.feed else { return Vec::new() };
+fn listener(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
     let set = &pool.scale_set_name;
-    let state = match &feed.state {
-        FeedState::Connecting | FeedState::Live(_) => None,
-        FeedState::StandingBy => Some(Reason::StandingBy.because(format!(
+    match &inputs.feed.as_ref()?.state {
+        ListenerState::Connecting | ListenerState::Live(_) => None,
+        ListenerState::StandingBy => Some(Reason::StandingBy.because(format!(
             "Another operator holds the session of scale set {set}, or one that died has not yet timed out. This pool \
              takes over when it frees. To run beside it instead, set another scaleSetName."
         ))),
-        FeedState::Down(error) if error.is_lasting() => Some(error.problem()),
-        FeedState::Down(error) => Some(Reason::JobFeedDown.because(format!(
+        ListenerState::Down(error) if error.is_lasting() => Some(error.problem()),
+        ListenerState::Down(error) => Some(Reason::JobFeedDown.because(format!(
             "The job queue cannot be read: {error}. The pool keeps its runners and reconnects by itself. If GitHub is \
              up, check that the proxy lets a request stay open for two minutes."
         ))),
-    };
-    state.into_iter().chain(wrong_labels(pool, &feed.dropped_labels, &[])).collect()
+    }
 }
 
 /// How the labels of the pool's scale set differ from the pool's.
-pub(crate) fn wrong_labels(pool: &Pool, missing: &[String], surplus: &[String]) -> Option<Problem> {
+pub fn wrong_labels(pool: &Pool, missing: &[String], surplus: &[String]) -> Option<Problem> {
     let mut faults = Vec::new();
     if !missing.is_empty() {
         faults.push(format!("does not have the labels {}, so no job that asks for them comes here", some_of(missing)));
@@ -124,9 +124,9 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
     snapshot.retries.iter().filter_map(|(subject, retry)| {
         let fault = retry.fault.as_ref()?;
         let is_worth_saying = match (subject, fault.kind) {
-            (Subject::Runner(_) | Subject::Template, _) | (_, FaultKind::Overtaken) => false,
+            (RetryKey::Runner(_) | RetryKey::ScaleSet(_) | RetryKey::Template, _) | (_, FaultKind::Overtaken) => false,
             // A pod whose Secret was refused leaves no shortfall, but will never be a runner.
-            (Subject::Creation, _) if plan.shortfall == 0 && !lacks_runners(snapshot, plan) => false,
+            (RetryKey::Creation, _) if plan.shortfall == 0 && !lacks_runners(snapshot, plan) => false,
             (_, FaultKind::Unsure) => retry.failures > 1,
             (_, FaultKind::Refused | FaultKind::Throttled { .. }) => true,
         };
@@ -138,13 +138,13 @@ fn lacks_runners(snapshot: &Snapshot, plan: &Plan) -> bool {
     snapshot.online() < plan.target
 }
 
-fn of_pod(pool: &Pool, member: &Member, now: Timestamp) -> Option<Problem> {
+fn of_pod(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<Problem> {
     let State::Starting { since, trouble: Some(trouble) } = &member.state else { return None };
     let problem = trouble.problem(&member.pod.name);
     // Waiting a while for a node is how a cluster scales up, and some images first download the runner.
     let may_pass = matches!(
         trouble,
-        Trouble::NotStarting(Obstacle::Unschedulable(_)) | Trouble::NotOnline | Trouble::NeverMatched
+        PodFailure::NotStarting(Obstacle::Unschedulable(_)) | PodFailure::NotOnline | PodFailure::NeverMatched
     );
     Some(if may_pass && now < *since + patience(pool) { problem.as_notice() } else { problem })
 }
@@ -162,22 +162,35 @@ fn failed_starts(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Option<Pro
     Some(if may_be_chance { problem.as_notice() } else { problem })
 }
 
+/// The runners with no pod whose deletion has failed, and why.
+pub(super) fn undeletable_runners(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &Problem)> {
+    snapshot.strays.iter().filter_map(|stray| {
+        let name = &stray.runner.name;
+        let fault = snapshot.retries.get(&RetryKey::Runner(name.clone()))?.fault.as_ref()?;
+        (!matches!(fault.kind, FaultKind::Throttled { .. })).then_some((&**name, &fault.problem))
+    })
+}
+
+fn undeletable_scale_sets(snapshot: &Snapshot) -> impl Iterator<Item = Problem> {
+    snapshot.retired_scale_sets.iter().filter(|set| set.empty_since.is_some()).filter_map(|set| {
+        let cause = match &set.listener.state {
+            ListenerState::Down(error) => error.problem(),
+            _ => snapshot.retries.get(&RetryKey::ScaleSet(set.id.clone()))?.fault.as_ref()?.problem.clone(),
+        };
+        Some(Reason::ScaleSetUndeletable.because(format!(
+            "The pool has left scale set {}, and cannot delete it. The set takes no jobs. It is retried for an hour, \
+             and GitHub deletes an unused one after seven days. The last attempt: {cause}",
+            set.id.key
+        )))
+    })
+}
+
 fn strays(pool: &Pool, snapshot: &Snapshot) -> Vec<Problem> {
-    let refusals: Vec<_> = snapshot
-        .strays
-        .iter()
-        .filter_map(|stray| {
-            let name = &stray.runner.name;
-            let fault = snapshot.retries.get(&Subject::Runner(name.clone()))?.fault.as_ref()?;
-            (!matches!(fault.kind, FaultKind::Throttled { .. })).then_some((name, &fault.problem))
-        })
-        .collect();
-    let undeletable = refusals.first().map(|(_, problem)| {
-        let cause = problem.message.split(". ").next().unwrap_or_default();
+    let undeletable = undeletable_runners(snapshot).next().map(|(_, cause)| {
         Reason::OrphanUndeletable.because(format!(
-            "Runners with no pod cannot be deleted: {} ({cause}). They cost no capacity and are retried. Remove them \
-             in GitHub's runner settings, or wait: GitHub expires offline runners within 14 days.",
-            some_of(refusals.iter().map(|(name, _)| name))
+            "Runners with no pod cannot be deleted: {}. They cost no capacity and are retried. Remove them in GitHub's \
+             runner settings, or wait: GitHub expires offline runners within 14 days. The last attempt: {cause}",
+            some_of(undeletable_runners(snapshot).map(|(name, _)| name))
         ))
     });
     let unclaimed: Vec<_> = snapshot.strays.iter().filter(|stray| stray.kind == StrayKind::Unclaimed).collect();

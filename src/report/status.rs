@@ -3,17 +3,19 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::problems::{distinct, worst};
+use super::problems::{distinct, undeletable_runners, worst};
 use crate::{
-    crd::{DEGRADED, PoolStatus, READY, Registration},
-    observe::{Member, Queue, Snapshot, State, StrayKind},
+    crd::{DEGRADED, PoolStatus, READY},
+    observe::{Queue, RunnerPod, Snapshot, State},
     plan::Plan,
     pool::{Mode, Pool},
-    problem::{Problem, Reason, Severity},
+    problem::{Problem, Reason, Severity, excerpt},
+    state::StrayKind,
 };
 
 /// garo's condition, which its users' scripts wait for.
 const RECONCILE_SUCCESS: &str = "ReconcileSuccess";
+const MAX_NAMES: usize = 20;
 
 pub fn status(
     pool: &Pool,
@@ -23,16 +25,17 @@ pub fn status(
     previous: &PoolStatus,
     now: Timestamp,
 ) -> PoolStatus {
-    let (idle, busy) = (snapshot.count(Member::is_idle), snapshot.count(Member::is_busy));
+    let (idle, busy) = (snapshot.count(RunnerPod::is_idle), snapshot.count(RunnerPod::is_busy));
     let unclaimed = snapshot.strays.iter().filter(|stray| stray.kind == StrayKind::Unclaimed).count();
-    let is_live = |member: &Member| member.is_starting() || member.is_idle() || member.state == State::Busy;
-    let awaits_feed = pool.registration == Registration::ScaleSet && snapshot.queue == Queue::Unknown;
+    let is_live = |member: &RunnerPod| member.is_starting() || member.is_idle() || member.state == State::Busy;
+    let undeletable: Vec<_> =
+        undeletable_runners(snapshot).take(MAX_NAMES).map(|(name, _)| excerpt(name, 100)).collect();
     let capacity = match snapshot.online() {
         1.. => Capacity::Online,
         0 if pool.mode == Mode::Paused || problems.iter().any(|problem| problem.reason == Reason::StandingBy) => {
             Capacity::NotWanted
         }
-        0 if plan.target > 0 || awaits_feed => Capacity::Missing,
+        0 if plan.target > 0 || snapshot.queue == Queue::Unknown => Capacity::Missing,
         0 => Capacity::NotWanted,
     };
     PoolStatus {
@@ -40,15 +43,16 @@ pub fn status(
         observed_generation: Some(pool.generation),
         target: Some(plan.target),
         queued: Some(snapshot.queue.waiting()),
-        starting: Some(snapshot.count(Member::is_starting) + snapshot.unseen.len()),
+        starting: Some(snapshot.count(RunnerPod::is_starting) + snapshot.unseen.len()),
         idle: Some(idle),
         busy: Some(busy),
-        leaving: Some(snapshot.count(Member::is_leaving)),
+        leaving: Some(snapshot.count(RunnerPod::is_leaving)),
         failed: Some(snapshot.count(|member| matches!(member.state, State::Failed(_)))),
         outdated: Some(snapshot.count(|member| is_live(member) && member.outdated.is_some())),
         unguarded: Some(snapshot.count(|member| is_live(member) && !member.guarded)),
         orphans: Some(snapshot.strays.len() - unclaimed),
         unclaimed: Some(unclaimed),
+        undeletable_runners: (!undeletable.is_empty()).then_some(undeletable),
         active_schedule: pool.size.active_schedule(now).map(String::from),
         next_schedule_change: pool.size.next_change(now).map(|change| change.to_string()),
         conditions: conditions(problems, capacity, pool.generation, previous, now),
@@ -104,10 +108,10 @@ fn conditions(
         |kind: &str, holds, problem: &Problem| condition(kind, holds, problem.reason.into(), &problem.message);
 
     let worst = worst(&problems);
-    let blocking = worst.filter(|problem| problem.severity == Severity::Blocking);
+    let why_unready = worst.filter(|problem| problem.severity == Severity::Blocking || capacity == Capacity::Missing);
     // Once ready, a pool stays so while runners come and go, or Argo CD's health would flap.
     let was_ready = previous.holds(READY) == Some(true);
-    let ready = match blocking.or(worst.filter(|_| capacity == Capacity::Missing)) {
+    let ready = match why_unready {
         Some(problem) => because(READY, false, problem),
         None if was_ready || capacity != Capacity::Missing => condition(READY, true, "Serving", "The pool is serving."),
         None => condition(READY, false, "Starting", "The pool is waiting for its first runner."),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
 use serde_json::json;
-use testbed::Bed;
+use testbed::TestEnv;
 use testbed::github::{Effect, Fault, Reply};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -41,7 +41,7 @@ const AT_GITHUB: [Mishap; 6] =
     [RotateCredentials, RevokeCredentials, GitHubHangs, GitHubFails, GitHubLosesReplies, GitHubThrottles];
 
 pub struct Chaos<'a> {
-    bed: &'a Bed,
+    env: &'a TestEnv,
     credentials: Credentials,
     pub replicas: Replicas,
     random: fastrand::Rng,
@@ -50,9 +50,9 @@ pub struct Chaos<'a> {
 }
 
 impl<'a> Chaos<'a> {
-    pub fn new(bed: &'a Bed, credentials: Credentials, replicas: Replicas, seed: u64) -> Self {
+    pub fn new(env: &'a TestEnv, credentials: Credentials, replicas: Replicas, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { bed, credentials, replicas, random, began: Instant::now(), struck: BTreeMap::new() }
+        Self { env, credentials, replicas, random, began: Instant::now(), struck: BTreeMap::new() }
     }
 
     /// Every fault strikes at least once, however short the run. The last two fifths have only those
@@ -89,7 +89,7 @@ impl<'a> Chaos<'a> {
 
     async fn strike(&mut self, mishap: Mishap, duration: Duration) {
         let next = Instant::now() + INTERVAL.min(duration / 30);
-        let github = &self.bed.github;
+        let github = &self.env.github;
         let waiting = github.jobs().iter().filter(|job| job.acquired_at.is_none()).count();
         println!("{:4} s  {waiting:3} jobs waiting  {mishap:?}", self.began.elapsed().as_secs());
         *self.struck.entry(mishap).or_default() += 1;
@@ -107,27 +107,27 @@ impl<'a> Chaos<'a> {
                 sleep(LONGER_THAN_THE_LEASE).await;
                 leader.thaw();
             }
-            RestartApiServer => self.bed.plane.start_api_server().await.expect("an API server"),
+            RestartApiServer => self.env.plane.start_api_server().await.expect("an API server"),
             CompactWatches => self.compact_watches().await,
             RotateCredentials | RevokeCredentials => {
-                self.credentials.revoke(self.bed);
+                self.credentials.revoke(self.env);
                 if mishap == RevokeCredentials {
                     sleep(SPELL).await;
                 }
-                self.credentials.store(self.bed).await;
+                self.credentials.store(self.env).await;
             }
             GitHubHangs => spell_of(Fault::new(Effect::Hang)).await,
             GitHubFails => spell_of(Fault::status(502)).await,
             GitHubLosesReplies => spell_of(Fault::new(Effect::LoseReply)).await,
             GitHubThrottles => spell_of(Fault::answer(Reply::error(429, "Slow down").header("retry-after", 5))).await,
         }
-        self.replicas.replace_ended(self.bed, usize::from(matches!(mishap, KillLeader | StopLeader))).await;
+        self.replicas.replace_ended(self.env, usize::from(matches!(mishap, KillLeader | StopLeader))).await;
         sleep_until(next).await;
     }
 
     /// Drops etcd's history while no watch is connected, so that none can resume.
     async fn compact_watches(&self) {
-        let (plane, pods) = (&self.bed.plane, self.bed.pods());
+        let (plane, pods) = (&self.env.plane, self.env.pods());
         let listed = pods.list_metadata(&Default::default()).await.expect("a list of pods");
         plane.stop_api_server();
         let etcd = async |call, body| plane.etcd(call, body).await.expect("an answer from etcd");

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use serde_json::json;
-use testbed::bed::{Parts, crd};
 use testbed::control_plane::{ControlPlane, Options};
-use testbed::{Bed, Pool};
+use testbed::env::{Parts, crd};
+use testbed::{Pool, TestEnv};
 
 use credentials::Credentials;
 use faults::Chaos;
@@ -41,35 +41,35 @@ async fn main() -> ExitCode {
     let duration = Duration::from_secs(seconds);
     println!("{seconds} s of chaos, seed {seed}");
 
-    let bed = bed().await;
-    let credentials = Credentials::issue(&bed).await;
-    let replicas = Replicas::start(&bed).await;
+    let env = env().await;
+    let credentials = Credentials::issue(&env).await;
+    let replicas = Replicas::start(&env).await;
     for pool in pools() {
-        bed.apply(&pool).await;
+        env.apply(&pool).await;
     }
     for pool in POOLS {
-        bed.settled(pool, MIN_RUNNERS).await;
+        env.settled(pool, MIN_RUNNERS).await;
     }
 
-    let mut chaos = Chaos::new(&bed, credentials, replicas, seed);
-    let (memory, ()) = tokio::join!(chaos.run(duration), load::queue_jobs(&bed.github, duration, seed));
-    let checks = verdict::check(&bed, &mut chaos.replicas, &memory, Instant::now()).await;
+    let mut chaos = Chaos::new(&env, credentials, replicas, seed);
+    let (memory, ()) = tokio::join!(chaos.run(duration), load::queue_jobs(&env.github, duration, seed));
+    let checks = verdict::check(&env, &mut chaos.replicas, &memory, Instant::now()).await;
     println!("\n{}", chaos.summary());
     checks.iter().for_each(|check| println!("{check}"));
     if checks.iter().all(|check| check.holds) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("{}", bed.report());
+    eprintln!("{}", env.report());
     ExitCode::FAILURE
 }
 
-async fn bed() -> Bed {
+async fn env() -> TestEnv {
     // Watches are then served from etcd's history, so they survive a restart unless it is compacted.
     let options = Options { api_server_flags: vec!["--watch-cache=false".into()], ..Options::default() };
     let plane = ControlPlane::start(options, &[&crd()]).await.expect("a control plane");
-    let bed = Bed::from(Parts { plane: Some(plane.into()), ..Parts::default() }).await;
+    let env = TestEnv::from(Parts { plane: Some(plane.into()), ..Parts::default() }).await;
     // Rate limits stay as on github.com. Lifetimes are cut, so that they end many times in a run.
-    bed.github.configure(|github| {
+    env.github.configure(|github| {
         github.latency = Duration::from_millis(40);
         github.quirks.busy_lag = Duration::from_millis(500);
         github.installation_token_lifetime = Duration::from_secs(90);
@@ -78,7 +78,7 @@ async fn bed() -> Bed {
         github.scale_sets.dead_session_timeout = Duration::from_secs(15);
         github.scale_sets.hold = Duration::from_secs(5);
     });
-    bed
+    env
 }
 
 /// One pool of each kind, and one for each kind of credential.

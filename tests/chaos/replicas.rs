@@ -1,7 +1,7 @@
 //! Two operators with leader election, as a Deployment keeps them.
 
 use testbed::wait::{PATIENCE, until};
-use testbed::{Bed, Operator};
+use testbed::{Operator, TestEnv};
 
 pub struct Replicas {
     running: [Operator; 2],
@@ -11,8 +11,8 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    pub async fn start(bed: &Bed) -> Self {
-        Self { running: [launch(bed).await, launch(bed).await], past_logs: String::new(), unasked_exits: 0 }
+    pub async fn start(env: &TestEnv) -> Self {
+        Self { running: [launch(env).await, launch(env).await], past_logs: String::new(), unasked_exits: 0 }
     }
 
     /// Waits until one of them leads.
@@ -31,12 +31,12 @@ impl Replicas {
     }
 
     /// Starts another in place of each that has ended. `expected` of them were told to.
-    pub async fn replace_ended(&mut self, bed: &Bed, expected: usize) {
+    pub async fn replace_ended(&mut self, env: &TestEnv, expected: usize) {
         let mut ended = 0;
         for replica in &mut self.running {
             if !replica.is_running() {
                 ended += 1;
-                self.past_logs += &std::mem::replace(replica, launch(bed).await).log();
+                self.past_logs += &std::mem::replace(replica, launch(env).await).log();
             }
         }
         self.unasked_exits += ended - expected;
@@ -47,6 +47,6 @@ impl Replicas {
     }
 }
 
-async fn launch(bed: &Bed) -> Operator {
-    bed.operator().elected().env("GAR_CREDENTIAL_DIR", bed.scratch.path()).start().await
+async fn launch(env: &TestEnv) -> Operator {
+    env.operator().elected().env("GAR_CREDENTIAL_DIR", env.scratch.path()).start().await
 }

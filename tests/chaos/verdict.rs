@@ -5,8 +5,8 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
-use testbed::Bed;
-use testbed::bed::TOKEN_SECRET;
+use testbed::TestEnv;
+use testbed::env::TOKEN_SECRET;
 use testbed::github::JobState;
 use testbed::wait::{PATIENCE, until};
 
@@ -29,34 +29,34 @@ impl fmt::Display for Check {
     }
 }
 
-pub async fn check(bed: &Bed, replicas: &mut Replicas, memory: &[u64], calm_since: Instant) -> Vec<Check> {
-    let mut checks = vec![jobs_all_run(bed, calm_since).await, no_job_is_killed(bed), pools_come_to_rest(bed).await];
-    checks.push(nothing_leaks(bed, "nothing leaked").await);
+pub async fn check(env: &TestEnv, replicas: &mut Replicas, memory: &[u64], calm_since: Instant) -> Vec<Check> {
+    let mut checks = vec![jobs_all_run(env, calm_since).await, no_job_is_killed(env), pools_come_to_rest(env).await];
+    checks.push(nothing_leaks(env, "nothing leaked").await);
     for pool in POOLS {
-        bed.delete(pool).await;
+        env.delete(pool).await;
     }
-    checks.push(nothing_leaks(bed, "clean deletion").await);
-    replicas.replace_ended(bed, 0).await;
-    checks.extend([no_overshoot(bed), no_panic(replicas), memory_is_flat(memory)]);
+    checks.push(nothing_leaks(env, "clean deletion").await);
+    replicas.replace_ended(env, 0).await;
+    checks.extend([no_overshoot(env), no_panic(replicas), memory_is_flat(memory)]);
     checks
 }
 
 /// A backlog may take its time, for as long as it shrinks.
-async fn jobs_all_run(bed: &Bed, calm_since: Instant) -> Check {
-    let unfinished = || bed.github.jobs().iter().filter(|job| job.ended_at.is_none()).count();
+async fn jobs_all_run(env: &TestEnv, calm_since: Instant) -> Check {
+    let unfinished = || env.github.jobs().iter().filter(|job| job.ended_at.is_none()).count();
     let mut left = unfinished();
     while left > 0
         && let Some(fewer) = until(PATIENCE, async || Some(unfinished()).filter(|&now| now < left)).await
     {
         left = fewer;
     }
-    let jobs = bed.github.jobs();
+    let jobs = env.github.jobs();
     let mut waits: Vec<_> =
         jobs.iter().filter_map(|job| Some(job.acquired_at?.duration_since(job.queued_at))).collect();
     waits.sort();
     let wait =
         |percent: usize| waits.get(waits.len().saturating_sub(1) * percent / 100).map_or(0, |wait| wait.as_secs());
-    let succeeded = bed.github.count_jobs(JobState::Succeeded);
+    let succeeded = env.github.count_jobs(JobState::Succeeded);
     Check {
         promise: "none left queued",
         holds: succeeded == jobs.len(),
@@ -70,17 +70,17 @@ async fn jobs_all_run(bed: &Bed, calm_since: Instant) -> Check {
     }
 }
 
-fn no_job_is_killed(bed: &Bed) -> Check {
-    let killed: Vec<_> = bed.github.killed_jobs().into_iter().map(|job| (job.runner_name, job.state)).collect();
+fn no_job_is_killed(env: &TestEnv) -> Check {
+    let killed: Vec<_> = env.github.killed_jobs().into_iter().map(|job| (job.runner_name, job.state)).collect();
     Check { promise: "no job killed", holds: killed.is_empty(), figures: format!("killed: {killed:?}") }
 }
 
-async fn pools_come_to_rest(bed: &Bed) -> Check {
+async fn pools_come_to_rest(env: &TestEnv) -> Check {
     let began = Instant::now();
     let restless = lasting(async || {
         let mut restless = Vec::new();
         for name in POOLS {
-            let pool = bed.pool(name).await;
+            let pool = env.pool(name).await;
             restless.extend((!pool.has_settled_at(MIN_RUNNERS) || pool.is("Degraded")).then(|| name.to_owned()));
         }
         restless
@@ -91,12 +91,12 @@ async fn pools_come_to_rest(bed: &Bed) -> Check {
 }
 
 /// Every pod, Secret, runner and scale set belongs to something that exists.
-async fn nothing_leaks(bed: &Bed, promise: &'static str) -> Check {
+async fn nothing_leaks(env: &TestEnv, promise: &'static str) -> Check {
     let left = lasting(async || {
         let all = Default::default();
         let pools: BTreeSet<_> =
-            bed.pools().list(&all).await.expect("pools").iter().map(|pool| pool.name_any()).collect();
-        let pods: BTreeSet<_> = bed.pods().list(&all).await.expect("pods").iter().map(|pod| pod.name_any()).collect();
+            env.pools().list(&all).await.expect("pools").iter().map(|pool| pool.name_any()).collect();
+        let pods: BTreeSet<_> = env.pods().list(&all).await.expect("pods").iter().map(|pod| pod.name_any()).collect();
         let is_pools = |name: &str| pools.iter().any(|pool| name.starts_with(pool));
         let is_needed = |secret: &str| {
             [TOKEN_SECRET, APP_SECRET].contains(&secret)
@@ -104,9 +104,9 @@ async fn nothing_leaks(bed: &Bed, promise: &'static str) -> Check {
                 || secret.strip_suffix("-regtoken").is_some_and(is_pools)
         };
 
-        let secrets = bed.secrets().list_metadata(&all).await.expect("Secrets").into_iter().map(|each| each.name_any());
-        let runners = bed.github.runners().into_iter().map(|runner| runner.name);
-        let sets = bed.github.scale_sets().into_iter().map(|set| set.name);
+        let secrets = env.secrets().list_metadata(&all).await.expect("Secrets").into_iter().map(|each| each.name_any());
+        let runners = env.github.runners().into_iter().map(|runner| runner.name);
+        let sets = env.github.scale_sets().into_iter().map(|set| set.name);
         (pods.iter().filter(|name| !is_pools(name)).map(|name| format!("pod {name}")))
             .chain(secrets.filter(|name| !is_needed(name)).map(|name| format!("Secret {name}")))
             .chain(runners.filter(|name| !pods.contains(name)).map(|name| format!("runner {name}")))
@@ -126,9 +126,9 @@ async fn lasting(complaints: impl AsyncFn() -> Vec<String>) -> Vec<String> {
     }
 }
 
-fn no_overshoot(bed: &Bed) -> Check {
-    let censuses = POOLS.map(|pool| bed.kubelet.census(pool));
-    let (peaks, created) = (censuses.map(|census| census.peak), censuses.map(|census| census.created));
+fn no_overshoot(env: &TestEnv) -> Check {
+    let counts = POOLS.map(|pool| env.kubelet.pod_counts(pool));
+    let (peaks, created) = (counts.map(|counts| counts.peak), counts.map(|counts| counts.created));
     Check {
         promise: "no overshoot",
         holds: peaks.iter().all(|&peak| peak <= MAX_RUNNERS),

@@ -3,10 +3,10 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use testbed::bed::crd;
+use testbed::env::crd;
 use testbed::github::ORGANIZATION;
 use testbed::kubelet::POOL_LABEL;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 pub const FINALIZER: &str = "garo.tietoevry.com/runner-registration";
 pub const EXPIRY: &str = "garo.tietoevry.com/expiryTimestamp";
@@ -33,19 +33,19 @@ pub fn cut_down_crd() -> Value {
 }
 
 /// Creates a runner pod, owned by `owner` if that is a pool.
-pub async fn create_pod(bed: &Bed, name: &str, owner: &Value) {
+pub async fn create_pod(env: &TestEnv, name: &str, owner: &Value) {
     let template = &Pool::token("pool").0["spec"]["podTemplateSpec"];
     let mut pod = json!({"metadata": metadata(name, owner), "spec": template["spec"]});
     pod["metadata"]["finalizers"] = json!([FINALIZER]);
-    bed.pods().create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+    env.pods().create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
 }
 
 /// Creates the Secret from which those pods register. Its token works, and is marked as expired.
-pub async fn create_secret(bed: &Bed, owner: &Value) {
-    let token = bed.github.registration_token(ORGANIZATION);
+pub async fn create_secret(env: &TestEnv, owner: &Value) {
+    let token = env.github.registration_token(ORGANIZATION);
     let mut secret = json!({"metadata": metadata("pool-regtoken", owner), "stringData": {"RUNNER_TOKEN": token}});
     secret["metadata"]["annotations"] = json!({EXPIRY: "1"});
-    bed.secrets().create(&Default::default(), &serde_json::from_value(secret).unwrap()).await.unwrap();
+    env.secrets().create(&Default::default(), &serde_json::from_value(secret).unwrap()).await.unwrap();
 }
 
 /// When the token in such a Secret expires, in Unix seconds. The operator keeps garo's annotation.

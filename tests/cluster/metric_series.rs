@@ -1,33 +1,33 @@
 //! Series last as long as their pool.
 
 use serde_json::json;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 #[tokio::test]
 async fn a_deleted_pools_series_go_and_its_neighbours_stay() {
-    let bed = Bed::new().await;
-    let operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let operator = env.operator().start().await;
     let series_of = async |pool: &str| -> Vec<String> {
         let text = operator.metrics().await;
         text.lines().filter(|line| line.contains(&format!("pool=\"{pool}\""))).map(String::from).collect()
     };
-    bed.apply(&Pool::token("stays")).await;
-    bed.apply(&Pool::scale_set("goes")).await;
-    bed.apply(&Pool::token("broken").with(json!({"tokenRef": {"name": "absent"}}))).await;
-    bed.run_jobs(1, "goes").await;
-    bed.github.finish_jobs();
+    env.apply(&Pool::token("stays")).await;
+    env.apply(&Pool::scale_set("goes")).await;
+    env.apply(&Pool::token("broken").with(json!({"tokenRef": {"name": "absent"}}))).await;
+    env.run_jobs(1, "goes").await;
+    env.github.finish_jobs();
     for (pool, metric) in [("goes", "gar_jobs_total"), ("goes", "gar_removals_total"), ("broken", "gar_pool_problem")] {
         let has_it = async || series_of(pool).await.iter().any(|series| series.starts_with(metric));
-        bed.eventually(&format!("{pool} has {metric}"), has_it).await;
+        env.eventually(&format!("{pool} has {metric}"), has_it).await;
     }
 
     for pool in ["goes", "broken"] {
-        bed.delete(pool).await;
-        bed.eventually(&format!("{pool} has no series"), async || series_of(pool).await.is_empty()).await;
+        env.delete(pool).await;
+        env.eventually(&format!("{pool} has no series"), async || series_of(pool).await.is_empty()).await;
     }
     // A deleted pool has passes until its scale set is gone, and none may bring a series back.
     let is_farewell = |line: &str| line.contains("/goes") && line.contains("its runners are gone");
-    bed.eventually("the pool has wound up", async || operator.log().lines().any(is_farewell)).await;
+    env.eventually("the pool has wound up", async || operator.log().lines().any(is_farewell)).await;
     assert_eq!([series_of("goes").await, series_of("broken").await].concat(), [""; 0]);
     assert_eq!(operator.metric("gar_pool_ready", &[("pool", "stays")]).await, Some(1.0));
 }

@@ -7,29 +7,39 @@ use std::{
 };
 
 use gar_operator::{
-    crd::{Registration, keys},
-    execute::FaultKind,
-    github::Registry,
+    crd::{Registration, StoredPool, keys},
+    fault::FaultKind,
+    github::RunnerScope,
     pod::{Owner, PodFacts, Stamp},
     pool::{Mode, Pool},
 };
-use k8s_openapi::api::core::v1::Secret;
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
 use serde_json::Value;
 
 use crate::{
     kubelet::Pod,
     model::{Millis, Model, Name, SECOND, SiteId},
-    spec::Spec,
+    spec::{Spec, defaults},
 };
 
 /// One version of a pool.
 #[derive(Clone)]
 pub struct StoredSpec {
     pub spec: Spec,
+    /// As the core gets it.
+    pub object: Arc<StoredPool>,
+    /// What it says, or would if it were valid.
     pub pool: Rc<Pool>,
 }
 
 impl StoredSpec {
+    pub fn new(spec: Spec, name: &str, namespace_uid: &str, uid: &str, generation: u64) -> Self {
+        let object = |spec: Spec| spec.object(name, namespace_uid, uid, generation);
+        let pool = Pool::parse(&object(Spec { is_invalid: false, ..spec }), namespace_uid, &defaults()).unwrap();
+        Self { spec, object: object(spec).into(), pool: pool.into() }
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.pool.mode == Mode::Deleted
     }
@@ -40,7 +50,7 @@ impl StoredSpec {
 pub struct PodWatch {
     pub cache: BTreeMap<Name, Arc<PodFacts>>,
     backlog: VecDeque<(Name, Option<Arc<PodFacts>>)>,
-    stalled_until: Millis,
+    pub stalled_until: Millis,
 }
 
 impl Model {
@@ -49,13 +59,18 @@ impl Model {
         let generation = self.serial();
         let here = &mut self.sites[site];
         let uid = if here.stored.is_deleted() { format!("pool-{generation}") } else { here.stored.pool.uid.clone() };
-        here.stored = StoredSpec { spec, pool: spec.parse(here.name, here.namespace_uid, &uid, generation).into() };
+        if here.stored.is_deleted() {
+            here.status = Default::default();
+        }
+        here.stored = StoredSpec::new(spec, here.name, here.namespace_uid, &uid, generation);
+        here.versions.insert(here.stored.pool.generation, here.stored.clone());
         self.announce_spec(site);
     }
 
     pub fn delete_pool(&mut self, site: SiteId) {
         let stored = &mut self.sites[site].stored;
         stored.pool = Pool { mode: Mode::Deleted, ..Pool::clone(&stored.pool) }.into();
+        Arc::make_mut(&mut stored.object).metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
         self.announce_spec(site);
         self.collect_garbage_soon(site);
     }
@@ -110,7 +125,7 @@ impl Model {
             facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
             if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
                 let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();
-                let registry = Registry::new(scope, registration);
+                let registry = RunnerScope::new(scope, registration);
                 facts.stamp = Some(Stamp { revision: revision.into(), registration, registry, runner_id: None });
             }
             let owner = |key: &str| metadata["ownerReferences"][0][key].as_str().map(String::from);

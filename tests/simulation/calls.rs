@@ -5,11 +5,12 @@ use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
 use futures::channel::oneshot;
 use gar_operator::{
     crd::keys,
-    execute::{Fault as CallFault, FaultKind, World},
-    github::{self, Deregistration, Failure, JitRunner, Operation, Registry, Runner, Scope, Token},
-    observe::TemplateCheck,
+    execute::World,
+    fault::{Fault as CallFault, FaultKind},
+    github::{self, Deregistration, Failure, JitRunner, Operation, Runner, RunnerScope, Scope, Token},
     pod::{PodFacts, WatchedPod},
     problem::Reason,
+    state::{ScaleSetId, TemplateCheck},
 };
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
@@ -17,12 +18,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    api_server::StoredSpec,
     faults::Fault,
     github::{Maker, TOKEN_LIFE},
     kubelet::Pod,
+    listener::scope_of,
     model::{Millis, Model, Name, SECOND, SiteId},
-    operator::Process,
+    process::Process,
+    spec::Spec,
 };
 
 /// How long the operator waits for an answer.
@@ -31,11 +33,12 @@ const DEADLINE: Millis = 15 * SECOND;
 pub struct Calls {
     pub model: Rc<RefCell<Model>>,
     pub site: SiteId,
-    pub told: StoredSpec,
+    /// The spec that the reconcile goes by.
+    pub spec: Spec,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Access {
+pub enum Access {
     Read,
     Write,
 }
@@ -58,14 +61,14 @@ impl Model {
         if self.lasts(Fault::SlowCalls) { 10..=4 * SECOND } else { 2..=100 }
     }
 
-    pub fn github_failure(&mut self, site: SiteId, registry: &Registry) -> Option<Failure> {
+    pub fn github_failure(&mut self, site: SiteId, scope: &RunnerScope) -> Option<Failure> {
         if self.lasts(Fault::GitHubOutage) {
             Some(no_answer())
         } else if self.lasts(Fault::RateLimit) {
             let wait = SignedDuration::from_millis(self.weather.end_of(Fault::RateLimit) - self.now);
             Some(Failure::RateLimited { until: self.operator_clock(site) + wait })
         } else {
-            self.is_forbidden(registry).then(|| Failure::Forbidden("no access".into()))
+            self.is_forbidden(scope).then(|| Failure::Forbidden("no access".into()))
         }
     }
 
@@ -104,7 +107,7 @@ impl Calls {
         answer.await.unwrap()
     }
 
-    async fn kubernetes<T: 'static>(
+    pub async fn kubernetes<T: 'static>(
         &self,
         access: Access,
         land: impl FnOnce(&mut Model) -> Result<T, FaultKind> + 'static,
@@ -117,15 +120,25 @@ impl Calls {
     async fn github<T: 'static>(
         &self,
         access: Access,
-        registry: &Registry,
-        land: impl FnOnce(&mut Model, &Registry) -> Result<T, Failure> + 'static,
+        scope: &RunnerScope,
+        land: impl FnOnce(&mut Model, &RunnerScope) -> Result<T, Failure> + 'static,
     ) -> Result<T, CallFault> {
-        let (site, registry) = (self.site, registry.clone());
-        if !self.model.borrow().sites[site].process.rosters.contains_key(&registry) {
+        if !self.model.borrow().sites[self.site].process.pollers.contains_key(scope) {
             return Err(fault(FaultKind::Overtaken));
         }
+        self.github_unchecked(access, scope, land).await
+    }
+
+    /// For a listener, which has a client of its own.
+    async fn github_unchecked<T: 'static>(
+        &self,
+        access: Access,
+        scope: &RunnerScope,
+        land: impl FnOnce(&mut Model, &RunnerScope) -> Result<T, Failure> + 'static,
+    ) -> Result<T, CallFault> {
+        let (site, scope) = (self.site, scope.clone());
         self.call(access, move |model| {
-            let result = model.github_failure(site, &registry).map_or_else(|| land(model, &registry), Err);
+            let result = model.github_failure(site, &scope).map_or_else(|| land(model, &scope), Err);
             Ok(result.map_err(|failure| github_error(Operation::LookUpRunner, failure))?)
         })
         .await
@@ -134,7 +147,8 @@ impl Calls {
 
 impl World for Calls {
     fn new_pod_name(&self) -> String {
-        self.told.pool.names.new_pod(&mut self.model.borrow_mut().random)
+        let model = &mut *self.model.borrow_mut();
+        model.sites[self.site].names.new_pod(&mut model.random)
     }
 
     async fn inherited_pods(&self) -> Result<Vec<Name>, CallFault> {
@@ -158,9 +172,9 @@ impl World for Calls {
     async fn create_pod(&self, manifest: Value) -> Result<String, CallFault> {
         let mut facts = PodFacts::from(&WatchedPod::deserialize(&manifest).unwrap());
         facts.uid = format!("uid-{}", facts.name);
-        let (uid, max, asked_at) = (facts.uid.clone(), self.told.spec.max, self.model.borrow().now);
+        let (uid, max, asked_at) = (facts.uid.clone(), self.spec.max, self.model.borrow().now);
         let has_hook = manifest["spec"]["containers"][0]["lifecycle"]["preStop"].is_object();
-        let mut pod = Pod::new(self.site, facts, self.told.spec.shape, has_hook);
+        let mut pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
         self.kubernetes(Access::Write, move |model| {
             if model.lasts(Fault::RefusedPods) {
                 return Err(FaultKind::Refused);
@@ -189,7 +203,7 @@ impl World for Calls {
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), CallFault> {
         let (site, name, metadata) = (self.site, Name::from(name), patch["metadata"].clone());
-        let shape = self.told.spec.shape;
+        let shape = self.spec.shape;
         self.kubernetes(Access::Write, move |model| {
             model.judge_patch(site, &name, metadata["labels"].get(keys::BUSY).map(Value::is_string));
             model.patch_pod(&name, &metadata)?;
@@ -228,19 +242,18 @@ impl World for Calls {
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), CallFault> {
         let (site, secret) = (self.site, secret.clone());
-        self.kubernetes(Access::Write, move |model| match model.lasts(Fault::RefusedSecrets) {
-            true => Err(FaultKind::Refused),
-            false => model.write_secret(site, secret),
+        self.kubernetes(Access::Write, move |model| {
+            if model.lasts(Fault::RefusedSecrets) { Err(FaultKind::Refused) } else { model.write_secret(site, secret) }
         })
         .await
     }
 
     async fn registration_token(&self) -> Result<Token, CallFault> {
         let site = self.site;
-        self.github(Access::Write, &self.told.spec.shape.registry(), move |model, registry| {
+        self.github(Access::Write, &self.spec.shape.runner_scope(), move |model, scope| {
             let issued_at = model.operator_clock(site);
             let expires_at = issued_at + SignedDuration::from_millis(TOKEN_LIFE);
-            Ok(Token { value: model.mint_token(registry).into(), issued_at, expires_at })
+            Ok(Token { value: model.mint_token(scope).into(), issued_at, expires_at })
         })
         .await
     }
@@ -248,31 +261,46 @@ impl World for Calls {
     async fn register(&self, name: &str) -> Result<JitRunner, CallFault> {
         let (site, name) = (self.site, Name::from(name));
         let process = self.model.borrow().sites[site].process.id;
-        self.github(Access::Write, &self.told.spec.shape.registry(), move |model, registry| {
-            let runner = model.register(&name, registry.clone(), Maker::Pool(site), true);
+        self.github(Access::Write, &self.spec.shape.runner_scope(), move |model, scope| {
+            let runner = model.register(&name, scope.clone(), Maker::Pool(site), true);
             runner.witness = Some(process);
             Ok(JitRunner { id: runner.id(), config: runner.id().to_string().into() })
         })
         .await
     }
 
-    async fn look_up(&self, registry: &Registry, name: &str, _: Option<u64>) -> Result<Option<Arc<Runner>>, CallFault> {
+    async fn look_up(&self, scope: &RunnerScope, name: &str, _: Option<u64>) -> Result<Option<Arc<Runner>>, CallFault> {
         let (site, name) = (self.site, Name::from(name));
-        self.github(Access::Read, registry, move |model, registry| {
-            let runner = model.runners.get_mut(&name).filter(|it| it.is_listed_in(registry, model.listings_overlap));
-            let shown = runner.map(|runner| runner.show(model.now, registry.api));
+        self.github(Access::Read, scope, move |model, scope| {
+            let runner = model.runners.get_mut(&name).filter(|it| it.is_listed_in(scope, model.listings_overlap));
+            let shown = runner.map(|runner| runner.show(model.now, scope.api));
             model.record_answer(site, &name, shown.as_ref().is_some_and(|runner| runner.busy));
             Ok(shown)
         })
         .await
     }
 
-    async fn deregister(&self, registry: &Registry, id: u64) -> Result<Deregistration, CallFault> {
+    async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, CallFault> {
         let site = self.site;
-        self.github(Access::Write, registry, move |model, registry| match model.lasts(Fault::FailingDeletes) {
-            true => Err(no_answer()),
-            false => model.delete_runner(site, registry, id),
+        self.github(Access::Write, scope, move |model, scope| {
+            if model.lasts(Fault::FailingDeletes) { Err(no_answer()) } else { model.delete_runner(site, scope, id) }
         })
         .await
+    }
+
+    async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), CallFault> {
+        let site = self.site;
+        let delete = move |model: &mut Model, scope: &RunnerScope| {
+            if model.lasts(Fault::FailingDeletes) {
+                return Err(no_answer());
+            }
+            model.note(format_args!("site {site} deletes its scale set in {}", scope.scope_url));
+            model.judge_set_deletion(site, scope);
+            model.sites[site].scale_sets.remove(&scope.scope_url);
+            Ok(())
+        };
+        self.github_unchecked(Access::Write, &scope_of(&id.scope_url), delete).await?;
+        self.model.borrow_mut().sites[site].process.listeners.remove(id);
+        Ok(())
     }
 }

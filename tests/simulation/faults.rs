@@ -1,6 +1,6 @@
 //! Everything that goes wrong, and everything that people do to a pool.
 
-use gar_operator::{github::Registry, plan::Action};
+use gar_operator::{github::RunnerScope, plan::Action};
 use strum::EnumCount;
 
 use crate::{
@@ -37,6 +37,7 @@ pub enum Fault {
     ApiServerOutage,
     RefusedPods,
     RefusedSecrets,
+    CredentialRemoved,
     NoNodes,
     HangingStarts,
     /// The runner works while its pod still says that it does not, as when a sidecar's image is being pulled.
@@ -92,8 +93,8 @@ impl Model {
         self.now < self.weather.end_of(fault)
     }
 
-    pub fn is_forbidden(&self, registry: &Registry) -> bool {
-        self.lasts(Fault::FirstScopeForbidden) && registry.scope_url.ends_with(ORGANIZATIONS[0])
+    pub fn is_forbidden(&self, scope: &RunnerScope) -> bool {
+        self.lasts(Fault::FirstScopeForbidden) && scope.scope_url.ends_with(ORGANIZATIONS[0])
     }
 
     /// Nothing that it begins lasts beyond `calm_at`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gar_operator::github::{Api, Deregistration, Failure, Registry, Runner};
+use gar_operator::github::{Api, Deregistration, Failure, Runner, RunnerScope};
 
 use crate::{
     faults::Fault,
@@ -21,7 +21,7 @@ pub struct Job {
 }
 
 pub struct Registered {
-    pub registry: Registry,
+    pub scope: RunnerScope,
     pub maker: Maker,
     pub since: Millis,
     pub connected: bool,
@@ -70,13 +70,13 @@ impl Registered {
         self.shown.clone()
     }
 
-    pub fn is_listed_in(&self, registry: &Registry, listings_overlap: bool) -> bool {
-        self.registry.scope_url == registry.scope_url && (listings_overlap || self.registry.api == registry.api)
+    pub fn is_listed_in(&self, scope: &RunnerScope, listings_overlap: bool) -> bool {
+        self.scope.scope_url == scope.scope_url && (listings_overlap || self.scope.api == scope.api)
     }
 }
 
 impl Model {
-    pub fn register(&mut self, name: &Name, registry: Registry, maker: Maker, ephemeral: bool) -> &mut Registered {
+    pub fn register(&mut self, name: &Name, scope: RunnerScope, maker: Maker, ephemeral: bool) -> &mut Registered {
         let label = match maker {
             Maker::Pool(site) => Some(self.sites[site].name),
             Maker::Garo | Maker::Lookalike => Some(self.sites[0].name),
@@ -85,7 +85,7 @@ impl Model {
         let labels = label.into_iter().collect();
         let shown = Runner { id: self.serial(), name: name.clone(), online: false, busy: false, ephemeral, labels };
         let runner = Registered {
-            registry,
+            scope,
             maker,
             since: self.now,
             connected: false,
@@ -101,13 +101,13 @@ impl Model {
         self.runners.get_mut(name).unwrap()
     }
 
-    pub fn mint_token(&self, registry: &Registry) -> String {
-        format!("{} {}", registry.scope_url, self.now + TOKEN_LIFE)
+    pub fn mint_token(&self, scope: &RunnerScope) -> String {
+        format!("{} {}", scope.scope_url, self.now + TOKEN_LIFE)
     }
 
-    pub fn accepts_token(&self, token: &[u8], registry: &Registry) -> bool {
-        let (scope, expiry) = str::from_utf8(token).unwrap().split_once(' ').unwrap();
-        *scope == *registry.scope_url && self.now < expiry.parse().unwrap()
+    pub fn accepts_token(&self, token: &[u8], scope: &RunnerScope) -> bool {
+        let (issued_for, expiry) = str::from_utf8(token).unwrap().split_once(' ').unwrap();
+        *issued_for == *scope.scope_url && self.now < expiry.parse().unwrap()
     }
 
     /// A pod's runner connects, with a registration token or with its JIT config, which is its id.
@@ -117,12 +117,13 @@ impl Model {
             let is_its_config = |runner: &&mut Registered| credential == runner.id().to_string().as_bytes();
             return self.runners.get_mut(name).filter(is_its_config).map(|runner| runner.connected = true).is_some();
         }
-        let (registry, maker) = (shape.registry(), self.runners.get(name).map_or(Maker::Pool(site), |old| old.maker));
+        let (scope, maker) = (shape.runner_scope(), self.runners.get(name).map_or(Maker::Pool(site), |old| old.maker));
         let witness = self.runners.get(name).and_then(|old| old.witness);
-        let is_accepted = self.accepts_token(credential, &registry);
+        let is_accepted = self.accepts_token(credential, &scope);
         if is_accepted {
-            let runner = self.register(name, registry, maker, shape.kind != Kind::Persistent);
-            (runner.connected, runner.witness) = (true, witness);
+            let runner = self.register(name, scope, maker, shape.kind != Kind::Persistent);
+            runner.connected = true;
+            runner.witness = witness;
         }
         is_accepted
     }
@@ -158,7 +159,7 @@ impl Model {
             let length = (!endless).then(|| self.random.i64(SECOND..=longest));
             self.sites[site].queue.push(Job { length, started_at: 0 });
         }
-        self.poll_feed_soon(site);
+        self.poll_soon(site);
         self.dispatch_soon(site);
     }
 
@@ -190,7 +191,8 @@ impl Model {
         self.note(format_args!("runner {name} takes a job, and looks idle for {} s", lag / SECOND));
         self.pod(name).job = Some(Job { started_at: self.now, ..job });
         let runner = self.runners.get_mut(name).unwrap();
-        (runner.holds_job, runner.looks_idle_until) = (true, self.now + lag);
+        runner.holds_job = true;
+        runner.looks_idle_until = self.now + lag;
         self.tally.jobs += 1;
         self.post_job_start(self.pods[name].site, name);
         if let Some(length) = job.length {
@@ -214,8 +216,8 @@ impl Model {
     }
 
     /// DELETE. A persistent runner's job is no obstacle while its flag lags.
-    pub fn delete_runner(&mut self, site: SiteId, registry: &Registry, id: u64) -> Result<Deregistration, Failure> {
-        let found = self.runners.iter().find(|(_, it)| it.id() == id && it.registry.scope_url == registry.scope_url);
+    pub fn delete_runner(&mut self, site: SiteId, scope: &RunnerScope, id: u64) -> Result<Deregistration, Failure> {
+        let found = self.runners.iter().find(|(_, it)| it.id() == id && it.scope.scope_url == scope.scope_url);
         let Some((name, runner)) = found else { return Ok(Deregistration::Done) };
         let name = name.clone();
         let is_refused = runner.looks_busy(self.now) || (runner.holds_job && runner.shown.ephemeral);
@@ -239,7 +241,8 @@ impl Model {
         self.note(format_args!("runner {name} is deregistered"));
         self.runners.remove(name);
         if let Some(pod) = self.pods.get_mut(name).filter(|pod| pod.program == Program::Listening) {
-            (pod.program, pod.job) = (Program::Unconnected, None);
+            pod.program = Program::Unconnected;
+            pod.job = None;
             if self.random.bool() {
                 self.in_pod(name, SECOND..=MINUTE, |model, name| model.exit(name, 0));
             }

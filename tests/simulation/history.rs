@@ -8,12 +8,14 @@ use std::{
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
+use gar_operator::{github::RunnerScope, state::ScaleSetId};
 use strum::IntoEnumIterator;
 
 use crate::{
+    environment,
     faults::Fault,
     model::{MINUTE, Millis, Model, SECOND, SiteId, Tally, Trace},
-    operator::{self, NextPass},
+    process::NextReconcile,
     safety::{Breach, Check},
     spec::Image,
 };
@@ -34,7 +36,7 @@ pub fn play(seed: u64, trace: Trace) -> Ending {
     let mut model = Model::new(seed, trace);
     model.set_up();
     let calm_at = model.plan_storm();
-    let mut history = History { passes: model.sites.iter().map(|_| None).collect(), model: Rc::new(model.into()) };
+    let mut history = History { reconciles: model.sites.iter().map(|_| None).collect(), model: Rc::new(model.into()) };
     history.run_until(calm_at);
     if history.model.borrow().breach.is_none() {
         history.model.borrow_mut().calm_down();
@@ -74,8 +76,12 @@ impl Model {
         self.weather.is_calm = true;
         for site in 0..self.sites.len() {
             let mut spec = self.sites[site].stored.spec;
-            if !self.sites[site].stored.is_deleted() && (spec.paused || spec.max_age > 0 || !spec.shape.image.works()) {
-                (spec.paused, spec.max_age, spec.shape.image) = (false, 0, Image::Good);
+            let rules_out_rest = spec.is_invalid || spec.paused || spec.max_age > 0 || !spec.shape.image.works();
+            if !self.sites[site].stored.is_deleted() && rules_out_rest {
+                spec.is_invalid = false;
+                spec.paused = false;
+                spec.max_age = 0;
+                spec.shape.image = Image::Good;
                 self.store_spec(site, spec);
             }
             if self.one_in(4) {
@@ -90,7 +96,7 @@ impl Model {
         let mut was_restless = false;
         for site in &mut self.sites {
             let (writes, listings) = (take(&mut site.pace.writes), take(&mut site.pace.listings));
-            was_restless |= writes > 0 || listings as usize > site.process.rosters.len();
+            was_restless |= writes > 0 || listings as usize > site.process.pollers.len();
         }
         was_restless
     }
@@ -98,15 +104,15 @@ impl Model {
 
 struct History {
     model: Rc<RefCell<Model>>,
-    /// For each site, the pass in progress and the process that runs it.
-    passes: Vec<Option<(u64, LocalBoxFuture<'static, ()>)>>,
+    /// For each site, the reconcile in progress and the process that runs it.
+    reconciles: Vec<Option<(u64, LocalBoxFuture<'static, ()>)>>,
 }
 
 enum Step {
     Event,
-    Pass(SiteId),
-    Listing(SiteId),
-    Poll(SiteId),
+    Reconcile(SiteId),
+    Listing(SiteId, RunnerScope),
+    Poll(SiteId, ScaleSetId),
 }
 
 impl History {
@@ -129,7 +135,7 @@ impl History {
                     model.tally.slowest_recovery = last_unrest - calm_at;
                     limits.into_iter().for_each(|limit| model.meet(limit));
                     drop(model);
-                    (0..self.passes.len()).for_each(|site| self.prompt_for_nothing(site));
+                    (0..self.reconciles.len()).for_each(|site| self.prompt_for_nothing(site));
                     return self.run_until(next_look + 1);
                 }
             }
@@ -144,22 +150,19 @@ impl History {
             match step {
                 _ if time > end => return,
                 Step::Event => model.run_next_event(),
-                Step::Poll(site) => model.poll_feed(site),
-                Step::Listing(site) => {
-                    let rosters = &model.sites[site].process.rosters;
-                    let registry = rosters.iter().min_by_key(|(_, roster)| roster.due()).unwrap().0.clone();
-                    model.begin_listing(site, registry);
-                }
-                Step::Pass(site) => {
+                Step::Poll(site, id) => model.poll(site, &id),
+                Step::Listing(site, scope) => model.begin_listing(site, scope),
+                Step::Reconcile(site) => {
                     let process = &mut model.sites[site].process;
                     process.has_answer = true;
-                    self.passes[site] = Some((process.id, operator::pass(self.model.clone(), site).boxed_local()));
+                    self.reconciles[site] =
+                        Some((process.id, environment::reconcile(self.model.clone(), site).boxed_local()));
                 }
             }
             drop(model);
-            (0..self.passes.len()).for_each(|site| self.resume(site));
+            (0..self.reconciles.len()).for_each(|site| self.resume(site));
             // A neighbour's coming and going changes what a pool may prune, and rightly wakes nobody.
-            if self.passes.len() == 1 && self.model.borrow_mut().one_in(32) {
+            if self.reconciles.len() == 1 && self.model.borrow_mut().one_in(32) {
                 self.prompt_for_nothing(0);
             }
         }
@@ -174,36 +177,40 @@ impl History {
             }
         };
         for (site, process) in model.sites.iter().map(|site| &site.process).enumerate() {
-            match process.next_pass {
-                _ if self.passes[site].is_some() => {}
-                NextPass::At(time) => consider(time, Step::Pass(site)),
-                NextPass::Unprompted => consider(model.now, Step::Pass(site)),
-                NextPass::WhenWoken => {}
+            match process.next_reconcile {
+                _ if self.reconciles[site].is_some() => {}
+                NextReconcile::At(time) => consider(time, Step::Reconcile(site)),
+                NextReconcile::Unprompted => consider(model.now, Step::Reconcile(site)),
+                NextReconcile::WhenWoken => {}
             }
-            process.rosters.values().for_each(|roster| consider(roster.due(), Step::Listing(site)));
-            process.feed.iter().for_each(|feed| consider(feed.poll_at, Step::Poll(site)));
+            model.listings_due(site).for_each(|(due, scope)| consider(due, Step::Listing(site, scope.clone())));
+            process
+                .listeners
+                .iter()
+                .for_each(|(id, listener)| consider(listener.poll_at, Step::Poll(site, id.clone())));
         }
         next
     }
 
-    /// Lets a pass go on if one of its calls has been answered. That of a dead process ends where it is.
+    /// Lets a reconcile go on if one of its calls has been answered. That of a dead process ends where it is.
     fn resume(&mut self, site: SiteId) {
-        let Some((owner, pass)) = &mut self.passes[site] else { return };
+        let Some((owner, reconcile)) = &mut self.reconciles[site] else { return };
         let (id, has_answer) = {
             let process = &mut self.model.borrow_mut().sites[site].process;
             (process.id, take(&mut process.has_answer))
         };
-        if *owner != id || (has_answer && pass.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready()) {
-            self.passes[site] = None;
+        if *owner != id || (has_answer && reconcile.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready()) {
+            self.reconciles[site] = None;
         }
     }
 
-    /// A pass that nothing has asked for shows whether the last one slept through something.
+    /// A reconcile that nothing has asked for shows whether the last one slept through something.
     fn prompt_for_nothing(&mut self, site: SiteId) {
         let model = &mut *self.model.borrow_mut();
-        let next_pass = &mut model.sites[site].process.next_pass;
-        if self.passes[site].is_none() && matches!(*next_pass, NextPass::At(time) if time > model.now + 1) {
-            *next_pass = NextPass::Unprompted;
+        let next_reconcile = &mut model.sites[site].process.next_reconcile;
+        if self.reconciles[site].is_none() && matches!(*next_reconcile, NextReconcile::At(time) if time > model.now + 1)
+        {
+            *next_reconcile = NextReconcile::Unprompted;
         }
     }
 }

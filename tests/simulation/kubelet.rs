@@ -100,7 +100,9 @@ impl Model {
         if self.pods[name].facts.life != life {
             self.note(format_args!("pod {name} is {life:?}"));
             self.update_pod(name, |facts| {
-                (facts.ready, facts.has_ended, facts.life) = (life == Life::Running, life.is_over(), life);
+                facts.ready = life == Life::Running;
+                facts.has_ended = life.is_over();
+                facts.life = life;
             });
         }
     }
@@ -173,7 +175,8 @@ impl Model {
     fn end_program(&mut self, name: &Name, then: Program, says_goodbye: bool) {
         self.disconnect(name, says_goodbye);
         let pod = self.pod(name);
-        (pod.program, pod.run) = (then, pod.run + 1);
+        pod.program = then;
+        pod.run = pod.run + 1;
     }
 
     pub fn exit(&mut self, name: &Name, code: i32) {
@@ -192,7 +195,7 @@ impl Model {
     /// Deletes a pod, with its own grace period unless another is given.
     pub fn terminate(&mut self, name: &Name, grace: Option<Millis>) {
         let site = &self.sites[self.pods[name].site];
-        let wants_guard = site.stored.spec.guard && site.pass.told.as_ref().is_none_or(|told| told.spec.guard);
+        let wants_guard = site.stored.spec.guard && site.reconcile.told.as_ref().is_none_or(|told| told.spec.guard);
         let pod = self.pod(name);
         let grace = grace.unwrap_or(pod.facts.grace_period.as_secs() * SECOND);
         let was_guarded = wants_guard && pod.has_working_hook();

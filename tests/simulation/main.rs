@@ -1,4 +1,4 @@
-//! Deterministic simulation: the production observe, plan and execute steps against a model of
+//! Deterministic simulation: the production reconcile core against a model of
 //! Kubernetes and GitHub, on a virtual clock.
 //!
 //! A seed decides a whole [`history`]: the pools, their jobs and the [`faults`]. [`safety`] judges
@@ -9,18 +9,20 @@
 
 mod api_server;
 mod calls;
+mod environment;
 mod faults;
-mod feed;
 mod github;
 mod history;
 mod kubelet;
+mod listener;
 mod model;
-mod operator;
+mod poller;
+mod process;
 mod rest;
-mod roster;
 mod safety;
 mod setup;
 mod spec;
+mod status;
 
 use std::{collections::BTreeMap, sync::mpsc, thread, time::Instant};
 

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use gar_operator::pool::Names;
+use gar_operator::{crd::PoolStatus, pool::Names, testing::PoolIndex};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use strum::IntoEnumIterator;
@@ -15,10 +15,10 @@ use strum::IntoEnumIterator;
 use crate::{
     api_server::{PodWatch, StoredSpec},
     faults::{Fault, Weather},
-    feed::Mailbox,
     github::{Job, Registered},
     kubelet::Pod,
-    operator::{Pass, Process},
+    listener::ScaleSet,
+    process::{Process, Reconcile},
     safety::{Breach, Check, Limit, Pace},
 };
 
@@ -39,6 +39,8 @@ pub struct Model {
     pub sites: Vec<Site>,
     pub pods: BTreeMap<Name, Pod>,
     pub runners: BTreeMap<Name, Registered>,
+    /// Sites of one namespace share an operator, and so this.
+    pub index: PoolIndex,
     pub weather: Weather,
     /// Whether REST and the scale-set service list each other's runners. GitHub promises neither.
     pub listings_overlap: bool,
@@ -55,13 +57,17 @@ pub struct Site {
     pub namespace_uid: &'static str,
     pub names: Names,
     pub stored: StoredSpec,
+    /// Every spec that it has had, by generation.
+    pub versions: BTreeMap<i64, StoredSpec>,
+    pub status: PoolStatus,
     pub secrets: BTreeMap<String, Secret>,
     pub queue: Vec<Job>,
-    pub mailbox: Mailbox,
+    /// By the URL of their scope.
+    pub scale_sets: BTreeMap<Arc<str>, ScaleSet>,
     pub watch: PodWatch,
     pub process: Process,
-    /// The pass in progress, or the last one.
-    pub pass: Pass,
+    /// The reconcile in progress, or the last one.
+    pub reconcile: Reconcile,
     pub pace: Pace,
 }
 
@@ -75,6 +81,7 @@ impl Model {
             sites: Vec::new(),
             pods: BTreeMap::new(),
             runners: BTreeMap::new(),
+            index: PoolIndex::default(),
             weather: Weather::default(),
             breach: None,
             tally: Tally::default(),
@@ -117,6 +124,11 @@ impl Model {
         Timestamp::UNIX_EPOCH + (SignedDuration::from_millis(BEGINNING + self.now + skew) + tick)
     }
 
+    /// The first millisecond at which the clock of a site's operator has reached `time`.
+    pub fn time_of(&self, site: SiteId, time: Timestamp) -> Millis {
+        time.as_millisecond() + 1 - BEGINNING - self.sites[site].process.skew
+    }
+
     pub fn one_in(&mut self, n: u32) -> bool {
         self.random.u32(..n) == 0
     }
@@ -154,7 +166,7 @@ impl Trace {
 
 #[derive(Default)]
 pub struct Tally {
-    pub passes: u64,
+    pub reconciles: u64,
     pub pods: u64,
     pub jobs: u64,
     pub faults: BTreeMap<Fault, u64>,
@@ -165,7 +177,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, other: &Self) {
-        self.passes += other.passes;
+        self.reconciles += other.reconciles;
         self.pods += other.pods;
         self.jobs += other.jobs;
         self.simulated += other.simulated;
@@ -181,9 +193,12 @@ impl Tally {
 
 impl Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { passes, pods, jobs, limits, .. } = self;
+        let Self { reconciles, pods, jobs, limits, .. } = self;
         let (faults, hours) = (self.faults.values().sum::<u64>(), self.simulated / (60 * MINUTE));
-        writeln!(out, "{passes} passes, {pods} pods, {jobs} jobs and {faults} faults in {hours} simulated hours")?;
+        writeln!(
+            out,
+            "{reconciles} reconciles, {pods} pods, {jobs} jobs and {faults} faults in {hours} simulated hours"
+        )?;
         writeln!(out, "slowest return to rest: {} minutes", self.slowest_recovery / MINUTE)?;
         write!(out, "known limits met: {limits:?}")
     }

@@ -6,8 +6,10 @@ use crate::{
     faults::Fault,
     github::{Maker, Registered},
     kubelet::{Pod, Program},
+    listener::scope_of,
     model::{Millis, Model, Name, SiteId},
     safety::{Breach, Check, Limit},
+    spec::Kind,
 };
 
 /// The limits that a world at rest has met, or why it is not at rest.
@@ -24,6 +26,7 @@ impl Model {
             self.is_at_target(site)?;
             limits.extend(self.pods_of(site).any(|pod| self.is_kept_unmatched(pod)).then_some(Limit::NeverMatched));
             self.has_only_needed_secrets(site)?;
+            self.has_only_needed_scale_sets(site)?;
         }
         for (name, runner) in self.runners.iter().filter(|(name, _)| !self.pods.contains_key(*name)) {
             limits.extend(self.may_stay(name, runner)?);
@@ -36,9 +39,10 @@ impl Model {
     fn is_kept_unmatched(&self, pod: &Pod) -> bool {
         let here = &self.sites[pod.site];
         let has_full_grace = pod.facts.grace_period.as_millis() as Millis >= here.stored.spec.drain_timeout;
-        let is_ruled_out = match pod.has_working_hook() && here.stored.spec.guard && has_full_grace {
-            true => here.process.has_matched,
-            false => here.process.matched_shapes.contains(&pod.counts_as),
+        let is_ruled_out = if pod.has_working_hook() && here.stored.spec.guard && has_full_grace {
+            here.process.has_matched
+        } else {
+            here.process.matched_shapes.contains(&pod.counts_as)
         };
         here.process.seen.is_some()
             && !is_ruled_out
@@ -87,9 +91,21 @@ impl Model {
         }
         let shape = here.stored.spec.shape;
         let token = here.secrets.get(&here.names.token_secret).and_then(|secret| secret.data.as_ref()?.values().next());
-        let is_good = token.is_some_and(|token| self.accepts_token(&token.0, &shape.registry()));
+        let is_good = token.is_some_and(|token| self.accepts_token(&token.0, &shape.runner_scope()));
         let is_needed = shape.kind.uses_token() && !here.stored.is_deleted();
         require(is_good || !is_needed, Check::ReachesTarget, || format!("site {site} has no good registration token"))
+    }
+
+    /// Only the process that held a set's session knows of it. A pod that a lost node leaves keeps its set.
+    fn has_only_needed_scale_sets(&self, site: SiteId) -> Result<(), Breach> {
+        let here = &self.sites[site];
+        for (url, _) in here.scale_sets.iter().filter(|(_, set)| set.holder == here.process.id) {
+            let scope = scope_of(url);
+            let is_served = !here.stored.is_deleted() && here.stored.spec.shape.runner_scope() == scope;
+            let has_pods = self.pods_of(site).any(|pod| pod.shape.kind == Kind::ScaleSet);
+            require(is_served || has_pods, Check::NothingLeaks, || format!("the scale set in {url}"))?;
+        }
+        Ok(())
     }
 
     /// Whether a runner with no pod may still be registered.
@@ -105,7 +121,7 @@ impl Model {
             };
             is_its_own
                 && !stored.is_deleted()
-                && runner.is_listed_in(&stored.spec.shape.registry(), self.listings_overlap)
+                && runner.is_listed_in(&stored.spec.shape.runner_scope(), self.listings_overlap)
         };
         let was_seen_to_go = self.sites.iter().any(|site| runner.witness == Some(site.process.id))
             && runner.skips.1 < 2

@@ -1,23 +1,24 @@
 //! The promises that hold at every step, judged as each write lands.
 
 use gar_operator::{
-    execute::Outcome,
-    github::{Api, Runner},
-    observe::{RegistryView, Subject},
+    github::{Api, Runner, RunnerScope},
+    observe::ScopeView,
     plan::Action,
     pod::{Owner, PodFacts},
+    state::{Outcome, RetryKey},
 };
 
 use crate::{
+    api_server::StoredSpec,
+    environment::Brief,
     github::Maker,
     kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SiteId},
-    operator::describe,
     spec::{DRAIN_TIMEOUT, Spec},
 };
 
-const MOST_PASSES_A_MINUTE: u32 = 600;
-const MOST_CALLS_A_MINUTE: u32 = 600;
+const MAX_RECONCILES_A_MINUTE: u32 = 600;
+const MAX_CALLS_A_MINUTE: u32 = 600;
 
 #[derive(Debug, PartialEq)]
 pub struct Breach {
@@ -38,6 +39,16 @@ pub enum Check {
     LivePodKeepsItsRunner,
     MaxRunnersHolds,
     FailedStartsBackOff,
+    /// GitHub may assign no more jobs than the pool will make pods for.
+    CapacityCanBeServed,
+    ScaleSetInUseIsKept,
+    /// It takes a credential that the pool still has, and for a scale set, that set's session.
+    RegistersOnlyWhenAllowed,
+    /// While the spec is invalid, no pod is made or removed, and the status says why.
+    InvalidSpecChangesNoPod,
+    RateLimitIsObeyed,
+    /// A pool that stays short of its target has a condition that says why.
+    ShortPoolSaysWhy,
     NoHotLoop,
     NoMissedWakeUp,
     ReachesTarget,
@@ -69,10 +80,12 @@ pub struct Pace {
     /// But for attempts on a runner that GitHub will never delete.
     pub writes: u32,
     minute: Millis,
-    passes_this_minute: u32,
+    reconciles_this_minute: u32,
     calls_this_minute: u32,
     /// Pods made since there was last a reason to think that one would work, and when that was.
-    futile: (usize, Millis),
+    pub futile: (usize, Millis),
+    /// When the pool was last at its target, or said why not.
+    pub explained_at: Millis,
 }
 
 impl Model {
@@ -86,27 +99,28 @@ impl Model {
     }
 
     fn told_spec(&self, site: SiteId) -> Spec {
-        self.sites[site].pass.told.as_ref().unwrap().spec
+        self.sites[site].reconcile.told.as_ref().unwrap().spec
     }
 
-    /// A pod's runner in the last whole listing that the pass was given.
+    /// A pod's runner in the last whole listing that the reconcile was given.
     fn as_listed(&self, pod: &Pod) -> Option<&Runner> {
-        let registry = &self.runners.get(&pod.facts.name)?.registry;
-        let view = self.sites[pod.site].pass.inputs.registries.get(registry)?;
+        let scope = &self.runners.get(&pod.facts.name)?.scope;
+        let view = self.sites[pod.site].reconcile.inputs.registries.get(scope)?;
         view.reading.listing.as_ref()?.get(&pod.facts.name).map(|runner| &**runner)
     }
 
     pub fn record_answer(&mut self, site: SiteId, name: &Name, busy: bool) {
-        self.sites[site].pass.answers.insert(name.clone(), (busy, self.now));
+        self.sites[site].reconcile.answers.insert(name.clone(), (busy, self.now));
     }
 
     pub fn record_sightings(&mut self, site: SiteId) {
         let here = &mut self.sites[site];
-        for pod in &here.pass.inputs.pods {
+        for pod in &here.reconcile.inputs.pods {
             if let Some(runner) = self.runners.get_mut(&pod.name) {
                 runner.witness = Some(here.process.id);
             }
-            let mut listings = here.pass.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
+            let mut listings =
+                here.reconcile.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
             if pod.owner != Owner::Other && listings.any(|listing| listing.get(&pod.name).is_some()) {
                 let (process, shape) = (&mut here.process, self.pods.get(&pod.name).map(|pod| pod.counts_as));
                 process.has_matched = true;
@@ -147,7 +161,7 @@ impl Model {
         if is_live && pod.is_unforeseen && !pod.is_running() {
             self.meet(Limit::ClockJumpedOverRequest);
         } else if is_live {
-            self.sites[site].pass.stripped.push(name.clone());
+            self.sites[site].reconcile.stripped.push(name.clone());
         }
         match (has_job, is_guarded) {
             (true, true) => self.fail(Check::GuardedJobSurvives, format!("{name} is deregistered in a job")),
@@ -161,19 +175,22 @@ impl Model {
 
     pub fn judge_deletion(&mut self, site: SiteId, name: &Name) {
         self.judge_pod_ownership(site, name);
-        let (pod, pass) = (&self.pods[name], &self.sites[site].pass);
-        let Some(runner) = self.runners.get(name).filter(|_| pod.program == Program::Listening) else { return };
-        let answer = pass.answers.get(name);
-        let is_forbidden = |view: &RegistryView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
-        if runner.registry != self.told_spec(site).shape.registry()
-            && pass.inputs.registries.get(&runner.registry).is_some_and(is_forbidden)
+        let (pod, reconcile) = (&self.pods[name], &self.sites[site].reconcile);
+        let (Some(runner), Program::Listening) = (self.runners.get(name), pod.program) else { return };
+        let answer = reconcile.answers.get(name);
+        let is_forbidden = |view: &ScopeView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
+        if runner.scope != self.told_spec(site).shape.runner_scope()
+            && reconcile.inputs.registries.get(&runner.scope).is_some_and(is_forbidden)
         {
             return self.meet(Limit::ScopeOutOfSight);
         }
-        let was_cleared = |started_at| answer.map_or(started_at >= pass.began, |(busy, _)| !busy);
+        let was_cleared = |started_at| answer.map_or(started_at >= reconcile.began, |(busy, _)| !busy);
         if pod.job.is_some_and(|job| !was_cleared(job.started_at)) {
             self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deleted in a job; GitHub said {answer:?}"));
-        } else if !pod.has_hook && !pod.facts.terminating && runner.since < answer.map_or(pass.began, |(_, at)| *at) {
+        } else if !pod.has_hook
+            && !pod.facts.terminating
+            && runner.since < answer.map_or(reconcile.began, |(_, at)| *at)
+        {
             self.fail(Check::UnguardedRunnerIsDeregisteredFirst, format!("{name} is deleted while it can take jobs"));
         } else if !pod.has_hook && pod.job.is_some() {
             self.meet(Limit::AcquisitionWindow);
@@ -193,25 +210,26 @@ impl Model {
         self.note(format_args!("pod {name} is patched, busy={busy:?}"));
         self.judge_pod_ownership(site, name);
         let Some(pod) = self.pods.get(name).filter(|pod| pod.facts.marks.busy && busy == Some(false)) else { return };
-        let works = pod.job.is_some_and(|job| job.started_at < self.sites[site].pass.began);
+        let works = pod.job.is_some_and(|job| job.started_at < self.sites[site].reconcile.began);
         let shown_running = |seen: &std::sync::Arc<PodFacts>| seen.name == *name && seen.life == pod.facts.life;
         // Where there is no flag, nothing says that the job of an online runner has ended.
-        let has_no_flag = self.runners.get(name).is_some_and(|runner| runner.registry.api == Api::ScaleSet);
+        let has_no_flag = self.runners.get(name).is_some_and(|runner| runner.scope.api == Api::ScaleSet);
         if works
             && self.as_listed(pod).is_some_and(|runner| runner.busy || (has_no_flag && runner.online))
-            && self.sites[site].pass.inputs.pods.iter().any(shown_running)
+            && self.sites[site].reconcile.inputs.pods.iter().any(shown_running)
         {
             self.fail(Check::BusyPodKeepsItsMark, format!("{name} is marked idle, though not listed as idle"));
         }
     }
 
-    /// `max` is what the pass that asked for the pod went by. A request can land after that has changed.
+    /// `max` is what the reconcile that asked for the pod went by. A request can land after that has changed.
     pub fn judge_creation(&mut self, site: SiteId, max: usize, asked_at: Millis) {
         let max = max.max(self.told_spec(site).max);
-        let is_in_sight = |pod: &Pod| self.sites[site].pass.inputs.pods.iter().any(|seen| seen.name == pod.facts.name);
-        let is_same_pass = self.sites[site].pass.began <= asked_at;
+        let is_in_sight =
+            |pod: &Pod| self.sites[site].reconcile.inputs.pods.iter().any(|seen| seen.name == pod.facts.name);
+        let is_same_reconcile = self.sites[site].reconcile.began <= asked_at;
         let is_known_to_work = |pod: &Pod| {
-            is_same_pass
+            is_same_reconcile
                 && pod.job.is_some()
                 && is_in_sight(pod)
                 && self.as_listed(pod).is_some_and(|runner| runner.online && runner.busy)
@@ -243,25 +261,51 @@ impl Model {
         pace.calls_this_minute += 1;
     }
 
-    pub fn judge_pass(&mut self, site: SiteId, was_unprompted: bool, actions: &[Action]) {
-        self.tally.passes += 1;
+    pub fn judge_plan(&mut self, site: SiteId, seen: &StoredSpec, was_unprompted: bool, actions: &[Action]) {
+        self.tally.reconciles += 1;
         let pace = &mut self.sites[site].pace;
         if std::mem::replace(&mut pace.minute, self.now / MINUTE) != pace.minute {
-            (pace.passes_this_minute, pace.calls_this_minute) = (0, 0);
+            pace.reconciles_this_minute = 0;
+            pace.calls_this_minute = 0;
         }
-        pace.passes_this_minute += 1;
-        let (passes, calls) = (pace.passes_this_minute, pace.calls_this_minute);
-        if passes > MOST_PASSES_A_MINUTE || calls > MOST_CALLS_A_MINUTE {
-            self.fail(Check::NoHotLoop, format!("{passes} passes and {calls} calls in a minute"));
+        pace.reconciles_this_minute += 1;
+        let (reconciles, calls) = (pace.reconciles_this_minute, pace.calls_this_minute);
+        if reconciles > MAX_RECONCILES_A_MINUTE || calls > MAX_CALLS_A_MINUTE {
+            self.fail(Check::NoHotLoop, format!("{reconciles} reconciles and {calls} calls in a minute"));
         }
-        if let Some(action) = actions.first().filter(|_| was_unprompted) {
-            self.fail(Check::NoMissedWakeUp, format!("no pass was due for {}", describe(action)));
+        if was_unprompted && let Some(action) = actions.first() {
+            self.fail(Check::NoMissedWakeUp, format!("no reconcile was due for {}", Brief(action)));
+        }
+        let process = &self.sites[site].process;
+        let is_served = |id: &gar_operator::state::ScaleSetId| *id.scope_url == *seen.pool.runner_scope().scope_url;
+        let has_session = process.listeners.iter().any(|(id, listener)| is_served(id) && listener.status.set.is_some());
+        let may_register = !process.lacks_credential && (has_session || seen.pool.scale_set().is_none());
+        for action in actions {
+            if seen.spec.is_invalid && matches!(action, Action::CreatePods { .. } | Action::Remove(_)) {
+                self.fail(Check::InvalidSpecChangesNoPod, Brief(action).to_string());
+            }
+            if !may_register && matches!(action, Action::CreatePods { .. } | Action::RenewToken) {
+                self.fail(Check::RegistersOnlyWhenAllowed, Brief(action).to_string());
+            }
+        }
+    }
+
+    /// The operator can know of the pods that it has in sight, and of those that it registered.
+    pub fn judge_set_deletion(&mut self, site: SiteId, scope: &RunnerScope) {
+        let here = &self.sites[site];
+        let is_in_set = |pod: &&Pod| {
+            let runner = self.runners.get(&pod.facts.name).filter(|runner| runner.scope == *scope);
+            runner.is_some_and(|runner| runner.holds_job || (pod.is_live() && runner.witness == Some(here.process.id)))
+        };
+        let in_set = self.pods_of(site).find(is_in_set).map(|pod| pod.facts.name.clone());
+        if let Some(name) = in_set {
+            self.fail(Check::ScaleSetInUseIsKept, format!("{name} is still in it"));
         }
     }
 
     pub fn judge_outcomes(&mut self, site: SiteId, outcomes: &[Outcome]) {
-        let was_removed = |name: &Name| outcomes.iter().any(|it| it.subject == Subject::Pod(name.clone()));
-        if let Some(name) = self.sites[site].pass.stripped.iter().find(|name| !was_removed(name)) {
+        let was_removed = |name: &Name| outcomes.iter().any(|it| it.subject == RetryKey::Pod(name.clone()));
+        if let Some(name) = self.sites[site].reconcile.stripped.iter().find(|name| !was_removed(name)) {
             self.fail(Check::LivePodKeepsItsRunner, format!("{name} has lost its runner"));
         }
     }

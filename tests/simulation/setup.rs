@@ -13,7 +13,7 @@ use crate::{
     github::Maker,
     kubelet::{Pod, Program},
     model::{MINUTE, Model, Name, Site},
-    operator::Process,
+    process::Process,
     spec::{Image, Kind, Shape},
 };
 
@@ -45,17 +45,20 @@ impl Model {
         let (site, spec, id) = (self.sites.len(), self.any_spec(), self.serial());
         self.note(format_args!("site {site} is {name} in {namespace_uid:?}, with {spec:?}"));
 
+        let stored = StoredSpec::new(spec, name, namespace_uid, &format!("pool-{id}"), id);
         self.sites.push(Site {
             name,
             namespace_uid,
             names: Names::new(name, namespace_uid),
-            stored: StoredSpec { spec, pool: spec.parse(name, namespace_uid, &format!("pool-{id}"), id).into() },
+            versions: BTreeMap::from([(stored.pool.generation, stored.clone())]),
+            stored,
+            status: Default::default(),
             secrets: BTreeMap::new(),
             queue: Vec::new(),
-            mailbox: Default::default(),
+            scale_sets: BTreeMap::new(),
             watch: Default::default(),
-            process: Process::new(id),
-            pass: Default::default(),
+            process: Process { id, ..Process::default() },
+            reconcile: Default::default(),
             pace: Default::default(),
         });
         self.after(100..=200, move |model| model.show_spec(site));
@@ -71,7 +74,7 @@ impl Model {
         let pod: WatchedPod = serde_json::from_value(json!({ "metadata": { "name": name, "uid": name } })).unwrap();
         let facts = PodFacts { owner, life: Life::Running, ready: true, ..PodFacts::from(&pod) };
         let shape = Shape { kind: Kind::Persistent, image: Image::Good, ..self.sites[0].stored.spec.shape };
-        self.register(&facts.name, shape.registry(), maker, false).connected = true;
+        self.register(&facts.name, shape.runner_scope(), maker, false).connected = true;
         let mut pod = Pod::new(0, facts, shape, false);
         pod.program = Program::Listening;
         self.insert_pod(pod);
@@ -88,7 +91,8 @@ impl Model {
         };
         let (connected, is_undeletable) = (self.random.bool(), self.one_in(8));
         self.note(format_args!("{name} by {maker:?} has no pod; online={connected} undeletable={is_undeletable}"));
-        let runner = self.register(&Name::from(name), self.sites[0].stored.spec.shape.registry(), maker, false);
-        (runner.connected, runner.is_undeletable) = (connected, is_undeletable);
+        let runner = self.register(&Name::from(name), self.sites[0].stored.spec.shape.runner_scope(), maker, false);
+        runner.connected = connected;
+        runner.is_undeletable = is_undeletable;
     }
 }

@@ -1,10 +1,12 @@
 //! The pool specs that histories choose from.
 
+use std::sync::LazyLock;
+
 use gar_operator::{
-    crd::Registration,
-    github::{Endpoint, Registry},
+    crd::{Registration, StoredPool},
+    github::{Endpoint, RunnerScope},
     pod::Owner,
-    pool::{Defaults, Pool},
+    pool::Defaults,
 };
 use serde_json::json;
 
@@ -24,6 +26,8 @@ pub struct Spec {
     /// With the guard. It is never below [`DRAIN_TIMEOUT`].
     pub drain_timeout: Millis,
     pub paused: bool,
+    /// One of its fields cannot be parsed.
+    pub is_invalid: bool,
     pub prune_unclaimed: bool,
     pub period: Millis,
     pub min_ttl: Millis,
@@ -73,6 +77,12 @@ pub enum Spare {
     Percent(usize),
 }
 
+pub fn defaults() -> Defaults {
+    static DEFAULTS: LazyLock<Defaults> =
+        LazyLock::new(|| Defaults { endpoint: Endpoint::from_web_url(GITHUB).unwrap(), keep_evicted_pods: false });
+    DEFAULTS.clone()
+}
+
 impl Kind {
     pub fn registration(self) -> Registration {
         match self {
@@ -98,8 +108,8 @@ impl Image {
 }
 
 impl Shape {
-    pub fn registry(&self) -> Registry {
-        Registry::new(format!("{GITHUB}/api/v3/orgs/{}", self.organization), self.kind.registration())
+    pub fn runner_scope(&self) -> RunnerScope {
+        RunnerScope::new(format!("{GITHUB}/api/v3/orgs/{}", self.organization), self.kind.registration())
     }
 }
 
@@ -114,7 +124,8 @@ impl Spec {
         (busy + spare.max(least_spare)).max(self.min).min(self.max)
     }
 
-    pub fn parse(&self, name: &str, namespace_uid: &str, uid: &str, generation: u64) -> Pool {
+    /// A namespace is named as its UID.
+    pub fn object(&self, name: &str, namespace_uid: &str, uid: &str, generation: u64) -> StoredPool {
         let Shape { kind, organization, image, tag } = self.shape;
         let duration = |millis: Millis| format!("{millis}ms");
         let env = [json!({ "name": "EPHEMERAL", "value": if kind == Kind::Persistent { "" } else { "1" } })];
@@ -131,7 +142,7 @@ impl Spec {
             "paused": self.paused,
             "pruneUnclaimed": self.prune_unclaimed,
             "reconciliationPeriod": duration(self.period),
-            "minTtl": duration(self.min_ttl),
+            "minTtl": if self.is_invalid { "1 day".into() } else { duration(self.min_ttl) },
             "scaleDownDelay": duration(self.scale_down_delay),
             "startupTimeout": duration(self.startup_timeout),
             "orphanGracePeriod": duration(self.orphan_grace_period),
@@ -142,10 +153,8 @@ impl Spec {
                 "containers": [{ "name": "runner", "image": format!("{image:?}-{kind:?}:{tag}"), "env": env }],
             } },
         });
-        let metadata = json!({ "name": name, "namespace": "ci", "uid": uid, "generation": generation });
-        let stored = serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
-        let defaults = Defaults { endpoint: Endpoint::from_web_url(GITHUB).unwrap(), keep_evicted_pods: false };
-        Pool::parse(&stored, namespace_uid, &defaults).unwrap()
+        let metadata = json!({ "name": name, "namespace": namespace_uid, "uid": uid, "generation": generation });
+        serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap()
     }
 }
 
@@ -161,6 +170,7 @@ impl Model {
             guard: !self.one_in(4),
             drain_timeout: DRAIN_TIMEOUT,
             paused: false,
+            is_invalid: false,
             prune_unclaimed: self.one_in(4),
             period: self.pick(&[30 * SECOND, MINUTE, MINUTE, 2 * MINUTE]),
             min_ttl: self.pick(&[0, 0, 0, 3 * MINUTE]),
@@ -172,7 +182,7 @@ impl Model {
     }
 
     pub fn any_edit(&mut self, mut spec: Spec) -> Spec {
-        match self.random.u8(..13) {
+        match self.random.u8(..14) {
             0..4 => (spec.min, spec.max, spec.spare) = self.any_size(),
             4 => spec.max = 0,
             5 => spec.shape.tag += 1,
@@ -183,6 +193,7 @@ impl Model {
             9 => spec.shape.organization = ORGANIZATIONS[usize::from(spec.shape.organization == ORGANIZATIONS[0])],
             10 => spec.paused = !spec.paused,
             11 => spec.drain_timeout += MINUTE,
+            12 => spec.is_invalid = !spec.is_invalid,
             _ => spec.guard = !spec.guard,
         }
         spec

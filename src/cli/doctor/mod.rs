@@ -12,10 +12,10 @@ use serde::Serialize;
 
 use super::{
     Result,
+    github_access::GitHubOptions,
+    inspection::{Finding, Inspector},
     output::{BAD, BOLD, DOUBTFUL, GOOD, Output, PLAIN, Page, plain},
-    reach::GitHubOptions,
     session::{Selection, Target},
-    survey::{Finding, Surveyor},
 };
 use crate::problem::Reason;
 
@@ -36,18 +36,19 @@ pub(super) struct Doctor {
 
 impl Doctor {
     pub async fn run(self) -> Result<ExitCode> {
-        let mut surveyor = Surveyor::new(&self.target, &self.github).await?;
-        let surveys = surveyor.survey(&self.selection).await?;
-        let Surveyor { session, reach } = &surveyor;
-        let mut namespaces: Vec<_> = surveys.iter().filter_map(|survey| survey.stored.namespace()).collect();
+        let mut inspector = Inspector::new(&self.target, &self.github).await?;
+        let inspections = inspector.inspect(&self.selection).await?;
+        let Inspector { session, github } = &inspector;
+        let mut namespaces: Vec<_> =
+            inspections.iter().filter_map(|inspection| inspection.stored.namespace()).collect();
         namespaces.dedup();
         if namespaces.is_empty() {
             namespaces.push(session.namespace.clone());
         }
 
-        let mut sections = vec![operator::check_cluster(&session.cluster, reach, &namespaces).await];
+        let mut sections = vec![operator::check_cluster(&session.cluster, github, &namespaces).await];
         let mut clock = None;
-        for installation in &reach.installations {
+        for installation in &github.installations {
             let served: Vec<_> = namespaces.iter().filter(|namespace| installation.serves(namespace)).collect();
             if !served.is_empty() {
                 let (section, leaders_clock) = operator::check(&session.cluster, installation, &served).await;
@@ -55,10 +56,10 @@ impl Doctor {
                 clock = clock.or(leaders_clock);
             }
         }
-        for survey in &surveys {
-            let mut section = pool::check(&session.cluster, survey, clock).await;
+        for inspection in &inspections {
+            let mut section = pool::check(&session.cluster, inspection, clock).await;
             for check in &mut section.checks {
-                check.detail = redact::redact(&check.detail, &survey.stored.spec);
+                check.detail = redact::redact(&check.detail, &inspection.stored.spec);
             }
             sections.push(section);
         }

@@ -16,10 +16,10 @@ use serde_json::Value;
 
 use super::{Section, Verdict};
 use crate::{
-    cli::{Result, installation::Installation, reach::Reach},
+    cli::{Result, github_access::GitHubAccess, installation::Installation},
     cluster::Cluster,
+    controller::LeaseName,
     crd::{self, GithubActionRunner},
-    operator::LeaseName,
     problem::{Reason, some_of},
 };
 
@@ -37,7 +37,7 @@ const REVIEWS_AT_ONCE: usize = 16;
 const RENEWAL_LOOKS: u32 = 12;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
-pub(super) async fn check_cluster(cluster: &Cluster, reach: &Reach, namespaces: &[String]) -> Section {
+pub(super) async fn check_cluster(cluster: &Cluster, github: &GitHubAccess, namespaces: &[String]) -> Section {
     let mut section = Section::new("Cluster".into());
     let server = cluster.read("read", "the version", cluster.client.apiserver_version()).await;
     let server = server.map_or_else(|_| "unknown".into(), |version| version.git_version);
@@ -50,7 +50,7 @@ pub(super) async fn check_cluster(cluster: &Cluster, reach: &Reach, namespaces: 
             Reason::StaleCrd.because(format!("The installed CRD drops {}. {}", some_of(missing), crd::HOW_TO_INSTALL)),
         ),
     }
-    let unserved: Vec<_> = namespaces.iter().filter(|namespace| reach.operators_of(namespace).count() == 0).collect();
+    let unserved: Vec<_> = namespaces.iter().filter(|namespace| github.operators_of(namespace).count() == 0).collect();
     if !unserved.is_empty() {
         let detail = format!(
             "no Deployment that you can see serves {}, so RBAC and the leader are not checked. Name it with \

@@ -1,38 +1,44 @@
 //! Checks of one pool. They leave nothing behind but a registration token that nobody keeps.
 
 use jiff::SignedDuration;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::{Api, api::PostParams};
 
 use super::{Section, Verdict};
 use crate::{
     cli::{
-        reach::Unreached,
-        survey::{Survey, View},
+        github_access::NoAccess,
+        inspection::{Inspection, View},
     },
     cluster::Cluster,
+    controller::NewPod,
     crd::READY,
     execute,
     github::Client,
-    observe::TemplateCheck,
-    operator::NewPod,
     pool::Pool,
+    state::TemplateCheck,
 };
 
 /// An App's JWT is backdated by this much. Beyond it, the operator depends on its own correction.
 const HARMLESS_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 /// `leaders_clock` is how far the operator's clock is ahead of this machine's, if that is known.
-pub(super) async fn check(cluster: &Cluster, survey: &Survey, leaders_clock: Option<SignedDuration>) -> Section {
-    let mut section = Section::new(format!("Pool {}", survey.name()));
-    match &survey.view {
+pub(super) async fn check(
+    cluster: &Cluster,
+    inspection: &Inspection,
+    leaders_clock: Option<SignedDuration>,
+) -> Section {
+    let mut section = Section::new(format!("Pool {}", inspection.name()));
+    match &inspection.view {
         Err(problem) => section.add_problem("spec", problem.clone()),
         Ok(view) => {
             section.add("spec", Verdict::Ok, format!("{} runners for {}", view.pool.registration, view.pool.scope));
             match &view.link {
-                Err(Unreached::Here(why)) => section.add("GitHub", Verdict::Skip, why),
-                Err(Unreached::Pool(problem)) => section.add_problem("credential", problem.clone()),
+                Err(NoAccess::Here(why)) => section.add("GitHub", Verdict::Skip, why),
+                Err(NoAccess::Pool(problem)) => section.add_problem("credential", problem.clone()),
                 Ok(link) => {
                     section.add("GitHub", Verdict::Ok, &link.description);
-                    if let Some(client) = link.clients.get(&view.pool.registry()) {
+                    if let Some(client) = link.clients.get(&view.pool.runner_scope()) {
                         check_rights(&mut section, view, client).await;
                         check_budget_and_clock(&mut section, client, leaders_clock);
                     }
@@ -41,10 +47,10 @@ pub(super) async fn check(cluster: &Cluster, survey: &Survey, leaders_clock: Opt
             check_pod(&mut section, cluster, &view.pool).await;
         }
     }
-    if let Some(gap) = survey.untagged() {
+    if let Some(gap) = inspection.untagged() {
         section.add("orphans", Verdict::Skip, gap);
     }
-    match (survey.is_reported(), survey.stored.status.condition(READY)) {
+    match (inspection.is_reported(), inspection.stored.status.condition(READY)) {
         (true, Some(ready)) if ready.status == "True" => section.add("status", Verdict::Ok, "Ready"),
         (true, Some(ready)) => section.add("status", Verdict::Warn, format!("not Ready ({})", ready.reason)),
         _ => section.add(
@@ -54,7 +60,7 @@ pub(super) async fn check(cluster: &Cluster, survey: &Survey, leaders_clock: Opt
              the CRD is current",
         ),
     }
-    for finding in survey.findings() {
+    for finding in inspection.findings() {
         if !section.checks.iter().any(|check| check.reason == Some(finding.reason)) {
             section.add_problem("condition", finding);
         }
@@ -84,9 +90,10 @@ fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock:
     match client.account.quota() {
         Some(quota) => {
             let left = format!("{} of {} requests left until {:.0}", quota.remaining, quota.limit, quota.resets_at);
-            match quota.remaining > quota.limit / 10 {
-                true => section.add("rate budget", Verdict::Ok, left),
-                false => section.add("rate budget", Verdict::Warn, left + ". Give the pool a credential of its own"),
+            if quota.remaining > quota.limit / 10 {
+                section.add("rate budget", Verdict::Ok, left)
+            } else {
+                section.add("rate budget", Verdict::Warn, left + ". Give the pool a credential of its own")
             }
         }
         None if has_answered => section.add("rate budget", Verdict::Ok, "this GitHub sets no limit"),
@@ -94,26 +101,41 @@ fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock:
     }
     let skew = (client.account.skew() - leaders_clock.unwrap_or_default()).abs();
     let whose = if leaders_clock.is_some() { "the operator's" } else { "this machine's" };
-    match skew <= HARMLESS_SKEW {
-        true => section.add("clock", Verdict::Ok, format!("{whose} agrees with GitHub's")),
-        false => {
-            section.add("clock", Verdict::Warn, format!("{whose} is {} s off GitHub's. Correct it", skew.as_secs()));
-        }
+    if skew <= HARMLESS_SKEW {
+        section.add("clock", Verdict::Ok, format!("{whose} agrees with GitHub's"));
+    } else {
+        section.add("clock", Verdict::Warn, format!("{whose} is {} s off GitHub's. Correct it", skew.as_secs()));
     }
 }
 
 async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
-    let manifest = match execute::manifest(pool, &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
-        Ok(manifest) => manifest,
-        Err(fault) => return section.add_problem("pod", fault.problem),
-    };
-    match NewPod::new(cluster, pool, manifest).rehearse().await {
+    let manifest =
+        match execute::manifest(pool, &pool.pod_template(), &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
+            Ok(manifest) => manifest,
+            Err(fault) => return section.add_problem("pod", fault.problem),
+        };
+    match NewPod::new(cluster, pool, manifest).dry_run().await {
         Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", crate::report::unknown_fields(&fields)),
         Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
         // RBAC's refusal is of this user, and says nothing of the pod.
-        Err(fault) if fault.problem.message.contains(r#"cannot create resource "pods""#) => {
+        Err(_) if may_create_pods(cluster, pool).await == Some(false) => {
             section.add("pod", Verdict::Skip, "a dry run takes the right to create pods here");
         }
         Err(fault) => section.add_problem("pod", fault.problem),
     }
+}
+
+async fn may_create_pods(cluster: &Cluster, pool: &Pool) -> Option<bool> {
+    let attributes = ResourceAttributes {
+        verb: Some("create".into()),
+        resource: Some("pods".into()),
+        namespace: Some(pool.key.namespace.clone()),
+        ..ResourceAttributes::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    let (review, params) = (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+    let reviews = Api::all(cluster.client.clone());
+    Some(
+        cluster.read("review the rights of", "this user", reviews.create(&params, &review)).await.ok()?.status?.allowed,
+    )
 }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 /// Shorter values are words such as `true`, which a message has for other reasons too.
-const SHORTEST_SECRET: usize = 8;
+const MIN_SECRET: usize = 8;
 
 const MASK: &str = "[redacted]";
 
@@ -18,14 +18,14 @@ pub(super) fn redact(text: &str, spec: &str) -> String {
     values.extend(values.clone().into_iter().flat_map(|value| value.split(is_break)));
     // A value that is public in the spec anyway, such as the organization, is needed to read the report.
     let is_public = |value: &str| spec.as_object().into_iter().flatten().any(|(_, field)| field == value);
-    values.retain(|value| value.len() >= SHORTEST_SECRET && !is_public(value));
+    values.retain(|value| value.len() >= MIN_SECRET && !is_public(value));
     values.sort_by_key(|value| std::cmp::Reverse(value.len()));
     values.into_iter().fold(text.to_owned(), |text, value| without_cut_start(&text.replace(value, MASK), value))
 }
 
 /// A long message is cut, and can end in the first part of a value.
 fn without_cut_start(text: &str, value: &str) -> String {
-    let mut starts = (SHORTEST_SECRET..value.len().min(text.len())).rev().filter_map(|length| value.get(..length));
+    let mut starts = (MIN_SECRET..value.len().min(text.len())).rev().filter_map(|length| value.get(..length));
     let cut = starts.find(|start| text.contains(&format!("{start}...")));
     cut.map_or_else(|| text.to_owned(), |start| text.replace(start, MASK))
 }

@@ -15,7 +15,7 @@ use crate::github::{
     Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
     budget::retry_after,
     rest::Rest,
-    runner::{Agent, LISTING_BYTES, MOST_RUNNERS},
+    runner::{Agent, LISTING_BYTES, MAX_RUNNERS},
     transport::{Authorization, Request, Response, take_turn},
 };
 
@@ -135,7 +135,7 @@ impl Service {
         // The service lists a whole scope in one answer.
         let listed: List<_> = self.call(Request { body_limit: LISTING_BYTES, ..request }).await?.json()?;
         let runners = listed.value.unwrap_or_default();
-        if runners.len() > MOST_RUNNERS { Err(Failure::too_many_runners()) } else { Ok(runners) }
+        if runners.len() > MAX_RUNNERS { Err(Failure::too_many_runners()) } else { Ok(runners) }
     }
 
     pub(in crate::github) async fn runner(&self, id: u64) -> Result<Arc<Runner>, Failure> {

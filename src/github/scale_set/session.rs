@@ -83,9 +83,10 @@ impl Session {
             }
         };
         let response = self.call(service, request).await?;
-        match response.status == StatusCode::ACCEPTED || response.content().is_empty() {
-            true => Ok(None),
-            false => response.json().map(Some),
+        if response.status == StatusCode::ACCEPTED || response.content().is_empty() {
+            Ok(None)
+        } else {
+            response.json().map(Some)
         }
     }
 
@@ -131,8 +132,9 @@ impl Session {
 fn read(service: &Service, response: &Response) -> Result<wire::Session, Failure> {
     let session: wire::Session = response.json()?;
     service.check_url(&session.message_queue_url)?;
-    match session.session_id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
-        true => Ok(session),
-        false => Err(Failure::Malformed("its session id is no UUID".into())),
+    if session.session_id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
+        Ok(session)
+    } else {
+        Err(Failure::Malformed("its session id is no UUID".into()))
     }
 }

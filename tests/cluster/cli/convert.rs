@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use testbed::{
-    Bed,
+    TestEnv,
     github::{JobState, TOKEN},
 };
 
@@ -10,16 +10,16 @@ use super::{Ran, Shell, assert_line};
 
 #[tokio::test]
 async fn each_kind_of_arc_input_becomes_a_pool_that_runs_jobs() {
-    let bed = Bed::new().await;
-    bed.put_secret("arc", &[("github_token", TOKEN)]).await;
-    bed.kubectl().run(&["create", "serviceaccount", "ci"]).await.unwrap();
+    let env = TestEnv::new().await;
+    env.put_secret("arc", &[("github_token", TOKEN)]).await;
+    env.kubectl().run(&["create", "serviceaccount", "ci"]).await.unwrap();
     let [deployment, set, values] = [
         ("deployment", include_str!("arc/runner-deployment.yaml")),
         ("set", include_str!("arc/runner-set.yaml")),
         ("values", include_str!("arc/values.yaml")),
     ]
     .map(|(name, text)| {
-        bed.scratch.write(name, text.replace("https://github.example.com", &bed.github.url())).unwrap()
+        env.scratch.write(name, text.replace("https://github.example.com", &env.github.url())).unwrap()
     });
     let mut command = Shell::bare().command(&["convert", "--name", "packers", "-"]);
     command.args([deployment, set]).stdin(std::fs::File::open(values).unwrap());
@@ -38,10 +38,10 @@ async fn each_kind_of_arc_input_becomes_a_pool_that_runs_jobs() {
     ];
     assert_eq!(left, expected);
     assert_line(&converted.stderr, &["ServiceAccount ci: not converted"]);
-    bed.kubectl().apply(&converted.success()).await.unwrap();
+    env.kubectl().apply(&converted.success()).await.unwrap();
 
-    let _operator = bed.operator().start().await;
-    let builders = bed.settled("builders", 3).await;
+    let _operator = env.operator().start().await;
+    let builders = env.settled("builders", 3).await;
     assert_eq!(builders.status()["activeSchedule"], "override-1");
     let spec = &builders.object["spec"];
     assert_eq!((&spec["minIdle"], &spec["scaleDownDelay"]), (&json!("33%"), &json!("300s")));
@@ -52,14 +52,14 @@ async fn each_kind_of_arc_input_becomes_a_pool_that_runs_jobs() {
     for (variable, value) in [("RUNNER_ORG", "acme"), ("RUNNER_LABELS", "builders"), ("CI_CACHE", "yes")] {
         assert_eq!(named(&pod["spec"]["containers"][0]["env"], variable)["value"], value);
     }
-    bed.settled("testers", 1).await;
-    bed.settled("packers", 0).await;
+    env.settled("testers", 1).await;
+    env.settled("packers", 0).await;
 
     for (pool, label, daemon) in
         [("builders", "builders", "docker"), ("testers", "testers", "dind"), ("packers", "large", "dind")]
     {
-        bed.run_jobs(1, label).await;
-        let view = bed.pool(pool).await;
+        env.run_jobs(1, label).await;
+        let view = env.pool(pool).await;
         let pod = json!(view.pods[0].spec);
         assert_eq!(pod["serviceAccountName"], "ci");
         assert_eq!(pod["tolerations"][0]["key"], "ci");
@@ -69,9 +69,9 @@ async fn each_kind_of_arc_input_becomes_a_pool_that_runs_jobs() {
         assert!(!view.is("Degraded") && view.runners.iter().all(|runner| runner.ephemeral), "{:#}", view.status());
     }
     // ARC's minRunners are spare ones.
-    bed.settled("testers", 2).await;
-    bed.github.finish_jobs();
-    bed.eventually("all jobs succeed", async || bed.github.count_jobs(JobState::Succeeded) == 3).await;
+    env.settled("testers", 2).await;
+    env.github.finish_jobs();
+    env.eventually("all jobs succeed", async || env.github.count_jobs(JobState::Succeeded) == 3).await;
 }
 
 #[tokio::test]

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use serde_json::json;
 use testbed::{
-    Bed, Pool,
-    bed::TOKEN_KEY,
+    Pool, TestEnv,
+    env::TOKEN_KEY,
     github::{Access, App, GitHub, Grant, ORGANIZATION, Runner, TOKEN},
     kubelet::Play,
 };
@@ -18,30 +18,30 @@ const PERIOD: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let token = async |name: &str, grant| {
         let token = format!("secret-of-{name}");
-        bed.github.add_token(&token, grant);
-        bed.put_secret(name, &[(TOKEN_KEY, &token)]).await;
+        env.github.add_token(&token, grant);
+        env.put_secret(name, &[(TOKEN_KEY, &token)]).await;
         json!({"tokenRef": {"name": name}})
     };
     let revoked = token("revoked", Grant::default()).await;
-    bed.github.revoke_token("secret-of-revoked");
+    env.github.revoke_token("secret-of-revoked");
     let read_only = token("read-only", Grant { access: Access::Read, ..Grant::default() }).await;
     let no_sso = token("no-sso", Grant { sso_authorized: false, ..Grant::default() }).await;
     let app = App::generate(7);
-    bed.github.add_app(&app);
-    bed.put_app_secret("app", &app).await;
+    env.github.add_app(&app);
+    env.put_app_secret("app", &app).await;
     let spent = GitHub::start().await.unwrap();
     spent.configure(|settings| settings.limits.core = Some(0));
     for (image, play) in
         [("typo", Play::UnpullableImage), ("huge", Play::Unschedulable), ("mute", Play::NeverRegisters)]
     {
-        bed.kubelet.play_image(image, play);
+        env.kubelet.play_image(image, play);
     }
     let baseline = "pod-security.kubernetes.io/enforce=baseline";
-    bed.kubectl().run(&["label", "namespace", &bed.namespace, baseline]).await.unwrap();
-    bed.github.add_runner(Runner::new(ORGANIZATION, "orphan-pod-stuck").undeletable());
+    env.kubectl().run(&["label", "namespace", &env.namespace, baseline]).await.unwrap();
+    env.github.add_runner(Runner::new(ORGANIZATION, "orphan-pod-stuck").undeletable());
 
     let pool = |name| Pool::jit(name).with(json!({"reconciliationPeriod": null}));
     #[rustfmt::skip]
@@ -61,16 +61,16 @@ async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
         (pool("orphan").with(json!({"orphanGracePeriod": "2s"})), "OrphanUndeletable", "orphan-pod-stuck", "runner settings"),
     ];
 
-    let user = Shell::tenant(&bed, &["*"], &["*"]).await.env("GITHUB_V3_API_URL", bed.github.api_url());
-    let _operator = bed.operator().start().await;
+    let user = Shell::tenant(&env, &["*"], &["*"]).await.env("GITHUB_V3_API_URL", env.github.api_url());
+    let _operator = env.operator().start().await;
     let outcomes = cases.iter().map(async |(pool, reason, cause, cure)| {
         let began = Instant::now();
-        bed.apply(pool).await;
-        bed.reports(pool.name(), reason).await;
+        env.apply(pool).await;
+        env.reports(pool.name(), reason).await;
         let took = began.elapsed();
         assert!(took < PERIOD, "{reason} took {took:?}");
 
-        let described = bed.kubectl().run(&["describe", "gar", pool.name()]).await.unwrap();
+        let described = env.kubectl().run(&["describe", "gar", pool.name()]).await.unwrap();
         assert_line(&described, &["Reason:", reason]);
         assert_line(&described, &["Message:", cause, cure]);
         let doctor = user.run(&["doctor", pool.name()]).await;
@@ -88,17 +88,17 @@ async fn each_common_failure_names_its_cause_and_cure_within_one_period() {
 
 #[tokio::test]
 async fn doctor_finds_what_is_wrong_with_a_pod_before_any_operator_runs_and_quotes_no_variable() {
-    let bed = Bed::new().await;
-    let user = Shell::tenant(&bed, &["*"], &["*"]).await.env("GITHUB_V3_API_URL", bed.github.api_url());
+    let env = TestEnv::new().await;
+    let user = Shell::tenant(&env, &["*"], &["*"]).await.env("GITHUB_V3_API_URL", env.github.api_url());
     let password = "Sword/Fish/99";
-    bed.apply(&Pool::jit("typo").container(json!({"imagePolicy": "Always"}))).await;
+    env.apply(&Pool::jit("typo").container(json!({"imagePolicy": "Always"}))).await;
     // The API server quotes the value of an invalid field.
     let leaky = json!({"env": [{"name": "PASSWORD", "value": password}], "imagePullPolicy": password});
-    bed.apply(&Pool::jit("leaky").container(leaky)).await;
+    env.apply(&Pool::jit("leaky").container(leaky)).await;
 
     let report = user.run(&["doctor"]).await.stdout;
     assert_line(&report, &["FAIL", "UnknownTemplateField", "imagePolicy"]);
     assert_line(&report, &["FAIL", "PodRefused", "imagePullPolicy", "[redacted]"]);
     assert!(!report.contains(password), "{report}");
-    assert!(bed.pods().list(&Default::default()).await.unwrap().items.is_empty() && bed.github.runners().is_empty());
+    assert!(env.pods().list(&Default::default()).await.unwrap().items.is_empty() && env.github.runners().is_empty());
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use serde_json::Value;
-use testbed::{Bed, bed::operator_binary, control_plane::User, process::free_port};
+use testbed::{TestEnv, control_plane::User, env::operator_binary, process::free_port};
 use tokio::process::Command;
 
 /// A shell with a kubeconfig and nothing else.
@@ -24,34 +24,34 @@ struct Shell {
 }
 
 impl Shell {
-    /// An administrator's, which names the bed's GitHub.
-    fn admin(bed: &Bed) -> Self {
-        Self::unaided_admin(bed).env("GITHUB_V3_API_URL", bed.github.api_url())
+    /// An administrator's, which names the environment's GitHub.
+    fn admin(env: &TestEnv) -> Self {
+        Self::unaided_admin(env).env("GITHUB_V3_API_URL", env.github.api_url())
     }
 
-    fn unaided_admin(bed: &Bed) -> Self {
-        Self::with_token(bed, "admin", &bed.plane.token(User::Admin))
+    fn unaided_admin(env: &TestEnv) -> Self {
+        Self::with_token(env, "admin", &env.plane.token(User::Admin))
     }
 
-    /// That of a user with these verbs on these resources of the bed's namespace, and no other right.
-    async fn tenant(bed: &Bed, verbs: &[&str], resources: &[&str]) -> Self {
+    /// That of a user with these verbs on these resources of the environment's namespace, and no other right.
+    async fn tenant(env: &TestEnv, verbs: &[&str], resources: &[&str]) -> Self {
         let role = serde_json::json!({
             "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "tenant"},
             "rules": [{"apiGroups": ["*"], "resources": resources, "verbs": verbs}],
         });
-        let (kubectl, subject) = (bed.kubectl(), format!("--serviceaccount={}:tenant", bed.namespace));
+        let (kubectl, subject) = (env.kubectl(), format!("--serviceaccount={}:tenant", env.namespace));
         kubectl.apply(&role.to_string()).await.unwrap();
         kubectl.run(&["create", "serviceaccount", "tenant"]).await.unwrap();
         kubectl.run(&["create", "rolebinding", "tenant", "--role=tenant", &subject]).await.unwrap();
-        let shell = Self::with_token(bed, "tenant", kubectl.run(&["create", "token", "tenant"]).await.unwrap().trim());
-        let user = format!("--as=system:serviceaccount:{}:tenant", bed.namespace);
+        let shell = Self::with_token(env, "tenant", kubectl.run(&["create", "token", "tenant"]).await.unwrap().trim());
+        let user = format!("--as=system:serviceaccount:{}:tenant", env.namespace);
         let may_list = async || kubectl.run(&["auth", "can-i", "list", "pods", &user]).await.is_ok();
-        bed.eventually("the role is in force", may_list).await;
+        env.eventually("the role is in force", may_list).await;
         shell
     }
 
-    fn with_token(bed: &Bed, user: &str, token: &str) -> Self {
-        Self::bare().env("KUBECONFIG", bed.kubeconfig(user, token))
+    fn with_token(env: &TestEnv, user: &str, token: &str) -> Self {
+        Self::bare().env("KUBECONFIG", env.kubeconfig(user, token))
     }
 
     /// The simulator speaks plain HTTP. A call meant for the real GitHub ends at a closed local port.

@@ -5,8 +5,8 @@ use std::{process::Stdio, time::Duration};
 use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
-    Bed, Pool,
-    bed::BUSY_LABEL,
+    Pool, TestEnv,
+    env::BUSY_LABEL,
     github::{ORGANIZATION, Runner},
     kubelet::{POOL_LABEL, Play},
     wait::PATIENCE,
@@ -17,22 +17,22 @@ use super::{Shell, assert_line, has_line};
 
 #[tokio::test]
 async fn status_shows_each_runner_with_its_job_or_why_it_is_still_there() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::scale_set("sets").with(json!({"repository": "widgets"}))).await;
-    bed.apply(&Pool::jit("linux").with(json!({"labels": ["build"], "minRunners": 3, "maxRunners": 10}))).await;
-    bed.settled("linux", 3).await;
-    bed.run_jobs(1, "build").await;
-    bed.run_jobs(1, "sets").await;
-    let pool = bed.wait_for("linux", "a busy runner", |pool| pool.count("busy") == 1).await;
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::scale_set("sets").with(json!({"repository": "widgets"}))).await;
+    env.apply(&Pool::jit("linux").with(json!({"labels": ["build"], "minRunners": 3, "maxRunners": 10}))).await;
+    env.settled("linux", 3).await;
+    env.run_jobs(1, "build").await;
+    env.run_jobs(1, "sets").await;
+    let pool = env.wait_for("linux", "a busy runner", |pool| pool.count("busy") == 1).await;
     let busy = &pool.runners.iter().find(|runner| runner.busy).unwrap().name;
     let orphan = format!("{}-x7k2mq", busy.rsplit_once('-').unwrap().0);
-    bed.github.add_runner(Runner::new(ORGANIZATION, &orphan));
-    bed.github.add_runner(Runner::new(ORGANIZATION, "linux-pod-8fj2k").idle());
-    bed.github.add_runner(Runner::new(ORGANIZATION, "laptop").idle());
-    bed.wait_for("linux", "both strays", |pool| pool.count("orphans") == 1 && pool.is("UnclaimedRunners")).await;
+    env.github.add_runner(Runner::new(ORGANIZATION, &orphan));
+    env.github.add_runner(Runner::new(ORGANIZATION, "linux-pod-8fj2k").idle());
+    env.github.add_runner(Runner::new(ORGANIZATION, "laptop").idle());
+    env.wait_for("linux", "both strays", |pool| pool.count("orphans") == 1 && pool.is("UnclaimedRunners")).await;
 
-    let shell = Shell::admin(&bed);
+    let shell = Shell::admin(&env);
     let text = shell.run(&["status", "linux"]).await.success();
     println!("{text}");
     assert_line(&text, &["/linux", "Ready", "orgs/acme", "3 to 10 runners"]);
@@ -45,7 +45,7 @@ async fn status_shows_each_runner_with_its_job_or_why_it_is_still_there() {
 
     let names_job =
         |pod: &k8s_openapi::api::core::v1::Pod| pod.annotations().contains_key("garo.tietoevry.com/job-name");
-    bed.wait_for("sets", "a pod that names its job", |pool| pool.pods.iter().any(names_job)).await;
+    env.wait_for("sets", "a pod that names its job", |pool| pool.pods.iter().any(names_job)).await;
     let runners = shell.item(&["status", "sets"]).await["runners"].take();
     let busy = runners.as_array().unwrap().iter().find(|row| row["state"] == "busy").expect("a busy runner");
     assert!(busy["job"].as_str().unwrap().starts_with("acme/widgets: "), "{runners}");
@@ -56,32 +56,32 @@ async fn status_shows_each_runner_with_its_job_or_why_it_is_still_there() {
 
 #[tokio::test]
 async fn watching_prints_each_change() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool")).await;
-    bed.settled("pool", 1).await;
-    let mut watch = Shell::admin(&bed).command(&["status", "--watch"]).stdout(Stdio::piped()).spawn().unwrap();
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool")).await;
+    env.settled("pool", 1).await;
+    let mut watch = Shell::admin(&env).command(&["status", "--watch"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
     let mut see = async |state: &str| {
         let search = async { while !has_line(&lines.next_line().await.unwrap().unwrap(), &["pool-", state]) {} };
         tokio::time::timeout(PATIENCE, search).await.unwrap_or_else(|_| panic!("never saw a runner that is {state}"));
     };
     see("idle").await;
-    bed.run_jobs(1, "pool").await;
+    env.run_jobs(1, "pool").await;
     see("busy").await;
 }
 
 #[tokio::test]
 async fn a_user_who_cannot_read_the_secret_sees_the_pods_and_is_told_what_is_missing() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool").with(json!({"minRunners": 2}))).await;
-    bed.settled("pool", 2).await;
-    bed.run_jobs(1, "pool").await;
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool").with(json!({"minRunners": 2}))).await;
+    env.settled("pool", 2).await;
+    env.run_jobs(1, "pool").await;
     let is_marked = |pod: &k8s_openapi::api::core::v1::Pod| pod.labels().contains_key(BUSY_LABEL);
-    let pool = bed.wait_for("pool", "a pod marked busy", |pool| pool.pods.iter().any(is_marked)).await;
+    let pool = env.wait_for("pool", "a pod marked busy", |pool| pool.pods.iter().any(is_marked)).await;
 
-    let viewer = Shell::tenant(&bed, &["get", "list"], &["pods", "githubactionrunners"]).await;
+    let viewer = Shell::tenant(&env, &["get", "list"], &["pods", "githubactionrunners"]).await;
     let text = viewer.run(&["status"]).await.success();
     assert_line(&text, &[&pool.pods.iter().find(|pod| is_marked(pod)).unwrap().name_any(), "busy", "Running"]);
     assert_line(&text, &["Not shown:", "GitHub's side", "cannot read Secret github", "forbidden"]);
@@ -94,22 +94,22 @@ async fn a_user_who_cannot_read_the_secret_sees_the_pods_and_is_told_what_is_mis
 
 #[tokio::test]
 async fn plan_previews_the_switch_from_garo_and_the_operator_then_does_it() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let waits = json!({"minRunners": 3, "orphanGracePeriod": "2s"});
-    bed.apply(&Pool::token("pool").with(waits)).await;
-    let token = bed.github.registration_token(ORGANIZATION);
+    env.apply(&Pool::token("pool").with(waits)).await;
+    let token = env.github.registration_token(ORGANIZATION);
     let garos = json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {"name": "pool-pod-aaaaa", "labels": {POOL_LABEL: "pool"}},
         "spec": {"containers": [{"name": "runner", "image": "runner", "env": [{"name": "RUNNER_TOKEN", "value": token}]}]},
     });
-    bed.kubectl().apply(&garos.to_string()).await.unwrap();
-    bed.github.add_runner(Runner::new(ORGANIZATION, "pool-pod-ghost"));
+    env.kubectl().apply(&garos.to_string()).await.unwrap();
+    env.github.add_runner(Runner::new(ORGANIZATION, "pool-pod-ghost"));
     let is_running = |pod: &k8s_openapi::api::core::v1::Pod| json!(pod.status)["phase"] == "Running";
     let before =
-        bed.wait_for("pool", "garo's runner", |pool| pool.online() == 1 && pool.pods.iter().all(is_running)).await;
+        env.wait_for("pool", "garo's runner", |pool| pool.online() == 1 && pool.pods.iter().all(is_running)).await;
 
-    let text = Shell::admin(&bed).run(&["plan"]).await.success();
+    let text = Shell::admin(&env).run(&["plan"]).await.success();
     println!("{text}");
     assert_line(&text, &["size 1, target 3"]);
     assert_line(&text, &["now", "renew", "pool-regtoken"]);
@@ -117,27 +117,27 @@ async fn plan_previews_the_switch_from_garo_and_the_operator_then_does_it() {
     assert_line(&text, &["now", "create", "2 pods"]);
     assert_line(&text, &["within 2s", "deregister", "pool-pod-ghost", "has no pod"]);
     assert!(!text.contains("remove"), "{text}");
-    let after = bed.pool("pool").await;
+    let after = env.pool("pool").await;
     assert_eq!((&after.object, after.pods[0].annotations()), (&before.object, before.pods[0].annotations()));
-    assert!(after.pods.len() == 1 && bed.secrets().get_opt("pool-regtoken").await.unwrap().is_none());
-    assert!(bed.github.requests().iter().all(|request| request.method == "GET"));
+    assert!(after.pods.len() == 1 && env.secrets().get_opt("pool-regtoken").await.unwrap().is_none());
+    assert!(env.github.requests().iter().all(|request| request.method == "GET"));
 
-    let _operator = bed.operator().start().await;
-    assert!(bed.settled("pool", 3).await.has_pod("pool-pod-aaaaa"));
-    bed.eventually("the ghost is pruned", async || bed.github.runner("pool-pod-ghost").is_none()).await;
-    assert_line(&Shell::admin(&bed).run(&["plan"]).await.success(), &["Nothing to do."]);
+    let _operator = env.operator().start().await;
+    assert!(env.settled("pool", 3).await.has_pod("pool-pod-aaaaa"));
+    env.eventually("the ghost is pruned", async || env.github.runner("pool-pod-ghost").is_none()).await;
+    assert_line(&Shell::admin(&env).run(&["plan"]).await.success(), &["Nothing to do."]);
 
-    bed.edit("pool", json!({"minRunners": 2, "scaleDownDelay": "1h", "deletionOrder": "LeastRecent"})).await;
-    let text = Shell::admin(&bed).run(&["plan"]).await.success();
+    env.edit("pool", json!({"minRunners": 2, "scaleDownDelay": "1h", "deletionOrder": "LeastRecent"})).await;
+    let text = Shell::admin(&env).run(&["plan"]).await.success();
     assert_line(&text, &["within 1h", "remove", "above its target"]);
 }
 
 #[tokio::test]
 async fn it_is_a_kubectl_plugin_with_kubectls_flags() {
-    let bed = Bed::new().await;
-    bed.apply(&Pool::token("pool")).await;
-    std::os::unix::fs::symlink(testbed::bed::operator_binary(), bed.scratch.path().join("kubectl-gar")).unwrap();
-    let kubectl = Shell::admin(&bed).program(&bed.plane.bin().join("kubectl")).env("PATH", bed.scratch.path());
+    let env = TestEnv::new().await;
+    env.apply(&Pool::token("pool")).await;
+    std::os::unix::fs::symlink(testbed::env::operator_binary(), env.scratch.path().join("kubectl-gar")).unwrap();
+    let kubectl = Shell::admin(&env).program(&env.plane.bin().join("kubectl")).env("PATH", env.scratch.path());
 
     assert_line(&kubectl.run(&["gar", "status"]).await.success(), &["/pool", "Not yet seen by the operator"]);
     let elsewhere = kubectl.run(&["gar", "-n", "kube-public", "status"]).await;
@@ -148,21 +148,21 @@ async fn it_is_a_kubectl_plugin_with_kubectls_flags() {
     assert!(bare.code == 2 && bare.stderr.contains("Usage: kubectl gar"), "{bare:?}");
     assert!(kubectl.run(&["gar", "completions", "bash"]).await.success().contains("--all-namespaces"));
 
-    let config = bed.scratch.path().join("admin.kubeconfig");
+    let config = env.scratch.path().join("admin.kubeconfig");
     let flagged = Shell::bare().run(&["pause", "pool", "--kubeconfig", config.to_str().unwrap()]).await;
     assert_eq!(flagged.success(), "pool pool paused\n");
 }
 
 #[tokio::test]
 async fn status_shows_the_pods_of_every_page_under_their_own_pool() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let _operator = env.operator().start().await;
     for (pool, size) in [("large", 199), ("small", 2)] {
-        bed.apply(&Pool::token(pool).with(json!({"minRunners": size, "maxRunners": size}))).await;
-        bed.wait_for(pool, "every pod", |pool| pool.pods.len() == size).await;
+        env.apply(&Pool::token(pool).with(json!({"minRunners": size, "maxRunners": size}))).await;
+        env.wait_for(pool, "every pod", |pool| pool.pods.len() == size).await;
     }
-    let text = Shell::admin(&bed).run(&["status"]).await.success();
+    let text = Shell::admin(&env).run(&["status"]).await.success();
     let (large, small) = text.split_once("/small").unwrap();
     let rows = |text: &str, pool: &str| text.lines().filter(|line| line.starts_with(pool)).count();
     assert_eq!([rows(large, "large-"), rows(large, "small-"), rows(small, "small-")], [199, 0, 2]);
@@ -170,19 +170,19 @@ async fn status_shows_the_pods_of_every_page_under_their_own_pool() {
 
 #[tokio::test]
 async fn status_does_not_take_a_neighbours_runner_for_an_unclaimed_one() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     for pool in ["a", "b"] {
-        bed.apply(&Pool::token(pool).with(json!({"labels": ["shared"]}))).await;
+        env.apply(&Pool::token(pool).with(json!({"labels": ["shared"]}))).await;
     }
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b-pod-aaaaa", "labels": {POOL_LABEL: "b"}},
         "spec": {"containers": [{"name": "runner", "image": "runner"}]},
     });
-    bed.kubectl().apply(&pod.to_string()).await.unwrap();
+    env.kubectl().apply(&pod.to_string()).await.unwrap();
     for runner in ["b-pod-aaaaa", "ghost"] {
-        bed.github.add_runner(Runner::new(ORGANIZATION, runner).idle().labelled(["shared"]));
+        env.github.add_runner(Runner::new(ORGANIZATION, runner).idle().labelled(["shared"]));
     }
-    let text = Shell::admin(&bed).run(&["status", "a"]).await.success();
+    let text = Shell::admin(&env).run(&["status", "a"]).await.success();
     assert_line(&text, &["ghost", "unclaimed"]);
     assert!(!text.contains("b-pod-aaaaa"), "{text}");
 }

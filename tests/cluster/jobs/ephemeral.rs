@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use kube::api::DeleteParams;
 use serde_json::json;
 use testbed::{
-    Bed, Pool,
+    Pool, TestEnv,
     github::{Effect, Fault, JobState, ORGANIZATION, Route},
     kubelet::{Mishap, Play},
 };
@@ -14,31 +14,31 @@ use super::{all_succeed, busy_pod, nothing_leaked, short_job};
 
 #[tokio::test]
 async fn every_job_gets_a_pod_of_its_own_and_nothing_is_left() {
-    let (bed, operator, _) = Bed::running(Pool::jit("pool").with(json!({"scaleDownDelay": "1s"})), 1).await;
-    bed.github.queue_jobs(6, short_job("pool"));
-    bed.github.queue_jobs(6, short_job("self-hosted"));
-    all_succeed(&bed).await;
-    let runners: BTreeSet<_> = bed.github.jobs().into_iter().map(|job| job.runner_name).collect();
+    let (env, operator, _) = TestEnv::running(Pool::jit("pool").with(json!({"scaleDownDelay": "1s"})), 1).await;
+    env.github.queue_jobs(6, short_job("pool"));
+    env.github.queue_jobs(6, short_job("self-hosted"));
+    all_succeed(&env).await;
+    let runners: BTreeSet<_> = env.github.jobs().into_iter().map(|job| job.runner_name).collect();
     assert_eq!(runners.len(), 12);
-    nothing_leaked(&bed, 1).await;
-    assert!(bed.kubelet.census("pool").peak <= 5);
+    nothing_leaked(&env, 1).await;
+    assert!(env.kubelet.pod_counts("pool").peak <= 5);
     assert_eq!(operator.complaints(), [""; 0]);
 }
 
 #[tokio::test]
 async fn an_unknown_runner_group_lists_those_that_exist() {
-    let bed = Bed::new().await;
-    bed.github.add_group(ORGANIZATION, "Linux builders");
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool").with(json!({"runnerGroup": "gpu"}))).await;
-    bed.apply(&Pool::scale_set("set").with(json!({"runnerGroup": "gpu", "minRunners": 1}))).await;
+    let env = TestEnv::new().await;
+    env.github.add_group(ORGANIZATION, "Linux builders");
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool").with(json!({"runnerGroup": "gpu"}))).await;
+    env.apply(&Pool::scale_set("set").with(json!({"runnerGroup": "gpu", "minRunners": 1}))).await;
     for name in ["pool", "set"] {
-        let pool = bed.reports(name, "RunnerGroupNotFound").await;
+        let pool = env.reports(name, "RunnerGroupNotFound").await;
         assert!(pool.message("Ready").contains("Default, Linux builders"), "{}", pool.message("Ready"));
     }
-    let group = bed.github.add_group(ORGANIZATION, "GPU");
+    let group = env.github.add_group(ORGANIZATION, "GPU");
     for name in ["pool", "set"] {
-        assert_eq!(bed.settled(name, 1).await.runners[0].group, group);
+        assert_eq!(env.settled(name, 1).await.runners[0].group, group);
     }
 }
 
@@ -46,94 +46,96 @@ async fn an_unknown_runner_group_lists_those_that_exist() {
 async fn a_sidecar_keeps_no_finished_pod_alive() {
     let containers = json!([{"name": "proxy", "image": "proxy"}, {"name": "runner", "image": "runner"}]);
     let pool = Pool::jit("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"containers": containers}));
-    let (bed, _operator, first) = Bed::running(pool, 1).await;
-    bed.github.queue_jobs(2, short_job("pool"));
-    all_succeed(&bed).await;
-    assert!(!bed.settled("pool", 1).await.has_pod(&first.pod_names()[0]));
+    let (env, _operator, first) = TestEnv::running(pool, 1).await;
+    env.github.queue_jobs(2, short_job("pool"));
+    all_succeed(&env).await;
+    assert!(!env.settled("pool", 1).await.has_pod(&first.pod_names()[0]));
 }
 
 #[tokio::test]
 async fn a_pod_lost_in_mid_job_is_replaced_under_a_new_name_and_config() {
-    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
-    let (_, pod) = busy_pod(&bed, "pool").await;
+    let (env, _operator, _) = TestEnv::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (_, pod) = busy_pod(&env, "pool").await;
     let lost = pod.metadata.name.unwrap();
-    bed.kubelet.strike(&lost, Mishap::NodeLoss);
-    bed.pods().delete(&lost, &DeleteParams::default().grace_period(0)).await.unwrap();
-    bed.wait_for("pool", "a new runner", |pool| !pool.has_pod(&lost) && pool.has_settled_at(1)).await;
-    assert!(bed.github.runners().iter().all(|runner| runner.connections == 1));
+    env.kubelet.strike(&lost, Mishap::NodeLoss);
+    env.pods().delete(&lost, &DeleteParams::default().grace_period(0)).await.unwrap();
+    env.wait_for("pool", "a new runner", |pool| !pool.has_pod(&lost) && pool.has_settled_at(1)).await;
+    assert!(env.github.runners().iter().all(|runner| runner.connections == 1));
 }
 
 #[tokio::test]
 async fn a_lost_reply_leaks_no_registration() {
-    let bed = Bed::new().await;
-    bed.github.inject(Fault::new(Effect::LoseReply).on(Route::JitConfig).times(2));
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool")).await;
-    nothing_leaked(&bed, 1).await;
-    assert_eq!(bed.github.requests_to(Route::JitConfig).len(), 3);
+    let env = TestEnv::new().await;
+    env.github.inject(Fault::new(Effect::LoseReply).on(Route::JitConfig).times(2));
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool")).await;
+    nothing_leaked(&env, 1).await;
+    assert_eq!(env.github.requests_to(Route::JitConfig).len(), 3);
 }
 
 #[tokio::test]
 async fn a_refused_pod_or_secret_leaks_nothing() {
     for (limit, reason) in [("pods=0", "PodRefused"), ("secrets=1", "KubernetesRefused")] {
-        let bed = Bed::new().await;
-        bed.create_quota("tight", limit).await;
-        let _operator = bed.operator().start().await;
-        bed.apply(&Pool::jit("pool")).await;
-        let pool = bed.reports("pool", reason).await;
+        let env = TestEnv::new().await;
+        env.create_quota("tight", limit).await;
+        let _operator = env.operator().start().await;
+        env.apply(&Pool::jit("pool")).await;
+        let pool = env.reports("pool", reason).await;
         assert!(pool.message(reason).contains("exceeded quota"), "{}", pool.message(reason));
-        bed.readings(2).await;
-        assert!(bed.pool("pool").await.is(reason), "the cause must stay on the pool");
-        bed.kubectl().run(&["delete", "quota", "tight"]).await.unwrap();
-        nothing_leaked(&bed, 1).await;
+        env.readings(2).await;
+        assert!(env.pool("pool").await.is(reason), "the cause must stay on the pool");
+        env.kubectl().run(&["delete", "quota", "tight"]).await.unwrap();
+        nothing_leaked(&env, 1).await;
     }
 }
 
 #[tokio::test]
 async fn a_crash_after_registering_leaks_nothing() {
-    let bed = Bed::new().await;
-    bed.github.inject(Fault::new(Effect::DelayReply(Duration::from_secs(10))).on(Route::JitConfig).times(1));
-    let mut operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool").with(json!({"orphanGracePeriod": "1s"}))).await;
-    bed.eventually("a runner is registered", async || bed.github.runners().len() == 1).await;
+    let env = TestEnv::new().await;
+    env.github.inject(Fault::new(Effect::DelayReply(Duration::from_secs(10))).on(Route::JitConfig).times(1));
+    let mut operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool").with(json!({"orphanGracePeriod": "1s"}))).await;
+    env.eventually("a runner is registered", async || env.github.runners().len() == 1).await;
     operator.kill().await;
-    assert!(bed.pool("pool").await.pods.is_empty());
-    let _operator = bed.operator().start().await;
-    nothing_leaked(&bed, 1).await;
+    assert!(env.pool("pool").await.pods.is_empty());
+    let _operator = env.operator().start().await;
+    nothing_leaked(&env, 1).await;
 }
 
 #[tokio::test]
 async fn a_crash_between_the_pod_and_its_secret_leaks_nothing() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_secs(5)));
-    let mut operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool").with(json!({"maxRunners": 1}))).await;
-    let pod = bed.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await.pod_names().remove(0);
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::SlowStart(Duration::from_secs(5)));
+    let mut operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool").with(json!({"maxRunners": 1}))).await;
+    let pod = env.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await.pod_names().remove(0);
     // No signal can be timed to fall between two calls, so the second is undone instead.
-    bed.eventually("its Secret is deleted", async || bed.secrets().delete(&pod, &Default::default()).await.is_ok())
+    env.eventually("its Secret is deleted", async || env.secrets().delete(&pod, &Default::default()).await.is_ok())
         .await;
     operator.kill().await;
-    bed.kubelet.play(Play::Normal);
-    let _operator = bed.operator().start().await;
-    nothing_leaked(&bed, 1).await;
-    assert!(!bed.pool("pool").await.has_pod(&pod));
+    env.kubelet.play(Play::Normal);
+    let _operator = env.operator().start().await;
+    nothing_leaked(&env, 1).await;
+    assert!(!env.pool("pool").await.has_pod(&pod));
 }
 
 async fn slows_down_and_recovers(play: Play, reason: &str) {
-    let bed = Bed::new().await;
-    bed.kubelet.play(play);
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool")).await;
-    bed.wait_for("pool", reason, |pool| pool.is(reason) && pool.is("Degraded")).await;
+    let env = TestEnv::new().await;
+    env.kubelet.play(play);
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool")).await;
+    env.wait_for("pool", reason, |pool| pool.is(reason) && pool.is("Degraded")).await;
     // The waits are now 2 s, 4 s and 8 s. Unchecked, these pods come and go several times a second.
-    let before = bed.kubelet.census("pool").created;
-    bed.holds("new pods are few", Duration::from_secs(8), async || bed.kubelet.census("pool").created <= before + 4)
-        .await;
+    let before = env.kubelet.pod_counts("pool").created;
+    env.holds("new pods are few", Duration::from_secs(8), async || {
+        env.kubelet.pod_counts("pool").created <= before + 4
+    })
+    .await;
 
-    bed.kubelet.play(Play::Normal);
-    bed.github.queue_job(short_job("pool"));
-    all_succeed(&bed).await;
-    bed.wait_for("pool", "no more trouble", |pool| !pool.is(reason) && pool.is("Ready")).await;
+    env.kubelet.play(Play::Normal);
+    env.github.queue_job(short_job("pool"));
+    all_succeed(&env).await;
+    env.wait_for("pool", "no more trouble", |pool| !pool.is(reason) && pool.is("Ready")).await;
 }
 
 #[tokio::test]
@@ -148,38 +150,38 @@ async fn an_outdated_runner_version_is_named_and_slows_the_pool_down() {
 
 #[tokio::test]
 async fn github_dropping_idle_runners_is_ordinary_churn() {
-    let (bed, operator, mut pool) = Bed::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (env, operator, mut pool) = TestEnv::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
     for runner_is_told in [true, false, true, false] {
         let name = pool.pod_names().remove(0);
         if runner_is_told {
-            bed.github.remove_runner(&name);
+            env.github.remove_runner(&name);
         } else {
-            bed.github.lose_registration(&name);
+            env.github.lose_registration(&name);
         }
-        pool = bed.wait_for("pool", "a replacement", |pool| !pool.has_pod(&name) && pool.has_settled_at(1)).await;
+        pool = env.wait_for("pool", "a replacement", |pool| !pool.has_pod(&name) && pool.has_settled_at(1)).await;
     }
     assert_eq!(operator.complaints(), [""; 0]);
 }
 
 #[tokio::test]
 async fn running_out_of_memory_is_named_on_the_pool() {
-    let (bed, operator, _) = Bed::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
-    let pod = busy_pod(&bed, "pool").await.1.metadata.name.unwrap();
-    bed.kubelet.strike(&pod, Mishap::OutOfMemory);
-    let pool = bed.wait_for("pool", "a replacement", |pool| !pool.has_pod(&pod) && pool.has_settled_at(1)).await;
+    let (env, operator, _) = TestEnv::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
+    let pod = busy_pod(&env, "pool").await.1.metadata.name.unwrap();
+    env.kubelet.strike(&pod, Mishap::OutOfMemory);
+    let pool = env.wait_for("pool", "a replacement", |pool| !pool.has_pod(&pod) && pool.has_settled_at(1)).await;
     assert!(pool.message("OutOfMemory").contains("OOMKilled, exit code 137"), "{}", pool.status());
-    assert!(bed.events("pool").await.iter().any(|event| event.reason.as_deref() == Some("OutOfMemory")));
+    assert!(env.events("pool").await.iter().any(|event| event.reason.as_deref() == Some("OutOfMemory")));
     assert_eq!(operator.metric("gar_removals_total", &[("reason", "out_of_memory")]).await, Some(1.0));
 }
 
 #[tokio::test]
 async fn an_ephemeral_image_that_restarts_in_place_gets_a_warning_and_keeps_its_pod() {
     let pool = Pool::token("pool").image("myoung34/github-runner").with(json!({"maxRunners": 1}));
-    let (bed, _operator, first) =
-        Bed::running(pool.container(json!({"env": [{"name": "EPHEMERAL", "value": "1"}]})), 1).await;
-    bed.github.queue_jobs(3, short_job("self-hosted"));
-    all_succeed(&bed).await;
-    let pool = bed.settled("pool", 1).await;
+    let (env, _operator, first) =
+        TestEnv::running(pool.container(json!({"env": [{"name": "EPHEMERAL", "value": "1"}]})), 1).await;
+    env.github.queue_jobs(3, short_job("self-hosted"));
+    all_succeed(&env).await;
+    let pool = env.settled("pool", 1).await;
     assert!(pool.is("EphemeralRestartsInPlace") && !pool.is("Degraded"), "{}", pool.status());
     assert_eq!(pool.pod_names(), first.pod_names());
 }
@@ -187,12 +189,12 @@ async fn an_ephemeral_image_that_restarts_in_place_gets_a_warning_and_keeps_its_
 #[tokio::test]
 async fn docker_is_a_native_sidecar_that_the_api_server_accepts() {
     let docker = json!({"image": "docker:27-dind", "args": ["--mtu=1400"], "resources": {"limits": {"memory": "1Gi"}}});
-    let (bed, _operator, pool) = Bed::running(Pool::jit("pool").with(json!({"docker": docker})), 1).await;
+    let (env, _operator, pool) = TestEnv::running(Pool::jit("pool").with(json!({"docker": docker})), 1).await;
     let daemon = &json!(pool.pods[0])["spec"]["initContainers"][1];
     assert_eq!((&daemon["restartPolicy"], &daemon["image"]), (&json!("Always"), &docker["image"]));
     assert_eq!(daemon["resources"]["limits"], docker["resources"]["limits"]);
     assert!(!pool.is("UnknownTemplateField"));
-    let job = bed.github.queue_job(short_job("pool"));
-    bed.wait_for("pool", "the pod is replaced", |now| !now.has_pod(&pool.pod_names()[0])).await;
-    assert_eq!(bed.github.job(job).state, JobState::Succeeded);
+    let job = env.github.queue_job(short_job("pool"));
+    env.wait_for("pool", "the pod is replaced", |now| !now.has_pod(&pool.pod_names()[0])).await;
+    assert_eq!(env.github.job(job).state, JobState::Succeeded);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use testbed::{
-    Bed, Operator, Pool,
+    Operator, Pool, TestEnv,
     github::{BusySign, Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
     kubelet::Play,
     wait::until,
@@ -13,27 +13,27 @@ use testbed::{
 use super::{all_succeed, nothing_leaked, short_job};
 
 /// A pool at zero whose poll GitHub has held, and let go, at least once.
-async fn listening(change: impl FnOnce(&mut ScaleSetSettings)) -> (Bed, Operator) {
-    let bed = Bed::new().await;
-    bed.github.configure(|settings| {
+async fn listening(change: impl FnOnce(&mut ScaleSetSettings)) -> (TestEnv, Operator) {
+    let env = TestEnv::new().await;
+    env.github.configure(|settings| {
         settings.scale_sets.hold = Duration::from_secs(1);
         change(&mut settings.scale_sets);
     });
-    let operator = bed.operator().start().await;
-    bed.apply(&Pool::scale_set("pool").with(json!({"scaleDownDelay": "1s"}))).await;
-    bed.eventually("a second poll", async || bed.github.requests_to(Route::Poll).len() >= 2).await;
-    (bed, operator)
+    let operator = env.operator().start().await;
+    env.apply(&Pool::scale_set("pool").with(json!({"scaleDownDelay": "1s"}))).await;
+    env.eventually("a second poll", async || env.github.requests_to(Route::Poll).len() >= 2).await;
+    (env, operator)
 }
 
 async fn recovers_from(faults: &[fn(&GitHub)], change: impl FnOnce(&mut ScaleSetSettings)) {
-    let (bed, _operator) = listening(change).await;
+    let (env, _operator) = listening(change).await;
     for fault in faults {
-        bed.eventually("a poll is open", async || bed.github.scale_set("pool").is_some_and(|set| set.is_polled)).await;
-        fault(&bed.github);
-        bed.github.queue_jobs(2, short_job("pool"));
-        all_succeed(&bed).await;
+        env.eventually("a poll is open", async || env.github.scale_set("pool").is_some_and(|set| set.is_polled)).await;
+        fault(&env.github);
+        env.github.queue_jobs(2, short_job("pool"));
+        all_succeed(&env).await;
     }
-    nothing_leaked(&bed, 0).await;
+    nothing_leaked(&env, 0).await;
 }
 
 const FAULTS: [fn(&GitHub); 4] = [
@@ -80,85 +80,85 @@ async fn a_poll_that_stalls_silently_is_given_up() {
 
 #[tokio::test]
 async fn lost_messages_and_a_lost_pod_leave_no_job_queued() {
-    let (bed, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
-    bed.kubelet.play(Play::Rejected);
-    bed.github.lose_next_message("pool");
-    bed.github.queue_jobs(3, short_job("pool"));
-    bed.eventually("a pod is lost", async || bed.kubelet.census("pool").created > 0).await;
-    assert!(!bed.github.requests_to(Route::AcquirableJobs).is_empty(), "only asking can have found the offers");
-    bed.kubelet.play(Play::Normal);
-    all_succeed(&bed).await;
-    nothing_leaked(&bed, 0).await;
+    let (env, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
+    env.kubelet.play(Play::Rejected);
+    env.github.lose_next_message("pool");
+    env.github.queue_jobs(3, short_job("pool"));
+    env.eventually("a pod is lost", async || env.kubelet.pod_counts("pool").created > 0).await;
+    assert!(!env.github.requests_to(Route::AcquirableJobs).is_empty(), "only asking can have found the offers");
+    env.kubelet.play(Play::Normal);
+    all_succeed(&env).await;
+    nothing_leaked(&env, 0).await;
 }
 
 #[tokio::test]
 async fn acknowledgements_that_keep_failing_are_reported() {
-    let (bed, _operator) = listening(|_| {}).await;
-    bed.github.inject(Fault::status(502).on(Route::Acknowledge));
-    bed.github.queue_job(short_job("pool"));
-    bed.reports("pool", "JobFeedDown").await;
-    bed.github.heal();
-    all_succeed(&bed).await;
-    bed.wait_for("pool", "the feed is back", |pool| !pool.is("JobFeedDown")).await;
+    let (env, _operator) = listening(|_| {}).await;
+    env.github.inject(Fault::status(502).on(Route::Acknowledge));
+    env.github.queue_job(short_job("pool"));
+    env.reports("pool", "JobFeedDown").await;
+    env.github.heal();
+    all_succeed(&env).await;
+    env.wait_for("pool", "the feed is back", |pool| !pool.is("JobFeedDown")).await;
 }
 
 #[tokio::test]
 async fn while_the_feed_is_down_the_pool_keeps_its_runners_and_says_so() {
-    let (bed, operator) = listening(|_| {}).await;
-    bed.edit("pool", json!({"minRunners": 2})).await;
-    let before = bed.settled("pool", 2).await;
-    bed.github.inject(Fault::status(503).on(Route::Poll));
-    bed.wait_for("pool", "JobFeedDown", |pool| pool.is("JobFeedDown") && pool.is("Degraded")).await;
-    bed.edit("pool", json!({"minRunners": 0})).await;
-    bed.readings(4).await;
+    let (env, operator) = listening(|_| {}).await;
+    env.edit("pool", json!({"minRunners": 2})).await;
+    let before = env.settled("pool", 2).await;
+    env.github.inject(Fault::status(503).on(Route::Poll));
+    env.wait_for("pool", "JobFeedDown", |pool| pool.is("JobFeedDown") && pool.is("Degraded")).await;
+    env.edit("pool", json!({"minRunners": 0})).await;
+    env.readings(4).await;
     let silence = async || operator.metric("gar_job_feed_age_seconds", &[]).await;
-    bed.eventually("the feed's age grows", async || silence().await > Some(2.0)).await;
-    assert_eq!(bed.pool("pool").await.pod_names(), before.pod_names());
-    bed.github.heal();
-    assert!(!bed.settled("pool", 0).await.is("JobFeedDown"));
+    env.eventually("the feed's age grows", async || silence().await > Some(2.0)).await;
+    assert_eq!(env.pool("pool").await.pod_names(), before.pod_names());
+    env.github.heal();
+    assert!(!env.settled("pool", 0).await.is("JobFeedDown"));
 }
 
 #[tokio::test]
 async fn one_poll_that_is_told_to_wait_for_minutes_is_reported() {
-    let (bed, _operator) = listening(|_| {}).await;
+    let (env, _operator) = listening(|_| {}).await;
     let refusal = Reply::error(429, "Too Many Requests").header("retry-after", 600);
-    bed.github.inject(Fault::answer(refusal).on(Route::Poll).times(1));
-    bed.says("pool", "JobFeedDown", "rate limit").await;
+    env.github.inject(Fault::answer(refusal).on(Route::Poll).times(1));
+    env.says("pool", "JobFeedDown", "rate limit").await;
 }
 
 #[tokio::test]
 async fn a_waiting_job_keeps_its_pod_and_demand_that_no_message_ends_clears_after_a_minute() {
-    let (bed, _operator) = listening(|_| {}).await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
-    let job = bed.github.queue_job(short_job("pool"));
-    let pods = bed.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await.pod_names();
-    let is_kept = async || bed.pool("pool").await.pod_names() == pods;
-    bed.holds("the pod outlasts quiet polls", Duration::from_secs(5), is_kept).await;
+    let (env, _operator) = listening(|_| {}).await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let job = env.github.queue_job(short_job("pool"));
+    let pods = env.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await.pod_names();
+    let is_kept = async || env.pool("pool").await.pod_names() == pods;
+    env.holds("the pod outlasts quiet polls", Duration::from_secs(5), is_kept).await;
 
-    bed.github.lose_next_message("pool");
-    bed.github.cancel_job(job);
-    bed.holds("a few low readings remove nothing", Duration::from_secs(5), is_kept).await;
+    env.github.lose_next_message("pool");
+    env.github.cancel_job(job);
+    env.holds("a few low readings remove nothing", Duration::from_secs(5), is_kept).await;
     let gone = until(Duration::from_mins(2), async || (!is_kept().await).then_some(())).await;
     assert!(gone.is_some(), "the demand never cleared");
 }
 
 #[tokio::test]
 async fn a_job_and_its_wait_are_counted_once_however_often_its_messages_come() {
-    let (bed, operator) = listening(|_| {}).await;
+    let (env, operator) = listening(|_| {}).await;
     let redeliver = async || {
-        let polled_after_a_quiet_one = bed.github.requests_to(Route::Poll).len() + 3;
-        bed.eventually("all is read", async || bed.github.requests_to(Route::Poll).len() >= polled_after_a_quiet_one)
+        let polled_after_a_quiet_one = env.github.requests_to(Route::Poll).len() + 3;
+        env.eventually("all is read", async || env.github.requests_to(Route::Poll).len() >= polled_after_a_quiet_one)
             .await;
-        let acknowledged = bed.github.requests_to(Route::Acknowledge).len();
-        bed.github.redeliver("pool");
-        bed.eventually("it is read again", async || bed.github.requests_to(Route::Acknowledge).len() > acknowledged)
+        let acknowledged = env.github.requests_to(Route::Acknowledge).len();
+        env.github.redeliver("pool");
+        env.eventually("it is read again", async || env.github.requests_to(Route::Acknowledge).len() > acknowledged)
             .await;
-        bed.readings(2).await;
+        env.readings(2).await;
     };
-    let job = bed.run_jobs(1, "pool").await[0];
+    let job = env.run_jobs(1, "pool").await[0];
     redeliver().await;
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
+    env.github.finish_job(job);
+    all_succeed(&env).await;
     redeliver().await;
     let jobs = operator.metric("gar_jobs_total", &[("outcome", "succeeded")]).await;
     let waits = operator.metric("gar_job_queue_wait_seconds_count", &[]).await;
@@ -167,12 +167,12 @@ async fn a_job_and_its_wait_are_counted_once_however_often_its_messages_come() {
 
 #[tokio::test]
 async fn a_plain_text_404_from_acquirejobs_does_not_break_the_feed() {
-    let (bed, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
-    bed.github.inject(Fault::answer(Reply::raw(404, "text/plain", "404 page not found")).on(Route::AcquireJobs));
-    bed.github.queue_job(short_job("pool"));
-    bed.eventually("three attempts", async || bed.github.requests_to(Route::AcquireJobs).len() >= 3).await;
-    assert!(!bed.pool("pool").await.is("JobFeedDown"));
-    assert!(!bed.github.requests_to(Route::Acknowledge).is_empty());
-    bed.github.heal();
-    all_succeed(&bed).await;
+    let (env, _operator) = listening(|settings| settings.flow = Flow::Acquire).await;
+    env.github.inject(Fault::answer(Reply::raw(404, "text/plain", "404 page not found")).on(Route::AcquireJobs));
+    env.github.queue_job(short_job("pool"));
+    env.eventually("three attempts", async || env.github.requests_to(Route::AcquireJobs).len() >= 3).await;
+    assert!(!env.pool("pool").await.is("JobFeedDown"));
+    assert!(!env.github.requests_to(Route::Acknowledge).is_empty());
+    env.github.heal();
+    all_succeed(&env).await;
 }

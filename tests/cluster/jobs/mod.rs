@@ -12,8 +12,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
 use testbed::{
-    Bed,
-    bed::BUSY_LABEL,
+    TestEnv,
+    env::BUSY_LABEL,
     github::{JobId, JobSpec, JobState},
     kubelet::POOL_LABEL,
 };
@@ -23,32 +23,32 @@ fn short_job(label: &str) -> JobSpec {
 }
 
 /// Waits until every job queued so far has succeeded.
-async fn all_succeed(bed: &Bed) {
-    for count in 1..=bed.github.jobs().len() {
-        bed.eventually(&format!("{count} jobs have succeeded"), async || {
-            assert_eq!(bed.github.killed_jobs().len(), 0, "a job was killed");
-            bed.github.count_jobs(JobState::Succeeded) >= count
+async fn all_succeed(env: &TestEnv) {
+    for count in 1..=env.github.jobs().len() {
+        env.eventually(&format!("{count} jobs have succeeded"), async || {
+            assert_eq!(env.github.killed_jobs().len(), 0, "a job was killed");
+            env.github.count_jobs(JobState::Succeeded) >= count
         })
         .await;
     }
 }
 
 /// Starts one job, and returns it with its pod once that is marked busy.
-async fn busy_pod(bed: &Bed, label: &str) -> (JobId, Pod) {
-    let job = bed.run_jobs(1, label).await[0];
-    let name = bed.github.job(job).runner_name.unwrap();
-    bed.eventually("the pod is marked busy", async || {
-        bed.pods().get(&name).await.unwrap().labels().contains_key(BUSY_LABEL)
+async fn busy_pod(env: &TestEnv, label: &str) -> (JobId, Pod) {
+    let job = env.run_jobs(1, label).await[0];
+    let name = env.github.job(job).runner_name.unwrap();
+    env.eventually("the pod is marked busy", async || {
+        env.pods().get(&name).await.unwrap().labels().contains_key(BUSY_LABEL)
     })
     .await;
-    (job, bed.pods().get(&name).await.unwrap())
+    (job, env.pods().get(&name).await.unwrap())
 }
 
 /// Waits until `pool` has `size` runners, and neither GitHub nor the namespace holds anything more.
-async fn nothing_leaked(bed: &Bed, size: usize) {
-    bed.eventually("registrations and Secrets match the pods", async || {
-        let secrets = bed.secrets().list(&ListParams::default().labels(POOL_LABEL)).await.unwrap().items;
-        bed.pool("pool").await.has_settled_at(size) && bed.github.runners().len() == size && secrets.len() == size
+async fn nothing_leaked(env: &TestEnv, size: usize) {
+    env.eventually("registrations and Secrets match the pods", async || {
+        let secrets = env.secrets().list(&ListParams::default().labels(POOL_LABEL)).await.unwrap().items;
+        env.pool("pool").await.has_settled_at(size) && env.github.runners().len() == size && secrets.len() == size
     })
     .await;
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
-    Bed, Pool,
-    bed::BUSY_LABEL,
+    Pool, TestEnv,
+    env::BUSY_LABEL,
     github::{Effect, Fault, JobSpec, Quirks, Route},
     kubelet::Play,
 };
@@ -19,11 +19,11 @@ const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 #[tokio::test]
 async fn a_busy_pod_pins_its_node_and_an_idle_one_releases_it() {
-    let (bed, _operator, _) = Bed::running(Pool::token("pool").with(json!({"maxRunners": 1})), 1).await;
-    let (job, pod) = busy_pod(&bed, "self-hosted").await;
+    let (env, _operator, _) = TestEnv::running(Pool::token("pool").with(json!({"maxRunners": 1})), 1).await;
+    let (job, pod) = busy_pod(&env, "self-hosted").await;
     assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("false", "true"));
-    bed.github.finish_job(job);
-    let pool = bed.wait_for("pool", "the label goes", |pool| !pool.pods[0].labels().contains_key(BUSY_LABEL)).await;
+    env.github.finish_job(job);
+    let pool = env.wait_for("pool", "the label goes", |pool| !pool.pods[0].labels().contains_key(BUSY_LABEL)).await;
     assert_eq!(pool.pods[0].annotations()[SAFE_TO_EVICT], "true");
     assert!(!pool.pods[0].annotations().contains_key(DO_NOT_DISRUPT));
 }
@@ -31,24 +31,24 @@ async fn a_busy_pod_pins_its_node_and_an_idle_one_releases_it() {
 #[tokio::test]
 async fn an_autoscaler_annotation_from_the_template_is_respected() {
     let template = json!({"podTemplateSpec": {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}});
-    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(template), 1).await;
-    let (_, pod) = busy_pod(&bed, "pool").await;
+    let (env, _operator, _) = TestEnv::running(Pool::jit("pool").with(template), 1).await;
+    let (_, pod) = busy_pod(&env, "pool").await;
     assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("true", "true"));
 }
 
 /// A job arrives while the operator's call on `route`, the first step of a removal, is under way.
 async fn a_job_wins_the_race_with_a_scale_down(pool: Pool, route: Route, quirks: Quirks) {
-    let (bed, operator, before) = Bed::running(pool.with(json!({"scaleDownDelay": "0s"})), 1).await;
-    bed.github.configure(|settings| settings.quirks = quirks);
-    bed.github.inject(Fault::new(Effect::Delay(Duration::from_secs(3))).on(route));
-    bed.edit("pool", json!({"maxRunners": 0})).await;
-    bed.eventually("the removal has begun", async || !bed.github.requests_to(route).is_empty()).await;
-    let (job, pod) = busy_pod(&bed, "self-hosted").await;
+    let (env, operator, before) = TestEnv::running(pool.with(json!({"scaleDownDelay": "0s"})), 1).await;
+    env.github.configure(|settings| settings.quirks = quirks);
+    env.github.inject(Fault::new(Effect::Delay(Duration::from_secs(3))).on(route));
+    env.edit("pool", json!({"maxRunners": 0})).await;
+    env.eventually("the removal has begun", async || !env.github.requests_to(route).is_empty()).await;
+    let (job, pod) = busy_pod(&env, "self-hosted").await;
     assert_eq!((pod.name_any(), pod.metadata.deletion_timestamp), (before.pod_names().remove(0), None));
-    bed.github.heal();
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
-    bed.settled("pool", 0).await;
+    env.github.heal();
+    env.github.finish_job(job);
+    all_succeed(&env).await;
+    env.settled("pool", 0).await;
     assert_eq!(operator.metric("gar_reconcile_errors_total", &[]).await, None);
 }
 
@@ -67,77 +67,78 @@ async fn a_fresh_look_up_keeps_a_persistent_pod_that_just_took_a_job() {
 
 #[tokio::test]
 async fn a_guarded_pod_is_stopped_first_so_a_wrong_busy_flag_kills_no_job() {
-    let (bed, _operator, pool) = Bed::running(Pool::token("pool"), 1).await;
-    bed.github.alter_runner(&pool.pod_names()[0], |runner| runner.shown_idle = true);
-    let job = bed.run_jobs(1, "self-hosted").await[0];
-    bed.edit("pool", json!({"maxRunners": 0})).await;
-    let pool = bed.wait_for("pool", "the pod is stopped", |pool| pool.pod_names().is_empty()).await;
+    let (env, _operator, pool) = TestEnv::running(Pool::token("pool"), 1).await;
+    env.github.alter_runner(&pool.pod_names()[0], |runner| runner.shown_idle = true);
+    let job = env.run_jobs(1, "self-hosted").await[0];
+    env.edit("pool", json!({"maxRunners": 0})).await;
+    let pool = env.wait_for("pool", "the pod is stopped", |pool| pool.pod_names().is_empty()).await;
     assert_eq!(pool.pods[0].metadata.deletion_grace_period_seconds, Some(3600));
-    bed.readings(3).await;
-    assert!(bed.github.requests_to(Route::DeleteRunner).is_empty());
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
-    bed.eventually("the runner is deregistered", async || bed.github.runners().is_empty()).await;
+    env.readings(3).await;
+    assert!(env.github.requests_to(Route::DeleteRunner).is_empty());
+    env.github.finish_job(job);
+    all_succeed(&env).await;
+    env.eventually("the runner is deregistered", async || env.github.runners().is_empty()).await;
 }
 
 #[tokio::test]
 async fn one_wrong_idle_reading_does_not_remove_an_unguarded_pod() {
     let pool = Pool::token("pool").with(json!({"drainTimeout": "0s", "scaleDownDelay": "0s", "maxRunners": 1}));
-    let (bed, _operator, pool) = Bed::running(pool, 1).await;
+    let (env, _operator, pool) = TestEnv::running(pool, 1).await;
     assert_eq!(pool.count("unguarded"), 1);
-    let (job, pod) = busy_pod(&bed, "self-hosted").await;
-    bed.edit("pool", json!({"maxRunners": 0})).await;
-    bed.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = true);
-    bed.readings(1).await;
-    bed.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = false);
-    bed.readings(4).await;
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
+    let (job, pod) = busy_pod(&env, "self-hosted").await;
+    env.edit("pool", json!({"maxRunners": 0})).await;
+    env.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = true);
+    env.readings(1).await;
+    env.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = false);
+    env.readings(4).await;
+    env.github.finish_job(job);
+    all_succeed(&env).await;
 }
 
 #[tokio::test]
 async fn a_deleted_pod_counts_while_its_job_runs() {
-    let (bed, _operator, _) = Bed::running(Pool::jit("pool").with(json!({"minRunners": 2, "maxRunners": 2})), 2).await;
-    busy_pod(&bed, "pool").await;
-    let (_, pod) = busy_pod(&bed, "pool").await;
-    bed.pods().delete(&pod.name_any(), &Default::default()).await.unwrap();
-    bed.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::ZERO));
-    bed.readings(3).await;
-    let pool = bed.pool("pool").await;
+    let (env, _operator, _) =
+        TestEnv::running(Pool::jit("pool").with(json!({"minRunners": 2, "maxRunners": 2})), 2).await;
+    busy_pod(&env, "pool").await;
+    let (_, pod) = busy_pod(&env, "pool").await;
+    env.pods().delete(&pod.name_any(), &Default::default()).await.unwrap();
+    env.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::ZERO));
+    env.readings(3).await;
+    let pool = env.pool("pool").await;
     assert_eq!((pool.pods.len(), pool.count("leaving"), pool.count("busy")), (2, 1, 2));
-    bed.github.finish_jobs();
-    all_succeed(&bed).await;
+    env.github.finish_jobs();
+    all_succeed(&env).await;
 }
 
 #[tokio::test]
 async fn a_pod_that_stays_terminating_with_no_job_gets_an_event() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::IgnoresSigterm);
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool").with(json!({"drainTimeout": "40s"}))).await;
-    let pod = bed.settled("pool", 1).await.pod_names().remove(0);
-    bed.pods().delete(&pod, &Default::default()).await.unwrap();
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::IgnoresSigterm);
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::token("pool").with(json!({"drainTimeout": "40s"}))).await;
+    let pod = env.settled("pool", 1).await.pod_names().remove(0);
+    env.pods().delete(&pod, &Default::default()).await.unwrap();
     let explains =
         |note: &String| [pod.as_str(), "/bin/sh", "drainTimeout (40s)"].iter().all(|part| note.contains(part));
-    bed.eventually("an Event", async || bed.events("pool").await.iter().any(|event| event.note.iter().any(explains)))
+    env.eventually("an Event", async || env.events("pool").await.iter().any(|event| event.note.iter().any(explains)))
         .await;
-    bed.wait_for("pool", "its sibling counts as unguarded", |pool| pool.count("unguarded") == 1).await;
+    env.wait_for("pool", "its sibling counts as unguarded", |pool| pool.count("unguarded") == 1).await;
 }
 
 #[tokio::test]
 async fn a_rollout_spares_the_job_of_a_pod_that_still_says_pending() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::StaysPending);
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::StaysPending);
     // At this period no listing shows the job before the rollout begins.
     let pool = Pool::jit("pool").with(json!({"maxRunners": 1, "reconciliationPeriod": "1m"}));
-    let operator = bed.operator().start().await;
-    bed.apply(&pool).await;
-    let job = bed.run_jobs(1, "pool").await[0];
-    bed.apply(&pool.image("runner:next")).await;
+    let operator = env.operator().start().await;
+    env.apply(&pool).await;
+    let job = env.run_jobs(1, "pool").await[0];
+    env.apply(&pool.image("runner:next")).await;
 
-    bed.eventually("the pod is spared", async || operator.log().contains("kept a pod after a second look")).await;
-    let pod = bed.wait_for("pool", "the job is seen", |pool| pool.count("busy") == 1).await.pods.remove(0);
+    env.eventually("the pod is spared", async || operator.log().contains("kept a pod after a second look")).await;
+    let pod = env.wait_for("pool", "the job is seen", |pool| pool.count("busy") == 1).await.pods.remove(0);
     assert_eq!((pod.status.unwrap().phase.as_deref(), pod.metadata.deletion_timestamp), (Some("Pending"), None));
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
+    env.github.finish_job(job);
+    all_succeed(&env).await;
 }

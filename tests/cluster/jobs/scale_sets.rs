@@ -5,8 +5,8 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::json;
 use testbed::{
-    Bed, Pool,
-    bed::{BUSY_LABEL, Parts},
+    Pool, TestEnv,
+    env::{BUSY_LABEL, Parts},
     github::{BusySign, Fault, Flow, JobSpec, JobState, ORGANIZATION, Route},
     kubelet::Play,
 };
@@ -20,24 +20,24 @@ fn from_zero(max: usize) -> Pool {
     Pool::scale_set("pool").with(json!({"maxRunners": max, "scaleDownDelay": "1s", "orphanGracePeriod": "2s"}))
 }
 
-async fn bed_with(flow: Flow) -> Bed {
-    let bed = Bed::new().await;
-    bed.github.configure(|settings| settings.scale_sets.flow = flow);
-    bed
+async fn bed_with(flow: Flow) -> TestEnv {
+    let env = TestEnv::new().await;
+    env.github.configure(|settings| settings.scale_sets.flow = flow);
+    env
 }
 
 async fn runs_a_burst(flow: Flow) {
-    let bed = bed_with(flow).await;
-    let operator = bed.operator().start().await;
+    let env = bed_with(flow).await;
+    let operator = env.operator().start().await;
     // The long period shows that the feed drives the pool, and no timer.
-    bed.apply(&from_zero(20).with(json!({"reconciliationPeriod": "1m"}))).await;
-    bed.settled("pool", 0).await;
-    assert_eq!(bed.kubelet.census("pool").created, 0);
-    bed.github.queue_jobs(200, short_job("pool"));
-    all_succeed(&bed).await;
-    nothing_leaked(&bed, 0).await;
-    let census = bed.kubelet.census("pool");
-    assert!(census.peak <= 20 && census.created <= 220, "{census:?}");
+    env.apply(&from_zero(20).with(json!({"reconciliationPeriod": "1m"}))).await;
+    env.settled("pool", 0).await;
+    assert_eq!(env.kubelet.pod_counts("pool").created, 0);
+    env.github.queue_jobs(200, short_job("pool"));
+    all_succeed(&env).await;
+    nothing_leaked(&env, 0).await;
+    let counts = env.kubelet.pod_counts("pool");
+    assert!(counts.peak <= 20 && counts.created <= 220, "{counts:?}");
     assert_eq!(operator.complaints(), [""; 0]);
 }
 
@@ -54,29 +54,29 @@ async fn two_hundred_jobs_run_from_zero_on_an_enterprise_server() {
 #[tokio::test]
 async fn a_slow_pod_is_kept_while_its_job_waits() {
     for flow in [Flow::Direct, Flow::Acquire] {
-        let bed = bed_with(flow).await;
-        bed.kubelet.play(Play::SlowStart(Duration::from_secs(6)));
-        let _operator = bed.operator().start().await;
-        bed.apply(&from_zero(5)).await;
-        bed.run_jobs(1, "pool").await;
-        assert_eq!(bed.kubelet.census("pool").created, 1);
+        let env = bed_with(flow).await;
+        env.kubelet.play(Play::SlowStart(Duration::from_secs(6)));
+        let _operator = env.operator().start().await;
+        env.apply(&from_zero(5)).await;
+        env.run_jobs(1, "pool").await;
+        assert_eq!(env.kubelet.pod_counts("pool").created, 1);
     }
 }
 
 async fn survives_the_leaders_death(flow: Flow) {
-    let bed = bed_with(flow).await;
-    bed.github.configure(|settings| settings.scale_sets.dead_session_timeout = Duration::from_secs(20));
-    let mut leader = bed.operator().elected().start().await;
-    bed.apply(&from_zero(10)).await;
-    bed.settled("pool", 0).await;
-    let _standby = bed.operator().elected().start().await;
-    bed.github.queue_jobs(60, JobSpec::on(&["pool"]).lasting(Duration::from_millis(500)));
-    bed.eventually("the burst is under way", async || bed.github.count_jobs(JobState::Succeeded) >= 5).await;
+    let env = bed_with(flow).await;
+    env.github.configure(|settings| settings.scale_sets.dead_session_timeout = Duration::from_secs(20));
+    let mut leader = env.operator().elected().start().await;
+    env.apply(&from_zero(10)).await;
+    env.settled("pool", 0).await;
+    let _standby = env.operator().elected().start().await;
+    env.github.queue_jobs(60, JobSpec::on(&["pool"]).lasting(Duration::from_millis(500)));
+    env.eventually("the burst is under way", async || env.github.count_jobs(JobState::Succeeded) >= 5).await;
     leader.kill().await;
-    assert!(bed.github.count_jobs(JobState::Succeeded) < 60);
-    all_succeed(&bed).await;
-    nothing_leaked(&bed, 0).await;
-    assert!(bed.kubelet.census("pool").peak <= 10);
+    assert!(env.github.count_jobs(JobState::Succeeded) < 60);
+    all_succeed(&env).await;
+    nothing_leaked(&env, 0).await;
+    assert!(env.kubelet.pod_counts("pool").peak <= 10);
 }
 
 #[tokio::test]
@@ -91,12 +91,12 @@ async fn killing_the_leader_in_mid_burst_loses_no_job_on_an_enterprise_server() 
 
 #[tokio::test]
 async fn a_job_message_marks_its_pod_with_cleaned_text() {
-    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
     let name = format!("build\u{1b}[2J\n{}", "x".repeat(300_000));
-    bed.github.queue_job(JobSpec { name, ..JobSpec::on(&["pool"]) });
+    env.github.queue_job(JobSpec { name, ..JobSpec::on(&["pool"]) });
     let note = |key: &str| format!("garo.tietoevry.com/job-{key}");
     let is_noted = |pool: &testbed::PoolView| pool.pods.iter().any(|pod| pod.annotations().contains_key(&note("name")));
-    let pod = bed.wait_for("pool", "a pod names its job", is_noted).await.pods.remove(0);
+    let pod = env.wait_for("pool", "a pod names its job", is_noted).await.pods.remove(0);
     let notes = pod.annotations();
     assert_eq!(notes[&note("repository")], "acme/widgets");
     assert!(notes[&note("name")].starts_with("build [2J x") && notes[&note("name")].len() == 250);
@@ -105,107 +105,107 @@ async fn a_job_message_marks_its_pod_with_cleaned_text() {
 
 #[tokio::test]
 async fn an_existing_set_is_adopted_and_runs_on_follows_the_name_and_labels() {
-    let bed = Bed::new().await;
-    let id = bed.github.add_scale_set(ORGANIZATION, "from-arc");
-    let _operator = bed.operator().start().await;
-    bed.apply(&from_zero(5).with(json!({"scaleSetName": "from-arc"}))).await;
-    bed.github.queue_job(short_job("from-arc"));
-    all_succeed(&bed).await;
-    bed.edit("pool", json!({"labels": ["linux", "big"]})).await;
-    bed.github.queue_job(JobSpec::on(&["big", "linux"]).lasting(Duration::ZERO));
-    all_succeed(&bed).await;
-    assert_eq!(bed.github.scale_sets().iter().map(|set| set.id).collect::<Vec<_>>(), [id]);
+    let env = TestEnv::new().await;
+    let id = env.github.add_scale_set(ORGANIZATION, "from-arc");
+    let _operator = env.operator().start().await;
+    env.apply(&from_zero(5).with(json!({"scaleSetName": "from-arc"}))).await;
+    env.github.queue_job(short_job("from-arc"));
+    all_succeed(&env).await;
+    env.edit("pool", json!({"labels": ["linux", "big"]})).await;
+    env.github.queue_job(JobSpec::on(&["big", "linux"]).lasting(Duration::ZERO));
+    all_succeed(&env).await;
+    assert_eq!(env.github.scale_sets().iter().map(|set| set.id).collect::<Vec<_>>(), [id]);
 }
 
 #[tokio::test]
 async fn jobs_in_a_former_set_do_not_hide_the_queue_of_the_new_one() {
-    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
-    bed.run_jobs(2, "pool").await;
-    bed.edit("pool", json!({"scaleSetName": "renamed"})).await;
-    bed.run_jobs(1, "renamed").await;
-    bed.github.finish_jobs();
-    all_succeed(&bed).await;
-    bed.eventually("the former set goes", async || bed.github.scale_set("pool").is_none()).await;
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
+    env.run_jobs(2, "pool").await;
+    env.edit("pool", json!({"scaleSetName": "renamed"})).await;
+    env.run_jobs(1, "renamed").await;
+    env.github.finish_jobs();
+    all_succeed(&env).await;
+    env.eventually("the former set goes", async || env.github.scale_set("pool").is_none()).await;
 }
 
 #[tokio::test]
 async fn a_paused_pool_is_assigned_no_job_that_it_has_no_pod_for() {
-    let (bed, _operator, _) = Bed::running(from_zero(5).with(json!({"minRunners": 1})), 1).await;
-    bed.edit("pool", json!({"paused": true})).await;
-    bed.eventually("the capacity is 1", async || bed.github.scale_set("pool").unwrap().capacity == Some(1)).await;
-    bed.run_jobs(1, "pool").await;
-    let second = bed.github.queue_job(short_job("pool"));
-    bed.readings(3).await;
-    assert_eq!(bed.github.job(second).state, JobState::Queued);
+    let (env, _operator, _) = TestEnv::running(from_zero(5).with(json!({"minRunners": 1})), 1).await;
+    env.edit("pool", json!({"paused": true})).await;
+    env.eventually("the capacity is 1", async || env.github.scale_set("pool").unwrap().capacity == Some(1)).await;
+    env.run_jobs(1, "pool").await;
+    let second = env.github.queue_job(short_job("pool"));
+    env.readings(3).await;
+    assert_eq!(env.github.job(second).state, JobState::Queued);
 }
 
 #[tokio::test]
 async fn the_pod_of_a_cancelled_job_goes() {
-    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
-    let job = bed.github.queue_job(short_job("pool"));
-    bed.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await;
-    bed.github.cancel_job(job);
-    nothing_leaked(&bed, 0).await;
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let job = env.github.queue_job(short_job("pool"));
+    env.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await;
+    env.github.cancel_job(job);
+    nothing_leaked(&env, 0).await;
 }
 
 #[tokio::test]
 async fn labels_that_github_does_not_add_or_remove_are_named() {
-    let (bed, _operator, _) = Bed::running(from_zero(5).with(json!({"labels": ["pool", "old"]})), 0).await;
-    bed.github.configure(|settings| settings.scale_sets.put_changes_labels = false);
-    bed.edit("pool", json!({"labels": ["pool"]})).await;
-    bed.says("pool", "LabelsDropped", "surplus labels old,").await;
-    bed.edit("pool", json!({"labels": ["pool", "old", "big"]})).await;
-    bed.says("pool", "LabelsDropped", "not have the labels big,").await;
+    let (env, _operator, _) = TestEnv::running(from_zero(5).with(json!({"labels": ["pool", "old"]})), 0).await;
+    env.github.configure(|settings| settings.scale_sets.put_changes_labels = false);
+    env.edit("pool", json!({"labels": ["pool"]})).await;
+    env.says("pool", "LabelsDropped", "surplus labels old,").await;
+    env.edit("pool", json!({"labels": ["pool", "old", "big"]})).await;
+    env.says("pool", "LabelsDropped", "not have the labels big,").await;
 
-    bed.github.configure(|settings| settings.scale_sets.patch_changes_labels = true);
-    bed.edit("pool", json!({"labels": ["new"]})).await;
-    bed.eventually("PATCH is tried too", async || bed.github.scale_set("pool").unwrap().labels == ["new"]).await;
-    bed.wait_for("pool", "the labels are right", |pool| !pool.is("LabelsDropped")).await;
+    env.github.configure(|settings| settings.scale_sets.patch_changes_labels = true);
+    env.edit("pool", json!({"labels": ["new"]})).await;
+    env.eventually("PATCH is tried too", async || env.github.scale_set("pool").unwrap().labels == ["new"]).await;
+    env.wait_for("pool", "the labels are right", |pool| !pool.is("LabelsDropped")).await;
 }
 
 #[tokio::test]
 async fn any_sign_of_a_job_in_the_runner_list_marks_its_pod() {
-    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
-    bed.github.configure(|settings| settings.scale_sets.job_started_lag = Duration::from_hours(1));
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
+    env.github.configure(|settings| settings.scale_sets.job_started_lag = Duration::from_hours(1));
     for sign in [BusySign::Flag, BusySign::Status, BusySign::AssignedRequest] {
-        bed.github.configure(|settings| settings.scale_sets.busy_sign = sign);
-        busy_pod(&bed, "pool").await;
+        env.github.configure(|settings| settings.scale_sets.busy_sign = sign);
+        busy_pod(&env, "pool").await;
     }
 }
 
 #[tokio::test]
 async fn with_no_sign_of_a_job_githubs_refusal_spares_its_pod_and_the_idle_one_goes() {
-    let (bed, _operator, _) = Bed::running(from_zero(5).with(json!({"minRunners": 2})), 2).await;
-    bed.github.configure(|settings| settings.scale_sets.job_started_lag = Duration::from_hours(1));
-    let job = bed.run_jobs(1, "pool").await[0];
-    let working = bed.github.job(job).runner_name.unwrap();
+    let (env, _operator, _) = TestEnv::running(from_zero(5).with(json!({"minRunners": 2})), 2).await;
+    env.github.configure(|settings| settings.scale_sets.job_started_lag = Duration::from_hours(1));
+    let job = env.run_jobs(1, "pool").await[0];
+    let working = env.github.job(job).runner_name.unwrap();
     // A rollout tries every pod that is not known to be busy.
-    bed.apply(&from_zero(5).image("ghcr.io/actions/actions-runner:next")).await;
-    bed.wait_for("pool", "only the pod with the job is left, and is marked", |pool| {
+    env.apply(&from_zero(5).image("ghcr.io/actions/actions-runner:next")).await;
+    env.wait_for("pool", "only the pod with the job is left, and is marked", |pool| {
         pool.pod_names() == [working.as_str()] && pool.pods.iter().any(|pod| pod.labels().contains_key(BUSY_LABEL))
     })
     .await;
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
+    env.github.finish_job(job);
+    all_succeed(&env).await;
 }
 
 #[tokio::test]
 async fn labels_that_an_enterprise_server_drops_are_named() {
-    let bed = Bed::new().await;
-    bed.github.configure(|settings| settings.scale_sets.multiple_labels = false);
-    let _operator = bed.operator().start().await;
-    bed.apply(&from_zero(5).with(json!({"labels": ["linux", "big"]}))).await;
-    let pool = bed.reports("pool", "LabelsDropped").await;
+    let env = TestEnv::new().await;
+    env.github.configure(|settings| settings.scale_sets.multiple_labels = false);
+    let _operator = env.operator().start().await;
+    env.apply(&from_zero(5).with(json!({"labels": ["linux", "big"]}))).await;
+    let pool = env.reports("pool", "LabelsDropped").await;
     let message = pool.message("LabelsDropped");
     assert!(message.contains("labels linux, big,") && message.contains("surplus labels pool,"), "{message}");
 }
 
 #[tokio::test]
 async fn a_second_cluster_stands_by_and_takes_over_when_the_first_shuts_down() {
-    let (first, mut active, _) = Bed::running(from_zero(5), 0).await;
+    let (first, mut active, _) = TestEnv::running(from_zero(5), 0).await;
     let held = first.github.scale_set("pool").unwrap();
-    let second = Bed::from(Parts { github: Some(first.github.clone()), ..Parts::default() }).await;
+    let second = TestEnv::from(Parts { github: Some(first.github.clone()), ..Parts::default() }).await;
     let _standby = second.operator().start().await;
     second.apply(&from_zero(5).with(json!({"minRunners": 1, "labels": ["pool", "other"]}))).await;
     second.reports("pool", "StandingBy").await;
@@ -213,7 +213,7 @@ async fn a_second_cluster_stands_by_and_takes_over_when_the_first_shuts_down() {
     all_succeed(&first).await;
     let now = first.github.scale_set("pool").unwrap();
     assert_eq!((&now.session_id, &now.labels), (&held.session_id, &held.labels));
-    assert_eq!(second.kubelet.census("pool").created, 0);
+    assert_eq!(second.kubelet.pod_counts("pool").created, 0);
 
     active.terminate().await;
     assert_eq!(first.github.requests_to(Route::DeleteSession).len(), 1);
@@ -222,41 +222,41 @@ async fn a_second_cluster_stands_by_and_takes_over_when_the_first_shuts_down() {
 
 #[tokio::test]
 async fn deleting_a_pool_that_stands_by_leaves_the_set_alone() {
-    let bed = Bed::new().await;
-    bed.github.add_scale_set(ORGANIZATION, "pool");
-    bed.github.hold_session("pool", "elsewhere");
-    let operator = bed.operator().start().await;
-    bed.apply(&from_zero(5)).await;
-    bed.reports("pool", "StandingBy").await;
-    bed.delete("pool").await;
-    bed.eventually("the pool is wound up", async || operator.log().contains("its runners are gone")).await;
-    assert_eq!(bed.github.scale_set("pool").unwrap().session_owner.as_deref(), Some("elsewhere"));
+    let env = TestEnv::new().await;
+    env.github.add_scale_set(ORGANIZATION, "pool");
+    env.github.hold_session("pool", "elsewhere");
+    let operator = env.operator().start().await;
+    env.apply(&from_zero(5)).await;
+    env.reports("pool", "StandingBy").await;
+    env.delete("pool").await;
+    env.eventually("the pool is wound up", async || operator.log().contains("its runners are gone")).await;
+    assert_eq!(env.github.scale_set("pool").unwrap().session_owner.as_deref(), Some("elsewhere"));
 }
 
 #[tokio::test]
 async fn deleting_a_pool_removes_its_set_after_its_last_job() {
-    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
-    let (job, _) = busy_pod(&bed, "pool").await;
-    bed.delete("pool").await;
-    bed.eventually("it takes no more jobs", async || bed.github.scale_set("pool").unwrap().capacity == Some(0)).await;
-    bed.readings(PAST_THE_AFTERLIFE).await;
-    assert!(bed.github.scale_set("pool").is_some());
-    bed.github.inject(Fault::status(502).on(Route::DeleteSet).times(1));
-    bed.github.finish_job(job);
-    all_succeed(&bed).await;
-    bed.eventually("the set goes", async || bed.github.scale_sets().is_empty()).await;
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
+    let (job, _) = busy_pod(&env, "pool").await;
+    env.delete("pool").await;
+    env.eventually("it takes no more jobs", async || env.github.scale_set("pool").unwrap().capacity == Some(0)).await;
+    env.readings(PAST_THE_AFTERLIFE).await;
+    assert!(env.github.scale_set("pool").is_some());
+    env.github.inject(Fault::status(502).on(Route::DeleteSet).times(1));
+    env.github.finish_job(job);
+    all_succeed(&env).await;
+    env.eventually("the set goes", async || env.github.scale_sets().is_empty()).await;
 }
 
 #[tokio::test]
 async fn a_pool_recreated_at_once_keeps_its_set() {
-    let (bed, _operator, _) = Bed::running(from_zero(5), 0).await;
-    let id = bed.github.scale_set("pool").unwrap().id;
-    bed.delete("pool").await;
-    bed.readings(1).await;
-    bed.apply(&from_zero(5)).await;
-    bed.readings(PAST_THE_AFTERLIFE).await;
-    bed.github.queue_job(short_job("pool"));
-    all_succeed(&bed).await;
-    assert_eq!(bed.github.scale_set("pool").unwrap().id, id);
-    assert!(bed.github.requests_to(Route::DeleteSet).is_empty());
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
+    let id = env.github.scale_set("pool").unwrap().id;
+    env.delete("pool").await;
+    env.readings(1).await;
+    env.apply(&from_zero(5)).await;
+    env.readings(PAST_THE_AFTERLIFE).await;
+    env.github.queue_job(short_job("pool"));
+    all_succeed(&env).await;
+    assert_eq!(env.github.scale_set("pool").unwrap().id, id);
+    assert!(env.github.requests_to(Route::DeleteSet).is_empty());
 }

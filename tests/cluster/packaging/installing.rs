@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::bed::Parts;
 use testbed::control_plane::{ControlPlane, Options};
+use testbed::env::Parts;
 use testbed::wait::{PATIENCE, until};
-use testbed::{Bed, Pool, repository};
+use testbed::{Pool, TestEnv, repository};
 
 use super::manifests::{everything, items, object, objects, read, text};
 use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output};
@@ -59,13 +59,13 @@ async fn helm_upgrades_the_crd_and_leaves_it_and_the_pools_at_uninstall() -> Res
 
 #[tokio::test]
 async fn the_operators_pod_passes_the_restricted_level_and_all_objects_strict_validation() -> Result<()> {
-    let bed = Bed::new().await;
-    let kubectl = bed.kubectl();
-    kubectl.run(&["label", "namespace", &bed.namespace, "pod-security.kubernetes.io/enforce=restricted"]).await?;
+    let env = TestEnv::new().await;
+    let kubectl = env.kubectl();
+    kubectl.run(&["label", "namespace", &env.namespace, "pod-security.kubernetes.io/enforce=restricted"]).await?;
     let dry_run =
         async |objects: String| kubectl.run_with_input(&[&STRICT[..], &["--dry-run=server"]].concat(), &objects).await;
 
-    let rendered = Tool::new("helm4", "helm")?.render(OPERATOR_CHART, &bed.namespace, &everything()).await?;
+    let rendered = Tool::new("helm4", "helm")?.render(OPERATOR_CHART, &env.namespace, &everything()).await?;
     // The CRD is the shared control plane's already, and the Prometheus Operator's kinds are not there.
     let is_new_and_known = |object: &&Value| {
         !["CustomResourceDefinition", "ServiceMonitor", "PrometheusRule"].contains(&text(&object["kind"]))
@@ -78,7 +78,7 @@ async fn the_operators_pod_passes_the_restricted_level_and_all_objects_strict_va
     dry_run(pod.to_string()).await?;
 
     pod["spec"]["containers"][0]["securityContext"] = json!({});
-    bed.eventually("a pod without the chart's settings is refused", async || {
+    env.eventually("a pod without the chart's settings is refused", async || {
         dry_run(pod.to_string()).await.is_err_and(|refusal| refusal.to_string().contains("violates PodSecurity"))
     })
     .await;
@@ -87,14 +87,14 @@ async fn the_operators_pod_passes_the_restricted_level_and_all_objects_strict_va
 
 #[tokio::test]
 async fn the_plain_manifest_applies_and_grants_no_wildcard_or_list_of_secrets() -> Result<()> {
-    let bed = Bed::new().await;
-    let kubectl = bed.plane.kubectl();
+    let env = TestEnv::new().await;
+    let kubectl = env.plane.kubectl();
     let manifest = read("charts/gar-operator.yaml")?;
     kubectl.run_with_input(&STRICT, &manifest).await?;
 
     let account = "--as=system:serviceaccount:gar-operator:gar-operator";
     let may = async |verb, what| kubectl.run(&["auth", "can-i", verb, what, "-A", account]).await.is_ok();
-    bed.eventually("it may watch pods", async || may("watch", "pods").await).await;
+    env.eventually("it may watch pods", async || may("watch", "pods").await).await;
     for (verb, what) in [("list", "secrets"), ("patch", CRD), ("delete", CRD), ("update", "leases")] {
         assert!(!may(verb, what).await, "it may {verb} {what}");
     }
@@ -110,8 +110,8 @@ async fn the_plain_manifest_applies_and_grants_no_wildcard_or_list_of_secrets() 
 
 #[tokio::test]
 async fn two_releases_with_only_roles_each_lead_and_serve_their_own_namespaces() -> Result<()> {
-    let home = Bed::new().await;
-    let beside = async || Bed::from(Parts { github: Some(home.github.clone()), ..Parts::default() }).await;
+    let home = TestEnv::new().await;
+    let beside = async || TestEnv::from(Parts { github: Some(home.github.clone()), ..Parts::default() }).await;
     let (one, two, other, unserved) = (beside().await, beside().await, beside().await, beside().await);
     let served = [vec![&one.namespace, &two.namespace], vec![&other.namespace]];
 
@@ -130,12 +130,12 @@ async fn two_releases_with_only_roles_each_lead_and_serve_their_own_namespaces()
         operators.push(deployed(&home, release).await?.start().await);
     }
 
-    for bed in [&unserved, &one, &two, &other] {
-        bed.apply(&Pool::jit("pool")).await;
+    for env in [&unserved, &one, &two, &other] {
+        env.apply(&Pool::jit("pool")).await;
     }
-    for bed in [&one, &two, &other] {
-        bed.settled("pool", 1).await;
-        bed.eventually("the pool has an Event", async || !bed.events("pool").await.is_empty()).await;
+    for env in [&one, &two, &other] {
+        env.settled("pool", 1).await;
+        env.eventually("the pool has an Event", async || !env.events("pool").await.is_empty()).await;
     }
     assert!(unserved.pool("pool").await.status().is_null());
     for (operator, pools) in operators.iter().zip([2.0, 1.0]) {

@@ -8,10 +8,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use testbed::bed::{LEASE, Parts};
 use testbed::control_plane::{ControlPlane, Options};
+use testbed::env::{LEASE, Parts};
 use testbed::github::{JobSpec, JobState};
-use testbed::{Bed, Pool, repository};
+use testbed::{Pool, TestEnv, repository};
 
 use super::manifests::read;
 use super::tools::{CRD, OPERATOR_CHART, Tool, deployed, output};
@@ -34,7 +34,7 @@ async fn follow(shell: &Tool, heading: &str) -> Result<String> {
 }
 
 /// garo as its chart installs it: the CRD from `crds/`, and a Deployment. That runs nothing here.
-async fn install_garo(helm: &Tool, bed: &Bed) -> Result<()> {
+async fn install_garo(helm: &Tool, env: &TestEnv) -> Result<()> {
     let chart = helm.home.path().join("garo");
     for folder in ["crds", "templates"] {
         std::fs::create_dir_all(chart.join(folder))?;
@@ -58,7 +58,7 @@ async fn install_garo(helm: &Tool, bed: &Bed) -> Result<()> {
         "image": {"repository": "quay.io/evryfs/github-actions-runner-operator", "tag": "v0.11.1"},
         "fullnameOverride": "garo",
         "serviceAccount": {"create": true, "name": "garo"},
-        "github": {"apiEndpoint": bed.github.api_url()},
+        "github": {"apiEndpoint": env.github.api_url()},
         "githubapp": {"enabled": false, "integrationId": "", "privateKey": null},
     });
     helm.with_values(&["install", "garo", &chart.display().to_string(), "-n", "garo"], &values).await?;
@@ -66,35 +66,35 @@ async fn install_garo(helm: &Tool, bed: &Bed) -> Result<()> {
 }
 
 /// A pool with the pods and the Secret that garo makes, each pod running a job.
-async fn start_garos_pool(bed: &Bed) {
+async fn start_garos_pool(env: &TestEnv) {
     let pool = Pool::token("pool").with(json!({"maxRunners": 3}));
-    bed.eventually("garo's CRD is served", async || bed.try_apply(&pool).await.is_ok()).await;
-    let owner = bed.pool("pool").await.object;
-    garo_objects::create_secret(bed, &owner).await;
+    env.eventually("garo's CRD is served", async || env.try_apply(&pool).await.is_ok()).await;
+    let owner = env.pool("pool").await.object;
+    garo_objects::create_secret(env, &owner).await;
     for name in GAROS_PODS {
-        garo_objects::create_pod(bed, name, &owner).await;
+        garo_objects::create_pod(env, name, &owner).await;
     }
-    bed.github.queue_jobs(2, JobSpec::on(&["self-hosted"]));
-    bed.eventually("both jobs run", async || bed.github.count_jobs(JobState::Running) == 2).await;
+    env.github.queue_jobs(2, JobSpec::on(&["self-hosted"]));
+    env.eventually("both jobs run", async || env.github.count_jobs(JobState::Running) == 2).await;
 }
 
-async fn renew_garos_lease(bed: &Bed, seconds: u32) {
+async fn renew_garos_lease(env: &TestEnv, seconds: u32) {
     let now = format!("{:.6}", jiff::Timestamp::now());
     let spec = json!({"holderIdentity": "garo", "leaseDurationSeconds": seconds, "renewTime": now});
     let lease = Patch::Apply(
         json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec}),
     );
-    let leases = Api::<Lease>::namespaced(bed.client.clone(), &bed.namespace);
+    let leases = Api::<Lease>::namespaced(env.client.clone(), &env.namespace);
     leases.patch(LEASE, &PatchParams::apply("garo"), &lease).await.expect("the Lease is still garo's");
 }
 
 async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     let plane = ControlPlane::start(Options::default(), &[]).await?.into();
-    let bed = Bed::from(Parts { plane: Some(plane), namespace: Some("garo".into()), github: None }).await;
-    let (helm, kubectl) = (Tool::new(helm_version, "helm")?.on(&bed.plane), bed.kubectl());
+    let env = TestEnv::from(Parts { plane: Some(plane), namespace: Some("garo".into()), github: None }).await;
+    let (helm, kubectl) = (Tool::new(helm_version, "helm")?.on(&env.plane), env.kubectl());
     std::os::unix::fs::symlink(repository::path("charts"), helm.home.path().join("charts"))?;
-    install_garo(&helm, &bed).await?;
-    start_garos_pool(&bed).await;
+    install_garo(&helm, &env).await?;
+    start_garos_pool(&env).await;
     let get = async |kind, name, path| kubectl.run(&["get", kind, name, &format!("-o=jsonpath={{{path}}}")]).await;
     let argo_keeps_the_crd = async || {
         let options = get("crd", CRD, r".metadata.annotations.argocd\.argoproj\.io/sync-options").await?;
@@ -118,41 +118,41 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     assert_eq!(get("deployment", "gar-operator", "..serviceAccountName").await?, "gar-operator");
 
     // A garo that is slow to stop keeps the new operator waiting, but only in its own namespace.
-    renew_garos_lease(&bed, 600).await;
-    let elsewhere = bed.operator().env("WATCH_NAMESPACE", "default").elected();
+    renew_garos_lease(&env, 600).await;
+    let elsewhere = env.operator().env("WATCH_NAMESPACE", "default").elected();
     let elsewhere = elsewhere.arg("--leader-election-namespace=default").start().await;
-    bed.eventually("one elsewhere leads", async || elsewhere.leads().await).await;
-    let operator = deployed(&bed, "gar-operator").await?.start().await;
-    bed.eventually("it has seen the pool", async || operator.probe("/readyz").await == Some(200)).await;
-    bed.holds("the new operator waits for garo", Duration::from_secs(3), async || {
-        bed.pool("pool").await.status().is_null()
+    env.eventually("one elsewhere leads", async || elsewhere.leads().await).await;
+    let operator = deployed(&env, "gar-operator").await?.start().await;
+    env.eventually("it has seen the pool", async || operator.probe("/readyz").await == Some(200)).await;
+    env.holds("the new operator waits for garo", Duration::from_secs(3), async || {
+        env.pool("pool").await.status().is_null()
     })
     .await;
-    renew_garos_lease(&bed, 1).await;
+    renew_garos_lease(&env, 1).await;
 
     follow(&helm, "4.").await?;
-    let adopted = bed.settled("pool", 3).await;
+    let adopted = env.settled("pool", 3).await;
     assert!(GAROS_PODS.iter().all(|name| adopted.has_pod(name)));
     assert_eq!(adopted.count("unguarded"), 2);
-    bed.wait_for("pool", "no finalizers", |pool| pool.pods.iter().all(|pod| pod.finalizers().is_empty())).await;
-    assert_eq!(bed.github.count_jobs(JobState::Running), 2);
+    env.wait_for("pool", "no finalizers", |pool| pool.pods.iter().all(|pod| pod.finalizers().is_empty())).await;
+    assert_eq!(env.github.count_jobs(JobState::Running), 2);
 
-    bed.edit("pool", json!({"scaleDownDelay": "1s"})).await;
+    env.edit("pool", json!({"scaleDownDelay": "1s"})).await;
     let way_back = follow(&helm, "The way back: drain");
     let jobs_end = async {
-        bed.wait_for("pool", "only the busy pods", |pool| pool.is_observed() && pool.pods.len() == 2).await;
-        bed.github.finish_jobs();
+        env.wait_for("pool", "only the busy pods", |pool| pool.is_observed() && pool.pods.len() == 2).await;
+        env.github.finish_jobs();
     };
     tokio::join!(way_back, jobs_end).0?;
-    assert_eq!(bed.github.count_jobs(JobState::Succeeded), 2);
-    bed.eventually("no runner is left to stop garo", async || bed.github.runners().is_empty()).await;
+    assert_eq!(env.github.count_jobs(JobState::Succeeded), 2);
+    env.eventually("no runner is left to stop garo", async || env.github.runners().is_empty()).await;
     follow(&helm, "The way back: start garo").await?;
     assert_eq!(get("gar", "pool", ".spec.maxRunners").await?, "3");
     assert_eq!(get("deployment", "garo", ".spec.replicas").await?, "1");
 
     // What the first step guards against.
     kubectl.run(&["delete", "crd", CRD]).await?;
-    assert!(bed.pool("pool").await.object.is_null());
+    assert!(env.pool("pool").await.object.is_null());
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use testbed::github::{JobSpec, JobState, ORGANIZATION, Runner};
 use testbed::process::{Process, free_port};
 use testbed::wait::{PATIENCE, until};
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 use super::manifests::{everything, items, object, objects, read, text};
 use super::tools::{OPERATOR_CHART, Tool, output};
@@ -94,21 +94,21 @@ async fn queries() -> Result<Vec<String>> {
 
 #[tokio::test]
 async fn promtool_accepts_the_metrics_and_every_dashboard_query_returns_data() -> Result<()> {
-    let bed = Bed::new().await;
-    let operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let operator = env.operator().start().await;
     let tool = Tool::new("prometheus", "promtool")?;
     let prometheus = Prometheus::scraping(&tool, operator.metrics_address())?;
 
-    bed.github.add_runner(Runner::new(ORGANIZATION, "token-pod-b2c4d"));
-    bed.apply(&Pool::token("token").with(json!({"orphanGracePeriod": "1s"}))).await;
-    bed.apply(&Pool::scale_set("set")).await;
-    bed.apply(&Pool::jit("broken").container(json!({"name": "Not a Name"}))).await;
+    env.github.add_runner(Runner::new(ORGANIZATION, "token-pod-b2c4d"));
+    env.apply(&Pool::token("token").with(json!({"orphanGracePeriod": "1s"}))).await;
+    env.apply(&Pool::scale_set("set")).await;
+    env.apply(&Pool::jit("broken").container(json!({"name": "Not a Name"}))).await;
 
     let mut empty = queries().await?;
     until(PATIENCE, async || {
         // A rate needs something to happen between two scrapes.
-        if bed.github.count_jobs(JobState::Succeeded) == bed.github.jobs().len() {
-            bed.github.queue_job(JobSpec::on(&["set"]).lasting(Duration::from_secs(1)));
+        if env.github.count_jobs(JobState::Succeeded) == env.github.jobs().len() {
+            env.github.queue_job(JobSpec::on(&["set"]).lasting(Duration::from_secs(1)));
         }
         for query in std::mem::take(&mut empty) {
             if !prometheus.has_data(&query).await {

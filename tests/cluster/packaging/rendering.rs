@@ -148,9 +148,9 @@ async fn placement_values_and_another_name_reach_the_deployment() -> Result<()> 
 /// Leases are left out, since the chart grants those with a Role.
 #[test]
 fn the_test_bed_gives_the_operator_the_charts_rights() -> Result<()> {
-    let bed = object(&read("tests/testbed/src/control_plane/operator-rbac.yaml")?, "ClusterRole")?;
+    let env = object(&read("tests/testbed/src/control_plane/operator-rbac.yaml")?, "ClusterRole")?;
     let chart = object(&read("charts/gar-operator.yaml")?, "ClusterRole")?;
-    let rules: Vec<_> = items(&bed["rules"]).filter(|rule| rule["resources"] != json!(["leases"])).collect();
+    let rules: Vec<_> = items(&env["rules"]).filter(|rule| rule["resources"] != json!(["leases"])).collect();
     assert_eq!(json!(rules), chart["rules"]);
     Ok(())
 }

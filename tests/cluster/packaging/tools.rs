@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use testbed::Bed;
-use testbed::bed::Launch;
+use testbed::TestEnv;
 use testbed::control_plane::{ControlPlane, User};
+use testbed::env::Launch;
 use testbed::process::Scratch;
 use testbed::repository;
 use tokio::process::Command;
@@ -92,16 +92,16 @@ pub async fn output(command: &mut Command) -> Result<String> {
 }
 
 /// What a node would start for this Deployment: its arguments and variables, as its service account.
-pub async fn deployed(bed: &Bed, name: &str) -> Result<Launch> {
-    let kubectl = bed.kubectl();
+pub async fn deployed(env: &TestEnv, name: &str) -> Result<Launch> {
+    let kubectl = env.kubectl();
     let deployment: Value = serde_json::from_str(&kubectl.run(&["get", "deployment", name, "-o=json"]).await?)?;
     let pod = &deployment["spec"]["template"]["spec"];
     let token = kubectl.run(&["create", "token", text(&pod["serviceAccountName"])]).await?;
-    let kubeconfig = bed.kubeconfig(name, token.trim());
+    let kubeconfig = env.kubeconfig(name, token.trim());
 
-    let mut launch = bed.operator().env("KUBECONFIG", kubeconfig).env("WATCH_NAMESPACE", "");
+    let mut launch = env.operator().env("KUBECONFIG", kubeconfig).env("WATCH_NAMESPACE", "");
     let container = &pod["containers"][0];
-    // The bed picks free ports.
+    // The environment picks free ports.
     for argument in items(&container["args"]).map(text).filter(|argument| !argument.contains("-addr=")) {
         launch = launch.arg(argument);
     }

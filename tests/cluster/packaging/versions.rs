@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use gar_operator::github::Endpoint;
 use gar_operator::pool::Defaults;
 use serde_json::{Value, json};
-use testbed::bed::{Parts, crd};
 use testbed::control_plane::{ControlPlane, Options};
+use testbed::env::{Parts, crd};
 use testbed::github::JobState;
-use testbed::{Bed, Pool, repository};
+use testbed::{Pool, TestEnv, repository};
 
 use super::manifests::{everything, object, read};
 use super::tools::{CRD, OPERATOR_CHART, Tool, deployed};
@@ -15,24 +15,24 @@ use super::tools::{CRD, OPERATOR_CHART, Tool, deployed};
 #[tokio::test]
 async fn the_crd_and_the_chart_install_and_a_pool_of_each_kind_runs_a_job() -> Result<()> {
     let plane = ControlPlane::start(Options::default(), &[]).await?.into();
-    let bed = Bed::from(Parts { plane: Some(plane), ..Parts::default() }).await;
+    let env = TestEnv::from(Parts { plane: Some(plane), ..Parts::default() }).await;
     let file = format!("--filename={}", crd().display());
-    bed.kubectl().run(&["apply", "--validate=strict", "--warnings-as-errors", "--dry-run=server", &file]).await?;
+    env.kubectl().run(&["apply", "--validate=strict", "--warnings-as-errors", "--dry-run=server", &file]).await?;
 
-    let install = ["install", "gar-operator", OPERATOR_CHART, "--namespace", &bed.namespace];
-    let values = json!({"github": {"apiEndpoint": bed.github.api_url()}});
-    Tool::new("helm4", "helm")?.on(&bed.plane).with_values(&install, &values).await?;
-    bed.eventually("the CRD is served", async || bed.kubectl().run(&["get", CRD]).await.is_ok()).await;
-    let _operator = deployed(&bed, "gar-operator").await?.start().await;
+    let install = ["install", "gar-operator", OPERATOR_CHART, "--namespace", &env.namespace];
+    let values = json!({"github": {"apiEndpoint": env.github.api_url()}});
+    Tool::new("helm4", "helm")?.on(&env.plane).with_values(&install, &values).await?;
+    env.eventually("the CRD is served", async || env.kubectl().run(&["get", CRD]).await.is_ok()).await;
+    let _operator = deployed(&env, "gar-operator").await?.start().await;
 
     let token = Pool::token("token").with(json!({"labels": ["token"]}));
     for (pool, size) in [(token, 1), (Pool::jit("jit"), 1), (Pool::scale_set("scale-set"), 0)] {
-        bed.apply(&pool).await;
-        bed.is_well(pool.name(), size).await;
-        let job = bed.run_jobs(1, pool.name()).await[0];
-        bed.wait_for(pool.name(), "a busy runner", |pool| pool.count("busy") == 1).await;
-        bed.github.finish_job(job);
-        bed.eventually("the job succeeds", async || bed.github.job(job).state == JobState::Succeeded).await;
+        env.apply(&pool).await;
+        env.is_well(pool.name(), size).await;
+        let job = env.run_jobs(1, pool.name()).await[0];
+        env.wait_for(pool.name(), "a busy runner", |pool| pool.count("busy") == 1).await;
+        env.github.finish_job(job);
+        env.eventually("the job succeeds", async || env.github.job(job).state == JobState::Succeeded).await;
     }
     Ok(())
 }
@@ -40,30 +40,30 @@ async fn the_crd_and_the_chart_install_and_a_pool_of_each_kind_runs_a_job() -> R
 /// A server drops the fields of a feature that it has turned off, and strict validation does not say so.
 #[tokio::test]
 async fn the_server_keeps_every_field_of_the_operators_pod_and_of_the_examples_pods() -> Result<()> {
-    let bed = Bed::new().await;
-    let chart = Tool::new("helm4", "helm")?.render(OPERATOR_CHART, &bed.namespace, &everything()).await?;
+    let env = TestEnv::new().await;
+    let chart = Tool::new("helm4", "helm")?.render(OPERATOR_CHART, &env.namespace, &everything()).await?;
     let sidecar = json!({"containers": [{"name": "runner", "image": "runner"}, {"name": "side", "image": "side"}]});
-    let mut objects = vec![object(&chart, "Deployment")?, pod_of(Pool::jit("pool").pod_spec(sidecar).0, &bed)?];
+    let mut objects = vec![object(&chart, "Deployment")?, pod_of(Pool::jit("pool").pod_spec(sidecar).0, &env)?];
     for entry in std::fs::read_dir(repository::path("examples"))? {
         let path = entry?.path();
         if path.is_file() {
-            objects.push(pod_of(object(&read(&path.to_string_lossy())?, "GithubActionRunner")?, &bed)?);
+            objects.push(pod_of(object(&read(&path.to_string_lossy())?, "GithubActionRunner")?, &env)?);
         }
     }
 
     let create = ["create", "--validate=strict", "--warnings-as-errors", "--dry-run=server", "-o=json", "-f", "-"];
     for sent in objects {
-        let kept: Value = serde_json::from_str(&bed.kubectl().run_with_input(&create, &sent.to_string()).await?)?;
+        let kept: Value = serde_json::from_str(&env.kubectl().run_with_input(&create, &sent.to_string()).await?)?;
         assert_kept(&sent["spec"], &kept["spec"], &format!("{} spec", sent["metadata"]["name"]));
     }
     Ok(())
 }
 
 /// The pod that the operator makes for a pool, under the service account that every namespace has.
-fn pod_of(mut pool: Value, bed: &Bed) -> Result<Value> {
-    pool["metadata"]["namespace"] = bed.namespace.as_str().into();
+fn pod_of(mut pool: Value, env: &TestEnv) -> Result<Value> {
+    pool["metadata"]["namespace"] = env.namespace.as_str().into();
     pool["metadata"]["uid"] = "pool-uid".into();
-    let endpoint = Endpoint::from_web_url(&bed.github.url()).ok().context("the simulator's URL")?;
+    let endpoint = Endpoint::from_web_url(&env.github.url()).ok().context("the simulator's URL")?;
     let defaults = Defaults { endpoint, keep_evicted_pods: false };
     let pool = gar_operator::pool::Pool::parse(&serde_json::from_str(&pool.to_string())?, "namespace-uid", &defaults)?;
     let mut pod = gar_operator::pod::manifest(&pool, &pool.key.name, None)?;

@@ -14,21 +14,21 @@ mod validation;
 
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
-use testbed::{Bed, Operator, Pool, PoolView};
+use testbed::{Operator, Pool, PoolView, TestEnv};
 
 /// The label that every `Token` runner has.
 const ANY: &str = "self-hosted";
 
-/// A bed with an operator, and a `Token` pool named `pool` that has settled at `size` runners.
-async fn running_pool(size: usize, spec: Value) -> (Bed, Operator, PoolView) {
-    Bed::running(Pool::token("pool").with(json!({"minRunners": size})).with(spec), size).await
+/// An environment with an operator, and a `Token` pool named `pool` that has settled at `size` runners.
+async fn running_pool(size: usize, spec: Value) -> (TestEnv, Operator, PoolView) {
+    TestEnv::running(Pool::token("pool").with(json!({"minRunners": size})).with(spec), size).await
 }
 
-async fn deregistered(bed: &Bed, names: &[String]) {
-    let gone = async || names.iter().all(|name| bed.github.runner(name).is_none());
-    bed.eventually(&format!("{names:?} are deregistered"), gone).await;
+async fn deregistered(env: &TestEnv, names: &[String]) {
+    let gone = async || names.iter().all(|name| env.github.runner(name).is_none());
+    env.eventually(&format!("{names:?} are deregistered"), gone).await;
 }
 
-async fn force_delete(bed: &Bed, pod: &str) {
-    bed.pods().delete(pod, &DeleteParams::default().grace_period(0)).await.unwrap();
+async fn force_delete(env: &TestEnv, pod: &str) {
+    env.pods().delete(pod, &DeleteParams::default().grace_period(0)).await.unwrap();
 }

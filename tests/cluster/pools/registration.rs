@@ -7,52 +7,52 @@ use jiff::Timestamp;
 use serde_json::json;
 use testbed::github::{JobState, ORGANIZATION};
 use testbed::kubelet::Play;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 use super::*;
 use crate::garo_objects::token_expiry;
 
 #[tokio::test]
 async fn both_common_images_are_given_their_name_labels_and_group() {
-    let bed = Bed::new().await;
-    let group = bed.github.add_group(ORGANIZATION, "builders");
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let group = env.github.add_group(ORGANIZATION, "builders");
+    let _operator = env.operator().start().await;
     for (name, tag) in [("frozen", "master"), ("derived", "myoung34-derivate")] {
         let pool = Pool::token(name).image(&format!("quay.io/evryfs/github-actions-runner:{tag}"));
-        bed.apply(&pool.with(json!({"labels": ["gpu", "large"], "runnerGroup": "builders"}))).await;
-        let runner = bed.settled(name, 1).await.runners.remove(0);
+        env.apply(&pool.with(json!({"labels": ["gpu", "large"], "runnerGroup": "builders"}))).await;
+        let runner = env.settled(name, 1).await.runners.remove(0);
         assert_eq!((&runner.labels[3..], runner.group), (&["gpu".to_owned(), "large".to_owned()][..], group));
     }
 }
 
 #[tokio::test]
 async fn an_image_that_picks_its_own_name_is_reported_and_left_working() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::OwnName);
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::OwnName);
+    let _operator = env.operator().start().await;
     let spec = json!({"minRunners": 2, "maxRunners": 3, "startupTimeout": "2s", "orphanGracePeriod": "1s"});
-    bed.apply(&Pool::token("pool").with(spec)).await;
-    bed.run_jobs(1, ANY).await;
+    env.apply(&Pool::token("pool").with(spec)).await;
+    env.run_jobs(1, ANY).await;
 
-    bed.reports("pool", "RunnerNameMismatch").await;
-    bed.readings(5).await;
-    let census = bed.kubelet.census("pool");
-    assert_eq!((census.created, census.live, bed.github.runners().len()), (2, 2, 2));
-    assert_eq!(bed.github.count_jobs(JobState::Running), 1);
+    env.reports("pool", "RunnerNameMismatch").await;
+    env.readings(5).await;
+    let counts = env.kubelet.pod_counts("pool");
+    assert_eq!((counts.created, counts.live, env.github.runners().len()), (2, 2, 2));
+    assert_eq!(env.github.count_jobs(JobState::Running), 1);
 }
 
 #[tokio::test]
 async fn the_registration_token_is_renewed_early_whatever_the_period() {
-    let bed = Bed::new().await;
-    bed.github.configure(|settings| settings.registration_token_lifetime = Duration::from_secs(16));
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool").with(json!({"reconciliationPeriod": "1h"}))).await;
-    bed.settled("pool", 1).await;
+    let env = TestEnv::new().await;
+    env.github.configure(|settings| settings.registration_token_lifetime = Duration::from_secs(16));
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::token("pool").with(json!({"reconciliationPeriod": "1h"}))).await;
+    env.settled("pool", 1).await;
 
     let mut tokens = BTreeSet::new();
-    bed.eventually("three tokens in turn", async || {
+    env.eventually("three tokens in turn", async || {
         let now = Timestamp::now().as_second();
-        let secret = bed.secrets().get("pool-regtoken").await.unwrap();
+        let secret = env.secrets().get("pool-regtoken").await.unwrap();
         let expiry = token_expiry(&secret);
         assert!((2..=20).contains(&(expiry - now)), "the token has {} s left", expiry - now);
         tokens.insert(secret.data.unwrap()["RUNNER_TOKEN"].0.clone());
@@ -61,6 +61,6 @@ async fn the_registration_token_is_renewed_early_whatever_the_period() {
     .await;
 
     // The first token has expired by now, so a new pod needs a renewed one.
-    bed.edit("pool", json!({"minRunners": 2, "reconciliationPeriod": "1s"})).await;
-    bed.settled("pool", 2).await;
+    env.edit("pool", json!({"minRunners": 2, "reconciliationPeriod": "1s"})).await;
+    env.settled("pool", 2).await;
 }

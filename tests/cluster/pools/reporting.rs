@@ -1,25 +1,25 @@
 //! What the operator shows of itself, and which namespaces it serves.
 
 use serde_json::{Value, json};
-use testbed::bed::{Parts, crd};
-use testbed::{Bed, Pool};
+use testbed::env::{Parts, crd};
+use testbed::{Pool, TestEnv};
 
 use super::*;
 
 #[tokio::test]
 async fn status_columns_events_and_metrics_describe_a_working_pool() {
-    let (bed, operator, _) = running_pool(3, json!({})).await;
-    bed.run_jobs(1, ANY).await;
-    let pool = bed.wait_for("pool", "one busy", |pool| pool.count("busy") == 1).await;
+    let (env, operator, _) = running_pool(3, json!({})).await;
+    env.run_jobs(1, ANY).await;
+    let pool = env.wait_for("pool", "one busy", |pool| pool.count("busy") == 1).await;
     assert_eq!(["currentSize", "target", "idle", "starting"].map(|field| pool.count(field)), [3, 3, 2, 0]);
     assert_eq!(["Ready", "ReconcileSuccess", "Degraded"].map(|kind| pool.is(kind)), [true, true, false]);
     let conditions = pool.status()["conditions"].as_array().unwrap();
     assert!(conditions.len() == 3 && conditions.iter().all(|each| each["observedGeneration"] == 1), "{conditions:?}");
 
-    let table = bed.kubectl().run(&["get", "gar"]).await.unwrap();
+    let table = env.kubectl().run(&["get", "gar"]).await.unwrap();
     let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().take(6).collect()).collect();
     assert_eq!(rows, [["NAME", "READY", "SIZE", "TARGET", "BUSY", "IDLE"], ["pool", "True", "3", "3", "1", "2"]]);
-    bed.eventually("an Event", async || !bed.events("pool").await.is_empty()).await;
+    env.eventually("an Event", async || !env.events("pool").await.is_empty()).await;
 
     assert_eq!([operator.probe("/healthz").await, operator.probe("/readyz").await], [Some(200); 2]);
     assert_eq!(operator.metric("gar_runners", &[("pool", "pool"), ("state", "idle")]).await, Some(2.0));
@@ -27,20 +27,20 @@ async fn status_columns_events_and_metrics_describe_a_working_pool() {
 
 #[tokio::test]
 async fn at_rest_the_operator_logs_and_writes_nothing() {
-    let (bed, operator, _) = running_pool(2, json!({})).await;
-    bed.readings(3).await;
-    let before = (operator.log(), bed.writes());
-    bed.readings(5).await;
-    assert_eq!((operator.log(), bed.writes()), before);
+    let (env, operator, _) = running_pool(2, json!({})).await;
+    env.readings(3).await;
+    let before = (operator.log(), env.writes());
+    env.readings(5).await;
+    assert_eq!((operator.log(), env.writes()), before);
     assert_eq!(operator.complaints(), [""; 0]);
 }
 
 #[tokio::test]
 async fn logs_can_be_json() {
-    let bed = Bed::new().await;
-    let mut operator = bed.operator().arg("--log-format=json").start().await;
-    bed.apply(&Pool::token("json-pool")).await;
-    bed.settled("json-pool", 1).await;
+    let env = TestEnv::new().await;
+    let mut operator = env.operator().arg("--log-format=json").start().await;
+    env.apply(&Pool::token("json-pool")).await;
+    env.settled("json-pool", 1).await;
     operator.terminate().await;
 
     let log = operator.log();
@@ -52,13 +52,14 @@ async fn logs_can_be_json() {
 
 #[tokio::test]
 async fn the_operator_serves_the_listed_namespaces_or_all() {
-    let first = Bed::private(&crd()).await;
+    let first = TestEnv::private(&crd()).await;
     let beside = async || {
-        Bed::from(Parts { plane: Some(first.plane.clone()), namespace: None, github: Some(first.github.clone()) }).await
+        TestEnv::from(Parts { plane: Some(first.plane.clone()), namespace: None, github: Some(first.github.clone()) })
+            .await
     };
     let (second, unlisted) = (beside().await, beside().await);
-    for bed in [&unlisted, &first, &second] {
-        bed.apply(&Pool::token("pool")).await;
+    for env in [&unlisted, &first, &second] {
+        env.apply(&Pool::token("pool")).await;
     }
     let list = format!("{}, {}", first.namespace, second.namespace);
     let mut operator = first.operator().env("WATCH_NAMESPACE", list).start().await;
@@ -73,26 +74,26 @@ async fn the_operator_serves_the_listed_namespaces_or_all() {
 
 #[tokio::test]
 async fn the_operator_is_alive_but_not_ready_until_it_can_read_the_cluster() {
-    let bed = Bed::private(&crd()).await;
-    bed.apply(&Pool::token("pool")).await;
-    bed.plane.stop_api_server();
-    let operator = bed.operator().start().await;
+    let env = TestEnv::private(&crd()).await;
+    env.apply(&Pool::token("pool")).await;
+    env.plane.stop_api_server();
+    let operator = env.operator().start().await;
     assert_eq!(operator.probe("/readyz").await, Some(503));
 
-    bed.plane.start_api_server().await.unwrap();
-    bed.eventually("readiness", async || operator.probe("/readyz").await == Some(200)).await;
-    bed.settled("pool", 1).await;
+    env.plane.start_api_server().await.unwrap();
+    env.eventually("readiness", async || operator.probe("/readyz").await == Some(200)).await;
+    env.settled("pool", 1).await;
 }
 
 #[tokio::test]
 async fn editing_the_spec_during_status_writes_causes_no_conflict() {
-    let (bed, operator, _) = running_pool(1, json!({})).await;
+    let (env, operator, _) = running_pool(1, json!({})).await;
     for edit in 0..60 {
-        bed.edit("pool", json!({"maxRunners": 10 + edit})).await;
+        env.edit("pool", json!({"maxRunners": 10 + edit})).await;
     }
-    bed.settled("pool", 1).await;
+    env.settled("pool", 1).await;
 
-    let writes: Vec<_> = bed.audit().into_iter().filter(|call| call.object.subresource == "status").collect();
+    let writes: Vec<_> = env.audit().into_iter().filter(|call| call.object.subresource == "status").collect();
     assert!(writes.len() > 2 && writes.iter().all(|write| write.response.code == 200), "{writes:?}");
     assert_eq!(operator.complaints(), [""; 0]);
 }

@@ -7,112 +7,113 @@ use kube::ResourceExt;
 use serde_json::json;
 use testbed::github::{JobState, Limits};
 use testbed::kubelet::Play;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 use super::*;
 
 #[tokio::test]
 async fn three_spare_runners_and_one_job_make_four() {
-    let (bed, _operator, _) = running_pool(3, json!({"minRunners": 1, "minIdle": 3})).await;
-    bed.run_jobs(1, ANY).await;
-    let pool = bed.settled("pool", 4).await;
+    let (env, _operator, _) = running_pool(3, json!({"minRunners": 1, "minIdle": 3})).await;
+    env.run_jobs(1, ANY).await;
+    let pool = env.settled("pool", 4).await;
     assert_eq!(["busy", "idle", "target", "currentSize"].map(|field| pool.count(field)), [1, 3, 4, 4]);
-    bed.readings(3).await;
-    assert_eq!(bed.kubelet.census("pool").created, 4);
+    env.readings(3).await;
+    assert_eq!(env.kubelet.pod_counts("pool").created, 4);
 }
 
 #[tokio::test]
 async fn spare_runners_can_be_a_share_of_the_busy_ones() {
-    let (bed, _operator, _) = running_pool(5, json!({"maxRunners": 10, "minIdle": "50%"})).await;
-    bed.run_jobs(4, ANY).await;
-    assert_eq!(bed.settled("pool", 6).await.count("idle"), 2);
+    let (env, _operator, _) = running_pool(5, json!({"maxRunners": 10, "minIdle": "50%"})).await;
+    env.run_jobs(4, ANY).await;
+    assert_eq!(env.settled("pool", 6).await.count("idle"), 2);
 }
 
 #[tokio::test]
 async fn a_minimum_of_zero_keeps_one_runner_as_in_garo() {
-    let (bed, _operator, _) = running_pool(1, json!({"minRunners": 0, "scaleDownDelay": "0s"})).await;
-    bed.readings(3).await;
-    assert_eq!(bed.kubelet.census("pool").created, 1);
-    bed.settled("pool", 1).await;
+    let (env, _operator, _) = running_pool(1, json!({"minRunners": 0, "scaleDownDelay": "0s"})).await;
+    env.readings(3).await;
+    assert_eq!(env.kubelet.pod_counts("pool").created, 1);
+    env.settled("pool", 1).await;
 }
 
 #[tokio::test]
 async fn a_pool_reaches_its_target_without_waiting_for_any_pod() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool").with(json!({"minRunners": 20, "maxRunners": 30, "reconciliationPeriod": "1h"})))
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::token("pool").with(json!({"minRunners": 20, "maxRunners": 30, "reconciliationPeriod": "1h"})))
         .await;
-    let pool = bed.wait_for("pool", "20 starting", |pool| pool.count("starting") == 20).await;
+    let pool = env.wait_for("pool", "20 starting", |pool| pool.count("starting") == 20).await;
     assert_eq!(pool.condition("Ready").unwrap()["reason"], "Starting");
-    assert_eq!(bed.kubelet.census("pool").created, 20);
+    assert_eq!(env.kubelet.pod_counts("pool").created, 20);
 }
 
 #[tokio::test]
 async fn fifty_waiting_jobs_take_a_few_start_ups() {
-    let (bed, _operator, _) = running_pool(1, json!({"maxRunners": 50})).await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_secs(2)));
-    bed.run_jobs(50, ANY).await;
+    let (env, _operator, _) = running_pool(1, json!({"maxRunners": 50})).await;
+    env.kubelet.play(Play::SlowStart(Duration::from_secs(2)));
+    env.run_jobs(50, ANY).await;
 
     // The longest chain of pods in which each was created only after the one before took its job.
-    let audit = bed.audit();
+    let audit = env.audit();
     let created = |pod: &str| {
         let creation = |call: &&testbed::control_plane::AuditEntry| call.verb == "create" && call.object.name == pod;
         audit.iter().find(creation).unwrap().at
     };
-    let mut jobs = bed.github.jobs();
+    let mut jobs = env.github.jobs();
     jobs.sort_by_key(|job| job.acquired_at);
     let (mut start_ups, mut last_taken) = (0, Timestamp::MIN);
     for job in jobs {
         if created(&job.runner_name.unwrap()) > last_taken {
-            (start_ups, last_taken) = (start_ups + 1, job.acquired_at.unwrap());
+            start_ups = start_ups + 1;
+            last_taken = job.acquired_at.unwrap();
         }
     }
     assert!(start_ups <= 10, "{start_ups} start-ups, one after another");
-    assert_eq!(bed.kubelet.census("pool").peak, 50);
+    assert_eq!(env.kubelet.pod_counts("pool").peak, 50);
 }
 
 #[tokio::test]
 async fn a_pool_stops_at_its_maximum_and_shrinks_back_around_a_busy_runner() {
-    let (bed, _operator, _) = running_pool(1, json!({"maxRunners": 4, "scaleDownDelay": "1s"})).await;
-    let jobs = bed.run_jobs(4, ANY).await;
-    bed.wait_for("pool", "four busy", |pool| pool.count("busy") == 4).await;
-    bed.readings(2).await;
+    let (env, _operator, _) = running_pool(1, json!({"maxRunners": 4, "scaleDownDelay": "1s"})).await;
+    let jobs = env.run_jobs(4, ANY).await;
+    env.wait_for("pool", "four busy", |pool| pool.count("busy") == 4).await;
+    env.readings(2).await;
 
     // The oldest pod, which would otherwise go first, keeps its job.
-    let kept = bed.github.job(jobs[0]).runner_name.unwrap();
-    jobs[1..].iter().for_each(|&job| bed.github.finish_job(job));
-    assert!(bed.settled("pool", 2).await.has_pod(&kept));
-    bed.github.finish_jobs();
-    bed.settled("pool", 1).await;
-    bed.eventually("one registration is left", async || bed.github.runners().len() == 1).await;
-    assert_eq!(bed.github.count_jobs(JobState::Succeeded), 4);
-    assert_eq!(bed.kubelet.census("pool").peak, 4);
+    let kept = env.github.job(jobs[0]).runner_name.unwrap();
+    jobs[1..].iter().for_each(|&job| env.github.finish_job(job));
+    assert!(env.settled("pool", 2).await.has_pod(&kept));
+    env.github.finish_jobs();
+    env.settled("pool", 1).await;
+    env.eventually("one registration is left", async || env.github.runners().len() == 1).await;
+    assert_eq!(env.github.count_jobs(JobState::Succeeded), 4);
+    assert_eq!(env.kubelet.pod_counts("pool").peak, 4);
 }
 
 #[tokio::test]
 async fn scale_down_waits_for_both_min_ttl_and_the_delay() {
-    let (bed, _operator, _) = running_pool(3, json!({})).await;
+    let (env, _operator, _) = running_pool(3, json!({})).await;
     for (ttl, delay) in [("1h30m", "0s"), ("0s", "1.5h")] {
-        bed.edit("pool", json!({"minRunners": 1, "minTtl": ttl, "scaleDownDelay": delay})).await;
-        bed.wait_for("pool", "a target of one", |pool| pool.is_observed() && pool.count("target") == 1).await;
-        bed.readings(4).await;
-        assert_eq!(bed.kubelet.census("pool").live, 3);
+        env.edit("pool", json!({"minRunners": 1, "minTtl": ttl, "scaleDownDelay": delay})).await;
+        env.wait_for("pool", "a target of one", |pool| pool.is_observed() && pool.count("target") == 1).await;
+        env.readings(4).await;
+        assert_eq!(env.kubelet.pod_counts("pool").live, 3);
     }
-    bed.edit("pool", json!({"minTtl": "500ms", "scaleDownDelay": "1s"})).await;
-    bed.settled("pool", 1).await;
+    env.edit("pool", json!({"minTtl": "500ms", "scaleDownDelay": "1s"})).await;
+    env.settled("pool", 1).await;
 }
 
 /// Whether the first of two pods survives a scale-down to one.
 async fn the_older_pod_survives(order: &str) -> bool {
-    let (bed, _operator, pool) = running_pool(1, json!({"deletionOrder": order})).await;
+    let (env, _operator, pool) = running_pool(1, json!({"deletionOrder": order})).await;
     let born = pool.pods[0].creation_timestamp().unwrap().0;
-    bed.eventually("a later second", async || Timestamp::now().as_second() > born.as_second()).await;
-    bed.edit("pool", json!({"minRunners": 2})).await;
-    bed.settled("pool", 2).await;
-    bed.readings(3).await;
-    bed.edit("pool", json!({"minRunners": 1, "scaleDownDelay": "0s"})).await;
-    bed.settled("pool", 1).await.has_pod(&pool.pod_names()[0])
+    env.eventually("a later second", async || Timestamp::now().as_second() > born.as_second()).await;
+    env.edit("pool", json!({"minRunners": 2})).await;
+    env.settled("pool", 2).await;
+    env.readings(3).await;
+    env.edit("pool", json!({"minRunners": 1, "scaleDownDelay": "0s"})).await;
+    env.settled("pool", 1).await.has_pod(&pool.pod_names()[0])
 }
 
 #[tokio::test]
@@ -123,13 +124,13 @@ async fn the_deletion_order_decides_which_idle_pod_goes() {
 
 #[tokio::test]
 async fn pausing_a_pool_stops_a_slow_burst() {
-    let bed = Bed::new().await;
-    bed.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
-    bed.github.configure(|github| (github.latency, github.limits) = (Duration::from_secs(1), Limits::off()));
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::jit("pool").with(json!({"minRunners": 1000, "maxRunners": 1000}))).await;
-    bed.eventually("the burst has begun", async || bed.kubelet.census("pool").created > 0).await;
-    bed.edit("pool", json!({"paused": true})).await;
-    let pool = bed.reports("pool", "Paused").await;
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    env.github.configure(|github| (github.latency, github.limits) = (Duration::from_secs(1), Limits::off()));
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::jit("pool").with(json!({"minRunners": 1000, "maxRunners": 1000}))).await;
+    env.eventually("the burst has begun", async || env.kubelet.pod_counts("pool").created > 0).await;
+    env.edit("pool", json!({"paused": true})).await;
+    let pool = env.reports("pool", "Paused").await;
     assert!(pool.pods.len() < 500, "{}", pool.pods.len());
 }

@@ -1,13 +1,13 @@
 //! What the CRD refuses, and mistakes that only the operator can see.
 
 use serde_json::json;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 use super::*;
 
 #[tokio::test]
 async fn bad_input_is_refused_at_apply_time_with_the_field_named() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let containers = |containers| json!({"podTemplateSpec": {"spec": {"containers": containers}}});
     for (field, spec) in [
         ("spec.maxRunners", json!({"minRunners": 3, "maxRunners": 2})),
@@ -25,14 +25,14 @@ async fn bad_input_is_refused_at_apply_time_with_the_field_named() {
         ("spec.podTemplateSpec", containers(json!([]))),
         ("spec.podTemplateSpec", containers(json!(null))),
     ] {
-        let refusal = bed.try_apply(&Pool::token("pool").with(spec.clone())).await;
+        let refusal = env.try_apply(&Pool::token("pool").with(spec.clone())).await;
         assert!(refusal.as_ref().is_err_and(|message| message.contains(field)), "{spec}: {refusal:?}");
     }
 }
 
 #[tokio::test]
 async fn min_idle_is_a_count_or_a_percentage_in_the_spec_and_in_a_schedule() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let pools = |value: &Value| {
         let schedule = json!({"name": "day", "start": "08:00", "end": "18:00", "minIdle": value});
         [
@@ -42,12 +42,12 @@ async fn min_idle_is_a_count_or_a_percentage_in_the_spec_and_in_a_schedule() {
     };
     for good in json!([0, 3, 100_000, "3", "0%", "25%", "99999%"]).as_array().unwrap() {
         for (field, pool) in pools(good) {
-            assert_eq!(bed.try_apply(&pool).await, Ok(()), "{field}: {good}");
+            assert_eq!(env.try_apply(&pool).await, Ok(()), "{field}: {good}");
         }
     }
     for bad in json!([-1, 1.5, true, "", "many", "-1", "%", "2.5%", "25%%", "25%\n", "100000%"]).as_array().unwrap() {
         for (field, pool) in pools(bad) {
-            let refusal = bed.try_apply(&pool).await;
+            let refusal = env.try_apply(&pool).await;
             assert!(refusal.as_ref().is_err_and(|message| message.contains(field)), "{field}: {bad}: {refusal:?}");
         }
     }
@@ -55,30 +55,30 @@ async fn min_idle_is_a_count_or_a_percentage_in_the_spec_and_in_a_schedule() {
 
 #[tokio::test]
 async fn any_go_duration_is_accepted_and_garos_defaults_apply() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
     let bare = Pool::token("pool").with(json!({"minRunners": null, "reconciliationPeriod": null}));
-    bed.apply(&bare).await;
-    let spec = bed.pool("pool").await.object["spec"].take();
+    env.apply(&bare).await;
+    let spec = env.pool("pool").await.object["spec"].take();
     let defaults = ["minRunners", "reconciliationPeriod", "minTtl", "deletionOrder"].map(|field| &spec[field]);
     assert_eq!(json!(defaults), json!([1, "1m", "0m", "LeastRecent"]));
 
     for duration in ["0", "1h30m", "1.5h", ".5s", "+90s", "300ms", "10us", "10µs", "1h0m0.000000001s"] {
-        bed.apply(&bare.clone().with(json!({"minTtl": duration}))).await;
-        let pool = bed.wait_for("pool", "the spec observed", PoolView::is_observed).await;
+        env.apply(&bare.clone().with(json!({"minTtl": duration}))).await;
+        let pool = env.wait_for("pool", "the spec observed", PoolView::is_observed).await;
         assert_eq!(pool.message("InvalidSpec"), "", "{duration}");
     }
 }
 
 #[tokio::test]
 async fn a_misspelt_template_field_is_named_on_the_pool_until_it_is_corrected() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
-    bed.apply(&Pool::token("pool").pod_spec(json!({"nodeSelektor": {"disk": "ssd"}}))).await;
-    assert!(bed.reports("pool", "UnknownTemplateField").await.message("UnknownTemplateField").contains("nodeSelektor"));
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::token("pool").pod_spec(json!({"nodeSelektor": {"disk": "ssd"}}))).await;
+    assert!(env.reports("pool", "UnknownTemplateField").await.message("UnknownTemplateField").contains("nodeSelektor"));
 
-    bed.apply(&Pool::token("pool").pod_spec(json!({"nodeSelector": {"disk": "ssd"}}))).await;
-    bed.wait_for("pool", "a corrected pod", |pool| {
+    env.apply(&Pool::token("pool").pod_spec(json!({"nodeSelector": {"disk": "ssd"}}))).await;
+    env.wait_for("pool", "a corrected pod", |pool| {
         let selects = |pod: &k8s_openapi::api::core::v1::Pod| json!(pod.spec)["nodeSelector"]["disk"] == "ssd";
         pool.has_settled_at(1) && selects(&pool.pods[0]) && !pool.is("UnknownTemplateField")
     })
@@ -87,10 +87,10 @@ async fn a_misspelt_template_field_is_named_on_the_pool_until_it_is_corrected() 
 
 #[tokio::test]
 async fn kubectl_explains_the_fields() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     // The API server publishes a new CRD's schema a moment after it serves the resource.
-    bed.eventually("minIdle is explained", async || {
-        let explained = bed.kubectl().run(&["explain", "gar.spec.minIdle"]).await;
+    env.eventually("minIdle is explained", async || {
+        let explained = env.kubectl().run(&["explain", "gar.spec.minIdle"]).await;
         explained.is_ok_and(|text| text.contains("Spare runners"))
     })
     .await;
@@ -98,19 +98,19 @@ async fn kubectl_explains_the_fields() {
 
 #[tokio::test]
 async fn the_longest_and_dotted_names_work_and_do_not_collide() {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
     let long = |length: usize, last| format!("{}{last}", "p".repeat(length - 1));
     // `<pool>-regtoken` has to be a legal name too, so the very longest pool registers otherwise.
     let mut pools = vec![Pool::jit(&long(253, 'a')).with(json!({"labels": ["long"]}))];
     let names = [long(63, 'a'), long(63, 'b'), long(244, 'a'), "ci.linux".into(), "ci-linux".into()];
     pools.extend(names.iter().map(|name| Pool::token(name)));
     for pool in &pools {
-        bed.apply(pool).await;
+        env.apply(pool).await;
     }
     for pool in &pools {
-        let pod = &bed.settled(pool.name(), 1).await.pod_names()[0];
+        let pod = &env.settled(pool.name(), 1).await.pod_names()[0];
         assert!(pod.len() <= 54 && !pod.contains('.'), "{pod}");
     }
-    assert_eq!(bed.github.runners().len(), pools.len());
+    assert_eq!(env.github.runners().len(), pools.len());
 }

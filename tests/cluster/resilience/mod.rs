@@ -1,4 +1,4 @@
-//! The operator under faults and bad input. Cases are pools, side by side in one bed, which also
+//! The operator under faults and bad input. Cases are pools, side by side in one environment, which also
 //! shows that none harms another.
 
 mod answers;
@@ -11,9 +11,9 @@ mod specs;
 mod throttling;
 
 use serde_json::json;
-use testbed::bed::{APP_ID, APP_KEY};
+use testbed::env::{APP_ID, APP_KEY};
 use testbed::github::{Access, App, Grant, ORGANIZATION};
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 /// The token that [`with_own_token`] gives to a pool. No pool's token contains another's.
 fn token_of(pool: &str) -> String {
@@ -21,24 +21,24 @@ fn token_of(pool: &str) -> String {
 }
 
 /// With a token of its own, a pool shares no listing or budget, and a fault can single it out.
-async fn with_own_token(bed: &Bed, pool: Pool) -> Pool {
+async fn with_own_token(env: &TestEnv, pool: Pool) -> Pool {
     let token = token_of(pool.name());
-    bed.github.add_token(&token, Grant::default());
-    with_token_secret(bed, pool, &token).await
+    env.github.add_token(&token, Grant::default());
+    with_token_secret(env, pool, &token).await
 }
 
 /// Writes `value` to a Secret of the pool's name, under the key `token`.
-async fn with_token_secret(bed: &Bed, pool: Pool, value: &str) -> Pool {
+async fn with_token_secret(env: &TestEnv, pool: Pool, value: &str) -> Pool {
     let name = pool.name().to_owned();
-    bed.put_secret(&name, &[("token", value)]).await;
+    env.put_secret(&name, &[("token", value)]).await;
     pool.with(json!({"tokenRef": {"name": name, "key": "token"}}))
 }
 
 /// Installs a new App, and writes it to the Secret `app`.
-async fn install_app(bed: &Bed) -> App {
+async fn install_app(env: &TestEnv) -> App {
     let app = App::generate(1_234_567);
-    bed.github.install_app(&app, ORGANIZATION, Access::Write);
-    bed.put_app_secret("app", &app).await;
+    env.github.install_app(&app, ORGANIZATION, Access::Write);
+    env.put_app_secret("app", &app).await;
     app
 }
 

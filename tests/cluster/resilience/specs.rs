@@ -2,14 +2,14 @@
 
 use serde_json::json;
 use testbed::github::{ENTERPRISE, ORGANIZATION, REPOSITORY, Route, Scope};
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 use super::unhurried;
 
 #[tokio::test]
 async fn specs_as_people_type_them_give_the_same_runners() {
-    let bed = Bed::new().await;
-    let group = bed.github.add_group(ORGANIZATION, "Big Machines");
+    let env = TestEnv::new().await;
+    let group = env.github.add_group(ORGANIZATION, "Big Machines");
     let cases = [
         ("upper-case", json!({"organization": "ACME"}), ORGANIZATION),
         ("padded", json!({"organization": " acme/ ", "repository": ""}), ORGANIZATION),
@@ -17,50 +17,50 @@ async fn specs_as_people_type_them_give_the_same_runners() {
         ("slash", json!({"repository": "widgets/"}), REPOSITORY),
         ("clone-name", json!({"repository": "acme/widgets.git"}), REPOSITORY),
         ("enterprise", json!({"organization": "", "enterprise": "Acme-Corp/"}), ENTERPRISE),
-        ("web-url", json!({"githubUrl": format!("{}/", bed.github.url())}), ORGANIZATION),
-        ("api-url", json!({"githubUrl": format!("{}/", bed.github.api_url())}), ORGANIZATION),
+        ("web-url", json!({"githubUrl": format!("{}/", env.github.url())}), ORGANIZATION),
+        ("api-url", json!({"githubUrl": format!("{}/", env.github.api_url())}), ORGANIZATION),
         ("group", json!({"runnerGroup": "big machines "}), ORGANIZATION),
     ];
     let labels = json!({"labels": [" gpu", "GPU", "two words, arm", "", "self-hosted"]});
     for (name, spec, _) in &cases {
-        bed.apply(&unhurried(Pool::jit(name)).with(spec.clone()).with(labels.clone())).await;
+        env.apply(&unhurried(Pool::jit(name)).with(spec.clone()).with(labels.clone())).await;
     }
-    bed.apply(&unhurried(Pool::token("token")).with(labels)).await;
-    let _operator = bed.operator().start().await;
+    env.apply(&unhurried(Pool::token("token")).with(labels)).await;
+    let _operator = env.operator().start().await;
 
     for (name, _, scope) in cases {
-        let runner = bed.is_well(name, 1).await.runners.remove(0);
+        let runner = env.is_well(name, 1).await.runners.remove(0);
         assert_eq!(runner.scope, Scope::from(scope), "{name}");
         assert_eq!(runner.labels, ["self-hosted", "gpu", "two words", "arm"], "{name}");
         assert_eq!(runner.group == group, name == "group", "{name}");
     }
-    let runner = bed.is_well("token", 1).await.runners.remove(0);
+    let runner = env.is_well("token", 1).await.runners.remove(0);
     assert_eq!(runner.labels, ["self-hosted", "Linux", "X64", "gpu", "two words", "arm"]);
 }
 
 #[tokio::test]
 async fn the_longest_legal_names_work() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let (owner, repository, secret) = ("o".repeat(39), "r".repeat(100), "s".repeat(253));
-    bed.github.add_scope(format!("{owner}/{repository}"));
-    bed.put_secret(&secret, &[(&secret, testbed::github::TOKEN)]).await;
+    env.github.add_scope(format!("{owner}/{repository}"));
+    env.put_secret(&secret, &[(&secret, testbed::github::TOKEN)]).await;
     let spec = json!({
         "organization": owner, "repository": repository, "tokenRef": {"name": secret, "key": secret},
         "minRunners": 1, "labels": ["l".repeat(255)],
     });
     let pools = [Pool::jit(&"j".repeat(253)), Pool::scale_set(&["set"; 63].join("."))];
-    let _operator = bed.operator().start().await;
+    let _operator = env.operator().start().await;
     for pool in &pools {
-        bed.apply(&unhurried(pool.clone()).with(spec.clone())).await;
+        env.apply(&unhurried(pool.clone()).with(spec.clone())).await;
     }
     for pool in &pools {
-        bed.is_well(pool.name(), 1).await;
+        env.is_well(pool.name(), 1).await;
     }
 }
 
 #[tokio::test]
 async fn a_value_that_could_leave_its_place_or_mean_two_things_is_refused_by_name() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let cases = [
         ("organization", json!({"organization": "https://github.com/acme"})),
         ("organization", json!({"organization": "acme/widgets"})),
@@ -73,52 +73,53 @@ async fn a_value_that_could_leave_its_place_or_mean_two_things_is_refused_by_nam
         ("repository", json!({"repository": ".."})),
         ("repository", json!({"repository": "%2e%2e"})),
         ("enterprise", json!({"organization": null, "enterprise": "../orgs/acme"})),
-        ("githubUrl", json!({"githubUrl": format!("{}/acme", bed.github.url())})),
-        ("githubUrl", json!({"githubUrl": format!("{}/?", bed.github.url())})),
-        ("githubUrl", json!({"githubUrl": bed.github.url().replace("http://", "")})),
+        ("githubUrl", json!({"githubUrl": format!("{}/acme", env.github.url())})),
+        ("githubUrl", json!({"githubUrl": format!("{}/?", env.github.url())})),
+        ("githubUrl", json!({"githubUrl": env.github.url().replace("http://", "")})),
         ("tokenRef.name", json!({"tokenRef": {"name": "../../kube-system/secrets/x"}})),
         ("appRef.name", json!({"tokenRef": null, "appRef": {"name": "app?watch=1"}})),
     ];
-    let _operator = bed.operator().start().await;
+    let _operator = env.operator().start().await;
     for (index, (_, spec)) in cases.iter().enumerate() {
-        bed.apply(&Pool::jit(&format!("pool-{index}")).with(spec.clone())).await;
+        env.apply(&Pool::jit(&format!("pool-{index}")).with(spec.clone())).await;
     }
     for (index, (field, _)) in cases.iter().enumerate() {
-        let pool = bed.says(&format!("pool-{index}"), "InvalidSpec", &format!("spec.{field}: ")).await;
+        let pool = env.says(&format!("pool-{index}"), "InvalidSpec", &format!("spec.{field}: ")).await;
         assert!(pool.message("InvalidSpec").contains("Correct the field"), "pool-{index} does not say what to do");
     }
-    assert!(bed.github.requests().is_empty());
+    assert!(env.github.requests().is_empty());
 
-    bed.apply(&Pool::jit("neighbour")).await;
-    bed.is_well("neighbour", 1).await;
+    env.apply(&Pool::jit("neighbour")).await;
+    env.is_well("neighbour", 1).await;
 }
 
 #[tokio::test]
 async fn free_text_reaches_github_as_it_was_written() {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let text = "a&runnerGroupId=9#/../b %41+c?";
-    let group = bed.github.add_group(ORGANIZATION, text);
+    let group = env.github.add_group(ORGANIZATION, text);
     let spec = json!({"runnerGroup": text, "scaleSetName": text, "labels": [text], "minRunners": 1});
-    let mut operator = bed.operator().start().await;
-    bed.apply(&Pool::scale_set("pool").with(spec)).await;
-    bed.is_well("pool", 1).await;
+    let mut operator = env.operator().start().await;
+    env.apply(&Pool::scale_set("pool").with(spec)).await;
+    env.is_well("pool", 1).await;
 
     // The next operator has to find the set by that name.
     operator.terminate().await;
-    let _operator = bed.operator().start().await;
-    bed.run_jobs(2, text).await;
-    let [set] = &bed.github.scale_sets()[..] else { panic!("{:?}", bed.github.scale_sets()) };
+    let _operator = env.operator().start().await;
+    env.run_jobs(2, text).await;
+    let [set] = &env.github.scale_sets()[..] else { panic!("{:?}", env.github.scale_sets()) };
     assert_eq!((set.name.as_str(), set.group), (text, group));
-    assert!(bed.github.requests_to(Route::Unknown).is_empty());
+    assert!(env.github.requests_to(Route::Unknown).is_empty());
 }
 
 #[tokio::test]
 async fn a_pool_whose_spec_turns_invalid_stops_listing_briskly() {
-    let (bed, _operator, _) = Bed::running(Pool::token("pool").with(json!({"reconciliationPeriod": "1s"})), 1).await;
-    bed.edit("pool", json!({"repository": ".."})).await;
-    bed.reports("pool", "InvalidSpec").await;
-    let listings = || bed.github.requests_to(Route::ListRunners).len();
+    let (env, _operator, _) =
+        TestEnv::running(Pool::token("pool").with(json!({"reconciliationPeriod": "1s"})), 1).await;
+    env.edit("pool", json!({"repository": ".."})).await;
+    env.reports("pool", "InvalidSpec").await;
+    let listings = || env.github.requests_to(Route::ListRunners).len();
     // One may have been due already.
     let at_most = listings() + 1;
-    bed.holds("listings are a minute apart", std::time::Duration::from_secs(4), async || listings() <= at_most).await;
+    env.holds("listings are a minute apart", std::time::Duration::from_secs(4), async || listings() <= at_most).await;
 }

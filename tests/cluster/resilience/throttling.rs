@@ -11,10 +11,10 @@ use axum::response::IntoResponse;
 use kube::config::{Config, Kubeconfig};
 use parking_lot::Mutex;
 use serde_json::json;
-use testbed::bed::Operator;
 use testbed::control_plane::User;
+use testbed::env::Operator;
 use testbed::github::JobSpec;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 use tokio::task::JoinSet;
 
 /// Longer than the operator's first back-off and than the pools' period, so that neither passes for it.
@@ -46,9 +46,9 @@ impl Throttling {
 
 impl Gateway {
     /// With an operator behind it, and `pool` settled at `size`.
-    async fn running(pool: Pool, size: usize) -> (Bed, Self, Operator) {
-        let bed = Bed::new().await;
-        let kubeconfig = Kubeconfig::read_from(bed.plane.kubeconfig(User::Operator)).unwrap();
+    async fn running(pool: Pool, size: usize) -> (TestEnv, Self, Operator) {
+        let env = TestEnv::new().await;
+        let kubeconfig = Kubeconfig::read_from(env.plane.kubeconfig(User::Operator)).unwrap();
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
         config.proxy_url = None;
         let upstream = kube::Client::try_from(config).unwrap();
@@ -68,19 +68,19 @@ impl Gateway {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let gateway = Self { state, _server: JoinSet::from_iter([axum::serve(listener, routes).into_future()]) };
 
-        let kubeconfig = bed.plane.kubeconfig_text("unused", &bed.namespace).replace(&bed.plane.url(), &url);
+        let kubeconfig = env.plane.kubeconfig_text("unused", &env.namespace).replace(&env.plane.url(), &url);
         let operator =
-            bed.operator().env("KUBECONFIG", bed.scratch.write("gateway", kubeconfig).unwrap()).start().await;
-        bed.apply(&pool).await;
-        bed.settled(pool.name(), size).await;
-        (bed, gateway, operator)
+            env.operator().env("KUBECONFIG", env.scratch.write("gateway", kubeconfig).unwrap()).start().await;
+        env.apply(&pool).await;
+        env.settled(pool.name(), size).await;
+        (env, gateway, operator)
     }
 
     /// Rejects these calls, and returns when the operator has come back after the wait that it was asked for.
-    async fn throttle(&self, bed: &Bed, method: Method, path: &'static str, cause: impl Future<Output = ()>) {
+    async fn throttle(&self, env: &TestEnv, method: Method, path: &'static str, cause: impl Future<Output = ()>) {
         self.state.lock().calls = Some((method, path));
         cause.await;
-        bed.eventually("a call is rejected, and again", async || self.state.lock().rejected_at.len() >= 2).await;
+        env.eventually("a call is rejected, and again", async || self.state.lock().rejected_at.len() >= 2).await;
         let rejected_at = &self.state.lock().rejected_at;
         assert!(rejected_at[1] - rejected_at[0] >= WAIT, "Retry-After is ignored");
     }
@@ -92,36 +92,36 @@ impl Gateway {
 
 #[tokio::test]
 async fn a_throttled_read_of_the_credential_leaves_a_scale_set_its_capacity() {
-    let (bed, gateway, _operator) = Gateway::running(Pool::scale_set("pool"), 0).await;
-    gateway.throttle(&bed, Method::GET, "/secrets/", async {}).await;
+    let (env, gateway, _operator) = Gateway::running(Pool::scale_set("pool"), 0).await;
+    gateway.throttle(&env, Method::GET, "/secrets/", async {}).await;
 
-    bed.run_jobs(2, "pool").await;
-    let pool = bed.says("pool", "KubernetesThrottled", "read Secret").await;
+    env.run_jobs(2, "pool").await;
+    let pool = env.says("pool", "KubernetesThrottled", "read Secret").await;
     assert!(pool.is("Ready") && !pool.is("Degraded"), "{}", pool.status());
     gateway.admit_all();
-    bed.wait_for("pool", "it is over", |pool| !pool.is("KubernetesThrottled")).await;
+    env.wait_for("pool", "it is over", |pool| !pool.is("KubernetesThrottled")).await;
 }
 
 #[tokio::test]
 async fn a_throttled_creation_waits_and_costs_no_registration_and_no_pod() {
     for path in ["/pods", "/secrets"] {
-        let (bed, gateway, _operator) = Gateway::running(Pool::scale_set("pool"), 0).await;
-        gateway.throttle(&bed, Method::POST, path, async { _ = bed.github.queue_job(JobSpec::on(&["pool"])) }).await;
+        let (env, gateway, _operator) = Gateway::running(Pool::scale_set("pool"), 0).await;
+        gateway.throttle(&env, Method::POST, path, async { _ = env.github.queue_job(JobSpec::on(&["pool"])) }).await;
         gateway.admit_all();
 
-        let pool = bed.wait_for("pool", "the job runs", |pool| pool.count("busy") == 1).await;
+        let pool = env.wait_for("pool", "the job runs", |pool| pool.count("busy") == 1).await;
         assert!(pool.is("Ready") && !pool.is("Degraded"), "{}", pool.status());
-        assert_eq!((bed.kubelet.census("pool").created, bed.github.runners().len()), (1, 1), "{path}");
+        assert_eq!((env.kubelet.pod_counts("pool").created, env.github.runners().len()), (1, 1), "{path}");
     }
 }
 
 #[tokio::test]
 async fn throttling_that_lasts_is_named_on_a_pool_that_stays_ready() {
-    let (bed, gateway, _operator) = Gateway::running(Pool::token("pool"), 1).await;
-    gateway.throttle(&bed, Method::DELETE, "/pods/", bed.edit("pool", json!({"maxRunners": 0}))).await;
-    let pool = bed.says("pool", "KubernetesThrottled", "delete pod").await;
+    let (env, gateway, _operator) = Gateway::running(Pool::token("pool"), 1).await;
+    gateway.throttle(&env, Method::DELETE, "/pods/", env.edit("pool", json!({"maxRunners": 0}))).await;
+    let pool = env.says("pool", "KubernetesThrottled", "delete pod").await;
     assert!(pool.is("Ready") && pool.is("ReconcileSuccess") && !pool.is("Degraded"), "{}", pool.status());
 
     gateway.admit_all();
-    bed.wait_for("pool", "it is over", |pool| pool.has_settled_at(0) && !pool.is("KubernetesThrottled")).await;
+    env.wait_for("pool", "it is over", |pool| pool.has_settled_at(0) && !pool.is("KubernetesThrottled")).await;
 }

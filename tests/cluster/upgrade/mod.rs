@@ -12,9 +12,9 @@ use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use testbed::bed::{BUSY_LABEL, crd};
+use testbed::env::{BUSY_LABEL, crd};
 use testbed::github::JobState;
-use testbed::{Bed, Operator};
+use testbed::{Operator, TestEnv};
 
 use recording::{RecordedPod, RecordedPool, TOKEN_EXPIRY, name};
 
@@ -30,75 +30,75 @@ async fn no_pod_is_replaced_no_job_is_lost_and_old_pods_are_cleaned_up() -> Resu
 }
 
 async fn upgrade_from(release: &Path) -> Result<()> {
-    let bed = recording::bed(release).await;
-    let pools = recording::read(&bed, release).await?;
-    let jobs = try_join_all(pools.iter().map(|pool| restore::pool(&bed, pool))).await?;
-    let pods = pods_by_uid(&bed).await?;
-    let scale_sets = || bed.github.scale_sets().into_iter().map(|set| set.id).collect::<Vec<_>>();
+    let env = recording::env(release).await;
+    let pools = recording::read(&env, release).await?;
+    let jobs = try_join_all(pools.iter().map(|pool| restore::pool(&env, pool))).await?;
+    let pods = pods_by_uid(&env).await?;
+    let scale_sets = || env.github.scale_sets().into_iter().map(|set| set.id).collect::<Vec<_>>();
     let released_sets = scale_sets();
 
-    bed.plane.install_crd(&crd()).await?;
-    let operator = bed.operator().start().await;
+    env.plane.install_crd(&crd()).await?;
+    let operator = env.operator().start().await;
     for pool in &pools {
-        takes_over(&bed, &operator, pool).await;
+        takes_over(&env, &operator, pool).await;
     }
-    assert_eq!(pods_by_uid(&bed).await?, pods);
-    assert_eq!((bed.calls_on_pods("create"), bed.calls_on_pods("delete")), (0, 0));
-    assert_eq!(bed.github.runners().len(), pods.len());
-    assert_eq!(bed.github.count_jobs(JobState::Running), jobs.len());
+    assert_eq!(pods_by_uid(&env).await?, pods);
+    assert_eq!((env.calls_on_pods("create"), env.calls_on_pods("delete")), (0, 0));
+    assert_eq!(env.github.runners().len(), pods.len());
+    assert_eq!(env.github.count_jobs(JobState::Running), jobs.len());
     assert_eq!(scale_sets(), released_sets);
 
-    bed.github.finish_jobs();
+    env.github.finish_jobs();
     for pool in &pools {
-        cleans_up_after_the_job(&bed, pool).await;
+        cleans_up_after_the_job(&env, pool).await;
     }
 
     // With a job on every runner, the release's idle pods and the new ones both show that they work.
     for pool in &pools {
-        bed.run_jobs(2, &pool.runs_on).await;
+        env.run_jobs(2, &pool.runs_on).await;
         let template = json!({"metadata": {"annotations": {"rollout": "1"}}});
-        bed.edit(name(&pool.object), json!({"podTemplateSpec": template})).await;
+        env.edit(name(&pool.object), json!({"podTemplateSpec": template})).await;
     }
     for pool in &pools {
-        bed.wait_for(name(&pool.object), "two outdated pods", |pool| pool.count("outdated") == 2).await;
+        env.wait_for(name(&pool.object), "two outdated pods", |pool| pool.count("outdated") == 2).await;
     }
-    bed.github.finish_jobs();
+    env.github.finish_jobs();
     for pool in &pools {
-        is_gone(&bed, &pool.busy).await;
-        is_gone(&bed, &pool.idle).await;
-        bed.is_well(name(&pool.object), 2).await;
+        is_gone(&env, &pool.busy).await;
+        is_gone(&env, &pool.idle).await;
+        env.is_well(name(&pool.object), 2).await;
     }
-    assert_eq!(bed.github.count_jobs(JobState::Succeeded), 3 * pools.len());
+    assert_eq!(env.github.count_jobs(JobState::Succeeded), 3 * pools.len());
     assert_eq!(operator.complaints(), [""; 0]);
     Ok(())
 }
 
 /// What must not change of each pod.
-async fn pods_by_uid(bed: &Bed) -> Result<BTreeMap<Option<String>, Value>> {
-    let pods = bed.pods().list(&Default::default()).await?.into_iter();
+async fn pods_by_uid(env: &TestEnv) -> Result<BTreeMap<Option<String>, Value>> {
+    let pods = env.pods().list(&Default::default()).await?.into_iter();
     Ok(pods.map(|pod| (pod.uid(), json!([pod.name_any(), pod.labels(), pod.metadata.deletion_timestamp]))).collect())
 }
 
 /// The status is the release's until it changes, so the metrics tell what the new operator sees.
-async fn takes_over(bed: &Bed, operator: &Operator, recorded: &RecordedPool) {
+async fn takes_over(env: &TestEnv, operator: &Operator, recorded: &RecordedPool) {
     let pool = name(&recorded.object);
     let orphan = restore::orphan(recorded);
-    bed.eventually(&format!("{orphan} is pruned"), async || bed.github.runner(&orphan).is_none()).await;
+    env.eventually(&format!("{orphan} is pruned"), async || env.github.runner(&orphan).is_none()).await;
     // A pool that did not know the name would leave it to the heir of deleted pools.
     let pruned = async || operator.metric("gar_orphans_pruned_total", &[("pool", pool)]).await == Some(1.0);
-    bed.eventually(&format!("{pool} has pruned its own orphan, and no other"), pruned).await;
+    env.eventually(&format!("{pool} has pruned its own orphan, and no other"), pruned).await;
 
     for state in ["busy", "idle"] {
         let counted = async || operator.metric("gar_runners", &[("pool", pool), ("state", state)]).await == Some(1.0);
-        bed.eventually(&format!("{pool} has one {state} runner"), counted).await;
+        env.eventually(&format!("{pool} has one {state} runner"), counted).await;
     }
-    let view = bed.is_well(pool, 2).await;
+    let view = env.is_well(pool, 2).await;
     assert_eq!((view.count("outdated"), view.count("unguarded")), (0, 0), "{pool}");
     assert_eq!(view.object["spec"], recorded.object["spec"]);
 
     if let Some(secret) = &recorded.token_secret {
-        bed.eventually(&format!("the token of {pool} is renewed"), async || {
-            let secret = bed.secrets().get(name(secret)).await.expect("the token's Secret");
+        env.eventually(&format!("the token of {pool} is renewed"), async || {
+            let secret = env.secrets().get(name(secret)).await.expect("the token's Secret");
             let expiry: i64 = secret.annotations()[TOKEN_EXPIRY].parse().expect("seconds");
             expiry > (Timestamp::now() + SignedDuration::from_mins(30)).as_second()
         })
@@ -107,12 +107,12 @@ async fn takes_over(bed: &Bed, operator: &Operator, recorded: &RecordedPool) {
 }
 
 /// A pod for one job goes. A persistent one stays, and is marked idle.
-async fn cleans_up_after_the_job(bed: &Bed, recorded: &RecordedPool) {
+async fn cleans_up_after_the_job(env: &TestEnv, recorded: &RecordedPool) {
     let is_ephemeral = recorded.busy.jit_secret.is_some();
     if is_ephemeral {
-        is_gone(bed, &recorded.busy).await;
+        is_gone(env, &recorded.busy).await;
     }
-    let view = bed
+    let view = env
         .wait_for(name(&recorded.object), "two idle pods", |pool| {
             let is_marked = pool.pods.iter().any(|pod| pod.labels().contains_key(BUSY_LABEL));
             pool.has_settled_at(2) && pool.count("busy") == 0 && !is_marked
@@ -122,12 +122,12 @@ async fn cleans_up_after_the_job(bed: &Bed, recorded: &RecordedPool) {
     assert_eq!(view.has_pod(name(&recorded.busy.object)), !is_ephemeral);
 }
 
-async fn is_gone(bed: &Bed, pod: &RecordedPod) {
+async fn is_gone(env: &TestEnv, pod: &RecordedPod) {
     let name = name(&pod.object);
-    bed.eventually(&format!("the pod, Secret and runner {name} are gone"), async || {
-        let pod = bed.pods().get_opt(name).await.expect("reading a pod");
-        let secret = bed.secrets().get_opt(name).await.expect("reading a Secret");
-        pod.is_none() && secret.is_none() && bed.github.runner(name).is_none()
+    env.eventually(&format!("the pod, Secret and runner {name} are gone"), async || {
+        let pod = env.pods().get_opt(name).await.expect("reading a pod");
+        let secret = env.secrets().get_opt(name).await.expect("reading a Secret");
+        pod.is_none() && secret.is_none() && env.github.runner(name).is_none()
     })
     .await;
 }

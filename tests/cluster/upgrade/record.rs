@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use testbed::bed::{BUSY_LABEL, operator_binary};
-use testbed::{Bed, Pool};
+use testbed::env::{BUSY_LABEL, operator_binary};
+use testbed::{Pool, TestEnv};
 
 use super::recording::{self, CRD_FILE, RUNNER_ID, RecordedPod, RecordedPool, TOKEN_EXPIRY};
 
@@ -39,18 +39,18 @@ async fn a_release() -> Result<()> {
     std::fs::create_dir_all(&release)?;
     std::fs::write(release.join(CRD_FILE), crd.stdout)?;
 
-    let bed = recording::bed(&release).await;
-    let mut operator = bed.operator().start().await;
+    let env = recording::env(&release).await;
+    let mut operator = env.operator().start().await;
     let pools = pools();
     for pool in &pools {
-        bed.apply(pool).await;
+        env.apply(pool).await;
     }
     for pool in &pools {
-        bed.settled(pool.name(), 2).await;
-        bed.run_jobs(1, pool.name()).await;
+        env.settled(pool.name(), 2).await;
+        env.run_jobs(1, pool.name()).await;
     }
     for pool in &pools {
-        bed.wait_for(pool.name(), "one pod marked busy", |pool| {
+        env.wait_for(pool.name(), "one pod marked busy", |pool| {
             pool.has_settled_at(2) && pool.count("busy") == 1 && pool.pods.iter().any(is_busy)
         })
         .await;
@@ -59,37 +59,37 @@ async fn a_release() -> Result<()> {
 
     let mut recorded = Vec::new();
     for pool in &pools {
-        let view = bed.pool(pool.name()).await;
+        let view = env.pool(pool.name()).await;
         let busy = view.pods.iter().find(|pod| is_busy(pod)).context("a busy pod")?;
         let idle = view.pods.iter().find(|pod| !is_busy(pod)).context("an idle pod")?;
         recorded.push(RecordedPool {
             object: portable(view.object.clone()),
             runs_on: pool.name().into(),
-            scale_set: bed.github.scale_set(pool.name()).map(|set| set.name),
-            token_secret: secret(&bed, &format!("{}-regtoken", pool.name())).await?,
-            busy: pod(&bed, busy).await?,
-            idle: pod(&bed, idle).await?,
+            scale_set: env.github.scale_set(pool.name()).map(|set| set.name),
+            token_secret: secret(&env, &format!("{}-regtoken", pool.name())).await?,
+            busy: pod(&env, busy).await?,
+            idle: pod(&env, idle).await?,
         });
     }
-    recording::write(&bed, &release, &recorded).await
+    recording::write(&env, &release, &recorded).await
 }
 
 fn is_busy(pod: &Pod) -> bool {
     pod.labels().contains_key(BUSY_LABEL)
 }
 
-async fn pod(bed: &Bed, pod: &Pod) -> Result<RecordedPod> {
+async fn pod(env: &TestEnv, pod: &Pod) -> Result<RecordedPod> {
     let name = pod.name_any();
     let mut object = portable(json!(pod));
     // The scheduler and the kubelet write these again.
     remove(&mut object, &["status"]);
     remove(&mut object["spec"], &["nodeName"]);
-    let runner = bed.github.runner(&name).context("a pod's runner")?;
-    Ok(RecordedPod { object, runner_labels: runner.labels, jit_secret: secret(bed, &name).await? })
+    let runner = env.github.runner(&name).context("a pod's runner")?;
+    Ok(RecordedPod { object, runner_labels: runner.labels, jit_secret: secret(env, &name).await? })
 }
 
-async fn secret(bed: &Bed, name: &str) -> Result<Option<Value>> {
-    let Some(mut secret) = bed.secrets().get_opt(name).await? else { return Ok(None) };
+async fn secret(env: &TestEnv, name: &str) -> Result<Option<Value>> {
+    let Some(mut secret) = env.secrets().get_opt(name).await? else { return Ok(None) };
     for value in secret.data.iter_mut().flat_map(|data| data.values_mut()) {
         value.0.clear();
     }

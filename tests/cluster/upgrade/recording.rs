@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use testbed::bed::{Parts, private_plane};
-use testbed::{Bed, repository};
+use testbed::env::{Parts, private_plane};
+use testbed::{TestEnv, repository};
 
 pub const CRD_FILE: &str = "crd.yaml";
 const POOLS_FILE: &str = "pools.json";
@@ -48,33 +48,33 @@ pub fn releases() -> PathBuf {
     repository::path("tests/cluster/upgrade/releases")
 }
 
-/// A bed with this release's CRD.
-pub async fn bed(release: &Path) -> Bed {
+/// An environment with this release's CRD.
+pub async fn env(release: &Path) -> TestEnv {
     let plane = private_plane(&release.join(CRD_FILE)).await;
-    Bed::from(Parts { plane: Some(plane), namespace: Some("runners".into()), github: None }).await
+    TestEnv::from(Parts { plane: Some(plane), namespace: Some("runners".into()), github: None }).await
 }
 
-pub async fn write(bed: &Bed, release: &Path, pools: &[RecordedPool]) -> Result<()> {
+pub async fn write(env: &TestEnv, release: &Path, pools: &[RecordedPool]) -> Result<()> {
     let mut text = serde_json::to_string_pretty(pools)?;
-    for (placeholder, value) in placeholders(bed).await? {
+    for (placeholder, value) in placeholders(env).await? {
         text = text.replace(&value, placeholder);
     }
     Ok(std::fs::write(release.join(POOLS_FILE), text + "\n")?)
 }
 
-pub async fn read(bed: &Bed, release: &Path) -> Result<Vec<RecordedPool>> {
+pub async fn read(env: &TestEnv, release: &Path) -> Result<Vec<RecordedPool>> {
     let mut text = std::fs::read_to_string(release.join(POOLS_FILE))?;
-    for (placeholder, value) in placeholders(bed).await? {
+    for (placeholder, value) in placeholders(env).await? {
         text = text.replace(placeholder, &value);
     }
     Ok(serde_json::from_str(&text)?)
 }
 
-/// The text that differs from one bed to the next.
-async fn placeholders(bed: &Bed) -> Result<[(&'static str, String); 2]> {
-    let namespace = Api::<Namespace>::all(bed.client.clone()).get(&bed.namespace).await?;
+/// The text that differs from one environment to the next.
+async fn placeholders(env: &TestEnv) -> Result<[(&'static str, String); 2]> {
+    let namespace = Api::<Namespace>::all(env.client.clone()).get(&env.namespace).await?;
     let uid = namespace.uid().context("a namespace has a UID")?;
-    Ok([("<tag>", namespace_tag(&uid)), ("<github>", bed.github.url())])
+    Ok([("<tag>", namespace_tag(&uid)), ("<github>", env.github.url())])
 }
 
 /// The part of a pod's name that stands for its namespace, as released.

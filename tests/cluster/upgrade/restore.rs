@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::{Value, json};
-use testbed::Bed;
+use testbed::TestEnv;
 use testbed::github::{JobId, JobSpec, JobState, ORGANIZATION, Runner};
 
 use super::recording::{RUNNER_ID, RecordedPod, RecordedPool, TOKEN_EXPIRY, name};
@@ -21,49 +21,49 @@ pub fn orphan(pool: &RecordedPool) -> String {
 }
 
 /// Returns the job that runs in the busy pod.
-pub async fn pool(bed: &Bed, pool: &RecordedPool) -> Result<JobId> {
-    let created = bed.pools().create(&Default::default(), &serde_json::from_value(pool.object.clone())?).await?;
+pub async fn pool(env: &TestEnv, pool: &RecordedPool) -> Result<JobId> {
+    let created = env.pools().create(&Default::default(), &serde_json::from_value(pool.object.clone())?).await?;
     let status = Patch::Merge(json!({"status": pool.object["status"]}));
-    bed.pools().patch_status(name(&pool.object), &Default::default(), &status).await?;
+    env.pools().patch_status(name(&pool.object), &Default::default(), &status).await?;
     let uid = created.uid().unwrap_or_default();
 
     if let Some(secret) = &pool.token_secret {
         let mut secret = secret.clone();
         fill_annotation(&mut secret, TOKEN_EXPIRY, (Timestamp::now() + TOKEN_LIFE_LEFT).as_second());
-        create_secret(bed, secret, &uid, bed.github.registration_token(ORGANIZATION)).await?;
+        create_secret(env, secret, &uid, env.github.registration_token(ORGANIZATION)).await?;
     }
-    let scale_set = pool.scale_set.as_ref().map(|set| bed.github.add_scale_set(ORGANIZATION, set));
-    bed.github.add_runner(runner(&orphan(pool), &pool.idle, scale_set));
+    let scale_set = pool.scale_set.as_ref().map(|set| env.github.add_scale_set(ORGANIZATION, set));
+    env.github.add_runner(runner(&orphan(pool), &pool.idle, scale_set));
 
     // The idle pod comes last, so that the job goes to the pod that is marked busy.
-    pod(bed, &pool.busy, &uid, scale_set).await?;
+    pod(env, &pool.busy, &uid, scale_set).await?;
     let spec = JobSpec::on(&[&pool.runs_on]);
     let job = match scale_set {
-        Some(set) => bed.github.add_assigned_job(spec, set),
-        None => bed.github.queue_job(spec),
+        Some(set) => env.github.add_assigned_job(spec, set),
+        None => env.github.queue_job(spec),
     };
-    bed.eventually("the job runs", async || bed.github.job(job).state == JobState::Running).await;
+    env.eventually("the job runs", async || env.github.job(job).state == JobState::Running).await;
     if let Some(set) = &pool.scale_set {
         // The release has read that the job started, so its successor is not told.
-        bed.github.lose_next_message(set);
+        env.github.lose_next_message(set);
     }
-    pod(bed, &pool.idle, &uid, scale_set).await?;
+    pod(env, &pool.idle, &uid, scale_set).await?;
     Ok(job)
 }
 
-async fn pod(bed: &Bed, pod: &RecordedPod, pool_uid: &str, scale_set: Option<u64>) -> Result<()> {
+async fn pod(env: &TestEnv, pod: &RecordedPod, pool_uid: &str, scale_set: Option<u64>) -> Result<()> {
     let name = name(&pod.object);
     let mut object = owned(pod.object.clone(), pool_uid);
     // A pod with no JIT config registers by itself.
     if pod.jit_secret.is_some() {
-        fill_annotation(&mut object, RUNNER_ID, bed.github.add_runner(runner(name, pod, scale_set)));
+        fill_annotation(&mut object, RUNNER_ID, env.github.add_runner(runner(name, pod, scale_set)));
     }
-    let created = bed.pods().create(&Default::default(), &serde_json::from_value(object)?).await?;
+    let created = env.pods().create(&Default::default(), &serde_json::from_value(object)?).await?;
     if let Some(secret) = &pod.jit_secret {
-        create_secret(bed, secret.clone(), &created.uid().unwrap_or_default(), bed.github.jit_config(name)).await?;
+        create_secret(env, secret.clone(), &created.uid().unwrap_or_default(), env.github.jit_config(name)).await?;
     }
-    let is_online = async || bed.github.runner(name).is_some_and(|runner| runner.online);
-    bed.eventually(&format!("{name} is online"), is_online).await;
+    let is_online = async || env.github.runner(name).is_some_and(|runner| runner.online);
+    env.eventually(&format!("{name} is online"), is_online).await;
     Ok(())
 }
 
@@ -77,12 +77,12 @@ fn runner(name: &str, like: &RecordedPod, scale_set: Option<u64>) -> Runner {
 }
 
 /// Both of the operator's Secrets have one key.
-async fn create_secret(bed: &Bed, secret: Value, owner_uid: &str, value: String) -> Result<()> {
+async fn create_secret(env: &TestEnv, secret: Value, owner_uid: &str, value: String) -> Result<()> {
     let mut secret = owned(secret, owner_uid);
     for slot in secret["data"].as_object_mut().into_iter().flat_map(|data| data.values_mut()) {
         *slot = json!(ByteString(value.clone().into()));
     }
-    bed.secrets().create(&Default::default(), &serde_json::from_value(secret)?).await?;
+    env.secrets().create(&Default::default(), &serde_json::from_value(secret)?).await?;
     Ok(())
 }
 

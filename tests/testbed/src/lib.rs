@@ -1,8 +1,8 @@
 //! The test bed of gar-operator: a real [`control_plane`], a simulated [`github`] and a stand-in
-//! [`kubelet`]. A [`Bed`] puts them together for one test.
+//! [`kubelet`]. A [`TestEnv`] puts them together for one test.
 
-pub mod bed;
 pub mod control_plane;
+pub mod env;
 pub mod github;
 pub mod kubelet;
 pub mod network;
@@ -12,7 +12,7 @@ pub mod process;
 pub mod repository;
 pub mod wait;
 
-pub use bed::{Bed, Operator, Pool, PoolView};
+pub use env::{Operator, Pool, PoolView, TestEnv};
 
 /// A client for plain HTTP that ignores the user's proxy.
 pub fn http_client() -> reqwest::Client {

@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use testbed::github::{JobSpec, JobState, TOKEN};
 use testbed::kubelet::Play;
-use testbed::{Bed, Pool};
+use testbed::{Pool, TestEnv};
 
 use super::manifests::{items, object, objects, read, text};
 use super::tools::Tool;
@@ -26,59 +26,59 @@ async fn health(pool: &Value) -> Result<(String, String)> {
 
 #[tokio::test]
 async fn health_follows_a_pool_through_its_life() -> Result<()> {
-    let bed = Bed::new().await;
-    bed.kubelet.play_image("slow", Play::NeverRegisters);
-    bed.apply(&Pool::token("pool").image("slow").with(json!({"tokenRef": {"name": "late"}}))).await;
-    assert_eq!(health(&bed.pool("pool").await.object).await?.0, "Progressing");
+    let env = TestEnv::new().await;
+    env.kubelet.play_image("slow", Play::NeverRegisters);
+    env.apply(&Pool::token("pool").image("slow").with(json!({"tokenRef": {"name": "late"}}))).await;
+    assert_eq!(health(&env.pool("pool").await.object).await?.0, "Progressing");
 
-    let mut operator = bed.operator().start().await;
-    let broken = bed.reports("pool", "SecretMissing").await;
+    let mut operator = env.operator().start().await;
+    let broken = env.reports("pool", "SecretMissing").await;
     let (status, message) = health(&broken.object).await?;
     assert_eq!(status, "Degraded");
     assert!(message.contains("late"), "{message}");
 
-    bed.put_secret("late", &[("GH_TOKEN", TOKEN)]).await;
-    let starting = bed.wait_for("pool", "starting", |pool| pool.count("starting") == 1 && !pool.is("Degraded")).await;
+    env.put_secret("late", &[("GH_TOKEN", TOKEN)]).await;
+    let starting = env.wait_for("pool", "starting", |pool| pool.count("starting") == 1 && !pool.is("Degraded")).await;
     assert_eq!(health(&starting.object).await?.0, "Progressing");
 
-    bed.apply(&Pool::token("pool")).await;
-    assert_eq!(health(&bed.settled("pool", 1).await.object).await?.0, "Healthy");
+    env.apply(&Pool::token("pool")).await;
+    assert_eq!(health(&env.settled("pool", 1).await.object).await?.0, "Healthy");
 
-    bed.edit("pool", json!({"paused": true})).await;
-    let paused = bed.reports("pool", "Paused").await;
+    env.edit("pool", json!({"paused": true})).await;
+    let paused = env.reports("pool", "Paused").await;
     assert_eq!(health(&paused.object).await?.0, "Suspended");
 
     operator.terminate().await;
-    bed.edit("pool", json!({"paused": false})).await;
-    assert_eq!(health(&bed.pool("pool").await.object).await?.0, "Progressing");
+    env.edit("pool", json!({"paused": false})).await;
+    assert_eq!(health(&env.pool("pool").await.object).await?.0, "Progressing");
     Ok(())
 }
 
 #[tokio::test]
 async fn health_does_not_flap_while_pools_scale() -> Result<()> {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
     let pools = [(Pool::token("token"), 1), (Pool::jit("jit"), 1), (Pool::scale_set("set"), 0)];
     for (pool, size) in &pools {
-        bed.apply(&pool.clone().with(json!({"labels": [pool.name()], "scaleDownDelay": "1s"}))).await;
-        bed.settled(pool.name(), *size).await;
+        env.apply(&pool.clone().with(json!({"labels": [pool.name()], "scaleDownDelay": "1s"}))).await;
+        env.settled(pool.name(), *size).await;
     }
-    let start = bed.pools().list(&Default::default()).await?.metadata.resource_version.unwrap_or_default();
+    let start = env.pools().list(&Default::default()).await?.metadata.resource_version.unwrap_or_default();
 
     for (pool, _) in &pools {
-        bed.github.queue_jobs(3, JobSpec::on(&[pool.name()]));
+        env.github.queue_jobs(3, JobSpec::on(&[pool.name()]));
     }
     for (pool, _) in &pools {
-        bed.wait_for(pool.name(), "three busy runners", |pool| pool.count("busy") == 3).await;
+        env.wait_for(pool.name(), "three busy runners", |pool| pool.count("busy") == 3).await;
     }
-    bed.github.finish_jobs();
-    bed.eventually("all jobs succeed", async || bed.github.count_jobs(JobState::Succeeded) == 9).await;
+    env.github.finish_jobs();
+    env.eventually("all jobs succeed", async || env.github.count_jobs(JobState::Succeeded) == 9).await;
     for (pool, size) in &pools {
-        bed.wait_for(pool.name(), "its old size", |pool| pool.has_settled_at(*size) && pool.count("busy") == 0).await;
+        env.wait_for(pool.name(), "its old size", |pool| pool.has_settled_at(*size) && pool.count("busy") == 0).await;
     }
 
     // A watch from before replays every status written since. The check reads only conditions.
-    let history: Vec<_> = bed.pools().watch(&WatchParams::default().timeout(2), &start).await?.try_collect().await?;
+    let history: Vec<_> = env.pools().watch(&WatchParams::default().timeout(2), &start).await?.try_collect().await?;
     assert!(history.len() >= 2 * pools.len());
     let mut judged = Vec::new();
     for event in history {
@@ -105,23 +105,23 @@ fn assert_untracked_child(child: &impl Resource, owner: &str) {
 
 #[tokio::test]
 async fn children_carry_no_tracking_marks_and_a_reapply_shows_no_diff() -> Result<()> {
-    let bed = Bed::new().await;
-    let _operator = bed.operator().start().await;
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
     for mut pool in [Pool::token("token"), Pool::jit("jit")] {
         pool.0["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "tracked"});
         pool.0["metadata"]["annotations"] = json!({"argocd.argoproj.io/tracking-id": "tracked"});
         let (name, manifest) = (pool.name(), pool.0.to_string());
-        bed.kubectl().apply(&manifest).await?;
-        let view = bed.settled(name, 1).await;
+        env.kubectl().apply(&manifest).await?;
+        let view = env.settled(name, 1).await;
 
         let pod = view.pods[0].name_any();
         let (secret, owner) = if name == "token" { ("token-regtoken", name) } else { (&*pod, &*pod) };
         assert_untracked_child(&view.pods[0], name);
-        assert_untracked_child(&bed.secrets().get(secret).await?, owner);
+        assert_untracked_child(&env.secrets().get(secret).await?, owner);
 
-        let kubectl = Tool::new("control-plane", "kubectl")?.on(&bed.plane);
+        let kubectl = Tool::new("control-plane", "kubectl")?.on(&env.plane);
         let file = kubectl.file("pool.json", &manifest)?;
-        kubectl.run(&["diff", "--namespace", &bed.namespace, "-f", &file]).await?;
+        kubectl.run(&["diff", "--namespace", &env.namespace, "-f", &file]).await?;
         assert_eq!(view.object["metadata"]["generation"], 1);
         assert!(view.object["metadata"]["finalizers"].is_null());
     }
@@ -130,17 +130,17 @@ async fn children_carry_no_tracking_marks_and_a_reapply_shows_no_diff() -> Resul
 
 #[tokio::test]
 async fn the_example_applications_render_to_valid_objects() -> Result<()> {
-    let bed = Bed::new().await;
+    let env = TestEnv::new().await;
     let application = object(&read("examples/argo-cd/application.yaml")?, "Application")?;
     let set = object(&read("examples/argo-cd/applicationset.yaml")?, "ApplicationSet")?;
     let mut all = objects(&read("examples/argo-cd/health.yaml")?)?;
     for source in [&application["spec"]["source"], &set["spec"]["template"]["spec"]["source"]] {
         let (helm, values) = (Tool::new("helm3", "helm")?, &source["helm"]["valuesObject"]);
-        all.extend(objects(&helm.render(text(&source["path"]), &bed.namespace, values).await?)?);
+        all.extend(objects(&helm.render(text(&source["path"]), &env.namespace, values).await?)?);
     }
     // Client-side, as Argo CD applies by default. That is what a large CRD fails.
     let stream: String = all.iter().map(Value::to_string).collect();
     let apply = ["apply", "--validate=strict", "--dry-run=server", "-f", "-"];
-    bed.kubectl().run_with_input(&apply, &stream).await?;
+    env.kubectl().run_with_input(&apply, &stream).await?;
     Ok(())
 }

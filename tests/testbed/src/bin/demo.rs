@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use kube::api::DeleteParams;
 use serde_json::json;
-use testbed::bed::{Parts, crd, private_plane};
 use testbed::control_plane::User;
+use testbed::env::{Parts, crd, private_plane};
 use testbed::github::{JobSpec, JobState, ORGANIZATION, Runner};
 use testbed::kubelet::Play;
-use testbed::{Bed, Operator, Pool, PoolView};
+use testbed::{Operator, Pool, PoolView, TestEnv};
 
 /// A `Token` pool, as garo's users write it.
 const CLASSIC: &str = "classic";
@@ -35,7 +35,7 @@ async fn main() -> Result<()> {
     println!("Starting etcd, kube-apiserver, kube-controller-manager and gar-operator.");
     println!("Those are real. GitHub, the kubelet and the runners are simulated.");
     let mut demo = Demo::start().await;
-    println!("Kubernetes is {}.", demo.bed.plane.version().await?);
+    println!("Kubernetes is {}.", demo.env.plane.version().await?);
     demo.come_up().await;
     demo.grow().await;
     demo.heal().await?;
@@ -50,7 +50,7 @@ async fn main() -> Result<()> {
 
 struct Demo {
     operator: Operator,
-    bed: Bed,
+    env: TestEnv,
     began: Instant,
 }
 
@@ -58,21 +58,21 @@ impl Demo {
     async fn start() -> Self {
         let began = Instant::now();
         let plane = Some(private_plane(&crd()).await);
-        let bed = Bed::from(Parts { plane, namespace: Some("demo".into()), github: None }).await;
-        bed.kubelet.play(Play::SlowStart(Duration::from_secs(1)));
-        Self { operator: bed.operator().start().await, bed, began }
+        let env = TestEnv::from(Parts { plane, namespace: Some("demo".into()), github: None }).await;
+        env.kubelet.play(Play::SlowStart(Duration::from_secs(1)));
+        Self { operator: env.operator().start().await, env, began }
     }
 
     async fn come_up(&self) {
         stage("1. A pool comes up: minRunners 2, maxRunners 8, and delays of seconds for minutes.");
         let spec = json!({"minRunners": 2, "maxRunners": 8, "scaleDownDelay": "3s", "orphanGracePeriod": "3s"});
-        self.bed.apply(&Pool::token(CLASSIC).with(spec)).await;
+        self.env.apply(&Pool::token(CLASSIC).with(spec)).await;
         self.follow(CLASSIC, "two runners", |pool| pool.has_settled_at(2)).await;
     }
 
     async fn grow(&self) {
         stage("2. Seven jobs arrive, and it grows.");
-        self.bed.github.queue_jobs(7, JobSpec::on(&["self-hosted"]));
+        self.env.github.queue_jobs(7, JobSpec::on(&["self-hosted"]));
         self.follow(CLASSIC, "seven busy", |pool| pool.has_settled_at(8) && pool.count("busy") == 7).await;
     }
 
@@ -81,14 +81,14 @@ impl Demo {
             "3. While the operator is down, its idle pod is force-deleted. GitHub is left with three\n   dangling runners, and fails to delete one of them.",
         );
         self.operator.kill().await;
-        let Bed { github, .. } = &self.bed;
+        let TestEnv { github, .. } = &self.env;
         let idle = github.runners().into_iter().find(|runner| !runner.busy).expect("a spare runner").name;
-        self.bed.pods().delete(&idle, &DeleteParams::default().grace_period(0)).await?;
+        self.env.pods().delete(&idle, &DeleteParams::default().grace_period(0)).await?;
         github.alter_runner(&idle, |runner| runner.undeletable = true);
         let prefix = idle.rsplit_once('-').expect("a generated name").0;
         github.add_runner(Runner::new(ORGANIZATION, &format!("{prefix}-zzzzzz")).idle());
         github.add_runner(Runner::new(ORGANIZATION, &format!("{CLASSIC}-pod-x7k2p")));
-        self.operator = self.bed.operator().start().await;
+        self.operator = self.env.operator().start().await;
 
         let reported =
             |pool: &PoolView| pool.has_settled_at(8) && pool.count("orphans") == 1 && pool.is("OrphanUndeletable");
@@ -97,40 +97,40 @@ impl Demo {
         println!("   OrphanUndeletable: {}", pool.message("OrphanUndeletable"));
 
         stage("4. GitHub recovers, and the next retry clears the last one.");
-        self.bed.github.alter_runner(&idle, |runner| runner.undeletable = false);
+        self.env.github.alter_runner(&idle, |runner| runner.undeletable = false);
         self.follow(CLASSIC, "no orphans", |pool| pool.count("orphans") == 0).await;
         Ok(())
     }
 
     async fn shrink(&self) {
         stage("5. The jobs end, and it shrinks.");
-        self.bed.github.finish_jobs();
+        self.env.github.finish_jobs();
         self.follow(CLASSIC, "two runners", |pool| pool.has_settled_at(2)).await;
     }
 
     async fn scale_from_zero(&self) {
         stage("6. A ScaleSet pool has no pods until 12 jobs arrive, runs each in a new pod, and returns to zero.");
-        self.bed.apply(&Pool::scale_set(ON_DEMAND).with(json!({"maxRunners": 6, "scaleDownDelay": "3s"}))).await;
+        self.env.apply(&Pool::scale_set(ON_DEMAND).with(json!({"maxRunners": 6, "scaleDownDelay": "3s"}))).await;
         self.follow(ON_DEMAND, "ready at zero", |pool| pool.has_settled_at(0)).await;
-        let github = &self.bed.github;
+        let github = &self.env.github;
         let jobs = github.queue_jobs(12, JobSpec::on(&[ON_DEMAND]).lasting(Duration::from_secs(3)));
         let all_ran = || jobs.iter().all(|&job| github.job(job).state == JobState::Succeeded);
         self.follow(ON_DEMAND, "zero again", |pool| all_ran() && pool.has_settled_at(0)).await;
     }
 
     async fn sum_up(&self) -> Result<()> {
-        println!("\n$ kubectl get gar\n{}", self.bed.kubectl().run(&["get", "gar"]).await?);
-        let github = &self.bed.github;
+        println!("\n$ kubectl get gar\n{}", self.env.kubectl().run(&["get", "gar"]).await?);
+        let github = &self.env.github;
         let (jobs, succeeded) = (github.jobs().len(), github.count_jobs(JobState::Succeeded));
-        ensure!(succeeded == jobs, "only {succeeded} of {jobs} jobs succeeded\n{}", self.bed.report());
-        self.bed.eventually("GitHub has just the two runners", async || github.runners().len() == 2).await;
+        ensure!(succeeded == jobs, "only {succeeded} of {jobs} jobs succeeded\n{}", self.env.report());
+        self.env.eventually("GitHub has just the two runners", async || github.runners().len() == 2).await;
         println!("All {jobs} jobs succeeded, and no runner is left dangling.");
         Ok(())
     }
 
     async fn stay_up(&self) -> Result<()> {
-        let Bed { plane, github, .. } = &self.bed;
-        let kubeconfig = self.bed.kubeconfig("admin", &plane.token(User::Admin));
+        let TestEnv { plane, github, .. } = &self.env;
+        let kubeconfig = self.env.kubeconfig("admin", &plane.token(User::Admin));
         let jobs = json!({"labels": [ON_DEMAND], "count": 5, "seconds": 20});
         println!("\nStaying up until Ctrl-C. In another shell:\n");
         println!("  export KUBECONFIG={}", kubeconfig.display());
@@ -149,7 +149,7 @@ impl Demo {
             }
             wanted(view)
         };
-        self.bed.wait_for(pool, what, show).await
+        self.env.wait_for(pool, what, show).await
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 /// What PKCS#8 puts before the PKCS#1 form of a 2048-bit key.
 const PKCS8_PREAMBLE: usize = 26;
 
-const LONGEST_JWT_SECONDS: i64 = 600;
+const MAX_JWT_SECONDS: i64 = 600;
 
 #[derive(Clone)]
 pub struct App {
@@ -68,7 +68,7 @@ pub(super) fn verify(jwt: &str, apps: &[App], now: Timestamp) -> Result<u64, &'s
 
     let now = now.as_second();
     match (claims["iat"].as_i64(), claims["exp"].as_i64()) {
-        (_, Some(exp)) if exp > now + LONGEST_JWT_SECONDS => {
+        (_, Some(exp)) if exp > now + MAX_JWT_SECONDS => {
             Err("'Expiration time' claim ('exp') is too far in the future")
         }
         (_, exp) if exp.is_none_or(|exp| exp <= now) => Err(

@@ -88,7 +88,9 @@ impl GitHub {
         } else if runner.online {
             return Err(Refusal::AlreadyConnected);
         }
-        (runner.online, runner.busy, runner.died_busy) = (true, false, false);
+        runner.online = true;
+        runner.busy = false;
+        runner.died_busy = false;
         runner.connections += 1;
         Ok(Connection {
             github: self.clone(),
@@ -193,7 +195,8 @@ impl Drop for Connection {
         let mut world = self.github.world.lock();
         world.runners.deaf.remove(&self.id);
         let Some(runner) = world.runners.by_id.get_mut(&self.id) else { return };
-        (runner.online, runner.changed) = (false, Instant::now());
+        runner.online = false;
+        runner.changed = Instant::now();
         if let Some(job) = runner.job.take() {
             runner.died_busy = true;
             let working = world.jobs[job].state == JobState::Running;

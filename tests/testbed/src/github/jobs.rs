@@ -181,12 +181,15 @@ impl World {
     pub fn take_job(&mut self, runner_id: u64) -> Option<JobId> {
         let id = self.next_job(runner_id)?;
         let runner = self.runners.by_id.get_mut(&runner_id)?;
-        (runner.busy, runner.job, runner.changed) = (true, Some(id), Instant::now());
+        runner.busy = true;
+        runner.job = Some(id);
+        runner.changed = Instant::now();
         self.jobs.waiting.remove(&id);
         let job = &mut self.jobs[id];
         job.state = JobState::Acquired;
         job.acquired_at = Some(Timestamp::now());
-        (job.runner_id, job.runner_name) = (Some(runner_id), Some(runner.name.clone()));
+        job.runner_id = Some(runner_id);
+        job.runner_name = Some(runner.name.clone());
         self.announce(id, JobEvent::Started);
         Some(id)
     }
@@ -203,7 +206,8 @@ impl World {
     pub fn cancel_job(&mut self, id: JobId) {
         if self.jobs.waiting.remove(&id) {
             let job = &mut self.jobs[id];
-            (job.state, job.ended_at) = (JobState::Cancelled, Some(Timestamp::now()));
+            job.state = JobState::Cancelled;
+            job.ended_at = Some(Timestamp::now());
             self.announce(id, JobEvent::Completed("canceled"));
         }
     }

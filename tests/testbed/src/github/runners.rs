@@ -15,7 +15,7 @@ use crate::random_text;
 
 pub(super) const DEFAULT_LABELS: [&str; 3] = ["self-hosted", "Linux", "X64"];
 
-const LONGEST_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 
 /// A registration as it really is. What the API shows may differ.
 #[derive(Clone, Debug, Serialize)]
@@ -186,7 +186,7 @@ impl World {
     pub fn add_runner(&mut self, mut runner: Runner) -> Result<&Runner, AddError> {
         let Runner { scope, name, .. } = &runner;
         let limit = self.settings.limits.runners_per_scope;
-        if name.is_empty() || name.len() > LONGEST_NAME {
+        if name.is_empty() || name.len() > MAX_NAME {
             return Err(AddError::BadName);
         } else if self.group(scope, runner.group).is_none() {
             return Err(AddError::NoSuchGroup);
@@ -243,7 +243,8 @@ impl World {
         let mut expired = Vec::new();
         for runner in self.runners.by_id.values_mut() {
             if runner.died_busy && runner.changed.elapsed() >= quirks.dead_runner_stays_busy {
-                (runner.busy, runner.died_busy) = (false, false);
+                runner.busy = false;
+                runner.died_busy = false;
             }
             let old = quirks.idle_jit_lifetime.is_some_and(|age| runner.registered.elapsed() >= age);
             if old && runner.jit && !runner.busy {

@@ -75,7 +75,7 @@ pub enum Mishap {
 
 /// A pool's pods, counted at every change that the API server reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct PodCounts {
     pub created: usize,
     /// Those that are neither being deleted nor finished.
     pub live: usize,
@@ -95,7 +95,7 @@ struct State {
     /// By UID.
     pods: HashMap<String, Tracked>,
     /// By the pool label.
-    censuses: HashMap<String, Census>,
+    counts: HashMap<String, PodCounts>,
 }
 
 struct Tracked {
@@ -134,8 +134,8 @@ impl Kubelet {
         assert!(sent, "the kubelet runs no pod named {pod}");
     }
 
-    pub fn census(&self, pool: &str) -> Census {
-        self.state.lock().censuses.get(pool).copied().unwrap_or_default()
+    pub fn pod_counts(&self, pool: &str) -> PodCounts {
+        self.state.lock().counts.get(pool).copied().unwrap_or_default()
     }
 }
 
@@ -183,7 +183,7 @@ impl State {
         let lifecycle = Lifecycle::new(pod.clone(), *play, client, github, deleted, struck);
 
         let pool = pod.labels().get(POOL_LABEL).cloned().unwrap_or_default();
-        self.censuses.entry(pool.clone()).or_default().created += 1;
+        self.counts.entry(pool.clone()).or_default().created += 1;
         let tracked = Tracked { name: pod.name_any(), pool, is_live: false, deletion, mishaps };
         self.pods.insert(pod.uid().unwrap_or_default(), tracked);
         lifecycle
@@ -195,9 +195,9 @@ impl State {
             pod.deletion.send_replace(grace);
         }
         let was_live = std::mem::replace(&mut pod.is_live, grace.is_none() && !finished);
-        let census = self.censuses.entry(pod.pool.clone()).or_default();
-        census.live = census.live + usize::from(pod.is_live) - usize::from(was_live);
-        census.peak = census.peak.max(census.live);
+        let counts = self.counts.entry(pod.pool.clone()).or_default();
+        counts.live = counts.live + usize::from(pod.is_live) - usize::from(was_live);
+        counts.peak = counts.peak.max(counts.live);
     }
 
     fn forget(&mut self, uid: &str) {

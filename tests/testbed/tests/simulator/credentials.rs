@@ -109,7 +109,8 @@ async fn a_write_costs_five_points_of_its_own_endpoint() {
 async fn too_many_requests_at_once_or_bad_credentials_are_refused() {
     let github = GitHub::start().await.unwrap();
     github.configure(|settings| {
-        (settings.limits.concurrency, settings.limits.bad_credentials) = (Some(1), Some(2));
+        settings.limits.concurrency = Some(1);
+        settings.limits.bad_credentials = Some(2);
         settings.latency = Duration::from_secs(1);
     });
     let (first, second) = tokio::join!(call(&github, "GET", RUNNERS), call(&github, "GET", RUNNERS));

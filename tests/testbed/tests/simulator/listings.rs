@@ -67,7 +67,8 @@ async fn listings_can_skip_repeat_lag_and_be_empty() {
     github.configure(|settings| settings.quirks.empty_listings = true);
     assert_eq!(listed(&github).await, "");
     github.configure(|settings| {
-        (settings.quirks.empty_listings, settings.quirks.listing_delay) = (false, Duration::from_hours(1));
+        settings.quirks.empty_listings = false;
+        settings.quirks.listing_delay = Duration::from_hours(1);
     });
     assert_eq!(listed(&github).await, "");
 }

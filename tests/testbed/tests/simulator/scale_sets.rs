@@ -202,7 +202,8 @@ async fn a_stalled_poll_misses_what_the_next_one_gets() {
 #[tokio::test]
 async fn an_untaken_assignment_is_requeued_three_times() {
     let listener = Listener::start(|switches| {
-        (switches.assignment_timeout, switches.hold) = (Duration::ZERO, Duration::from_hours(1));
+        switches.assignment_timeout = Duration::ZERO;
+        switches.hold = Duration::from_hours(1);
     })
     .await;
     listener.queue(1);
@@ -217,7 +218,9 @@ async fn an_untaken_assignment_is_requeued_three_times() {
 #[tokio::test]
 async fn reported_oddities_can_be_switched_on() {
     let listener = Listener::start(|switches| {
-        (switches.multiple_labels, switches.listed_by_rest, switches.honours_capacity) = (false, false, false);
+        switches.multiple_labels = false;
+        switches.listed_by_rest = false;
+        switches.honours_capacity = false;
         (switches.camel_case_setting, switches.numeric_status, switches.empty_poll_is_200) = (true, true, true);
         switches.job_started_lag = Duration::from_hours(1);
     })

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use testbed::bed::{TOKEN_KEY, TOKEN_SECRET};
 use testbed::control_plane::{ControlPlane, Options, User};
+use testbed::env::{TOKEN_KEY, TOKEN_SECRET};
 use testbed::github::{ORGANIZATION, TOKEN};
 
 use crate::Effort;
@@ -24,7 +24,7 @@ const ROWS: [Row; 3] = [Row::Latency, Row::Burst, Row::Jobs];
 
 pub async fn measure(chosen: &[Row], effort: Effort, crds: &[PathBuf], table: &Mutex<Table>) -> Result<()> {
     ensure!(chosen.iter().all(|row| ROWS.contains(row)), "--external can measure latency, burst and jobs");
-    let own = [testbed::bed::crd()];
+    let own = [testbed::env::crd()];
     let crds: Vec<_> = (if crds.is_empty() { &own } else { crds }).iter().map(PathBuf::as_path).collect();
     let plane = Arc::new(ControlPlane::start(Options { audit: true, ..Options::default() }, &crds).await?);
     let user = format!("--user={}", User::Operator.name());

@@ -69,8 +69,10 @@ impl<'a> Floor<'a> {
             container.volume_mounts.get_or_insert_default().retain(|mount| !is_token(&mount.name));
         }
         spec.tolerations.get_or_insert_default().retain(|toleration| toleration.toleration_seconds.is_none());
-        (spec.service_account, spec.service_account_name) = (None, None);
-        (spec.priority, spec.preemption_policy) = (None, None);
+        spec.service_account = None;
+        spec.service_account_name = None;
+        spec.priority = None;
+        spec.preemption_policy = None;
 
         let mut metadata = json!({"labels": pod.labels(), "annotations": pod.annotations()});
         metadata["ownerReferences"] = json!(pod.owner_references());
@@ -131,9 +133,11 @@ impl<'a> Floor<'a> {
         let request = self.signed(request);
         loop {
             let response = request.try_clone().context("a request can be sent again")?.send().await?;
-            match response.headers().get(RETRY_AFTER).filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS) {
-                Some(seconds) => sleep(Duration::from_secs(seconds.to_str()?.parse()?)).await,
-                None => return Ok(response.error_for_status()?),
+            match response.headers().get(RETRY_AFTER) {
+                Some(seconds) if response.status() == StatusCode::TOO_MANY_REQUESTS => {
+                    sleep(Duration::from_secs(seconds.to_str()?.parse()?)).await
+                }
+                _ => return Ok(response.error_for_status()?),
             }
         }
     }

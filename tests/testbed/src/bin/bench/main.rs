@@ -70,9 +70,10 @@ impl Effort {
 fn main() -> Result<()> {
     let Options { rows, effort, external, crd } = Options::parse();
     let table = Mutex::new(Table::default());
-    let outcome = match external {
-        true => Runtime::new()?.block_on(external::measure(&rows, effort, &crd, &table)),
-        false => measure(&rows, effort, &table),
+    let outcome = if external {
+        Runtime::new()?.block_on(external::measure(&rows, effort, &crd, &table))
+    } else {
+        measure(&rows, effort, &table)
     };
     println!("\n{}", serde_json::to_string(&*table.lock())?);
     outcome

@@ -11,8 +11,8 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use testbed::bed::{Launch, TOKEN_KEY, TOKEN_SECRET};
 use testbed::control_plane::{ControlPlane, User};
+use testbed::env::{Launch, TOKEN_KEY, TOKEN_SECRET};
 use testbed::github::{self, GitHub, JobId, JobState, Limits, LoggedRequest};
 use testbed::kubelet::Kubelet;
 use testbed::process::Scratch;
@@ -23,17 +23,17 @@ use crate::ledger::Ledger;
 use crate::load::{self, Kind};
 
 const GITHUB_LATENCY: Duration = Duration::from_millis(100);
-const LONGEST_WAIT: Duration = Duration::from_mins(10);
+const MAX_WAIT: Duration = Duration::from_mins(10);
 
 /// Each row has its own, or several, so that none pays for what another left.
 pub async fn plane() -> Arc<ControlPlane> {
-    testbed::bed::private_plane(&testbed::bed::crd()).await
+    testbed::env::private_plane(&testbed::env::crd()).await
 }
 
 /// Until the API server has collected the garbage of the last measurement, which the next must not pay for.
 pub async fn quiet(plane: &ControlPlane) -> Result<()> {
     const SAMPLE: Duration = Duration::from_millis(500);
-    let deadline = Instant::now() + LONGEST_WAIT;
+    let deadline = Instant::now() + MAX_WAIT;
     loop {
         let before = plane.api_server_cpu_time()?;
         sleep(SAMPLE).await;
@@ -66,9 +66,10 @@ impl Site {
         secrets.create(&Default::default(), &serde_json::from_value(secret)?).await?;
         let github = GitHub::start().await?;
         github.configure(|settings| {
-            (settings.latency, settings.limits) = (GITHUB_LATENCY, Limits::off());
+            settings.latency = GITHUB_LATENCY;
+            settings.limits = Limits::off();
             // A job that is assigned anew would seem to have waited less.
-            settings.scale_sets.assignment_timeout = LONGEST_WAIT * 2;
+            settings.scale_sets.assignment_timeout = MAX_WAIT * 2;
         });
         Ok(Self { plane: plane.clone(), namespace: namespace.to_owned(), github, client, scratch: Scratch::new()? })
     }
@@ -167,7 +168,7 @@ impl Site {
 
 /// Spends at most a tenth of its time on `check`.
 pub async fn wait(what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + LONGEST_WAIT;
+    let deadline = Instant::now() + MAX_WAIT;
     loop {
         let began = Instant::now();
         if check().await? {

@@ -12,7 +12,7 @@ use crate::github::world::World;
 use crate::github::{Flow, GitHub, Job, JobId, JobState, Scope};
 
 const MESSAGES_PER_ENVELOPE: usize = 50;
-const MOST_REQUEUES: u32 = 3;
+const MAX_REQUEUES: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub enum JobEvent {
@@ -65,7 +65,7 @@ impl World {
     fn next_message(&mut self, id: u64, request: &Request) -> Outcome<Option<Reply>> {
         self.assign_jobs(id);
         let settings = self.settings.scale_sets.clone();
-        let seen = request.parameter("lastMessageId").filter(|_| settings.last_message_id_hides);
+        let seen = if settings.last_message_id_hides { request.parameter("lastMessageId") } else { None };
         let set = self.set(id)?;
         let waiting = set.unacknowledged.iter().find(|envelope| Some(envelope.id) > seen).cloned();
         let envelope = match waiting {
@@ -105,7 +105,7 @@ impl World {
     fn assign_jobs(&mut self, id: u64) {
         let set = &self.scale_sets[&id];
         let load = self.load(id);
-        let capacity = set.capacity.filter(|_| self.settings.scale_sets.honours_capacity);
+        let capacity = if self.settings.scale_sets.honours_capacity { set.capacity } else { None };
         let room = capacity.unwrap_or(usize::MAX).saturating_sub(load.offered + load.assigned + load.running);
         let fits =
             |job: &&Job| job.state == JobState::Queued && self.fits(&job.spec, &set.scope, set.group, &set.labels);
@@ -123,14 +123,17 @@ impl World {
 
     fn assign(&mut self, id: JobId) {
         let job = &mut self.jobs[id];
-        (job.state, job.assigned_at) = (JobState::Assigned, Some(Timestamp::now()));
+        job.state = JobState::Assigned;
+        job.assigned_at = Some(Timestamp::now());
         self.announce(id, JobEvent::Assigned);
         self.job_bell.notify_waiters();
     }
 
     pub(super) fn requeue(&mut self, id: JobId) {
         let job = &mut self.jobs[id];
-        (job.state, job.scale_set, job.assigned_at) = (JobState::Queued, None, None);
+        job.state = JobState::Queued;
+        job.scale_set = None;
+        job.assigned_at = None;
         self.job_bell.notify_waiters();
     }
 
@@ -226,7 +229,7 @@ impl World {
         let cutoff = Timestamp::now() - self.settings.scale_sets.assignment_timeout;
         let untaken = self.jobs.waiting().filter(|job| job.assigned_at.is_some_and(|at| at < cutoff));
         for job in untaken.map(|job| job.id).collect::<Vec<_>>() {
-            if self.jobs[job].requeues == MOST_REQUEUES {
+            if self.jobs[job].requeues == MAX_REQUEUES {
                 self.cancel_job(job);
             } else {
                 self.announce(job, JobEvent::Completed("canceled"));

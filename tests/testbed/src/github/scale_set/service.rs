@@ -161,7 +161,8 @@ impl World {
             body.labels = None;
         }
         let set = self.set(id)?;
-        (set.name, set.group) = (name, group);
+        set.name = name;
+        set.group = group;
         self.furnish(id, body)?;
         self.poll_bell.notify_waiters();
         Ok(Reply::json(200, self.set_json(id, request)))
@@ -231,7 +232,8 @@ impl World {
         let name = body["name"].as_str().unwrap_or_default();
         let set = self.set(id)?;
         let mut runner = Runner::new(set.scope.clone(), name).just_in_time();
-        (runner.group, runner.scale_set) = (set.group, Some(id));
+        runner.group = set.group;
+        runner.scale_set = Some(id);
         let runner = self.add_runner(runner).cloned().map_err(|error| match error {
             AddError::NameTaken => {
                 Reply::exception(409, "AgentExistsException", format!("The runner {name} already exists."))

@@ -22,7 +22,7 @@ const FOREIGN: usize = 10_000;
 const REPLACED_PER_SECOND: usize = 20;
 /// Each pool gets a job this often, and no job ends.
 const JOB_INTERVAL: Duration = Duration::from_secs(20);
-const MOST_RUNNERS: usize = 1000;
+const MAX_RUNNERS: usize = 1000;
 const HOUR: Duration = Duration::from_hours(1);
 
 pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
@@ -73,7 +73,7 @@ async fn run(plane: &Arc<ControlPlane>, foreign: usize, watch: Duration) -> Resu
     let strangers = (0..foreign).map(|_| add_stranger(&site.github)).collect();
     let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.start().await);
     let began = Timestamp::now();
-    site.apply(Kind::ALL.map(|kind| kind.pool(&pool_of(kind), 0, MOST_RUNNERS))).await?;
+    site.apply(Kind::ALL.map(|kind| kind.pool(&pool_of(kind), 0, MAX_RUNNERS))).await?;
     tokio::select! {
         () = sleep(watch) => {}
         never = replace_forever(&site.github, strangers) => match never {},

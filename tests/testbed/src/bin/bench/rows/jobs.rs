@@ -23,7 +23,7 @@ pub const JOBS: usize = 1000;
 const JOBS_PER_SECOND: f64 = 25.0;
 const JOB_TIME: Duration = Duration::from_secs(5);
 /// A pool that cannot see the queue is sized for the load, which keeps 125 runners busy.
-const MOST_JIT_RUNNERS: usize = 200;
+const MAX_JIT_RUNNERS: usize = 200;
 /// Writes that are held back, such as the last status, fall within this.
 const AFTERMATH: Duration = Duration::from_secs(5);
 
@@ -39,7 +39,7 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     let run = async |kind, jobs| {
         let turn = stage.lock().await;
         let site = Site::new(plane).await?;
-        let most = if kind == Kind::Jit { MOST_JIT_RUNNERS } else { burst::PODS };
+        let most = if kind == Kind::Jit { MAX_JIT_RUNNERS } else { burst::PODS };
         let (_kubelet, _operator) = (site.kubelet(), site.operate(kind, most).await?);
         site.idle(resting_size(kind)).await?;
         let work = Work::run(&site, site.ledger()?, jobs).await?;

@@ -1,0 +1,249 @@
+//! One look at a pool from outside the operator, by the operator's own rules. It writes nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{
+    Result,
+    github_access::{GitHubAccess, GitHubOptions, NoAccess},
+    operate,
+    output::{BAD, Cell, DOUBTFUL, plain},
+    session::{Selection, Session, Target},
+};
+use crate::{
+    cluster::Selector,
+    crd::{DEGRADED, StoredPool, keys},
+    github::{Client, Endpoint, RunnerScope},
+    observe::{Inputs, Neighbours, ScopeView, Snapshot},
+    pod::{PodFacts, WatchedPod},
+    pool::{Defaults, Pool, Siblings, index::PoolIndex},
+    problem::{Problem, Reason},
+    reconcile::preview::first_look,
+    report,
+};
+
+pub(super) struct Inspector {
+    pub session: Session,
+    pub github: GitHubAccess,
+}
+
+pub(super) struct Inspection {
+    pub stored: StoredPool,
+    /// Or why its spec is invalid.
+    pub view: std::result::Result<View, Problem>,
+}
+
+pub(super) struct View {
+    pub pool: Pool,
+    pub pods: Vec<WatchedPod>,
+    pub inputs: Inputs,
+    pub link: std::result::Result<Link, NoAccess>,
+    /// Why the namespace's UID is not known, without which no orphan is recognised.
+    untagged: Option<String>,
+}
+
+pub(super) struct Link {
+    /// Which GitHub and which credential, and why those.
+    pub description: String,
+    pub clients: BTreeMap<RunnerScope, Arc<Client>>,
+}
+
+impl Inspector {
+    pub async fn new(target: &Target, github: &GitHubOptions) -> Result<Self> {
+        let session = target.connect().await?;
+        Ok(Self { github: GitHubAccess::new(&session, github).await?, session })
+    }
+
+    pub async fn inspect(&mut self, selection: &Selection) -> Result<Vec<Inspection>> {
+        let pools = selection.list(&self.session).await?;
+        self.github.listings.expire();
+        let mut inspections = Vec::new();
+        for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
+            let (namespace, mut pods) = self.namespace(neighbours).await?;
+            for (stored, parsed) in
+                neighbours.iter().zip(&namespace.pools).filter(|(stored, _)| selection.includes(stored))
+            {
+                let view = match parsed {
+                    Ok(pool) => {
+                        let own = pods.extract_if(.., |pod| pod.pool_label() == pool.names.label).collect();
+                        Ok(self.view(pool.clone(), own, &namespace).await)
+                    }
+                    Err(problem) => Err(problem.clone()),
+                };
+                inspections.push(Inspection { view, stored: stored.clone() });
+            }
+        }
+        Ok(inspections)
+    }
+
+    /// One list for all of its pools: each can make the API server read every pod of the namespace.
+    async fn namespace(&self, pools: &[StoredPool]) -> Result<(Namespace, Vec<WatchedPod>)> {
+        let (cluster, name) = (&self.session.cluster, pools[0].namespace().unwrap_or_default());
+        let mut pods = Vec::<WatchedPod>::new();
+        cluster.list(Selector { namespace: Some(&name), labels: Some(keys::POOL) }, |pod| pods.push(pod)).await?;
+        let uid = cluster.namespace_uid(&name).await;
+        let defaults = Defaults {
+            endpoint: operate::api_url("https://unknown.invalid")?,
+            keep_evicted_pods: self.github.settings_of(&name).any(|settings| settings.defaults.keep_evicted_pods),
+        };
+        let parse = |stored| Ok(Pool::parse(stored, uid.as_deref().unwrap_or_default(), &defaults)?);
+        let namespace = Namespace {
+            pools: pools.iter().map(parse).collect(),
+            pool_labels: Arc::new(pods.iter().map(|pod| (pod.name_any(), pod.pool_label().to_owned())).collect()),
+            untagged: uid.err().map(|error| error.to_string()),
+            placeholder: defaults.endpoint,
+        };
+        Ok((namespace, pods))
+    }
+
+    async fn view(&mut self, mut pool: Pool, pods: Vec<WatchedPod>, namespace: &Namespace) -> View {
+        let mut inputs = Inputs {
+            pods: pods.iter().map(|pod| PodFacts::from(pod).into()).collect(),
+            neighbours: namespace.pods_beside(&pool),
+            ..Inputs::default()
+        };
+        let link = async {
+            let mut named_by = "githubUrl".to_owned();
+            if pool.endpoint == namespace.placeholder {
+                (pool.endpoint, named_by) = self.github.endpoint(&pool, &inputs.pods).map_err(NoAccess::Here)?;
+            }
+            let (credential, source) = self.github.credential(&self.session.cluster, &pool).await?;
+            let of_pods = inputs.pods.iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone()));
+            let mut clients = BTreeMap::new();
+            for registry in of_pods.chain([pool.runner_scope()]).collect::<BTreeSet<_>>() {
+                let Some((client, reading)) = self.github.list(&pool, &credential, &registry).await else { continue };
+                let stems = namespace.siblings(&pool, &registry);
+                inputs.registries.insert(registry.clone(), ScopeView { reading, stems });
+                clients.insert(registry, client);
+            }
+            Ok(Link { description: format!("{} (named by {named_by}), with {source}", pool.endpoint), clients })
+        }
+        .await;
+        inputs.barred = matches!(link, Err(NoAccess::Pool(_)));
+        View { pool, pods, inputs, link, untagged: namespace.untagged.clone() }
+    }
+}
+
+/// What a namespace's pools have in common.
+struct Namespace {
+    pools: Vec<std::result::Result<Pool, Problem>>,
+    /// Of each pod, by its name.
+    pool_labels: Arc<BTreeMap<String, String>>,
+    untagged: Option<String>,
+    /// The endpoint of the pools that name no GitHub of their own. Nothing is sent to it.
+    placeholder: Endpoint,
+}
+
+impl Namespace {
+    fn pods_beside(&self, pool: &Pool) -> Neighbours {
+        let (labels, own) = (self.pool_labels.clone(), pool.names.label.clone());
+        Neighbours(Box::new(move |pod| labels.get(pod).is_some_and(|label| *label != own)))
+    }
+
+    /// The namespace's pools in `scope`, where `pool` has runners. A pool that names no GitHub shares that of `pool`.
+    fn siblings(&self, pool: &Pool, scope: &RunnerScope) -> Siblings {
+        let mut index = PoolIndex::default();
+        for other in self.pools.iter().flatten() {
+            let endpoint = if other.endpoint == self.placeholder { &pool.endpoint } else { &other.endpoint };
+            index.insert(other, [endpoint.scope_url(&other.scope).into()]);
+        }
+        index.insert(pool, [scope.scope_url.clone()]);
+        index.siblings(&pool.key.namespace, &scope.scope_url)
+    }
+}
+
+impl View {
+    /// The pool as an operator that had just started would see it.
+    pub fn snapshot(&self) -> Snapshot {
+        first_look(&self.pool, &self.inputs, Timestamp::now()).0
+    }
+
+    pub fn listing_problem(&self) -> Option<Problem> {
+        Some(self.inputs.registries.get(&self.pool.runner_scope())?.reading.error.as_ref()?.problem())
+    }
+}
+
+/// A [`Problem`] as commands print it.
+#[derive(Clone, PartialEq, Serialize)]
+pub(super) struct Finding {
+    pub reason: Reason,
+    pub message: String,
+    #[serde(skip)]
+    pub is_notice: bool,
+}
+
+impl From<Problem> for Finding {
+    fn from(Problem { severity, reason, message }: Problem) -> Self {
+        Self { reason, message, is_notice: severity == crate::problem::Severity::Notice }
+    }
+}
+
+impl Finding {
+    pub fn cells(&self) -> Vec<Cell> {
+        vec![(if self.is_notice { DOUBTFUL } else { BAD }, format!("{}:", self.reason)), plain(&self.message)]
+    }
+}
+
+impl Inspection {
+    pub fn name(&self) -> String {
+        crate::pool::PoolKey::of(&self.stored.metadata).to_string()
+    }
+
+    /// What the operator reports, and what one look adds to that. The worst come first.
+    pub fn findings(&self) -> Vec<Finding> {
+        let status = &self.stored.status;
+        let reported = status.problems().map(|(reason, message)| match status.holds(DEGRADED) {
+            Some(true) => reason.because(message),
+            _ => reason.because(message).as_notice(),
+        });
+        let mut problems: Vec<_> = reported.collect();
+        match &self.view {
+            Err(problem) => problems.push(problem.clone()),
+            Ok(view) => {
+                if let Err(NoAccess::Pool(problem)) = &view.link {
+                    problems.push(problem.clone());
+                }
+                let now = Timestamp::now();
+                let (snapshot, plan) = first_look(&view.pool, &view.inputs, now);
+                problems.extend(report::problems(&view.pool, &view.inputs, &snapshot, &plan, now));
+            }
+        }
+        report::distinct(problems).into_iter().map(Finding::from).collect()
+    }
+
+    /// Which GitHub was asked, and how.
+    pub fn github(&self) -> Option<String> {
+        Some(self.view.as_ref().ok()?.link.as_ref().ok()?.description.clone())
+    }
+
+    /// What this look could not see, and why.
+    pub fn gaps(&self) -> Vec<String> {
+        let Ok(view) = &self.view else { return vec!["pods and runners, until the spec is valid".into()] };
+        let github = match &view.link {
+            Err(NoAccess::Here(why)) => Some(why.clone()),
+            Err(NoAccess::Pool(problem)) => Some(problem.reason.to_string()),
+            Ok(_) => view.listing_problem().map(|problem| match problem.reason {
+                // One failure is no problem of the pool's, so the cause is told nowhere else.
+                Reason::GitHubUnavailable => problem.message,
+                reason => reason.to_string(),
+            }),
+        };
+        let github = github.map(|why| format!("GitHub's side (runners, orphans, unclaimed runners): {why}"));
+        github.into_iter().chain(self.untagged()).collect()
+    }
+
+    pub fn untagged(&self) -> Option<String> {
+        Some(format!("orphans, which the namespace's UID marks: {}", self.view.as_ref().ok()?.untagged.as_ref()?))
+    }
+
+    /// Whether this operator, which garo is not, has reported on the present spec.
+    pub fn is_reported(&self) -> bool {
+        self.stored.status.observed_generation == self.stored.metadata.generation
+    }
+}

@@ -1,0 +1,127 @@
+//! The real [`Environment`]: the caches, Kubernetes and GitHub, as one pool's reconcile sees them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Context,
+    connection::GitHubConnection,
+    reporter::Reporter,
+    world::{LiveWorld, wait_out_throttling},
+};
+use crate::{
+    access::AccessError,
+    crd::{PoolStatus, StoredPool},
+    execute::execute,
+    fault::Fault,
+    github::{
+        RunnerScope,
+        poller::{Reading, Subscription},
+        scale_set::{ListenerStatus, ScaleSetListener},
+    },
+    observe::{Inputs, ScopeView},
+    plan::Plan,
+    pod::PodFacts,
+    pool::{Defaults, Pool, PoolKey, names},
+    problem::Problem,
+    reconcile::{CacheStatus, ConnectError, Connected, Environment, Listeners},
+    state::{Outcome, ScaleSetId},
+};
+
+pub(super) struct LiveEnvironment<'a> {
+    pub context: &'a Context,
+    pub key: &'a PoolKey,
+    pub stored: &'a StoredPool,
+    pub reporter: &'a Reporter,
+    pub github: &'a mut GitHubConnection,
+}
+
+impl Environment for LiveEnvironment<'_> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn random(&self) -> fastrand::Rng {
+        fastrand::Rng::new()
+    }
+
+    fn defaults(&self) -> &Defaults {
+        &self.context.defaults
+    }
+
+    fn pod_cache(&self) -> CacheStatus {
+        self.context.watches.pod_cache(&self.key.namespace)
+    }
+
+    fn pods(&self) -> Vec<Arc<PodFacts>> {
+        self.context.watches.pods.of_pool(&self.key.namespace, &names::label_value(&self.key.name))
+    }
+
+    async fn namespace_uid(&self) -> Result<String, Fault> {
+        wait_out_throttling(|| async { Ok(self.context.cluster.namespace_uid(&self.key.namespace).await?) }).await
+    }
+
+    fn status(&self) -> &PoolStatus {
+        self.reporter.current(self.stored)
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        self.reporter.stale_crd().into_iter().chain(self.context.watches.problem(&self.key.namespace)).collect()
+    }
+
+    async fn connect(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError> {
+        match self.context.access.credential(&self.context.cluster, pool).await {
+            Ok(credential) => Ok(self.github.subscribe(self.context, pool, &credential, scopes)),
+            Err(AccessError::Unreadable(error)) => Err(ConnectError::Unreadable(error.into())),
+            Err(AccessError::Unusable(problem)) => Err(ConnectError::Unusable(problem)),
+        }
+    }
+
+    fn retain_scopes(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) {
+        self.github.pollers.retain(|scope, _| scopes.contains(scope));
+        self.context.index.lock().insert(pool, self.github.pollers.keys().map(|scope| scope.scope_url.clone()));
+    }
+
+    fn reading(&self, scope: &RunnerScope) -> Option<Reading> {
+        self.github.pollers.get(scope).map(Subscription::reading)
+    }
+
+    fn list_within(&mut self, max_age: SignedDuration) {
+        self.github.pollers.values().for_each(|poller| poller.want_within(max_age));
+    }
+
+    fn list_now(&mut self) {
+        self.github.pollers.values().for_each(Subscription::list_now);
+    }
+
+    async fn run_listeners(&mut self, listeners: Listeners) {
+        self.github.run_listeners(self.context, self.key, listeners).await;
+    }
+
+    fn listener_status(&self, id: &ScaleSetId) -> Option<ListenerStatus> {
+        self.github.listener(id).map(ScaleSetListener::view)
+    }
+
+    fn surplus_labels(&self, id: &ScaleSetId) -> Vec<String> {
+        self.github.listener(id).map(ScaleSetListener::surplus_labels).unwrap_or_default()
+    }
+
+    fn take_inputs(&mut self, pool: &Pool) -> Inputs {
+        let (namespace, index) = (&pool.key.namespace, self.context.index.lock());
+        let view = |(scope, poller): (&RunnerScope, &Subscription)| {
+            (scope.clone(), ScopeView { reading: poller.reading(), stems: index.siblings(namespace, &scope.scope_url) })
+        };
+        Inputs {
+            pods: self.pods(),
+            neighbours: self.context.watches.pods.beside_pool(namespace, &pool.names.label),
+            registries: self.github.pollers.iter().map(view).collect(),
+            job_events: self.github.take_job_events(),
+            ..Inputs::default()
+        }
+    }
+
+    async fn execute(&self, pool: &Pool, plan: &Plan) -> Vec<Outcome> {
+        execute(pool, &plan.actions, &LiveWorld::new(self.context, pool, self.github)).await
+    }
+}

@@ -1,0 +1,204 @@
+//! The running operator: watchers, leader election, and the `Controller` that reconciles each pool. It is the I/O
+//! around the reconcile core, and decides nothing about a pool.
+
+mod connection;
+mod environment;
+mod finalizers;
+mod follow;
+mod leader;
+mod new_pod;
+mod pods;
+mod pools;
+mod reconcile;
+mod reporter;
+mod server;
+mod takeover;
+mod triggers;
+mod watches;
+mod world;
+
+use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kube::runtime::{Controller, controller::Action};
+use parking_lot::Mutex;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+pub use leader::LeaseName;
+pub use new_pod::NewPod;
+pub use server::Address;
+
+use self::{
+    leader::Election,
+    reconcile::{PoolContext, reconcile},
+    takeover::{TakeoverSync, TermStart},
+    watches::{WatchScope, Watches},
+};
+use crate::{
+    access::Access,
+    cluster::Cluster,
+    github::{Accounts, HttpError, Transport, poller::RunnerPollers},
+    metrics::Metrics,
+    pool::{Defaults, PoolKey, index::PoolIndex},
+};
+
+/// Reconciles in flight, and then sessions, each hold a handover up for this long at most.
+const WIND_DOWN: Duration = Duration::from_millis(500);
+
+/// A session that is left open shuts the next leader out for over a minute, so the exit waits longer.
+const SESSIONS_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    /// Empty means all.
+    pub namespaces: Vec<String>,
+    pub metrics_address: Address,
+    pub probe_address: Address,
+    pub lease: Option<LeaseName>,
+    pub defaults: Defaults,
+    pub access: Access,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find a Kubernetes cluster; set KUBECONFIG, or run in a pod")]
+    Config(#[from] kube::config::InferConfigError),
+    #[error("cannot set up the Kubernetes client")]
+    Client(#[from] kube::Error),
+    #[error(transparent)]
+    Http(#[from] HttpError),
+    #[error("cannot set up metrics")]
+    Metrics(#[from] prometheus::Error),
+    #[error("cannot listen on {address}")]
+    Listen { address: String, source: std::io::Error },
+    #[error("cannot listen for signals")]
+    Signals(#[source] std::io::Error),
+}
+
+/// What all reconciles share.
+struct Context {
+    cluster: Cluster,
+    defaults: Defaults,
+    access: Access,
+    watches: Arc<Watches>,
+    takeover: TakeoverSync,
+    accounts: Accounts,
+    pollers: RunnerPollers,
+    index: Mutex<PoolIndex>,
+    metrics: Arc<Metrics>,
+    /// Kept by name, so that a pool that is deleted and made anew carries on where it was.
+    pools: Mutex<HashMap<PoolKey, Arc<tokio::sync::Mutex<PoolContext>>>>,
+}
+
+impl Context {
+    fn forget(&self, pool: &PoolKey) {
+        self.pools.lock().remove(pool);
+        self.index.lock().remove(pool);
+        self.metrics.forget(pool);
+    }
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(settings: Settings) -> Result<(), Error> {
+    let shutdown = shutdown_on_signal().map_err(Error::Signals)?;
+    let cluster = Cluster::connect(kube::Config::infer().await?)?;
+    let metrics = Arc::new(Metrics::new()?);
+    let transport = Transport::new(settings.ca_file.as_deref(), metrics.github_requests.clone())?;
+    let watches = Watches::new(&settings.namespaces);
+    let _serving = server::start(&settings.metrics_address, &settings.probe_address, &metrics, &watches).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, github = %settings.defaults.endpoint, "starting");
+
+    let mut election = settings.lease.map(|lease| Election::new(cluster.with_own_queue(), lease));
+    if let Some(election) = &mut election {
+        shutdown.run_until_cancelled(election.try_at_start_up()).await;
+    }
+    let _watching = watches.start(&cluster.with_own_queue());
+    let context = Arc::new(Context {
+        cluster,
+        defaults: settings.defaults,
+        access: settings.access,
+        takeover: TakeoverSync::new(watches.clone()),
+        watches,
+        accounts: Accounts::new(transport),
+        pollers: RunnerPollers::default(),
+        index: Mutex::default(),
+        metrics,
+        pools: Mutex::default(),
+    });
+    let mut closing = JoinSet::new();
+    match &mut election {
+        None => lead(&context, TermStart::AtStartUp, shutdown, &mut closing).await,
+        Some(election) => {
+            while !shutdown.is_cancelled()
+                && let Some(start) = shutdown.run_until_cancelled(election.win()).await
+            {
+                let term = shutdown.child_token();
+                let hold = async {
+                    term.run_until_cancelled(election.hold()).await;
+                    term.cancel();
+                };
+                tokio::join!(lead(&context, start, term.clone(), &mut closing), hold);
+            }
+            election.resign().await;
+        }
+    }
+    if tokio::time::timeout(SESSIONS_DEADLINE, closing.join_all()).await.is_err() {
+        tracing::warn!("a scale set's session is still open; the next leader waits until GitHub times it out");
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Acts on pools until `term` ends, then forgets them: another leader may change anything.
+async fn lead(context: &Arc<Context>, start: TermStart, term: CancellationToken, closing: &mut JoinSet<()>) {
+    context.metrics.leader.set(1);
+    context.takeover.begin_term(start);
+
+    let watches = context.watches.clone();
+    let triggers = watches.triggers.subscribe();
+    // The watchers were running before this term, so their first list has to be made up for.
+    watches.wake_all(&WatchScope::AllNamespaces);
+    let controller = Controller::for_shared_stream(triggers.pools, watches.pools.store())
+        .watches_stream(triggers.pods.map(Ok), move |pod| [watches.pools.labelled_on(&pod)])
+        .reconcile_on(triggers.wakeups)
+        .graceful_shutdown_on(term.clone().cancelled_owned())
+        .run(reconcile, |_, never: &Infallible, _| -> Action { match *never {} }, context.clone())
+        // The only error left is a trigger for a pool that has gone.
+        .for_each(|_| async {});
+    let overdue = async {
+        term.cancelled().await;
+        tokio::time::sleep(WIND_DOWN).await;
+    };
+    tokio::select! {
+        () = controller => {}
+        () = overdue => {}
+        () = finalizers::lift_forever(context) => {}
+    }
+
+    context.watches.triggers.unsubscribe();
+    context.metrics.leader.set(0);
+    let pools = std::mem::take(&mut *context.pools.lock());
+    for (key, pool) in pools {
+        context.forget(&key);
+        closing.spawn(async move { pool.lock().await.github.close().await });
+    }
+    tokio::time::timeout(WIND_DOWN, async { while closing.join_next().await.is_some() {} }).await.ok();
+}
+
+fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let cancel_on_exit = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(cancel_on_exit);
+    });
+    Ok(shutdown)
+}

@@ -1,0 +1,80 @@
+//! Posting a pod's manifest: for real, or to hear what the API server would say.
+
+use kube::{Resource, ResourceExt};
+use serde_json::Value;
+
+use crate::{
+    cluster::{self, Cluster},
+    fault::{Fault, FaultKind},
+    pod::WatchedPod,
+    pool::Pool,
+    problem::{Reason, excerpt},
+    state::TemplateCheck,
+};
+
+pub struct NewPod<'a> {
+    cluster: &'a Cluster,
+    pool: &'a Pool,
+    name: String,
+    /// As text, which takes a tenth of the memory while it waits to be sent.
+    manifest: String,
+}
+
+impl<'a> NewPod<'a> {
+    pub fn new(cluster: &'a Cluster, pool: &'a Pool, manifest: Value) -> Self {
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default().into();
+        Self { cluster, pool, name, manifest: manifest.to_string() }
+    }
+
+    /// Returns its UID.
+    pub(super) async fn create(&self) -> Result<String, Fault> {
+        let created = self.post("fieldValidation=Ignore").await.map_err(|error| self.refusal(error))?;
+        Ok(created.uid().unwrap_or_default())
+    }
+
+    pub(super) async fn check_fields(&self) -> Result<TemplateCheck, Fault> {
+        let Err(error) = self.post("dryRun=All&fieldValidation=Strict").await else {
+            return Ok(TemplateCheck::Passed);
+        };
+        match error.status().and_then(|status| status.message.split_once("strict decoding error: ")) {
+            Some((_, fields)) => Ok(TemplateCheck::UnknownFields(excerpt(fields, 600))),
+            // Fields are checked before admission, whose refusals the real creation reports.
+            None if error.kind() == FaultKind::Refused => Ok(TemplateCheck::Passed),
+            None => Err(error.into()),
+        }
+    }
+
+    /// What the API server would say to its creation.
+    pub async fn dry_run(&self) -> Result<TemplateCheck, Fault> {
+        self.post("dryRun=All&fieldValidation=Ignore").await.map_err(|error| self.refusal(error))?;
+        self.check_fields().await
+    }
+
+    /// No typed `Api` call posts raw JSON, or sets `fieldValidation` on a creation.
+    async fn post(&self, query: &str) -> Result<WatchedPod, cluster::Error> {
+        let post = async {
+            let url = format!("{}?{query}", WatchedPod::url_path(&(), Some(&self.pool.key.namespace)));
+            let request = http::Request::post(url).header(http::header::CONTENT_TYPE, "application/json");
+            self.cluster
+                .client
+                .request(request.body(self.manifest.clone().into()).map_err(kube::Error::HttpError)?)
+                .await
+        };
+        self.cluster.write("create pod", &self.name, post).await
+    }
+
+    fn refusal(&self, error: cluster::Error) -> Fault {
+        match (error.kind(), error.status()) {
+            (FaultKind::Refused, Some(status)) if status.code != 401 => {
+                // The name differs at every attempt, and would make each refusal look new.
+                let why = excerpt(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)), 800);
+                let problem = Reason::PodRefused.because(format!(
+                    "Kubernetes refuses the pod: {why}. Correct podTemplateSpec, or the quota or policy; the pool \
+                     keeps trying."
+                ));
+                Fault { kind: FaultKind::Refused, problem }
+            }
+            _ => error.into(),
+        }
+    }
+}

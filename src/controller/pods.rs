@@ -1,0 +1,111 @@
+//! The pods that carry a pool label, reduced to their facts and indexed by pool.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use kube::{ResourceExt, runtime::watcher::Event};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::watches::WatchScope;
+use crate::{
+    observe::Neighbours,
+    pod::{PodFacts, WatchedPod},
+};
+
+/// A namespace, and a value of the pool label.
+type Group = (String, String);
+type Index = HashMap<Group, BTreeMap<Arc<str>, Arc<PodFacts>>>;
+
+#[derive(Default)]
+pub(super) struct PodCache {
+    index: Arc<Mutex<Index>>,
+    pub saw_garo_finalizer: Notify,
+}
+
+/// A list in progress. It replaces the cached pods only when it is whole.
+#[derive(Default)]
+pub(super) struct Relist(Index);
+
+impl PodCache {
+    pub fn of_pool(&self, namespace: &str, label: &str) -> Vec<Arc<PodFacts>> {
+        let index = self.index.lock();
+        index
+            .get(&(namespace.to_owned(), label.to_owned()))
+            .map(|pods| pods.values().cloned().collect())
+            .unwrap_or_default()
+    }
+
+    pub fn contains(&self, namespace: &str, label: &str, name: &str) -> bool {
+        self.index.lock().get(&(namespace.to_owned(), label.to_owned())).is_some_and(|pods| pods.contains_key(name))
+    }
+
+    /// The namespace's pods that have another pool's label.
+    pub fn beside_pool(&self, namespace: &str, label: &str) -> Neighbours {
+        let (index, own) = (self.index.clone(), (namespace.to_owned(), label.to_owned()));
+        Neighbours(Box::new(move |name| {
+            index.lock().iter().any(|(group, pods)| group.0 == own.0 && group.1 != own.1 && pods.contains_key(name))
+        }))
+    }
+
+    /// With their namespaces.
+    pub fn with_garo_finalizer(&self) -> Vec<(String, Arc<PodFacts>)> {
+        let index = self.index.lock();
+        let all = index.iter().flat_map(|((namespace, _), pods)| pods.values().map(move |pod| (namespace, pod)));
+        all.filter(|(_, pod)| pod.has_garo_finalizer).map(|(namespace, pod)| (namespace.clone(), pod.clone())).collect()
+    }
+
+    pub fn apply(&self, scope: &WatchScope, event: &Event<WatchedPod>, relist: &mut Relist) {
+        match event {
+            Event::Apply(pod) => {
+                let (group, mut index) = (group_of(pod), self.index.lock());
+                let facts = facts_of(pod, &index, &group);
+                let is_new_here =
+                    index.entry(group.clone()).or_default().insert(facts.name.clone(), facts.clone()).is_none();
+                // Someone may have changed its label, which the watch shows as an ordinary update.
+                if is_new_here {
+                    let others = index.iter_mut().filter(|(other, _)| other.0 == group.0 && other.1 != group.1);
+                    others.for_each(|(_, pods)| drop(pods.remove(&facts.name)));
+                }
+                if facts.has_garo_finalizer {
+                    self.saw_garo_finalizer.notify_one();
+                }
+            }
+            Event::Delete(pod) => {
+                let group = group_of(pod);
+                let mut index = self.index.lock();
+                let Some(pods) = index.get_mut(&group) else { return };
+                pods.remove(pod.name_any().as_str());
+                if pods.is_empty() {
+                    index.remove(&group);
+                }
+            }
+            Event::Init => relist.0.clear(),
+            Event::InitApply(pod) => {
+                let group = group_of(pod);
+                let facts = facts_of(pod, &relist.0, &group);
+                relist.0.entry(group).or_default().insert(facts.name.clone(), facts);
+            }
+            Event::InitDone => {
+                let mut index = self.index.lock();
+                index.retain(|(namespace, _), _| !scope.covers(namespace));
+                index.extend(std::mem::take(&mut relist.0));
+                self.saw_garo_finalizer.notify_one();
+            }
+        }
+    }
+}
+
+fn facts_of(pod: &WatchedPod, index: &Index, group: &Group) -> Arc<PodFacts> {
+    let mut facts = PodFacts::from(pod);
+    if let Some(sibling) = index.get(group).and_then(|pods| pods.values().next()) {
+        facts.share_text_with(sibling);
+    }
+    facts.into()
+}
+
+fn group_of(pod: &WatchedPod) -> Group {
+    (pod.namespace().unwrap_or_default(), pod.pool_label().to_owned())
+}

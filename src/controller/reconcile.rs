@@ -1,0 +1,104 @@
+//! The function that the `Controller` calls: it runs the reconcile core, and publishes what that returns.
+
+use std::{convert::Infallible, sync::Arc, time::Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::runtime::controller::Action;
+use tracing::Instrument;
+
+use super::{Context, connection::GitHubConnection, environment::LiveEnvironment, reporter::Reporter};
+use crate::{
+    crd::StoredPool,
+    pool::{Mode, Pool, PoolKey},
+    problem::some_of,
+    reconcile::{Ending, Next, PERIOD_WHEN_BLOCKED, Reconciled, Reconciler},
+};
+
+/// All that the controller holds for one pool.
+#[derive(Default)]
+pub(super) struct PoolContext {
+    reconciler: Reconciler,
+    pub github: GitHubConnection,
+    reporter: Reporter,
+}
+
+/// It cannot fail: whatever goes wrong is reported on the pool, and planned around.
+pub(super) async fn reconcile(stored: Arc<StoredPool>, context: Arc<Context>) -> Result<Action, Infallible> {
+    let key = PoolKey::of(&stored.metadata);
+    let pool = context.pools.lock().entry(key.clone()).or_default().clone();
+    let mut pool = pool.lock().await;
+    let span = tracing::info_span!(parent: None, "pool", name = %key);
+    // A listing wakes hundreds of pools together, and those that have not begun should take no memory.
+    Ok(Box::pin(pool.reconcile(&context, &key, &stored)).instrument(span).await)
+}
+
+impl PoolContext {
+    async fn reconcile(&mut self, context: &Context, key: &PoolKey, stored: &Arc<StoredPool>) -> Action {
+        let began = Instant::now();
+        self.reporter.follow(stored);
+        let mut env = LiveEnvironment { context, key, stored, reporter: &self.reporter, github: &mut self.github };
+        let Reconciled { work, status, next } = self.reconciler.reconcile(stored, &mut env).await;
+
+        if let Some(work) = &work {
+            self.reporter.note(work);
+        }
+        let mut write_at = None;
+        if let Some(status) = status {
+            context.metrics.set_status(key, &status);
+            let period = work.as_ref().map_or(PERIOD_WHEN_BLOCKED, |work| work.pool.period);
+            write_at = self.reporter.publish(&context.cluster, stored, status, period).await;
+        }
+        if let Some(whole) = self.reporter.take_fuller_copy() {
+            context.watches.pools.correct(whole, &context.watches.triggers);
+        }
+        match work {
+            Some(work) if work.pool.mode == Mode::Deleted => {
+                self.reporter.discard_notes();
+                context.metrics.forget(key);
+            }
+            Some(work) => {
+                self.measure_github(context, &work.pool);
+                context.metrics.count_reconcile(key, &work.events, &work.outcomes, began.elapsed());
+            }
+            None => {}
+        }
+
+        match next {
+            Next::At(time) => {
+                let wait = write_at.map_or(time, |write_at| write_at.min(time)).duration_since(Timestamp::now());
+                Action::requeue(wait.max(SignedDuration::ZERO).unsigned_abs())
+            }
+            Next::WhenWoken => Action::await_change(),
+            Next::Forget(ending) => {
+                log_ending(ending);
+                self.github.close().await;
+                context.forget(key);
+                context.watches.pools.forget(stored);
+                Action::await_change()
+            }
+        }
+    }
+
+    fn measure_github(&self, context: &Context, pool: &Pool) {
+        let poller = self.github.pollers.get(&pool.runner_scope());
+        let quota = poller.and_then(|poller| poller.client().account.quota());
+        let listed_at = poller.and_then(|poller| poller.reading().listed_at);
+        let polled_at = self.github.listener_of(pool).and_then(|listener| listener.view().last_success);
+        context.metrics.set_github(&pool.key, quota, listed_at, polled_at);
+    }
+}
+
+fn log_ending(ending: Ending) {
+    match ending {
+        Ending::NeverServed => {}
+        Ending::CleanedUp => tracing::info!("the pool is deleted, and its runners are gone"),
+        Ending::TimedOut(runners) if runners.is_empty() => tracing::warn!(
+            "the pool is deleted, and its scale set is left at GitHub, which deletes an unused one after seven days"
+        ),
+        Ending::TimedOut(runners) => tracing::warn!(
+            runners = some_of(runners),
+            "the pool is deleted, and these runners may be left at GitHub; another pool of the namespace and scope \
+             prunes them, or GitHub expires them",
+        ),
+    }
+}

@@ -1,0 +1,194 @@
+//! Writes one pool's status and Events, and only when there is something new to say.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::{
+    Resource, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+
+use crate::{
+    cluster::Cluster,
+    crd::{HOW_TO_INSTALL, PoolStatus, StoredPool},
+    pool::names,
+    problem::{Problem, Reason, Severity, excerpt},
+    reconcile::Work,
+    report::events::{self, Note},
+};
+
+/// Counts that change faster than this are written together.
+const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+/// How long the watch may take to show our own write.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
+/// A busy pool gets one Event of each reason in this time. The log has them all.
+const EVENT_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Default)]
+pub struct Reporter {
+    pool_uid: Option<String>,
+    written: Option<Written>,
+    /// After a failed write.
+    retry_at: Option<Timestamp>,
+    last_failure: Option<String>,
+    last_events: BTreeMap<&'static str, Timestamp>,
+    notes: Vec<Note>,
+    fuller_copy: Option<StoredPool>,
+}
+
+struct Written {
+    status: PoolStatus,
+    at: Timestamp,
+    /// Whether the API server dropped fields of it, because the CRD is older than this binary.
+    was_pruned: bool,
+}
+
+impl Reporter {
+    /// Starts afresh if the pool has been made anew.
+    pub fn follow(&mut self, stored: &StoredPool) {
+        if self.pool_uid != stored.metadata.uid {
+            *self = Self { pool_uid: stored.uid(), ..Self::default() };
+        }
+    }
+
+    /// The status as it stands, which the watch may not show yet.
+    pub fn current<'a>(&'a self, stored: &'a StoredPool) -> &'a PoolStatus {
+        self.written.as_ref().map_or(&stored.status, |written| &written.status)
+    }
+
+    /// A watch that outlives a CRD upgrade goes on dropping the new fields for a moment, and never
+    /// sends those objects again. The answer to a status write has them.
+    pub fn take_fuller_copy(&mut self) -> Option<StoredPool> {
+        self.fuller_copy.take()
+    }
+
+    pub fn stale_crd(&self) -> Option<Problem> {
+        self.written.as_ref().filter(|written| written.was_pruned).map(|_| {
+            Reason::StaleCrd.because(format!(
+                "The installed CRD is stale: it is older than the operator and drops the fields that it does not know, \
+                 in spec and status. The pool runs with what is left. {HOW_TO_INSTALL}"
+            ))
+        })
+    }
+
+    pub fn note(&mut self, work: &Work) {
+        self.notes.extend(work.events.iter().filter_map(|event| events::of_event(&work.pool, event)));
+        self.notes.extend(events::of_outcomes(&work.outcomes, work.target));
+    }
+
+    /// Writes `status` and the Events noted so far. Returns when to try again, if it must wait.
+    pub async fn publish(
+        &mut self,
+        cluster: &Cluster,
+        stored: &StoredPool,
+        status: PoolStatus,
+        period: SignedDuration,
+    ) -> Option<Timestamp> {
+        let due = match self.due(stored, &status, period) {
+            Some(due) if due <= Timestamp::now() => self.write(cluster, stored, status).await,
+            later => later,
+        };
+        for note in std::mem::take(&mut self.notes) {
+            let now = Timestamp::now();
+            if self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL) {
+                self.last_events.insert(note.reason, now);
+                send_event(cluster, stored, note, now).await;
+            }
+        }
+        due
+    }
+
+    /// For a pool that no longer exists, and so can have no Events.
+    pub fn discard_notes(&mut self) {
+        self.notes.clear();
+    }
+
+    fn due(&self, stored: &StoredPool, status: &PoolStatus, period: SignedDuration) -> Option<Timestamp> {
+        let due = match &self.written {
+            None => (*status != stored.status).then_some(Timestamp::MIN),
+            Some(written) if written.status.conditions != status.conditions => Some(Timestamp::MIN),
+            Some(written) if written.status != *status => Some(written.at + STATUS_INTERVAL),
+            // Only another write can show that the CRD has been upgraded.
+            Some(written) if written.was_pruned => Some(written.at + period),
+            Some(written) => (*status != stored.status).then_some(written.at + WATCH_LAG),
+        };
+        due.map(|due| self.retry_at.map_or(due, |retry_at| retry_at.max(due)))
+    }
+
+    async fn write(&mut self, cluster: &Cluster, stored: &StoredPool, status: PoolStatus) -> Option<Timestamp> {
+        // With no resource version a patch never conflicts with an edit. The UID keeps it off a successor.
+        let patch = Patch::Merge(json!({ "metadata": { "uid": stored.uid() }, "status": status }));
+        let (api, name) = (cluster.api::<StoredPool>(&stored.namespace().unwrap_or_default()), stored.name_any());
+        let result = cluster
+            .write("update the status of pool", &name, api.patch_status(&name, &PatchParams::default(), &patch))
+            .await;
+        let now = Timestamp::now();
+        match result {
+            Ok(echo) => {
+                self.note_new_problems(stored, &status);
+                let was_pruned = echo.status != status;
+                self.fuller_copy = Some(echo).filter(|echo| echo.spec != stored.spec);
+                let is_news = was_pruned != self.stale_crd().is_some();
+                self.written = Some(Written { status, at: now, was_pruned });
+                self.retry_at = None;
+                self.last_failure = None;
+                is_news.then_some(now)
+            }
+            Err(error) => {
+                let text = error.to_string();
+                if !error.is_overtaken() && self.last_failure.as_ref() != Some(&text) {
+                    tracing::warn!("{text}");
+                    // An older API server holds a status write to the spec's rules, which a stored spec may break.
+                    if error.code() == Some(422) {
+                        self.notes.push(Note::warning(Reason::InvalidSpec.into(), format!("Correct the spec: {text}")));
+                    }
+                }
+                self.last_failure = Some(text);
+                self.retry_at = error.retry_at().or(Some(now + STATUS_INTERVAL * 2));
+                self.retry_at
+            }
+        }
+    }
+
+    fn note_new_problems(&mut self, stored: &StoredPool, status: &PoolStatus) {
+        let problems = |status: &PoolStatus| -> BTreeMap<Reason, String> {
+            status.problems().map(|(reason, message)| (reason, message.into())).collect()
+        };
+        let (before, after) = (problems(self.current(stored)), problems(status));
+        for reason in before.keys().filter(|reason| !after.contains_key(reason)) {
+            tracing::info!(%reason, "the problem is over");
+        }
+        for (reason, message) in after.into_iter().filter(|(reason, _)| !before.contains_key(reason)) {
+            if matches!(reason, Reason::Paused | Reason::StandingBy) {
+                tracing::info!(%reason, "{message}");
+                self.notes.push(Note::normal(reason.into(), message));
+            } else {
+                tracing::warn!(%reason, blocking = reason.severity() == Severity::Blocking, "{message}");
+                self.notes.push(Note::warning(reason.into(), message));
+            }
+        }
+    }
+}
+
+/// Events are a courtesy: one that cannot be written is dropped.
+async fn send_event(cluster: &Cluster, pool: &StoredPool, note: Note, now: Timestamp) {
+    let name = format!("{}.{:x}", names::label_value(&pool.name_any()), now.as_nanosecond());
+    let event = Event {
+        metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
+        event_time: Some(MicroTime(now)),
+        type_: Some(if note.is_warning { "Warning" } else { "Normal" }.into()),
+        reason: Some(note.reason.into()),
+        note: Some(excerpt(&note.message, 1000)),
+        action: Some("Reconcile".into()),
+        regarding: Some(pool.object_ref(&())),
+        reporting_controller: Some("garo.tietoevry.com/gar-operator".into()),
+        reporting_instance: Some(cluster.identity.clone()),
+        ..Event::default()
+    };
+    let api = cluster.api::<Event>(&pool.namespace().unwrap_or_default());
+    if let Err(error) = cluster.write("create Event", &name, api.create(&PostParams::default(), &event)).await {
+        tracing::debug!("{error}");
+    }
+}

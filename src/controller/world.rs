@@ -1,0 +1,225 @@
+//! The real [`World`]: one pool's calls to Kubernetes and GitHub.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use super::{Context, connection::GitHubConnection, new_pod::NewPod, takeover::TakeoverSync};
+use crate::{
+    cluster::{self, Cluster},
+    crd::Registration,
+    execute::World,
+    fault::{Fault, FaultKind},
+    github::{Client, Deregistration, JitRunner, Runner, RunnerScope, Token},
+    pod::{PodFacts, WatchedPod},
+    pool::Pool,
+    problem::Reason,
+    state::{ScaleSetId, TemplateCheck},
+};
+
+/// A pool's creations that wait for GitHub cost the API server nothing, so more of those run at once. This many
+/// keep it busy, and leave its queue short for other pools.
+const MAX_WRITES_IN_FLIGHT: usize = 16;
+/// While a reconcile runs, no pod is marked busy and no change to the spec is seen.
+const MAX_BATCH: Duration = Duration::from_secs(3);
+/// Under the 15 s for which a pod may lack its JIT config.
+const MAX_THROTTLED_WAIT: SignedDuration = SignedDuration::from_secs(12);
+
+pub(super) struct LiveWorld<'a> {
+    cluster: &'a Cluster,
+    takeover: &'a TakeoverSync,
+    pool: &'a Pool,
+    connection: &'a GitHubConnection,
+    writes: Semaphore,
+    began: Instant,
+}
+
+impl<'a> LiveWorld<'a> {
+    pub fn new(context: &'a Context, pool: &'a Pool, connection: &'a GitHubConnection) -> Self {
+        let Context { cluster, takeover, .. } = context;
+        Self {
+            cluster,
+            takeover,
+            pool,
+            connection,
+            writes: Semaphore::new(MAX_WRITES_IN_FLIGHT),
+            began: Instant::now(),
+        }
+    }
+
+    async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
+        let _turn = self.writes.acquire().await;
+        write.await
+    }
+
+    fn write<T>(
+        &self,
+        action: &'static str,
+        name: &str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> impl Future<Output = Result<T, cluster::Error>> {
+        self.paced(self.cluster.write(action, name, call))
+    }
+
+    fn pods(&self) -> Api<WatchedPod> {
+        self.cluster.api(&self.pool.key.namespace)
+    }
+
+    fn secrets(&self) -> Api<Secret> {
+        self.cluster.api(&self.pool.key.namespace)
+    }
+
+    fn github(&self, scope: &RunnerScope) -> Result<&Arc<Client>, Fault> {
+        self.check_leadership()?;
+        self.connection.client(scope).ok_or_else(no_longer_possible)
+    }
+
+    /// The Lease covers calls to GitHub too.
+    fn check_leadership(&self) -> Result<(), Fault> {
+        if self.cluster.leadership.is_held() { Ok(()) } else { Err(no_longer_possible()) }
+    }
+}
+
+/// Repeats a call after each 429, for a while. A creation that gave up halfway would waste its registration.
+pub(super) async fn wait_out_throttling<T, F>(call: impl Fn() -> F) -> Result<T, Fault>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
+    let deadline = Timestamp::now() + MAX_THROTTLED_WAIT;
+    loop {
+        match call().await {
+            Err(Fault { kind: FaultKind::Throttled { until }, .. }) if until <= deadline => {
+                tokio::time::sleep(until.duration_since(Timestamp::now()).unsigned_abs()).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+fn no_longer_possible() -> Fault {
+    Fault {
+        kind: FaultKind::Overtaken,
+        problem: Reason::GitHubUnavailable.because("the connection to GitHub has ended"),
+    }
+}
+
+impl World for LiveWorld<'_> {
+    fn new_pod_name(&self) -> String {
+        self.pool.names.new_pod(&mut fastrand::Rng::new())
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.began.elapsed() > MAX_BATCH
+    }
+
+    async fn turn(&self) -> impl Sized {
+        self.connection.client(&self.pool.runner_scope())?.turns.acquire().await.ok()
+    }
+
+    async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
+        Ok(self.takeover.uncached(self.cluster, &self.pool.key.namespace, &self.pool.names.label).await?)
+    }
+
+    async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
+        // A runner can have any name, and most are no pod's. This also keeps them out of the URL.
+        if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+            || name.starts_with('.')
+            || name.is_empty()
+        {
+            return Ok(None);
+        }
+        Ok(self.cluster.read("read pod", name, self.pods().get_opt(name)).await?.as_ref().map(PodFacts::from))
+    }
+
+    async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
+        let pod = NewPod::new(self.cluster, self.pool, manifest);
+        wait_out_throttling(|| self.paced(pod.create())).await
+    }
+
+    async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
+        NewPod::new(self.cluster, self.pool, manifest).check_fields().await
+    }
+
+    async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
+        let (pods, params, patch) = (self.pods(), PatchParams::default(), Patch::Strategic(patch));
+        Ok(self.write("mark pod", name, pods.patch(name, &params, &patch)).await.map(drop)?)
+    }
+
+    async fn delete_pod(&self, pod: &PodFacts, grace: Option<SignedDuration>, if_unchanged: bool) -> Result<(), Fault> {
+        let params = DeleteParams {
+            grace_period_seconds: grace.and_then(|grace| grace.as_secs().try_into().ok()),
+            preconditions: Some(Preconditions {
+                uid: Some(pod.uid.clone()),
+                resource_version: if_unchanged.then(|| pod.resource_version.clone()),
+            }),
+            ..DeleteParams::default()
+        };
+        match self.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params)).await {
+            Err(error) if !error.is_not_found() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn get_secret(&self, name: &str) -> Result<Option<Secret>, Fault> {
+        Ok(self.cluster.read("read Secret", name, self.secrets().get_opt(name)).await?)
+    }
+
+    async fn write_secret(&self, secret: &Secret) -> Result<(), Fault> {
+        let (secrets, name, params) = (self.secrets(), secret.name_any(), PostParams::default());
+        wait_out_throttling(|| async {
+            match secret.resource_version() {
+                Some(_) => self.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
+                None => self.write("create Secret", &name, secrets.create(&params, secret)).await?,
+            };
+            Ok(())
+        })
+        .await
+    }
+
+    async fn registration_token(&self) -> Result<Token, Fault> {
+        Ok(self.github(&self.pool.runner_scope())?.registration_token().await?)
+    }
+
+    async fn register(&self, name: &str) -> Result<JitRunner, Fault> {
+        let github = self.github(&self.pool.runner_scope())?;
+        if self.pool.registration == Registration::ScaleSet {
+            let set = self
+                .connection
+                .listener_of(self.pool)
+                .and_then(|listener| listener.view().set)
+                .ok_or_else(no_longer_possible)?;
+            return Ok(github.register_in_scale_set(name, set).await?);
+        }
+        // Unlike the runner program, the JIT call adds no label by itself.
+        const SELF_HOSTED: &str = "self-hosted";
+        let own = self.pool.labels.iter().filter(|label| !label.eq_ignore_ascii_case(SELF_HOSTED)).cloned();
+        let labels: Vec<_> = std::iter::once(SELF_HOSTED.to_owned()).chain(own).collect();
+        Ok(github.register_jit(name, &labels, self.pool.runner_group.as_deref()).await?)
+    }
+
+    async fn look_up(&self, scope: &RunnerScope, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault> {
+        Ok(self.github(scope)?.look_up(name, id).await?)
+    }
+
+    async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
+        Ok(self.github(scope)?.deregister(id).await?)
+    }
+
+    async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
+        self.check_leadership()?;
+        let listener = self.connection.listener(id).ok_or_else(no_longer_possible)?;
+        listener.delete_set().await?;
+        listener.stop();
+        Ok(())
+    }
+}

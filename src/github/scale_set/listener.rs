@@ -1,0 +1,393 @@
+//! A task that holds one scale set's session, mends it when it breaks, and publishes the demand.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Demand, JobEvent, session::Session, statistics::Statistics};
+use crate::{
+    backoff::backoff,
+    github::{Client, Error, Failure, Operation, poller::Wake},
+};
+
+/// GitHub holds a poll for about 50 s, and has been seen to take 88.
+const MAX_POLL: Duration = Duration::from_secs(120);
+/// Keeps a server that answers at once from making the poll spin.
+const MIN_QUIET_POLL: Duration = Duration::from_millis(500);
+const MAX_RETRY: SignedDuration = SignedDuration::from_secs(30);
+const MAX_STANDBY_RETRY: SignedDuration = SignedDuration::from_secs(8);
+const MAX_UNREPORTED_WAIT: SignedDuration = SignedDuration::from_secs(10);
+/// Events only speed up what listings show anyway, so a backlog beyond this is dropped.
+const MAX_EVENTS: usize = 20_000;
+/// How many messages are remembered, so that a second delivery is recognised.
+const MAX_RECENT_MESSAGES: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetSpec {
+    pub name: String,
+    pub group: Option<String>,
+    pub labels: Vec<String>,
+}
+
+impl SetSpec {
+    pub fn key(&self) -> String {
+        set_key(self.group.as_deref(), &self.name)
+    }
+}
+
+/// Tells a scale set from others in its scope. It is the same for every spelling, and for the unnamed default group.
+pub fn set_key(group: Option<&str>, name: &str) -> String {
+    format!("{}/{name}", group.unwrap_or("default")).to_lowercase()
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum ListenerState {
+    #[default]
+    Connecting,
+    Live(Demand),
+    /// Someone else holds the session.
+    StandingBy,
+    Down(Error),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ListenerStatus {
+    pub state: ListenerState,
+    /// The set whose session this listener holds.
+    pub set: Option<u64>,
+    /// Labels that were asked for, and that the set does not have.
+    pub dropped_labels: Vec<String>,
+    pub last_success: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Published {
+    view: ListenerStatus,
+    events: Vec<JobEvent>,
+    surplus_labels: Vec<String>,
+}
+
+/// A session that its listener could not close, as when the credential was revoked. It shuts everyone out
+/// until GitHub times it out, unless a successor closes it.
+pub struct UnclosedSession(Session);
+
+/// Dropping it closes the session.
+pub struct ScaleSetListener {
+    pub client: Arc<Client>,
+    pub spec: SetSpec,
+    published: Arc<Mutex<Published>>,
+    capacity: watch::Sender<usize>,
+    stop: CancellationToken,
+    stop_on_drop: DropGuard,
+    task: JoinHandle<Option<UnclosedSession>>,
+}
+
+impl ScaleSetListener {
+    pub fn start(
+        client: Arc<Client>,
+        spec: SetSpec,
+        owner: String,
+        capacity: usize,
+        unclosed: Option<UnclosedSession>,
+        wake: Wake,
+    ) -> Self {
+        let (published, stop, capacity) = (Arc::default(), CancellationToken::new(), watch::Sender::new(capacity));
+        let listener = ListenerTask {
+            client: client.clone(),
+            spec: spec.clone(),
+            owner,
+            published: Arc::clone(&published),
+            capacity: capacity.subscribe(),
+            wake,
+            session: None,
+            unclosed,
+            last_set: None,
+            statistics: Statistics::default(),
+            recent_messages: VecDeque::new(),
+            longest_hold: None,
+            failures: 0,
+        };
+        Self {
+            client,
+            spec,
+            published,
+            capacity,
+            task: tokio::spawn(listener.run(stop.clone())),
+            stop_on_drop: stop.clone().drop_guard(),
+            stop,
+        }
+    }
+
+    pub fn view(&self) -> ListenerStatus {
+        self.published.lock().view.clone()
+    }
+
+    /// Labels that the set has, and that were not asked for.
+    pub fn surplus_labels(&self) -> Vec<String> {
+        self.published.lock().surplus_labels.clone()
+    }
+
+    pub fn take_events(&self) -> Vec<JobEvent> {
+        std::mem::take(&mut self.published.lock().events)
+    }
+
+    /// The most jobs that GitHub may assign to the set.
+    pub fn set_capacity(&self, capacity: usize) {
+        self.capacity.send_if_modified(|current| std::mem::replace(current, capacity) != capacity);
+    }
+
+    /// Ends the task, without waiting for it to free the session.
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Frees the session, so that a successor need not wait for GitHub to time it out.
+    pub async fn close(self) -> Option<UnclosedSession> {
+        drop(self.stop_on_drop);
+        self.task.await.ok().flatten()
+    }
+
+    /// Whether jobs run in the set, on this cluster's runners or another's.
+    pub fn has_running_jobs(&self) -> bool {
+        matches!(self.view().state, ListenerState::Live(Demand { running: 1.., .. }))
+    }
+
+    /// Deletes the set, if this listener holds its session. Stop the listener next, or it makes the set anew.
+    pub async fn delete_set(&self) -> Result<(), Error> {
+        match self.view() {
+            ListenerStatus { set: Some(set), state: ListenerState::Live(_), .. } => {
+                self.client.service.delete_set(set).await.map_err(self.client.failed(Operation::WriteScaleSet))
+            }
+            ListenerStatus { state: ListenerState::Down(error), set: Some(_), .. } => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+struct ListenerTask {
+    client: Arc<Client>,
+    spec: SetSpec,
+    owner: String,
+    published: Arc<Mutex<Published>>,
+    capacity: watch::Receiver<usize>,
+    wake: Wake,
+    session: Option<Session>,
+    unclosed: Option<UnclosedSession>,
+    /// The set that `statistics` are of. It outlasts a session.
+    last_set: Option<u64>,
+    statistics: Statistics,
+    /// Their fingerprints, newest first.
+    recent_messages: VecDeque<u64>,
+    /// The longest that GitHub has held a quiet poll, which says how soon silence is a stall.
+    longest_hold: Option<Duration>,
+    failures: u32,
+}
+
+impl ListenerTask {
+    async fn run(mut self, stop: CancellationToken) -> Option<UnclosedSession> {
+        stop.run_until_cancelled(self.listen()).await;
+        let Some(session) = self.session else { return self.unclosed };
+        let failure = session.close(&self.client.service).await.err()?;
+        tracing::debug!(set = self.spec.name, %failure, "the session was not closed");
+        Some(UnclosedSession(session))
+    }
+
+    async fn listen(&mut self) {
+        loop {
+            let result = self.connect_and_poll().await;
+            self.failures = self.failures.saturating_add(1);
+            self.longest_hold = None;
+            let wait = match result {
+                Ok(()) => {
+                    self.publish(|view| view.state = ListenerState::StandingBy);
+                    backoff(self.failures, MAX_STANDBY_RETRY)
+                }
+                Err(error) => {
+                    tracing::debug!(set = self.spec.name, %error, "the job feed broke");
+                    let until = error.retry_at().map(|until| until.duration_since(Timestamp::now()));
+                    // One broken poll is routine, and mended before anyone need know, unless GitHub asks for a wait.
+                    if self.failures > 1 || until > Some(MAX_UNREPORTED_WAIT) {
+                        self.publish(|view| view.state = ListenerState::Down(error));
+                    }
+                    backoff(self.failures, MAX_RETRY).max(until.unwrap_or_default())
+                }
+            };
+            sleep(wait.unsigned_abs()).await;
+        }
+    }
+
+    /// Polls until something breaks. `Ok` means that someone else holds the session.
+    async fn connect_and_poll(&mut self) -> Result<(), Error> {
+        let client = self.client.clone();
+        self.resume().await.map_err(client.failed(Operation::RefreshSession))?;
+        if self.session.is_none() {
+            self.connect().await.map_err(client.failed(Operation::OpenSession))?;
+        }
+        let Some(session) = &self.session else { return Ok(()) };
+        let set = session.set;
+        if self.last_set.replace(set) != Some(set) {
+            self.statistics = Statistics::default();
+            self.recent_messages.clear();
+        }
+        self.read_session();
+        self.check_labels(set).await.map_err(client.failed(Operation::WriteScaleSet))?;
+        self.publish(|view| view.set = Some(set));
+        self.publish_demand(Vec::new());
+        self.poll().await.map_err(client.failed(Operation::PollJobs))
+    }
+
+    /// Keeps the session that we have, unless GitHub says that it is gone.
+    async fn resume(&mut self) -> Result<(), Failure> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        match session.refresh(&self.client.service).await {
+            Err(Failure::NotFound | Failure::Refused { .. }) => {
+                self.session = None;
+                self.publish(|view| view.set = None);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    async fn connect(&mut self) -> Result<(), Failure> {
+        let service = &self.client.service;
+        let group = service.group_id(self.spec.group.as_deref()).await?;
+        let set = service.find_or_create_set(&self.spec.name, group, &self.spec.labels).await?;
+        if let Some(UnclosedSession(session)) = &self.unclosed
+            && matches!(session.close(service).await, Ok(()) | Err(Failure::NotFound))
+        {
+            self.unclosed = None;
+        }
+        self.session = Session::open(service, set.id, &self.owner).await?;
+        Ok(())
+    }
+
+    /// Only the session's holder may change the set. Enterprise Server can drop labels without a word.
+    async fn check_labels(&self, id: u64) -> Result<(), Failure> {
+        let lacking = |wanted: &[String], present: &[String]| -> Vec<String> {
+            wanted.iter().filter(|label| !present.iter().any(|has| has.eq_ignore_ascii_case(label))).cloned().collect()
+        };
+        let (service, wanted) = (&self.client.service, &self.spec.labels);
+        let mut present = service.labels(id).await?;
+        // github.com is reported to heed only PUT. GitHub's own client knows only PATCH.
+        for method in [Method::PUT, Method::PATCH] {
+            if lacking(wanted, &present).is_empty() && lacking(&present, wanted).is_empty() {
+                break;
+            }
+            match service.relabel_set(method, id, wanted).await {
+                Ok(()) => present = service.labels(id).await?,
+                // Jobs still come by the labels that the set has, so the feed goes on.
+                Err(Failure::Refused { .. } | Failure::NotFound | Failure::Forbidden(_) | Failure::Malformed(_)) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        self.published.lock().surplus_labels = lacking(&present, wanted);
+        self.publish(|view| view.dropped_labels = lacking(wanted, &present));
+        Ok(())
+    }
+
+    async fn poll(&mut self) -> Result<(), Failure> {
+        let client = self.client.clone();
+        let service = &client.service;
+        let mut unacknowledged = None;
+        let mut offers = Vec::new();
+        while let Some(session) = &mut self.session {
+            let capacity = *self.capacity.borrow_and_update();
+            if capacity > 0 {
+                if self.statistics.demand().available as usize > offers.len() {
+                    offers.extend(session.open_offers(service).await?);
+                    offers.sort_unstable();
+                    offers.dedup();
+                }
+                if !offers.is_empty() {
+                    session.acquire(service, &offers).await?;
+                }
+            }
+            if let Some(message) = unacknowledged.take() {
+                session.acknowledge(service, message).await?;
+                if std::mem::take(&mut self.failures) > 0 {
+                    self.publish_demand(Vec::new());
+                }
+            }
+
+            let Some(session) = &mut self.session else { break };
+            let started = Instant::now();
+            let deadline =
+                self.longest_hold.map_or(MAX_POLL, |hold| (hold * 2 + Duration::from_secs(10)).min(MAX_POLL));
+            offers.clear();
+            let message = tokio::select! {
+                message = session.poll(service, capacity, deadline) => message?,
+                Ok(()) = self.capacity.changed() => continue,
+            };
+            match message {
+                Some(message) if !self.recent_messages.contains(&message.fingerprint()) => {
+                    self.recent_messages.truncate(MAX_RECENT_MESSAGES - 1);
+                    self.recent_messages.push_front(message.fingerprint());
+                    if let Some(demand) = message.statistics {
+                        self.statistics.read_message(demand);
+                    }
+                    let (offered, events) = message.open();
+                    offers = offered;
+                    unacknowledged = Some(message.message_id);
+                    self.publish_demand(events);
+                    continue;
+                }
+                // Its events have been counted, and its statistics may be as old as they are.
+                Some(redelivered) => {
+                    offers = redelivered.open().0;
+                    unacknowledged = Some(redelivered.message_id);
+                }
+                None if started.elapsed() >= MIN_QUIET_POLL => {
+                    self.longest_hold = self.longest_hold.max(Some(started.elapsed()));
+                }
+                None => {}
+            }
+            sleep(MIN_QUIET_POLL.saturating_sub(started.elapsed())).await;
+            // A message may have been lost, and only a refresh has statistics that would show it.
+            session.refresh(service).await?;
+            self.read_session();
+            if unacknowledged.is_none() {
+                self.failures = 0;
+            }
+            self.publish_demand(Vec::new());
+        }
+        Ok(())
+    }
+
+    fn read_session(&mut self) {
+        if let Some(reading) = self.session.as_ref().and_then(Session::demand) {
+            self.statistics.read_session(reading, Instant::now());
+        }
+    }
+
+    fn publish_demand(&self, events: Vec<JobEvent>) {
+        let mut published = self.published.lock();
+        // While polls or acknowledgements keep failing, a session that opens does not make the listener live.
+        let keeps_failing = self.failures > 0
+            && matches!(published.view.state, ListenerState::Down(Error { operation: Operation::PollJobs, .. }));
+        let room = MAX_EVENTS.saturating_sub(published.events.len());
+        published.events.extend(events.into_iter().take(room));
+        published.view.last_success = Some(Timestamp::now());
+        if !keeps_failing {
+            published.view.state = ListenerState::Live(self.statistics.demand());
+        }
+        (self.wake)();
+    }
+
+    fn publish(&self, change: impl FnOnce(&mut ListenerStatus)) {
+        change(&mut self.published.lock().view);
+        (self.wake)();
+    }
+}

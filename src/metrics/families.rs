@@ -1,0 +1,254 @@
+//! The metrics that each pool has, and the collector that turns them into series.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus::{
+    core::{Collector, Desc},
+    proto::{self, LabelPair, Metric, MetricFamily, MetricType},
+};
+use strum::IntoEnumIterator;
+
+use super::pool::{Histogram, PoolMetrics};
+use crate::{github::scale_set::JobResult, pool::PoolKey, state::Cause};
+
+pub(super) type Pools = Arc<Mutex<BTreeMap<PoolKey, Box<PoolMetrics>>>>;
+
+pub(super) struct PoolCollector {
+    descriptions: Vec<Desc>,
+    pools: Pools,
+}
+
+impl PoolCollector {
+    pub fn new(pools: Pools) -> prometheus::Result<Self> {
+        let describe = |family: &Family| {
+            let labels = family.label_names().into_iter().map(String::from).collect();
+            Desc::new(family.name.into(), family.help.into(), labels, HashMap::new())
+        };
+        Ok(Self { descriptions: FAMILIES.iter().map(describe).collect::<Result<_, _>>()?, pools })
+    }
+}
+
+impl Collector for PoolCollector {
+    fn desc(&self) -> Vec<&Desc> {
+        self.descriptions.iter().collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let pools = self.pools.lock();
+        FAMILIES.iter().map(|family| family.collect(&pools)).collect()
+    }
+}
+
+struct Family {
+    name: &'static str,
+    help: &'static str,
+    series: Series,
+}
+
+/// For each value of a family's own label.
+type ByLabel<T> = fn(&PoolMetrics) -> Vec<(&'static str, T)>;
+
+/// What is not known has no series, rather than a zero.
+enum Series {
+    Gauge(fn(&PoolMetrics) -> Option<f64>),
+    GaugeBy(&'static str, ByLabel<usize>),
+    Counter(fn(&PoolMetrics) -> u64),
+    CounterBy(&'static str, ByLabel<u64>),
+    Histogram(fn(&PoolMetrics) -> &Histogram),
+}
+
+const FAMILIES: &[Family] = &[
+    Family { name: "gar_runners", help: "Pods and runners by state.", series: Series::GaugeBy("state", by_state) },
+    Family {
+        name: "gar_target_runners",
+        help: "The size that the pool is moving to.",
+        series: Series::Gauge(|pool| Some(pool.status.target? as f64)),
+    },
+    Family {
+        name: "gar_queued_jobs",
+        help: "Jobs waiting for a runner; an estimate unless the pool is a ScaleSet.",
+        series: Series::Gauge(|pool| Some(pool.status.queued? as f64)),
+    },
+    Family {
+        name: "gar_pool_ready",
+        help: "Whether the pool's Ready condition is True.",
+        series: Series::Gauge(|pool| pool.ready.map(f64::from)),
+    },
+    Family {
+        name: "gar_pool_problem",
+        help: "1 for each problem that the pool has now.",
+        series: Series::GaugeBy("reason", |pool| pool.problems.iter().map(|reason| (reason.into(), 1)).collect()),
+    },
+    Family {
+        name: "gar_github_rate_limit_remaining",
+        help: "Requests left this hour for the pool's credential.",
+        series: Series::Gauge(|pool| Some(pool.quota?.remaining.into())),
+    },
+    Family {
+        name: "gar_listing_age_seconds",
+        help: "Age of the last whole listing of the pool's runners.",
+        series: Series::Gauge(|pool| pool.listed_at.map(age)),
+    },
+    Family {
+        name: "gar_job_feed_age_seconds",
+        help: "Time since a ScaleSet pool's job feed last answered.",
+        series: Series::Gauge(|pool| pool.polled_at.map(age)),
+    },
+    Family {
+        name: "gar_job_queue_wait_seconds",
+        help: "From a job being queued to its runner, in ScaleSet pools.",
+        series: Series::Histogram(|pool| &pool.queue_wait),
+    },
+    Family {
+        name: "gar_runner_startup_seconds",
+        help: "From creating a pod to seeing its runner online.",
+        series: Series::Histogram(|pool| &pool.startup),
+    },
+    Family {
+        name: "gar_job_duration_seconds",
+        help: "How long jobs ran.",
+        series: Series::Histogram(|pool| &pool.job_duration),
+    },
+    Family {
+        name: "gar_reconcile_duration_seconds",
+        help: "How long reconciles took.",
+        series: Series::Histogram(|pool| &pool.reconcile_duration),
+    },
+    Family {
+        name: "gar_jobs_total",
+        help: "Jobs that ended. Only ScaleSet pools learn the outcome.",
+        series: Series::CounterBy("outcome", |pool| with_zeros(&pool.jobs, JobResult::iter())),
+    },
+    Family {
+        name: "gar_orphans_found_total",
+        help: "Runners of the pool found with no pod.",
+        series: Series::Counter(|pool| pool.orphans_found),
+    },
+    Family {
+        name: "gar_orphans_pruned_total",
+        help: "Orphaned and unclaimed runners deregistered.",
+        series: Series::Counter(|pool| pool.orphans_pruned),
+    },
+    Family {
+        name: "gar_removals_total",
+        help: "Pods removed, and runners deregistered after their pod.",
+        series: Series::CounterBy("reason", |pool| {
+            with_zeros(&pool.removals, Cause::iter().filter(|cause| !cause.is_of_a_stray()))
+        }),
+    },
+    Family {
+        name: "gar_reconcile_errors_total",
+        help: "Actions that failed.",
+        series: Series::CounterBy("reason", |pool| {
+            pool.errors.iter().map(|(reason, count)| (reason.into(), *count)).collect()
+        }),
+    },
+];
+
+fn by_state(PoolMetrics { status, .. }: &PoolMetrics) -> Vec<(&'static str, usize)> {
+    let states = [
+        ("starting", status.starting),
+        ("idle", status.idle),
+        ("busy", status.busy),
+        ("leaving", status.leaving),
+        ("failed", status.failed),
+        ("orphan", status.orphans),
+        ("unclaimed", status.unclaimed),
+    ];
+    states.into_iter().filter_map(|(state, count)| Some((state, count?))).collect()
+}
+
+fn age(time: Timestamp) -> f64 {
+    Timestamp::now().duration_since(time).as_secs_f64()
+}
+
+/// A counter that appears at 1 hides its first increase from `rate`.
+fn with_zeros<K: Into<&'static str> + Ord + Copy>(
+    counts: &BTreeMap<K, u64>,
+    keys: impl Iterator<Item = K>,
+) -> Vec<(&'static str, u64)> {
+    keys.map(|key| (key.into(), counts.get(&key).copied().unwrap_or(0))).collect()
+}
+
+impl Family {
+    fn label_names(&self) -> Vec<&'static str> {
+        match self.series {
+            Series::GaugeBy(own, _) | Series::CounterBy(own, _) => vec!["namespace", "pool", own],
+            _ => vec!["namespace", "pool"],
+        }
+    }
+
+    fn collect(&self, pools: &BTreeMap<PoolKey, Box<PoolMetrics>>) -> MetricFamily {
+        let mut family = MetricFamily::default();
+        family.set_name(self.name.into());
+        family.set_help(self.help.into());
+        family.set_field_type(match self.series {
+            Series::Gauge(_) | Series::GaugeBy(..) => MetricType::GAUGE,
+            Series::Counter(_) | Series::CounterBy(..) => MetricType::COUNTER,
+            Series::Histogram(_) => MetricType::HISTOGRAM,
+        });
+        let names = self.label_names();
+        for (pool, metrics) in pools {
+            for (own_label, mut metric) in self.series.read(metrics) {
+                let values = [&pool.namespace, &pool.name].map(String::as_str).into_iter().chain(own_label);
+                metric.set_label(names.iter().zip(values).map(|(name, value)| label(name, value)).collect());
+                family.mut_metric().push(metric);
+            }
+        }
+        family
+    }
+}
+
+impl Series {
+    fn read(&self, pool: &PoolMetrics) -> Vec<(Option<&'static str>, Metric)> {
+        match self {
+            Self::Gauge(read) => read(pool).map(|value| (None, gauge(value))).into_iter().collect(),
+            Self::GaugeBy(_, read) => {
+                read(pool).into_iter().map(|(by, count)| (Some(by), gauge(count as f64))).collect()
+            }
+            Self::Counter(read) => vec![(None, counter(read(pool)))],
+            Self::CounterBy(_, read) => read(pool).into_iter().map(|(by, count)| (Some(by), counter(count))).collect(),
+            Self::Histogram(read) => histogram(read(pool)).map(|metric| (None, metric)).into_iter().collect(),
+        }
+    }
+}
+
+fn label(name: &str, value: &str) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name.into());
+    pair.set_value(value.into());
+    pair
+}
+
+fn gauge(value: f64) -> Metric {
+    let mut gauge = proto::Gauge::default();
+    gauge.set_value(value);
+    Metric::from_gauge(gauge)
+}
+
+fn counter(count: u64) -> Metric {
+    let (mut metric, mut counter) = (Metric::default(), proto::Counter::default());
+    counter.set_value(count as f64);
+    metric.set_counter(counter);
+    metric
+}
+
+fn histogram(observed: &Histogram) -> Option<Metric> {
+    let bucket = |&(bound, within): &(f64, u64)| {
+        let mut bucket = proto::Bucket::default();
+        bucket.set_upper_bound(bound);
+        bucket.set_cumulative_count(within);
+        bucket
+    };
+    let (mut metric, mut histogram) = (Metric::default(), proto::Histogram::default());
+    histogram.set_bucket(observed.buckets.iter().map(bucket).collect());
+    histogram.set_sample_count(observed.count);
+    histogram.set_sample_sum(observed.sum);
+    metric.set_histogram(histogram);
+    (observed.count > 0).then_some(metric)
+}

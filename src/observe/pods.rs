@@ -1,0 +1,217 @@
+//! Gives each of the pool's pods its one state.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Clock, DemandSource, Inputs, Outdated, RunnerPod, Sight, State, WhichSet, history};
+use crate::{
+    crd::Registration,
+    github::poller::Reading,
+    pod::{Life, Obstacle, Owner, PodFacts},
+    pool::{Pool, names::Origin},
+    state::{Activity, Creator, Lineage, Pickup, PodFailure, PodRecord, PoolState, Startup},
+};
+
+/// How long a patch counts as made while the watch does not show it.
+const PATCH_LAG: SignedDuration = SignedDuration::from_secs(10);
+/// How long a JIT config's Secret may be missing when this process did not write it.
+const CONFIG_LAG: SignedDuration = SignedDuration::from_secs(15);
+/// GitHub drops an ephemeral runner as its job ends. Its container ends, and is seen to, within this time.
+const LAST_STEPS: SignedDuration = SignedDuration::from_secs(20);
+/// How long a running container ordinarily takes to bring its runner online. It is under the default period.
+const ORDINARY_REGISTRATION: SignedDuration = SignedDuration::from_secs(45);
+/// How long an ordinary start takes at most.
+const ORDINARY_START: SignedDuration = SignedDuration::from_mins(2);
+
+/// How long a pod may wait without an error before that counts against the pool.
+pub fn patience(pool: &Pool) -> SignedDuration {
+    (pool.startup_timeout / 2).min(ORDINARY_START)
+}
+
+pub(super) fn observe(
+    pool: &Pool,
+    inputs: &Inputs,
+    demand: DemandSource,
+    state: &mut PoolState,
+    clock: &Clock,
+) -> Vec<RunnerPod> {
+    let pods: Vec<_> = inputs.pods.iter().filter(|pod| belongs(pool, pod)).collect();
+    history::update(pool, &pods, inputs, demand, state, clock.now);
+
+    let own_scope = pool.runner_scope();
+    for record in state.pods.values_mut() {
+        let is_abandoned = record.scope != own_scope && inputs.reading(&record.scope).is_none_or(Reading::is_refused);
+        record.unreadable_since = if is_abandoned { record.unreadable_since.or(Some(clock.now)) } else { None };
+    }
+    let joined = || pods.iter().filter_map(|pod| Some((*pod, state.pods.get(&pod.name)?)));
+    // One pod of each lineage carries the note of a match. When it leaves, another gets the note.
+    let stays = |pod: &PodFacts| !pod.terminating && !pod.life.is_over();
+    let with_note = joined().filter(|(pod, record)| record.runner.match_is_noted() && stays(pod));
+    let mut noted: BTreeSet<&Lineage> = with_note.map(|(_, record)| &record.lineage).collect();
+    let members = joined().map(|(pod, record)| RunnerPod {
+        should_note_match: record.runner.was_matched()
+            && !record.runner.registration.is_ephemeral()
+            && stays(pod)
+            && noted.insert(&record.lineage),
+        ..runner_pod(pool, pod, record, inputs, state, clock)
+    });
+    members.collect()
+}
+
+/// The pool label alone proves nothing: anyone can put it on a pod.
+fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
+    match &pod.owner {
+        Owner::Pool { name, .. } => **name == pool.key.name,
+        Owner::None => match pool.names.origin(&pod.name) {
+            Origin::ThisNamespace { stem } => pool.names.stems().contains(&stem),
+            origin => origin == Origin::Garo,
+        },
+        Owner::Other => false,
+    }
+}
+
+fn runner_pod(
+    pool: &Pool,
+    pod: &Arc<PodFacts>,
+    record: &PodRecord,
+    inputs: &Inputs,
+    state: &PoolState,
+    clock: &Clock,
+) -> RunnerPod {
+    let (registration, templates) = (record.runner.registration, &state.templates);
+    let revision = match &pod.stamp {
+        Some(stamp) => Some(&*stamp.revision),
+        None if registration == pool.registration => Some(&*pool.revision),
+        None => None,
+    };
+    let created_at = match record.creator {
+        Creator::ThisProcess => record.first_seen,
+        Creator::Unknown => pod.created_at.min(record.first_seen),
+    };
+    let is_recent = |patched_at: Timestamp| !clock.has_reached(patched_at + PATCH_LAG);
+    let has_working_hook = pod.has_guard_hook
+        && !pool.drain_timeout.is_zero()
+        && revision.is_none_or(|revision| !templates.broken_hooks.contains(revision));
+    let mut member = RunnerPod {
+        pod: pod.clone(),
+        state: State::Busy,
+        runner: record.runner.last.clone(),
+        registry: record.scope.clone(),
+        registration,
+        created_at,
+        sight: sight(record, inputs),
+        needs_adoption: (pod.stamp.is_none() || pod.owner == Owner::None) && !record.adopted_at.is_some_and(is_recent),
+        guarded: has_working_hook && pod.grace_period >= pool.drain_timeout,
+        has_working_hook,
+        outdated: if revision != Some(&*pool.revision) {
+            Some(Outdated::Revision)
+        } else if pool.max_runner_age.is_some_and(|age| clock.has_reached(created_at + age)) {
+            Some(Outdated::Age)
+        } else {
+            None
+        },
+        name_is_trusted: registration.is_ephemeral() || templates.matched.contains(&record.lineage),
+        should_note_match: false,
+        is_established: record.pickup != Pickup::Undecided,
+        set: (registration == Registration::ScaleSet).then(|| {
+            let is_current =
+                record.scope == pool.runner_scope() && pod.scale_set.as_deref() == pool.scale_set().as_deref();
+            if is_current { WhichSet::Current } else { WhichSet::Former }
+        }),
+        reuses_disk: pod.restarts_in_place && (pod.declares_ephemeral || record.runner.was_ephemeral),
+        job: record.runner.job().cloned(),
+        job_is_over: record.runner.job_is_over(),
+        marking: match record.marked {
+            Some((marking, at)) if marking != pod.marks.marking() && is_recent(at) => marking,
+            _ => pod.marks.marking(),
+        },
+    };
+    // Under a name of its own it may be in a job, which only the guard would protect.
+    let may_time_out = member.name_is_trusted || (member.guarded && !templates.matched.is_empty());
+    member.state = pod_state(pool, &member, record, may_time_out, clock);
+    member
+}
+
+fn sight(record: &PodRecord, inputs: &Inputs) -> Sight {
+    let read_at = record.runner.read_at();
+    match (record.unreadable_since, inputs.current_listing(&record.scope)) {
+        (Some(since), _) => Sight::Abandoned { since },
+        (None, None) => Sight::Lost,
+        // Either the listing is older than the pod, or it is the first to lack the runner.
+        (None, Some(_)) if read_at == Timestamp::MIN || record.runner.is_in_doubt() => Sight::Doubtful,
+        (None, Some(_)) => Sight::Current(read_at),
+    }
+}
+
+fn pod_state(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out: bool, clock: &Clock) -> State {
+    let (pod, runner) = (&member.pod, &record.runner);
+    // A container that is known to be dead overrules GitHub, whose flags can outlive it by hours.
+    let can_work = matches!(pod.life, Life::Running | Life::Pending(_));
+    let is_busy = can_work && runner.is_busy();
+
+    let stopped = record.termination.is_requested();
+    if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if **uid != pool.uid) {
+        return State::Leaving {
+            // A lost node never confirms the end of its pods, so going offline has to do.
+            busy: is_busy && runner.is_connected(),
+            since: record.termination.idle_since().unwrap_or(clock.now),
+            stopped,
+        };
+    }
+    if pod.life.is_over() {
+        return PodFailure::of_ended(&pod.life).map_or(State::Finished, State::Failed);
+    }
+    let is_current = matches!(member.sight, Sight::Current(_));
+    let is_ending = || runner.last_busy.is_some_and(|seen| !clock.has_reached(seen + LAST_STEPS));
+    if runner.registration.is_ephemeral() && runner.is_absent() && is_current && !is_ending() {
+        return State::Failed(PodFailure::RegistrationGone);
+    }
+    match runner.activity {
+        _ if is_busy => State::Busy,
+        Activity::Idle { since, readings } if can_work => State::Idle { since, readings },
+        _ => not_online(pool, member, record, may_time_out, clock),
+    }
+}
+
+fn not_online(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out: bool, clock: &Clock) -> State {
+    let life = &member.pod.life;
+    let offline_since = match record.runner.activity {
+        Activity::Offline { since } => since,
+        Activity::Idle { .. } | Activity::Busy { .. } => record.container.restarting_since().unwrap_or(clock.now),
+    };
+    let since = offline_since.max(record.container.running_since().unwrap_or(offline_since));
+    // Measured between readings, so that no time passes while GitHub cannot be read.
+    let seen_for = |start: Timestamp| match member.sight {
+        Sight::Current(read_at) => read_at.duration_since(start),
+        _ => SignedDuration::MIN,
+    };
+    if *life == Life::Pending(Obstacle::ConfigAwaited)
+        && record.creator == Creator::Unknown
+        && clock.has_reached(since + CONFIG_LAG)
+    {
+        return State::Failed(PodFailure::ConfigLost);
+    }
+    let failure = match life {
+        Life::Pending(obstacle) => PodFailure::NotStarting(obstacle.clone()),
+        Life::Restarting(exit) if !exit.is_clean() => PodFailure::Crashed(*exit),
+        Life::Restarting(_) if member.reuses_disk && record.startup == Startup::Proven => PodFailure::NotOnline,
+        Life::Restarting(_) => PodFailure::EndedWithoutJob,
+        _ if may_time_out => PodFailure::NotOnline,
+        _ => PodFailure::NeverMatched,
+    };
+    // It may be working under another name. Yet a corrected template must replace it, even with no room beside it.
+    let is_kept = failure == PodFailure::NeverMatched && member.outdated != Some(Outdated::Revision);
+    if seen_for(offline_since) >= pool.startup_timeout && !is_kept {
+        return State::Failed(failure);
+    }
+    let has_error = match &failure {
+        PodFailure::NotStarting(obstacle) => !matches!(obstacle, Obstacle::None | Obstacle::ConfigAwaited),
+        other => matches!(other, PodFailure::Crashed(_)),
+    };
+    // The kubelet makes a container that ends after each job wait ever longer. That is no fault.
+    let is_between_jobs = member.reuses_disk && record.runner.was_matched();
+    let usual = if *life == Life::Running { ORDINARY_REGISTRATION.min(patience(pool)) } else { patience(pool) };
+    let is_late = seen_for(since) >= usual && !is_between_jobs;
+    State::Starting { since, trouble: (has_error || is_late).then_some(failure) }
+}

@@ -1,0 +1,35 @@
+//! What to delete at GitHub: runners with no pod, and scale sets that the pool has left.
+
+use super::{Action, ActionQueue};
+use crate::{
+    github::scale_set::{Demand, ListenerState},
+    pool::Pool,
+    state::{Cause, StrayKind},
+};
+
+const MAX_PRUNES: usize = 32;
+
+pub(super) fn add_runners(pool: &Pool, queue: &mut ActionQueue) {
+    let limit = queue.actions.len() + MAX_PRUNES;
+    for stray in &queue.snapshot.strays {
+        let Some(grace) = stray.kind.grace(pool) else { continue };
+        let cause = match stray.kind {
+            StrayKind::Departed => Cause::PodGone,
+            StrayKind::Orphan => Cause::Orphan,
+            StrayKind::Unclaimed => Cause::Unclaimed,
+        };
+        if stray.seen_for.is_some_and(|seen_for| seen_for >= grace) && queue.actions.len() < limit {
+            queue.add(Action::Prune { runner: stray.runner.clone(), registry: stray.registry.clone(), cause });
+        }
+    }
+}
+
+pub(super) fn add_scale_sets(queue: &mut ActionQueue) {
+    for set in &queue.snapshot.retired_scale_sets {
+        // Another cluster's runners may have jobs in it too.
+        let has_no_jobs = matches!(set.listener.state, ListenerState::Live(Demand { running: 0, .. }));
+        if set.empty_since.is_some() && has_no_jobs {
+            queue.add(Action::DeleteScaleSet(set.id.clone()));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The pod template, typed only where the operator edits it. Every other field rides along in `rest`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value, json};
+
+/// The runner container is the one of this name, else the first.
+pub const RUNNER_CONTAINER: &str = "runner";
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Template {
+    #[serde(default, deserialize_with = "or_default")]
+    pub metadata: Metadata,
+    pub spec: Spec,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub(crate) struct Metadata {
+    #[serde(default, deserialize_with = "or_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    #[serde(deserialize_with = "at_least_one")]
+    pub containers: Vec<Container>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub init_containers: Vec<Value>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub termination_grace_period_seconds: Option<i64>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Container {
+    pub name: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<Value>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub volume_mounts: Vec<Value>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Map::is_empty")]
+    pub lifecycle: Map<String, Value>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+/// Helm writes `null` for an empty block.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+fn at_least_one<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Container>, D::Error> {
+    let containers = Vec::deserialize(deserializer)?;
+    if containers.is_empty() { Err(serde::de::Error::custom("needs at least one container")) } else { Ok(containers) }
+}
+
+/// Whether pods can be made from `template`. The API server judges the rest of it.
+pub fn check_template(template: &Value) -> Result<(), serde_path_to_error::Error<serde_json::Error>> {
+    serde_path_to_error::deserialize::<_, Template>(template).map(drop)
+}
+
+impl Spec {
+    pub fn runner_index(&self) -> usize {
+        self.containers.iter().position(|container| container.name == RUNNER_CONTAINER).unwrap_or(0)
+    }
+
+    pub fn runner(&mut self) -> &mut Container {
+        let index = self.runner_index();
+        &mut self.containers[index]
+    }
+
+    pub fn add_empty_dir(&mut self, name: &str) {
+        self.volumes.push(json!({ "name": name, "emptyDir": {} }));
+    }
+}
+
+impl Container {
+    /// Sets a variable unless the template does. It goes first, so that the template's can refer to it.
+    pub fn default_env(&mut self, name: &str, value: &str) {
+        if !self.env.iter().any(|variable| variable["name"] == name) {
+            // Kubernetes would expand `$(NAME)` in the value.
+            self.env.insert(0, json!({ "name": name, "value": value.replace('$', "$$") }));
+        }
+    }
+
+    pub fn mount(&mut self, volume: &str, path: &str) {
+        self.volume_mounts.push(json!({ "name": volume, "mountPath": path }));
+    }
+}

@@ -1,0 +1,98 @@
+//! All that the core asks of the world outside it. The controller implements it with real clients, and the
+//! simulation with a model. An implementation decides nothing.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    crd::PoolStatus,
+    fault::Fault,
+    github::{
+        RunnerScope,
+        poller::Reading,
+        scale_set::{ListenerStatus, SetSpec},
+    },
+    observe::Inputs,
+    plan::Plan,
+    pod::PodFacts,
+    pool::{Defaults, Pool},
+    problem::Problem,
+    state::{Outcome, ScaleSetId},
+};
+
+/// One pool's surroundings, for one reconcile.
+#[expect(async_fn_in_trait, reason = "callers name a concrete environment, so they see whether its futures are Send")]
+pub trait Environment {
+    fn now(&self) -> Timestamp;
+    fn random(&self) -> fastrand::Rng;
+    fn defaults(&self) -> &Defaults;
+
+    fn pod_cache(&self) -> CacheStatus;
+    /// The cached pods that carry the pool's label.
+    fn pods(&self) -> Vec<Arc<PodFacts>>;
+    async fn namespace_uid(&self) -> Result<String, Fault>;
+    /// The pool's status as it stands.
+    fn status(&self) -> &PoolStatus;
+    /// What only the I/O can know to be wrong, such as a broken watch.
+    fn problems(&self) -> Vec<Problem>;
+
+    /// Reads the pool's credential, and polls the runners of each of `scopes` that it may be used for.
+    async fn connect(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError>;
+    /// Stops polling every other scope.
+    fn retain_scopes(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>);
+    /// `None` unless the pool is connected to the scope.
+    fn reading(&self, scope: &RunnerScope) -> Option<Reading>;
+    /// Says how old the pool lets its listings get.
+    fn list_within(&mut self, max_age: SignedDuration);
+    fn list_now(&mut self);
+
+    /// Starts, keeps and closes listeners until they are as given.
+    async fn run_listeners(&mut self, listeners: Listeners);
+    fn listener_status(&self, id: &ScaleSetId) -> Option<ListenerStatus>;
+    /// Labels that the set has, and that were not asked for.
+    fn surplus_labels(&self, id: &ScaleSetId) -> Vec<String>;
+
+    /// Takes the job messages that have come. The core fills in `feed` and `barred`.
+    fn take_inputs(&mut self, pool: &Pool) -> Inputs;
+    async fn execute(&self, pool: &Pool, plan: &Plan) -> Vec<Outcome>;
+}
+
+#[derive(Clone, Debug)]
+pub enum CacheStatus {
+    Listing,
+    /// The first list has not succeeded.
+    Failing(Problem),
+    Synced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Connected {
+    WithSameCredential,
+    WithNewCredential,
+}
+
+#[derive(Clone, Debug)]
+pub enum ConnectError {
+    /// The call failed, which says nothing about the credential.
+    Unreadable(Fault),
+    /// The credential is missing, malformed or not allowed.
+    Unusable(Problem),
+}
+
+/// The scale-set listeners that a pool should have.
+#[derive(Debug)]
+pub struct Listeners {
+    pub serving: Option<ServedScaleSet>,
+    /// Each of these keeps its listener if it has one, with a capacity of 0.
+    pub draining: Vec<ScaleSetId>,
+}
+
+#[derive(Debug)]
+pub struct ServedScaleSet {
+    pub id: ScaleSetId,
+    pub scope: RunnerScope,
+    pub spec: SetSpec,
+    /// The most jobs that GitHub may assign to the set.
+    pub capacity: usize,
+}

@@ -1,0 +1,108 @@
+//! Runners with no pod.
+
+use super::*;
+
+#[test]
+fn dangling_runners_cost_no_capacity_and_only_our_idle_ones_are_pruned() {
+    let mut scene = Scene::new(json!({ "minRunners": 3 }));
+    let ours = scene.name();
+    scene.add_runner(&ours, true, false);
+    let ours_in_a_job = scene.name();
+    scene.add_runner(&ours_in_a_job, true, true);
+    scene.add_runner("pool-pod-aaaaa", false, false);
+    scene.add_runner("pool-pod-bbbbb", true, false);
+    scene.add_runner("someone-elses", false, false);
+    let first = scene.after(1);
+    assert_eq!((first.creations(), first.prunes().len()), (3, 0));
+    assert!(scene.after(299).prunes().is_empty());
+    let last = scene.after(1);
+    let mut expected = [ours.as_str(), "pool-pod-aaaaa"];
+    expected.sort();
+    assert_eq!(last.prunes(), expected);
+}
+
+#[test]
+fn the_live_runner_of_a_neighbour_that_reads_another_listing_is_no_orphan() {
+    let mut scene = Scene::new(json!({}));
+    let theirs = Names::new("neighbour", "namespace-uid").new_pod(&mut scene.random);
+    scene.add_runner(&theirs, true, false);
+    scene.neighbours.push(theirs.as_str().into());
+    scene.after(1);
+    assert!(scene.after(3600).prunes().is_empty());
+    scene.neighbours.clear();
+    scene.after(1);
+    assert_eq!(scene.after(300).prunes(), [theirs]);
+}
+
+#[test]
+fn a_departed_runner_that_slips_between_pages_is_still_removed_at_once() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    scene.after(1);
+    scene.pods.clear();
+    scene.after(1);
+    let runner = scene.runners.pop().unwrap();
+    scene.after(1);
+    scene.runners.push(runner.clone());
+    assert_eq!(scene.after(1).prunes(), [&*runner.name]);
+}
+
+#[test]
+fn a_runner_that_registers_anew_while_its_pod_is_removed_is_removed_again() {
+    let mut scene = Scene::new(json!({})).with_runners(1, 0);
+    scene.after(1);
+    let name = scene.runners[0].name.clone();
+    scene.record(RetryKey::Pod(name.clone()), Effect::Deregistered(name.clone()));
+    scene.pods.clear();
+    scene.after(1);
+    assert_eq!(scene.after(1).prunes(), [&*name]);
+}
+
+#[test]
+fn only_the_first_pool_prunes_for_a_deleted_one_and_each_finds_its_own() {
+    let pruned_beside = |neighbour: &str| {
+        let mut scene = Scene::new(json!({ "labels": ["gpu"], "pruneUnclaimed": true }));
+        scene.stems = [neighbour.into(), "pool".into()].into_iter().collect();
+        for pool in ["deleted", neighbour, "pool"] {
+            let name = Names::new(pool, "namespace-uid").new_pod(&mut scene.random);
+            scene.add_runner(&name, false, false);
+        }
+        scene.add_runner("pool-pod-aaaaa", false, false);
+        scene.add_runner("lookalike", false, false);
+        scene.runners.last_mut().unwrap().labels = ["linux", "GPU"].into_iter().collect();
+        scene.after(1);
+        let plan = scene.after(300);
+        let mut starts: Vec<_> = plan.prunes().iter().map(|name| name.split('-').next().unwrap().to_owned()).collect();
+        starts.sort();
+        starts
+    };
+    assert_eq!(pruned_beside("zulu"), ["deleted", "lookalike", "pool", "pool"]);
+    assert_eq!(pruned_beside("alpha"), ["lookalike", "pool", "pool"]);
+}
+
+#[test]
+fn a_deleted_pool_waits_out_its_pods_drain_timeout_and_no_longer() {
+    let ending_after = |pods: usize, seconds| {
+        let mut scene = Scene::new(json!({ "drainTimeout": "1h" })).with_runners(0, pods);
+        scene.after(1);
+        scene.pool.mode = Mode::Deleted;
+        scene.after(1);
+        scene.after(seconds);
+        if let Next::Forget(ending) = scene.next { Some(ending) } else { None }
+    };
+    assert_eq!([ending_after(0, 9), ending_after(0, 10), ending_after(1, 4499)], [None, Some(Ending::CleanedUp), None]);
+    assert!(matches!(ending_after(1, 4500), Some(Ending::TimedOut(left)) if left.len() == 1));
+}
+
+#[test]
+fn a_runner_with_the_longer_name_of_the_first_release_is_still_the_pools_own() {
+    let mut scene = Scene::new(json!({}));
+    scene.pool.names = Names::new(&"p".repeat(44), "namespace-uid");
+    scene.stems = ["a-neighbour".to_owned()].into_iter().collect();
+    let tag = crate::pool::names::hash("namespace-uid", 8);
+    let [orphan, ownerless] = ["bbbbbb", "cccccc"].map(|random| format!("{}-{tag}-{random}", "p".repeat(44)));
+    scene.add_runner(&orphan, false, false);
+    scene.pods.push(TestPod::of(&scene.pool, &ownerless));
+    scene.pods[0].0["metadata"]["ownerReferences"] = json!([]);
+    assert!(scene.after(1).actions.iter().any(|action| matches!(action, Action::Adopt { .. })));
+    assert_eq!(scene.after(300).prunes(), [orphan]);
+}

@@ -1,0 +1,75 @@
+//! Replacing outdated runners.
+
+use super::*;
+
+#[test]
+fn a_rollout_keeps_old_runners_until_new_ones_are_online() {
+    let mut scene = Scene::new(json!({ "minRunners": 4, "registration": "JIT" })).with_runners(4, 0);
+    scene.pool = pool(json!({ "minRunners": 4, "registration": "JIT", "labels": ["new"] }));
+    let plan = scene.after(1);
+    assert_eq!((plan.creations(), plan.removals().len()), (1, 0));
+    let new = scene.add_pod();
+    scene.add_runner(&new, false, false);
+    scene.record(RetryKey::Creation, Effect::Created(new.as_str().into()));
+    let plan = scene.after(60);
+    assert_eq!((plan.creations(), plan.removals().len()), (0, 0));
+    scene.runners.last_mut().unwrap().online = true;
+    assert!(scene.after(1).removals().is_empty(), "GitHub may yet turn its version away");
+    assert_eq!(scene.after(60).removals().iter().map(|removal| removal.cause).collect::<Vec<_>>(), [Cause::Outdated]);
+}
+
+#[test]
+fn a_rollout_at_the_maximum_retires_one_idle_runner() {
+    let spec = |label| json!({ "minRunners": 3, "maxRunners": 3, "registration": "JIT", "labels": [label] });
+    let mut scene = Scene::new(spec("old")).with_runners(2, 1);
+    scene.pool = pool(spec("new"));
+    let plan = scene.after(1);
+    assert_eq!((plan.creations(), plan.removals().len()), (0, 1));
+}
+
+#[test]
+fn the_next_pass_is_due_when_a_runner_gets_too_old_or_old_enough() {
+    let second_of_next_pass = |spec: Value, idle| Scene::new(spec).with_runners(idle, 0).after(1).wake_at.as_second();
+    assert_eq!(second_of_next_pass(json!({ "maxRunnerAge": "20s" }), 1), 20);
+    assert_eq!(second_of_next_pass(json!({ "minTtl": "30s", "scaleDownDelay": "0s" }), 2), 30);
+}
+
+#[test]
+fn a_corrected_template_replaces_an_unguarded_pod_that_never_registered() {
+    let spec = |label| json!({ "maxRunners": 1, "drainTimeout": "0s", "scaleDownDelay": "0s", "labels": [label] });
+    let mut scene = Scene::new(spec("wrong"));
+    scene.add_pod();
+    scene.after(1);
+    scene.after(1);
+    scene.pool = pool(spec("right"));
+    let waiting = scene.after(500);
+    assert_eq!((waiting.removals().len(), waiting.look_within.as_secs()), (0, 60));
+    assert_eq!(scene.after(100).removals().len(), 1);
+}
+
+#[test]
+fn a_rollout_that_can_retire_no_runner_is_not_looked_at_briskly() {
+    let spec = |label| json!({ "scaleDownDelay": "0s", "labels": [label] });
+    let mut scene = Scene::new(spec("old")).with_runners(1, 0);
+    scene.after(1);
+    scene.pool = pool(spec("new"));
+    scene.add_pod();
+    scene.pods[1].0["status"] = json!({ "phase": "Pending" });
+    let plan = scene.after(100);
+    assert_eq!((plan.removals().len(), plan.look_within.as_secs()), (0, 60));
+}
+
+#[test]
+fn only_a_pod_of_the_present_template_fails_a_start_by_vanishing() {
+    let failed_starts = |label_by_then| {
+        let mut scene = Scene::new(json!({ "labels": ["first"] }));
+        let name = scene.add_pod();
+        scene.record(RetryKey::Creation, Effect::Created(name.into()));
+        scene.after(1);
+        scene.pool = pool(json!({ "labels": [label_by_then] }));
+        scene.pods.clear();
+        scene.after(1);
+        scene.failed_starts()
+    };
+    assert_eq!([failed_starts("first"), failed_starts("corrected")], [1, 0]);
+}

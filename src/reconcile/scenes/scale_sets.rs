@@ -1,0 +1,156 @@
+//! `ScaleSet` pools: their demand, the capacity that they offer, and the deletion of a set.
+
+use super::*;
+
+const SET: &str = "default/pool";
+
+fn spec(fields: Value) -> Value {
+    let mut spec = json!({ "registration": "ScaleSet", "minRunners": 0 });
+    spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    spec
+}
+
+fn deletions(plan: &Plan) -> Vec<ScaleSetId> {
+    let id = |action: &Action| if let Action::DeleteScaleSet(id) = action { Some(id.clone()) } else { None };
+    plan.actions.iter().filter_map(id).collect()
+}
+
+/// The pool has had `busy` runners in its first set, and now names another.
+fn renamed(busy: usize) -> Scene {
+    let mut scene = Scene::new(spec(json!({}))).with_runners(0, busy);
+    scene.after(1);
+    scene.pool = pool(spec(json!({ "scaleSetName": "next" })));
+    scene
+}
+
+#[test]
+fn each_assigned_job_gets_a_named_pod_up_to_the_maximum() {
+    let mut scene = Scene::new(spec(json!({})));
+    assert_eq!(scene.after(1).creations(), 0);
+    scene.listener = live(30, 0);
+    let plan = scene.after(1);
+    let [Action::CreatePods { pods, .. }] = &plan.actions[..] else { panic!("{plan:?}") };
+    assert_eq!(pods.iter().map(|pod| &pod.name).collect::<BTreeSet<_>>().len(), 10);
+    assert!(pods.iter().all(|pod| pod.template.revision == scene.pool.revision));
+}
+
+#[test]
+fn a_running_job_needs_no_pod_whoever_saw_it_first() {
+    for (busy, idle, running) in [(1, 0, 0), (0, 1, 1), (1, 0, 1)] {
+        let mut scene = Scene::new(spec(json!({}))).with_runners(idle, busy);
+        scene.listener = live(1, running);
+        let plan = scene.after(1);
+        assert_eq!((plan.target, plan.creations()), (1, 0), "{busy} busy, {running} running");
+    }
+}
+
+#[test]
+fn only_the_holder_of_the_session_registers_runners() {
+    let mut scene = Scene::new(spec(json!({ "minRunners": 2 })));
+    scene.listener = ListenerStatus { state: ListenerState::StandingBy, ..ListenerStatus::default() };
+    assert_eq!((scene.after(1).creations(), scene.reasons()), (0, vec![Reason::StandingBy]));
+    scene.listener = live(0, 0);
+    assert_eq!(scene.after(1).creations(), 2);
+}
+
+#[test]
+fn the_capacity_is_the_maximum_or_what_a_paused_pool_has() {
+    let capacity = |fields| {
+        let mut scene = Scene::new(spec(fields)).with_runners(2, 1);
+        scene.after(1);
+        scene.capacities[SET]
+    };
+    assert_eq!([capacity(json!({})), capacity(json!({ "paused": true }))], [10, 3]);
+}
+
+#[test]
+fn a_pool_without_its_credential_takes_no_jobs_and_registers_nothing() {
+    let mut scene = Scene::new(spec(json!({})));
+    scene.after(1);
+    scene.listener = live(1, 0);
+    scene.credential = Err(ConnectError::Unusable(Reason::SecretMissing.because("Gone.")));
+    assert_eq!((scene.after(60).creations(), scene.capacities[SET], scene.is(READY)), (0, 0, false));
+    scene.credential = Ok(());
+    assert_eq!((scene.after(1).creations(), scene.capacities[SET]), (1, 10));
+}
+
+#[test]
+fn a_throttled_read_of_the_credential_is_a_wait_that_costs_no_capacity() {
+    let mut scene = Scene::new(spec(json!({})));
+    scene.after(1);
+    let kind = FaultKind::Throttled { until: scene.now + SignedDuration::from_secs(90) };
+    scene.credential =
+        Err(ConnectError::Unreadable(Fault { kind, problem: Reason::KubernetesThrottled.because("429") }));
+    scene.after(60);
+    scene.after(29);
+    assert_eq!((scene.credential_reads, scene.capacities[SET], scene.is(READY)), (2, 10, true));
+    scene.after(1);
+    assert_eq!(scene.credential_reads, 3);
+}
+
+#[test]
+fn an_invalid_spec_keeps_the_listener_and_takes_no_jobs() {
+    let mut scene = Scene::new(spec(json!({}))).with_runners(1, 0);
+    scene.with_spec_after(spec(json!({})), 1).unwrap();
+    assert!(scene.with_spec_after(spec(json!({ "minTtl": "1 day" })), 1).is_none());
+    assert_eq!((scene.capacities[SET], scene.reasons(), scene.status.current_size), (0, vec![Reason::InvalidSpec], 1));
+}
+
+#[test]
+fn a_set_that_was_left_drains_and_is_deleted_after_its_last_pod_and_job() {
+    let mut scene = renamed(1);
+    assert!(deletions(&scene.after(1)).is_empty());
+    assert_eq!((scene.capacities[SET], scene.capacities["default/next"]), (0, 10));
+    scene.pods.clear();
+    scene.listener = live(1, 1);
+    assert!(deletions(&scene.after(1)).is_empty(), "another cluster's runner has a job in it");
+    scene.listener = live(0, 0);
+    let [id] = &deletions(&scene.after(1))[..] else { panic!() };
+    assert_eq!(&*id.key, SET);
+
+    scene.record(RetryKey::ScaleSet(id.clone()), Effect::ScaleSetDeleted(id.clone()));
+    assert!(deletions(&scene.after(1)).is_empty() && !scene.capacities.contains_key(SET));
+}
+
+#[test]
+fn a_failed_deletion_backs_off_is_named_and_is_given_up_after_an_hour() {
+    let mut scene = renamed(0);
+    let id = deletions(&scene.after(1)).remove(0);
+    (0..3).for_each(|_| scene.record_fault(RetryKey::ScaleSet(id.clone()), FaultKind::Refused));
+    assert_eq!((deletions(&scene.after(3)).len(), scene.reasons()), (0, vec![Reason::ScaleSetUndeletable]));
+    assert!(scene.is(READY) && !scene.is(DEGRADED));
+    assert_eq!(deletions(&scene.after(1)), [id]);
+    assert_eq!((deletions(&scene.after(3600)).len(), scene.reasons()), (0, vec![]));
+}
+
+#[test]
+fn a_set_whose_session_is_anothers_is_not_deleted() {
+    let mut scene = renamed(0);
+    scene.listener = ListenerStatus { state: ListenerState::StandingBy, ..ListenerStatus::default() };
+    assert!(deletions(&scene.after(1)).is_empty() && deletions(&scene.after(1)).is_empty());
+    assert!(!scene.capacities.contains_key(SET));
+}
+
+#[test]
+fn a_pool_that_returns_to_a_set_keeps_it() {
+    let mut scene = renamed(1);
+    scene.after(1);
+    scene.pool = pool(spec(json!({})));
+    scene.pods.clear();
+    let plan = scene.after(1);
+    assert!(deletions(&plan).iter().all(|id| &*id.key != SET) && scene.capacities[SET] == 10);
+}
+
+#[test]
+fn a_deleted_pool_takes_no_jobs_and_deletes_its_set_unless_it_is_made_anew_at_once() {
+    let mut scene = Scene::new(spec(json!({})));
+    scene.after(1);
+    scene.pool.mode = Mode::Deleted;
+    assert!(deletions(&scene.after(1)).is_empty() && deletions(&scene.after(9)).is_empty());
+    assert_eq!(scene.capacities[SET], 0);
+    scene.after(1);
+    let id = deletions(&scene.after(0)).remove(0);
+    scene.record(RetryKey::ScaleSet(id.clone()), Effect::ScaleSetDeleted(id));
+    scene.after(0);
+    assert_eq!(scene.next, Next::Forget(Ending::CleanedUp));
+}

@@ -1,0 +1,84 @@
+//! Pods that were created, or may have been, and that the watch has not shown. They count against `maxRunners`.
+//!
+//! These are a ReplicaSet's expectations, but kept by name, so that the API server can be asked about each.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Creator;
+use crate::{
+    github::RunnerScope,
+    pool::{Pool, names::Origin},
+};
+
+/// How long the watch may take to show a new pod before the API server is asked about it.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
+/// A request whose answer was lost may still be on its way for this long.
+const MAX_TIME_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(crate) struct Expectations {
+    pods: BTreeMap<Arc<str>, Expectation>,
+    /// Whether they include the last pods of the previous leader, which the cache may lack.
+    pub include_inherited: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Expectation {
+    pub scope: RunnerScope,
+    pub since: Timestamp,
+    pub creator: Creator,
+    verify_at: Timestamp,
+}
+
+impl Expectation {
+    fn new(pool: &Pool, creator: Creator, now: Timestamp, wait: SignedDuration) -> Self {
+        Self { scope: pool.runner_scope(), since: now, creator, verify_at: now + wait }
+    }
+}
+
+impl Expectations {
+    pub fn expect_created(&mut self, pool: &Pool, name: &Arc<str>, now: Timestamp) {
+        self.pods.insert(name.clone(), Expectation::new(pool, Creator::ThisProcess, now, WATCH_LAG));
+    }
+
+    pub fn expect_unanswered(&mut self, pool: &Pool, name: &Arc<str>, now: Timestamp) {
+        self.pods.insert(name.clone(), Expectation::new(pool, Creator::Unknown, now, MAX_TIME_IN_FLIGHT));
+    }
+
+    pub fn inherit<'a>(&mut self, pool: &Pool, names: impl Iterator<Item = &'a Arc<str>>, now: Timestamp) {
+        self.include_inherited = true;
+        for name in names.filter(|name| matches!(pool.names.origin(name), Origin::ThisNamespace { .. })) {
+            self.pods.entry(name.clone()).or_insert_with(|| Expectation::new(pool, Creator::Unknown, now, WATCH_LAG));
+        }
+    }
+
+    /// The API server has the pod, so the watch is only late.
+    pub fn confirm(&mut self, name: &str, now: Timestamp) {
+        if let Some(pod) = self.pods.get_mut(name) {
+            pod.verify_at = now + WATCH_LAG * 2;
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Expectation> {
+        self.pods.remove(name)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.pods.contains_key(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.pods.keys()
+    }
+
+    pub fn scopes(&self) -> impl Iterator<Item = &RunnerScope> {
+        self.pods.values().map(|pod| &pod.scope)
+    }
+
+    /// Each pod, with the time to ask the API server about it.
+    pub fn deadlines(&self) -> Vec<(Arc<str>, Timestamp)> {
+        self.pods.iter().map(|(name, pod)| (name.clone(), pod.verify_at)).collect()
+    }
+}

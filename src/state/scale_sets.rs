@@ -1,0 +1,78 @@
+//! The scale set that a pool serves, and those that it has left and is to delete.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{github::scale_set::ListenerStatus, pool::Pool};
+
+/// After this a set that cannot be deleted is left to GitHub, which deletes an unused one after seven days.
+const MAX_TIME_TO_DELETE: SignedDuration = SignedDuration::from_hours(1);
+
+/// The same for every credential and set of labels, since a set allows one session whatever those are.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ScaleSetId {
+    pub scope_url: Arc<str>,
+    /// Its group and name.
+    pub key: Arc<str>,
+}
+
+impl ScaleSetId {
+    /// `None` unless it is a `ScaleSet` pool.
+    pub fn of(pool: &Pool) -> Option<Self> {
+        Some(Self { key: pool.scale_set()?.into(), scope_url: pool.endpoint.scope_url(&pool.scope).into() })
+    }
+}
+
+/// A set that takes no more jobs. Its listener stays until the set is deleted.
+#[derive(Clone, Debug)]
+pub struct RetiredScaleSet {
+    pub id: ScaleSetId,
+    pub listener: ListenerStatus,
+    /// Since when the pool has had no pod that may be in it.
+    pub empty_since: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ScaleSets {
+    current: Option<ScaleSetId>,
+    retired: Vec<RetiredScaleSet>,
+}
+
+impl ScaleSets {
+    pub fn current(&self) -> Option<&ScaleSetId> {
+        self.current.as_ref()
+    }
+
+    pub fn retired(&self) -> &[RetiredScaleSet] {
+        &self.retired
+    }
+
+    /// Retires the current set, unless it is `next`.
+    pub fn switch_to(&mut self, next: Option<ScaleSetId>) {
+        if self.current != next {
+            self.retired.retain(|set| Some(&set.id) != next.as_ref());
+            let left = std::mem::replace(&mut self.current, next);
+            self.retired.extend(left.map(|id| RetiredScaleSet { id, listener: Default::default(), empty_since: None }));
+        }
+    }
+
+    pub fn read_listeners(&mut self, status_of: impl Fn(&ScaleSetId) -> ListenerStatus) {
+        for set in &mut self.retired {
+            set.listener = status_of(&set.id);
+        }
+    }
+
+    /// Once the retired sets are empty, lets go of each that is not this pool's to delete, or cannot be deleted.
+    pub fn observe(&mut self, may_have_pods: bool, now: Timestamp) {
+        self.retired.retain_mut(|set| {
+            set.empty_since = if may_have_pods { None } else { set.empty_since.or(Some(now)) };
+            let has_session = set.listener.set.is_some();
+            set.empty_since.is_none_or(|since| has_session && now < since + MAX_TIME_TO_DELETE)
+        });
+    }
+
+    pub fn forget(&mut self, id: &ScaleSetId) {
+        self.retired.retain(|set| set.id != *id);
+    }
+}

@@ -1,0 +1,171 @@
+//! What a failed start is, and the back-off that follows one.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Creator, PodFailure, Startup};
+use crate::{backoff::backoff, github::Runner, pod::Life, problem::Problem};
+
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
+
+/// How a pod came to its end.
+pub(crate) enum PodEnd<'a> {
+    /// Someone other than the operator deleted it.
+    Deleted { creator: Creator, startup: Startup },
+    /// Its runner container ended, or the pod failed, and nobody had asked for that.
+    Exited {
+        life: &'a Life,
+        startup: Startup,
+        was_registered: bool,
+        /// Whether it ran for less time than GitHub takes to turn a runner away.
+        ran_briefly: bool,
+        listings_fail: bool,
+    },
+    /// It ended with code 0 and no sign of a job, and this is its runner in a later listing.
+    Listed(Option<&'a Runner>),
+    /// The operator removes it for this failure.
+    Removed { failure: &'a PodFailure, life: &'a Life },
+}
+
+/// What the end of a pod says about its template.
+#[derive(Debug, PartialEq)]
+pub(crate) enum StartResult {
+    Failed(PodFailure),
+    Succeeded,
+    /// The next listing will tell. Until then it counts as this failure, if as any.
+    Undecided(Option<PodFailure>),
+    /// It says nothing, as when the pod had already shown that its template works.
+    Irrelevant,
+}
+
+impl StartResult {
+    /// The one place that decides what a failed start is.
+    pub fn of(end: PodEnd) -> Self {
+        match end {
+            PodEnd::Deleted { creator: Creator::ThisProcess, startup: Startup::Launched } => {
+                Self::Failed(PodFailure::DeletedEarly)
+            }
+            PodEnd::Deleted { .. } => Self::Irrelevant,
+            PodEnd::Exited { life, startup, was_registered, ran_briefly, listings_fail } => {
+                match PodFailure::of_ended(life) {
+                    // GitHub turns away an outdated version however long the runner has been up.
+                    Some(failure) if failure.is_outdated_version() => Self::Failed(failure),
+                    _ if startup == Startup::Proven => Self::Irrelevant,
+                    Some(failure) => Self::Failed(failure),
+                    // `run.sh` exits with 0 after a fatal error too.
+                    None if !was_registered => Self::Failed(PodFailure::EndedWithoutJob),
+                    // Pods must not be made in a loop for as long as no listing comes.
+                    None => Self::Undecided((ran_briefly && listings_fail).then_some(PodFailure::EndedUnseen)),
+                }
+            }
+            // GitHub removes a runner that did its one job, and keeps one that gave up.
+            PodEnd::Listed(Some(runner)) if !runner.busy => Self::Failed(PodFailure::EndedWithoutJob),
+            PodEnd::Listed(_) => Self::Succeeded,
+            // It was judged when it exited.
+            PodEnd::Removed { life, .. } if life.is_over() => Self::Irrelevant,
+            // It is ordinary for GitHub to drop a runner that has run.
+            PodEnd::Removed { failure: PodFailure::RegistrationGone, life: Life::Running } => Self::Irrelevant,
+            PodEnd::Removed { failure, .. } => Self::Failed(failure.clone()),
+        }
+    }
+
+    /// What to back off for.
+    pub fn failure(self) -> Option<PodFailure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            Self::Undecided(meanwhile) => meanwhile,
+            Self::Succeeded | Self::Irrelevant => None,
+        }
+    }
+}
+
+/// A template's failed starts since its last good one.
+#[derive(Clone, Debug, Default)]
+pub struct Starts {
+    pub failures: u32,
+    pub last: Option<FailedStart>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FailedStart {
+    pub at: Timestamp,
+    pub problem: Problem,
+    /// An outdated runner comes online before it gives up, so coming online disproves nothing.
+    after_coming_online: bool,
+}
+
+impl Starts {
+    /// Pods that were started together fail together, and count as one failure.
+    pub(super) fn fail(&mut self, pod: &str, created_at: Timestamp, failure: &PodFailure, now: Timestamp) {
+        if self.last.as_ref().is_none_or(|last| created_at >= last.at) {
+            self.failures = self.failures.saturating_add(1);
+            let after_coming_online =
+                matches!(failure, PodFailure::EndedWithoutJob | PodFailure::EndedUnseen | PodFailure::Crashed(_))
+                    || self.last.as_ref().is_some_and(|last| last.after_coming_online);
+            self.last = Some(FailedStart { at: now, problem: failure.problem(pod), after_coming_online });
+        }
+    }
+
+    pub(crate) fn came_online(&mut self) {
+        if self.last.as_ref().is_some_and(|last| !last.after_coming_online) {
+            self.succeed();
+        }
+    }
+
+    pub(crate) fn succeed(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn resumes_at(&self) -> Option<Timestamp> {
+        Some(self.last.as_ref()?.at + backoff(self.failures, MAX_BACKOFF))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PodFailure::*, StartResult::*, *};
+    use crate::pod::{Exit, Obstacle};
+
+    fn exit(code: i32) -> Exit {
+        Exit { code, out_of_memory: false }
+    }
+
+    fn exited(code: i32, startup: Startup, was_registered: bool, listings_fail: bool) -> StartResult {
+        let life = &Life::Exited(exit(code));
+        StartResult::of(PodEnd::Exited { life, startup, was_registered, ran_briefly: true, listings_fail })
+    }
+
+    #[test]
+    fn a_deletion_fails_only_a_start_that_this_process_saw_from_the_beginning() {
+        let deleted = |creator, startup| StartResult::of(PodEnd::Deleted { creator, startup });
+        assert_eq!(deleted(Creator::ThisProcess, Startup::Launched), Failed(DeletedEarly));
+        assert_eq!(deleted(Creator::ThisProcess, Startup::Online), Irrelevant);
+        assert_eq!(deleted(Creator::Unknown, Startup::Launched), Irrelevant);
+    }
+
+    #[test]
+    fn a_crash_fails_a_start_until_the_pod_is_proven_and_a_refused_version_always_does() {
+        assert_eq!(exited(1, Startup::Online, true, false), Failed(Crashed(exit(1))));
+        assert_eq!(exited(1, Startup::Proven, true, false), Irrelevant);
+        assert_eq!(exited(7, Startup::Proven, true, false), Failed(Crashed(exit(7))));
+    }
+
+    #[test]
+    fn a_clean_exit_is_judged_by_what_became_of_the_runner() {
+        assert_eq!(exited(0, Startup::Launched, false, false), Failed(EndedWithoutJob));
+        assert_eq!(exited(0, Startup::Online, true, false), Undecided(None));
+        assert_eq!(exited(0, Startup::Online, true, true), Undecided(Some(EndedUnseen)));
+        let runner =
+            Runner { id: 1, name: "a".into(), online: false, busy: false, ephemeral: true, labels: Default::default() };
+        assert_eq!(StartResult::of(PodEnd::Listed(Some(&runner))), Failed(EndedWithoutJob));
+        assert_eq!(StartResult::of(PodEnd::Listed(None)), Succeeded);
+    }
+
+    #[test]
+    fn a_removal_fails_a_start_unless_the_pod_has_ended_or_ran_and_was_dropped() {
+        let removed = |failure, life| StartResult::of(PodEnd::Removed { failure: &failure, life: &life });
+        assert_eq!(removed(NotOnline, Life::Running), Failed(NotOnline));
+        assert_eq!(removed(RegistrationGone, Life::Pending(Obstacle::None)), Failed(RegistrationGone));
+        assert_eq!(removed(RegistrationGone, Life::Running), Irrelevant);
+        assert_eq!(removed(Crashed(exit(1)), Life::Exited(exit(1))), Irrelevant);
+    }
+}

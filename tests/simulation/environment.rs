@@ -1,0 +1,219 @@
+//! The [`Environment`] of the reconcile core. It answers from the model, and decides nothing.
+
+use std::{cell::RefCell, collections::BTreeSet, mem::take, rc::Rc, sync::Arc};
+
+use gar_operator::{
+    crd::PoolStatus,
+    execute::execute,
+    fault::Fault as CallFault,
+    github::{RunnerScope, poller::Reading, scale_set::ListenerStatus},
+    observe::{Inputs, ScopeView},
+    plan::{Action, Plan},
+    pod::PodFacts,
+    pool::{Defaults, Pool},
+    problem::{Problem, Reason},
+    state::{Outcome, ScaleSetId},
+    testing::{CacheStatus, ConnectError, Connected, Environment, Listeners, Next, Reconciled},
+};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    api_server::StoredSpec,
+    calls::{Access, Calls},
+    faults::Fault,
+    model::{Millis, Model, SiteId},
+    process::{NextReconcile, Reconcile},
+    spec::defaults,
+};
+
+struct Simulated {
+    calls: Calls,
+    seen: StoredSpec,
+    defaults: Defaults,
+    status: PoolStatus,
+    /// When this reconcile began, if nothing had asked for it.
+    unprompted_at: Option<Millis>,
+}
+
+pub async fn reconcile(model: Rc<RefCell<Model>>, site: SiteId) {
+    let (mut reconciler, mut env) = {
+        let Model { now, sites, .. } = &mut *model.borrow_mut();
+        let here = &mut sites[site];
+        let seen = here.process.seen.clone().unwrap();
+        let calls = Calls { model: model.clone(), site, spec: seen.spec };
+        let unprompted_at = (take(&mut here.process.next_reconcile) == NextReconcile::Unprompted).then_some(*now);
+        let status = here.status.clone();
+        (take(&mut here.process.reconciler), Simulated { calls, seen, defaults: defaults(), status, unprompted_at })
+    };
+    let seen = env.seen.clone();
+    let Reconciled { status, next, .. } = reconciler.reconcile(&seen.object, &mut env).await;
+
+    let model = &mut *model.borrow_mut();
+    model.sites[site].process.reconciler = reconciler;
+    if let Some(status) = status
+        && !model.lasts(Fault::ApiServerOutage)
+    {
+        model.sites[site].status = status;
+    }
+    model.judge_result(site, &seen);
+    match next {
+        Next::At(time) => model.wake_at(site, model.time_of(site, time).max(model.now)),
+        Next::WhenWoken => {}
+        Next::Forget(ending) => model.forget_pool(site, &ending),
+    }
+}
+
+impl Simulated {
+    fn with<T>(&self, act: impl FnOnce(&mut Model, SiteId) -> T) -> T {
+        act(&mut self.calls.model.borrow_mut(), self.calls.site)
+    }
+}
+
+impl Environment for Simulated {
+    fn now(&self) -> Timestamp {
+        self.with(Model::operator_clock)
+    }
+
+    fn random(&self) -> fastrand::Rng {
+        self.with(|model, _| model.random.fork())
+    }
+
+    fn defaults(&self) -> &Defaults {
+        &self.defaults
+    }
+
+    fn pod_cache(&self) -> CacheStatus {
+        CacheStatus::Synced
+    }
+
+    fn pods(&self) -> Vec<Arc<PodFacts>> {
+        self.with(|model, site| model.sites[site].watch.cache.values().cloned().collect())
+    }
+
+    async fn namespace_uid(&self) -> Result<String, CallFault> {
+        let site = self.calls.site;
+        self.calls.kubernetes(Access::Read, move |model| Ok(model.sites[site].namespace_uid.into())).await
+    }
+
+    fn status(&self) -> &PoolStatus {
+        &self.status
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        Vec::new()
+    }
+
+    async fn connect(&mut self, _: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError> {
+        let read = self.calls.kubernetes(Access::Read, |model| Ok(model.lasts(Fault::CredentialRemoved)));
+        let is_removed = read.await.map_err(ConnectError::Unreadable)?;
+        self.with(|model, site| {
+            let process = &mut model.sites[site].process;
+            process.lacks_credential = is_removed;
+            if is_removed {
+                return Err(ConnectError::Unusable(Reason::SecretMissing.because("simulated")));
+            }
+            scopes.iter().for_each(|scope| _ = process.pollers.entry(scope.clone()).or_default());
+            Ok(Connected::WithSameCredential)
+        })
+    }
+
+    fn retain_scopes(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) {
+        self.with(|model, site| {
+            let pollers = &mut model.sites[site].process.pollers;
+            pollers.retain(|scope, _| scopes.contains(scope));
+            model.index.insert(pool, pollers.keys().map(|scope| scope.scope_url.clone()));
+        });
+    }
+
+    fn reading(&self, scope: &RunnerScope) -> Option<Reading> {
+        self.with(|model, site| Some(model.sites[site].process.pollers.get(scope)?.schedule.reading().clone()))
+    }
+
+    fn list_within(&mut self, max_age: SignedDuration) {
+        self.with(|model, site| model.sites[site].process.pollers.values_mut().for_each(|it| it.max_age = max_age));
+    }
+
+    fn list_now(&mut self) {
+        self.with(|model, site| model.sites[site].process.pollers.values_mut().for_each(|it| it.schedule.list_now()));
+    }
+
+    async fn run_listeners(&mut self, listeners: Listeners) {
+        self.with(|model, site| model.run_listeners(site, listeners));
+    }
+
+    fn listener_status(&self, id: &ScaleSetId) -> Option<ListenerStatus> {
+        self.with(|model, site| Some(model.sites[site].process.listeners.get(id)?.status.clone()))
+    }
+
+    fn surplus_labels(&self, _: &ScaleSetId) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn take_inputs(&mut self, pool: &Pool) -> Inputs {
+        let (inputs, spec) = self.with(|model, site| {
+            // It is the spec that was seen, unless that is invalid.
+            let told = model.sites[site].versions[&pool.generation].clone();
+            let inputs = model.inputs(site).into();
+            model.sites[site].reconcile =
+                Reconcile { began: model.now, told: Some(told.clone()), inputs, ..Reconcile::default() };
+            model.record_sightings(site);
+            let listeners = model.sites[site].process.listeners.values_mut();
+            let job_events = listeners.flat_map(|listener| take(&mut listener.events)).collect();
+            (Inputs { job_events, neighbours: model.neighbours(site).collect(), ..model.inputs(site) }, told.spec)
+        });
+        self.calls.spec = spec;
+        inputs
+    }
+
+    async fn execute(&self, pool: &Pool, plan: &Plan) -> Vec<Outcome> {
+        self.with(|model, site| {
+            model.note(format_args!("site {site} has a target of {}", plan.target));
+            plan.actions.iter().for_each(|action| model.note(format_args!("site {site} plans {}", Brief(action))));
+            model.judge_plan(site, &self.seen, self.unprompted_at == Some(model.now), &plan.actions);
+            model.race_removals(&plan.actions);
+        });
+        let outcomes = execute(pool, &plan.actions, &self.calls).await;
+        self.with(|model, site| {
+            for Outcome { subject, fault, .. } in &outcomes {
+                if let Some(fault) = fault {
+                    model.note(format_args!("site {site} fails at {subject:?}: {:?}", fault.kind));
+                }
+            }
+            model.judge_outcomes(site, &outcomes);
+        });
+        outcomes
+    }
+}
+
+impl Model {
+    fn inputs(&self, site: SiteId) -> Inputs {
+        let here = &self.sites[site];
+        let views = here.process.pollers.iter().map(|(scope, poller)| {
+            let stems = self.index.siblings(here.namespace_uid, &scope.scope_url);
+            (scope.clone(), ScopeView { reading: poller.schedule.reading().clone(), stems })
+        });
+        Inputs { pods: here.watch.cache.values().cloned().collect(), registries: views.collect(), ..Inputs::default() }
+    }
+
+    fn neighbours(&self, site: SiteId) -> impl Iterator<Item = Arc<str>> {
+        let pods = self.pods.values().filter(move |pod| pod.site != site && self.share_namespace(pod.site, site));
+        pods.map(|pod| pod.facts.name.clone())
+    }
+}
+
+/// An action in a few words.
+pub struct Brief<'a>(pub &'a Action);
+
+impl std::fmt::Display for Brief<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0 {
+            Action::CreatePods { pods, .. } => write!(out, "Create {}", pods.len()),
+            Action::Adopt { pod, .. } => write!(out, "Adopt {}", pod.name),
+            Action::NoteMatch(pod) => write!(out, "NoteMatch {}", pod.name),
+            Action::Mark { pod, busy, .. } => write!(out, "Mark {} busy={busy}", pod.name),
+            Action::Remove(removal) => write!(out, "Remove {} ({})", removal.pod.name, removal.cause),
+            Action::Prune { runner, cause, .. } => write!(out, "Prune {} ({cause})", runner.name),
+            other => write!(out, "{other:?}"),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! GitHub's scale sets, and their listeners as far as a reconcile sees them: statistics, and messages about jobs.
+
+use std::sync::Arc;
+
+use gar_operator::{
+    crd::Registration,
+    github::{
+        Api, Operation, RunnerScope,
+        scale_set::{Demand, Job, JobEvent, JobResult, ListenerState, ListenerStatus},
+    },
+    state::ScaleSetId,
+    testing::Listeners,
+};
+
+use crate::{
+    calls::{github_error, no_answer},
+    faults::Fault,
+    github::Maker,
+    model::{Millis, Model, Name, SECOND, SiteId},
+};
+
+const QUIET_POLL: Millis = 50 * SECOND;
+const RETRY: Millis = 15 * SECOND;
+
+/// A site has at most one in each scope.
+#[derive(Default)]
+pub struct ScaleSet {
+    /// Messages wait here while nobody polls.
+    messages: Vec<JobEvent>,
+    /// The operator process that last held its session.
+    pub holder: u64,
+}
+
+#[derive(Default)]
+pub struct Listener {
+    pub status: ListenerStatus,
+    pub events: Vec<JobEvent>,
+    pub capacity: usize,
+    pub poll_at: Millis,
+}
+
+pub fn scope_of(scope_url: &Arc<str>) -> RunnerScope {
+    RunnerScope::new(scope_url.to_string(), Registration::ScaleSet)
+}
+
+impl Model {
+    pub fn run_listeners(&mut self, site: SiteId, Listeners { serving, draining }: Listeners) {
+        let (now, listeners) = (self.now, &mut self.sites[site].process.listeners);
+        let served = serving.map(|set| (set.id, set.capacity));
+        listeners.retain(|id, _| draining.contains(id) || served.as_ref().is_some_and(|(served, _)| served == id));
+        if let Some((id, _)) = &served {
+            listeners.entry(id.clone()).or_insert_with(|| Listener { poll_at: now + 300, ..Listener::default() });
+        }
+        for (id, capacity) in draining.into_iter().map(|id| (id, 0)).chain(served) {
+            if let Some(listener) = listeners.get_mut(&id).filter(|listener| listener.capacity != capacity) {
+                listener.capacity = capacity;
+                listener.poll_at = listener.poll_at.min(now + 300);
+            }
+        }
+    }
+
+    pub fn post_job_start(&mut self, site: SiteId, runner: &Name) {
+        self.post(site, runner, |runner| JobEvent::Started { runner, job: Job::default(), waited: None });
+    }
+
+    pub fn post_job_end(&mut self, site: SiteId, runner: &Name) {
+        self.post(site, runner, |runner| JobEvent::Completed { runner, result: JobResult::Succeeded, took: None });
+    }
+
+    fn post(&mut self, site: SiteId, runner: &Name, message: impl FnOnce(String) -> JobEvent) {
+        if !self.lasts(Fault::LostJobMessages)
+            && let Some(scope) = self.runners.get(runner).map(|it| &it.scope).filter(|it| it.api == Api::ScaleSet)
+            && let Some(set) = self.sites[site].scale_sets.get_mut(&scope.scope_url)
+        {
+            set.messages.push(message(runner.to_string()));
+        }
+        self.poll_soon(site);
+    }
+
+    pub fn poll_soon(&mut self, site: SiteId) {
+        if !self.lasts(Fault::LostJobMessages) {
+            for listener in self.sites[site].process.listeners.values_mut() {
+                listener.poll_at = listener.poll_at.min(self.now + self.random.i64(20..=SECOND));
+            }
+        }
+    }
+
+    /// A listener makes its set if there is none. GitHub assigns it no more jobs than its capacity.
+    pub fn poll(&mut self, site: SiteId, id: &ScaleSetId) {
+        let scope = scope_of(&id.scope_url);
+        let in_set = self.runners.values().filter(|it| it.maker == Maker::Pool(site) && it.scope == scope);
+        let running = in_set.filter(|runner| runner.holds_job).count();
+        let failure = self.github_failure(site, &scope).or_else(|| self.lasts(Fault::FeedOutage).then(no_answer));
+
+        let here = &mut self.sites[site];
+        let listener = here.process.listeners.get_mut(id).unwrap();
+        listener.poll_at = self.now + if failure.is_some() { RETRY } else { QUIET_POLL };
+        if let Some(failure) = failure {
+            listener.status.state = ListenerState::Down(github_error(Operation::PollJobs, failure));
+        } else {
+            let assigned = (running + here.queue.len()).min(listener.capacity).max(running);
+            let demand = Demand { assigned: assigned as u32, running: running as u32, available: 0 };
+            listener.status.state = ListenerState::Live(demand);
+            listener.status.set = Some(1);
+            let set = here.scale_sets.entry(id.scope_url.clone()).or_default();
+            set.holder = here.process.id;
+            listener.events.append(&mut set.messages);
+        }
+        self.wake(site);
+    }
+}

@@ -1,0 +1,113 @@
+//! Lists runners when the operator's schedule says so, and through pages that can shift.
+
+use std::sync::Arc;
+
+use gar_operator::{
+    github::{Api, Failure, Listing, Operation, Runner, RunnerScope},
+    testing::ListingSchedule,
+};
+use jiff::SignedDuration;
+
+use crate::{
+    calls::{github_error, no_answer},
+    faults::Fault,
+    model::{Millis, Model, SiteId},
+    safety::Check,
+};
+
+pub struct Poller {
+    pub schedule: ListingSchedule,
+    pub max_age: SignedDuration,
+    is_listing: bool,
+    /// The end of the last rate limit that it was told of, by the operator's clock.
+    told_to_wait_until: Option<jiff::Timestamp>,
+}
+
+impl Default for Poller {
+    fn default() -> Self {
+        let (schedule, max_age) = (ListingSchedule::default(), ListingSchedule::MAX_AGE_ON_JOINING);
+        Self { schedule, max_age, is_listing: false, told_to_wait_until: None }
+    }
+}
+
+impl Model {
+    /// When each scope of a site is listed next.
+    pub fn listings_due(&self, site: SiteId) -> impl Iterator<Item = (Millis, &RunnerScope)> {
+        let idle = self.sites[site].process.pollers.iter().filter(|(_, poller)| !poller.is_listing);
+        idle.map(move |(scope, poller)| (self.time_of(site, poller.schedule.due(poller.max_age)), scope))
+    }
+
+    pub fn begin_listing(&mut self, site: SiteId, scope: RunnerScope) {
+        let taken_at = self.operator_clock(site);
+        let process = &mut self.sites[site].process;
+        let (id, poller) = (process.id, process.pollers.get_mut(&scope).unwrap());
+        poller.is_listing = true;
+        if poller.told_to_wait_until.take().is_some_and(|until| taken_at < until) {
+            self.fail(Check::RateLimitIsObeyed, format!("site {site} lists before the limit has ended"));
+        }
+        self.sites[site].pace.listings += 1;
+        self.after(self.latency(), move |model| {
+            let listing = model.list_runners(site, &scope).map(|runners| match scope.api {
+                Api::Rest => Listing::new(taken_at, runners),
+                Api::ScaleSet => Listing::new(taken_at, runners).without_busy_flags(),
+            });
+            model.after(model.latency(), move |model| {
+                if model.sites[site].process.id == id {
+                    model.end_listing(site, &scope, listing);
+                }
+            });
+        });
+    }
+
+    fn list_runners(&mut self, site: SiteId, scope: &RunnerScope) -> Result<Vec<Arc<Runner>>, Failure> {
+        if let Some(failure) = self.github_failure(site, scope) {
+            return Err(failure);
+        }
+        if self.lasts(Fault::FailingListings) {
+            return Err(no_answer());
+        }
+        let pages_shift = self.lasts(Fault::ShiftingPages);
+        let mut listed = Vec::new();
+        for runner in self.runners.values_mut().filter(|it| it.is_listed_in(scope, self.listings_overlap)) {
+            let times = if pages_shift { [0, 1, 1, 2][self.random.usize(..4)] } else { 1 };
+            let in_a_row = if times == 0 { runner.skips.0 + 1 } else { 0 };
+            runner.skips = (in_a_row, in_a_row.max(runner.skips.1));
+            listed.extend(std::iter::repeat_n(runner.show(self.now, scope.api), times));
+        }
+        // Two listings without it are the operator's proof that a runner did its job and went.
+        if self.runners.values().any(|runner| runner.skips.0 >= 2) {
+            self.forgive_failed_starts(site);
+        }
+        Ok(listed)
+    }
+
+    fn end_listing(&mut self, site: SiteId, scope: &RunnerScope, listing: Result<Listing, Failure>) {
+        self.note(format_args!("site {site} lists {}", Summary(scope, &listing)));
+        let now = self.operator_clock(site);
+        let pollers = &mut self.sites[site].process.pollers;
+        let Some(poller) = pollers.get_mut(scope).filter(|poller| poller.is_listing) else { return };
+        poller.is_listing = false;
+        if let Err(Failure::RateLimited { until }) = listing {
+            poller.told_to_wait_until = Some(until);
+        }
+        let result = listing.map(|listing| (listing, now));
+        poller.schedule.record(result.map_err(|failure| github_error(Operation::ListRunners, failure)), now);
+        self.wake(site);
+    }
+}
+
+struct Summary<'a>(&'a RunnerScope, &'a Result<Listing, Failure>);
+
+impl std::fmt::Display for Summary<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} by {:?}:", self.0.scope_url.rsplit('/').next().unwrap_or_default(), self.0.api)?;
+        match self.1 {
+            Err(failure) => write!(out, " {failure}"),
+            Ok(listing) => listing.runners().try_for_each(|runner| {
+                let state = ["offline", "idle", "offline+busy", "busy"];
+                let suffix = runner.name.rsplit('-').next().unwrap_or_default();
+                write!(out, " {suffix}={}", state[usize::from(runner.online) + 2 * usize::from(runner.busy)])
+            }),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! One operator process: what it holds, when it wakes, and how it dies.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use gar_operator::{
+    github::RunnerScope,
+    observe::Inputs,
+    state::ScaleSetId,
+    testing::{Ending, Reconciler},
+};
+use jiff::Timestamp;
+
+use crate::{
+    api_server::StoredSpec,
+    listener::Listener,
+    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    poller::Poller,
+    spec::Shape,
+};
+
+#[derive(Default)]
+pub struct Process {
+    /// Changes whenever its state is lost.
+    pub id: u64,
+    pub starts_at: Millis,
+    pub skew: Millis,
+    /// The pool as the watch shows it.
+    pub seen: Option<StoredSpec>,
+    /// A reconcile in progress has taken it.
+    pub reconciler: Reconciler,
+    pub pollers: BTreeMap<RunnerScope, Poller>,
+    pub listeners: BTreeMap<ScaleSetId, Listener>,
+    pub has_answer: bool,
+    /// Whether it was last told that the pool's credential is gone.
+    pub lacks_credential: bool,
+    /// Whether any listing has shown it a runner whose pod it had in sight.
+    pub has_matched: bool,
+    /// The templates of those pods.
+    pub matched_shapes: Vec<Shape>,
+    pub next_reconcile: NextReconcile,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum NextReconcile {
+    #[default]
+    WhenWoken,
+    At(Millis),
+    /// Nothing has changed and nothing is due, so this reconcile should find nothing to do.
+    Unprompted,
+}
+
+/// What the model has told a reconcile.
+#[derive(Default)]
+pub struct Reconcile {
+    pub began: Millis,
+    pub told: Option<StoredSpec>,
+    pub inputs: Rc<Inputs>,
+    /// Whether GitHub's last direct answer about a runner was "busy", and when it gave it.
+    pub answers: BTreeMap<Name, (bool, Millis)>,
+    /// Live pods whose runner it has deregistered.
+    pub stripped: Vec<Name>,
+}
+
+impl Model {
+    pub fn operator_clock(&mut self, site: SiteId) -> Timestamp {
+        self.clock(self.sites[site].process.skew)
+    }
+
+    pub fn wake(&mut self, site: SiteId) {
+        self.wake_at(site, self.now);
+    }
+
+    pub fn wake_at(&mut self, site: SiteId, time: Millis) {
+        let process = &mut self.sites[site].process;
+        process.next_reconcile = match process.next_reconcile {
+            _ if process.seen.is_none() => NextReconcile::WhenWoken,
+            NextReconcile::At(earlier) => NextReconcile::At(earlier.min(time)),
+            NextReconcile::WhenWoken | NextReconcile::Unprompted => NextReconcile::At(time),
+        };
+    }
+
+    pub fn show_spec(&mut self, site: SiteId) {
+        let here = &mut self.sites[site];
+        let is_up = self.now >= here.process.starts_at;
+        if is_up && (here.process.seen.is_some() || !here.stored.is_deleted()) {
+            here.process.seen = Some(here.stored.clone());
+            self.wake(site);
+            self.forgive_failed_starts(site);
+        }
+    }
+
+    /// The next process may be on another node, with another clock.
+    pub fn crash(&mut self, site: SiteId) {
+        let longest = self.pick(&[10 * SECOND, 30 * SECOND, 4 * MINUTE]);
+        let starts_at = self.now + self.random.i64(5 * SECOND..=longest);
+        let skew = if self.one_in(4) { self.random.i64(-10 * MINUTE..=10 * MINUTE) } else { 0 };
+        self.note(format_args!("site {site}'s operator dies; the next one's clock is {} s ahead", skew / SECOND));
+        self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
+        self.index.remove(&self.sites[site].stored.pool.key);
+        self.at(starts_at, move |model| model.show_spec(site));
+    }
+
+    pub fn forget_pool(&mut self, site: SiteId, ending: &Ending) {
+        self.note(format_args!("site {site} forgets its deleted pool: {ending:?}"));
+        let Process { id, skew, seen, .. } = std::mem::take(&mut self.sites[site].process);
+        self.index.remove(&self.sites[site].stored.pool.key);
+        let successor = seen.filter(|seen| !seen.is_deleted());
+        // A process that says it has cleaned up keeps its id, and so answers for whatever it has left.
+        let id = if successor.is_some() || *ending != Ending::CleanedUp { self.serial() } else { id };
+        self.sites[site].process = Process { id, skew, seen: successor, ..Process::default() };
+        self.wake(site);
+    }
+}

@@ -1,0 +1,68 @@
+//! What a pool says after each reconcile: its capacity to GitHub, and its conditions to people.
+
+use gar_operator::problem::Reason;
+
+use crate::{
+    api_server::StoredSpec,
+    kubelet::{Pod, Program},
+    model::{MINUTE, Millis, Model, SiteId},
+    safety::Check,
+};
+
+/// The two minutes that the manual lets a pod start in silence, and two of the longest period to see that.
+const MAX_UNEXPLAINED: Millis = 6 * MINUTE;
+/// None of these is a reason to lack runners.
+const BESIDE_THE_POINT: [Reason; 3] =
+    [Reason::UnclaimedRunners, Reason::OrphanUndeletable, Reason::ScaleSetUndeletable];
+
+impl Model {
+    pub fn judge_result(&mut self, site: SiteId, seen: &StoredSpec) {
+        self.judge_capacity(site, seen);
+        if !seen.is_deleted() {
+            self.judge_conditions(site, seen);
+        }
+    }
+
+    fn judge_capacity(&mut self, site: SiteId, seen: &StoredSpec) {
+        let (here, spec) = (&self.sites[site], seen.spec);
+        let can_serve = if seen.is_deleted() || spec.is_invalid || here.process.lacks_credential {
+            0
+        } else if spec.paused {
+            here.reconcile.inputs.pods.len()
+        } else {
+            spec.max
+        };
+        let offered: usize = here.process.listeners.values().map(|listener| listener.capacity).sum();
+        if offered > can_serve {
+            self.fail(Check::CapacityCanBeServed, format!("site {site} offers {offered}, and can serve {can_serve}"));
+        }
+    }
+
+    fn judge_conditions(&mut self, site: SiteId, seen: &StoredSpec) {
+        let here = &self.sites[site];
+        let reasons: Vec<_> = here.status.problems().map(|(reason, _)| reason).collect();
+        let is_written = here.status.observed_generation == Some(seen.pool.generation);
+        let blames_spec =
+            reasons.iter().any(|reason| matches!(reason, Reason::InvalidSpec | Reason::KubernetesRefused));
+        if seen.spec.is_invalid && is_written && !blames_spec {
+            return self.fail(Check::InvalidSpecChangesNoPod, format!("site {site} says only {reasons:?}"));
+        }
+
+        // The operator cannot tell a runner that works from one that GitHub says does.
+        let seems_to_work = |pod: &&Pod| {
+            let runner = self.runners.get(&pod.facts.name);
+            pod.program == Program::Listening || runner.is_some_and(|it| it.looks_online(self.now) || it.holds_job)
+        };
+        let working = self.pods_of(site).filter(seems_to_work).count();
+        let target = seen.spec.target(0).max(here.status.target.unwrap_or(0));
+        if working >= target || reasons.iter().any(|reason| !BESIDE_THE_POINT.contains(reason)) {
+            self.sites[site].pace.explained_at = self.now;
+            return;
+        }
+        // A pool is not short for good while runners come online or are struck, and one that is blind cannot know.
+        let since = here.pace.explained_at.max(here.pace.futile.1).max(here.watch.stalled_until);
+        if self.now > since + MAX_UNEXPLAINED {
+            self.fail(Check::ShortPoolSaysWhy, format!("site {site} has {working} of {target}, and says {reasons:?}"));
+        }
+    }
+}
