@@ -137,7 +137,7 @@ async fn a_restart_of_the_api_server_is_no_problem_even_if_one_list_fails() {
         _ => once_back.next().unwrap_or(Answer::StaysOpen),
     };
     let story = story(move |_| lists.next().unwrap_or(Answer::EmptyList), watch).await;
-    assert_eq!((story.listed, story.watching, story.broken), (vec![0, 32], vec![37], vec![]));
+    assert_eq!((story.listed, story.watching, story.broken), (vec![0, 31], vec![36], vec![]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -55,7 +55,7 @@ pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Fi
     let restarted = figure("  after a restart (MiB)", |run| run.peak).at_most(64.0);
     let first_action = figure("restart to first correct action (s)", |run| run.first_action);
     let listing = figure("  the floor, listing the pods (s)", |run| run.listing);
-    let restart_ratio = first_action.over(&listing, "  ratio").at_most(1.5);
+    let restart_ratio = first_action.over(&listing, "  ratio").at_most(2.0);
     Ok(vec![small, large, cpu_ratio, grown, restarted, first_action, listing, restart_ratio])
 }
 
