@@ -471,6 +471,12 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              undeletableRunners:
+                description: The first 20 runners with no pod whose deletion fails.
+                items:
+                  type: string
+                nullable: true
+                type: array
               unguarded:
                 description: Pods whose job would not survive their deletion.
                 format: int32
