@@ -1,6 +1,6 @@
 //! The real [`Environment`]: the caches, Kubernetes and GitHub, as one pool's reconcile sees them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -59,7 +59,10 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     async fn namespace_uid(&self) -> Result<String, Fault> {
-        wait_out_throttling(|| async { Ok(self.context.cluster.namespace_uid(&self.key.namespace).await?) }).await
+        wait_out_throttling(Instant::now(), || async {
+            Ok(self.context.cluster.namespace_uid(&self.key.namespace).await?)
+        })
+        .await
     }
 
     fn status(&self) -> &PoolStatus {

@@ -90,7 +90,8 @@ impl Election {
             };
             pause = match timeout_at(term_ends, renewal).await {
                 Ok(Attempt::Held) => RENEW_EVERY,
-                Ok(Attempt::Failed(wait)) => wait,
+                // A longer wait would cost the term, and stop every pool.
+                Ok(Attempt::Failed(wait)) => wait.min(RENEW_EVERY),
                 Ok(Attempt::Anothers) | Err(_) => break,
             };
         }

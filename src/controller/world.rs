@@ -90,12 +90,13 @@ impl<'a> LiveWorld<'a> {
     }
 }
 
-/// Repeats a call after each 429, for a while. A creation that gave up halfway would waste its registration.
-pub(super) async fn wait_out_throttling<T, F>(call: impl Fn() -> F) -> Result<T, Fault>
+/// Repeats a call after each 429, for a while from `began`. A creation that gave up halfway would waste its
+/// registration.
+pub(super) async fn wait_out_throttling<T, F>(began: Instant, call: impl Fn() -> F) -> Result<T, Fault>
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    let deadline = Timestamp::now() + MAX_THROTTLED_WAIT;
+    let deadline = Timestamp::now() - began.elapsed() + MAX_THROTTLED_WAIT;
     loop {
         match call().await {
             Err(Fault { kind: FaultKind::Throttled { until }, .. }) if until <= deadline => {
@@ -143,7 +144,7 @@ impl World for LiveWorld<'_> {
 
     async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
         let pod = NewPod::new(self.cluster, self.pool, manifest);
-        wait_out_throttling(|| self.paced(pod.create())).await
+        wait_out_throttling(self.began, || self.paced(pod.create())).await
     }
 
     async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
@@ -176,7 +177,7 @@ impl World for LiveWorld<'_> {
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), Fault> {
         let (secrets, name, params) = (self.secrets(), secret.name_any(), PostParams::default());
-        wait_out_throttling(|| async {
+        wait_out_throttling(self.began, || async {
             match secret.resource_version() {
                 Some(_) => self.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
                 None => self.write("create Secret", &name, secrets.create(&params, secret)).await?,

@@ -18,7 +18,8 @@ use crate::{
 
 /// A runner that has been online this long is not one that GitHub turns away.
 const TIME_TO_PROVE: SignedDuration = SignedDuration::from_secs(30);
-/// The guard ends an idle pod within half of this, and the busy flag rarely lags longer.
+/// The guard ends an idle pod within seconds, unless its log shows a job that is slow to begin. The busy flag rarely
+/// lags longer than this.
 const TIME_TO_LINGER: SignedDuration = SignedDuration::from_mins(1);
 
 /// When a terminating pod with no job has stayed too long.

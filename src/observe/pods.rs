@@ -23,6 +23,8 @@ const LAST_STEPS: SignedDuration = SignedDuration::from_secs(20);
 const ORDINARY_REGISTRATION: SignedDuration = SignedDuration::from_secs(45);
 /// How long an ordinary start takes at most.
 const ORDINARY_START: SignedDuration = SignedDuration::from_mins(2);
+/// With less grace than this, a hook protects a job less well than deregistering its runner first does.
+const MIN_GRACE_FOR_A_JOB: SignedDuration = SignedDuration::from_mins(10);
 
 /// How long a pod may wait without an error before that counts against the pool.
 pub fn patience(pool: &Pool) -> SignedDuration {
@@ -87,12 +89,15 @@ fn runner_pod(
     };
     let created_at = match record.creator {
         Creator::ThisProcess => record.first_seen,
-        Creator::Unknown => pod.created_at.min(record.first_seen),
+        Creator::Throttled | Creator::Unknown => pod.created_at.min(record.first_seen),
     };
     let is_recent = |patched_at: Timestamp| !clock.has_reached(patched_at + PATCH_LAG);
     let has_working_hook = pod.has_guard_hook
         && !pool.drain_timeout.is_zero()
         && revision.is_none_or(|revision| !templates.broken_hooks.contains(revision));
+    // A grace period that the template does not set is the `drainTimeout` of when the pod was made.
+    let grace_is_for_a_job =
+        !pool.template_sets_grace || pod.grace_period >= pool.drain_timeout.min(MIN_GRACE_FOR_A_JOB);
     let mut member = RunnerPod {
         pod: pod.clone(),
         state: State::Busy,
@@ -103,7 +108,7 @@ fn runner_pod(
         sight: sight(record, inputs),
         needs_adoption: (pod.stamp.is_none() || pod.owner == Owner::None) && !record.adopted_at.is_some_and(is_recent),
         guarded: has_working_hook && pod.grace_period >= pool.drain_timeout,
-        has_working_hook,
+        relies_on_hook: has_working_hook && grace_is_for_a_job,
         outdated: if revision != Some(&*pool.revision) {
             Some(Outdated::Revision)
         } else if pool.max_runner_age.is_some_and(|age| clock.has_reached(created_at + age)) {
@@ -187,10 +192,11 @@ fn not_online(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out:
         _ => SignedDuration::MIN,
     };
     if *life == Life::Pending(Obstacle::ConfigAwaited)
-        && record.creator == Creator::Unknown
+        && record.creator != Creator::ThisProcess
         && clock.has_reached(since + CONFIG_LAG)
     {
-        return State::Failed(PodFailure::ConfigLost);
+        let was_throttled = record.creator == Creator::Throttled;
+        return State::Failed(if was_throttled { PodFailure::ConfigThrottled } else { PodFailure::ConfigLost });
     }
     let failure = match life {
         Life::Pending(obstacle) => PodFailure::NotStarting(obstacle.clone()),

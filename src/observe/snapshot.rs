@@ -73,8 +73,8 @@ pub struct RunnerPod {
     pub needs_adoption: bool,
     /// Whether a job in it would get all of `drainTimeout`.
     pub guarded: bool,
-    /// Whether the job guard's hook works in it, however short its grace period is.
-    pub has_working_hook: bool,
+    /// Whether its hook is the best protection that a job has, even if `drainTimeout` has since been raised.
+    pub relies_on_hook: bool,
     pub outdated: Option<Outdated>,
     /// Whether the runner would have the pod's name. Some images insist on their own.
     pub name_is_trusted: bool,

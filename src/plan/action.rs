@@ -103,6 +103,7 @@ pub struct Removal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpareIf {
     Busy,
+    Online,
     OnlineOrBusy,
     Registered,
 }
@@ -111,6 +112,7 @@ impl SpareIf {
     pub fn applies_to(self, runner: &Runner) -> bool {
         match self {
             Self::Busy => runner.busy,
+            Self::Online => runner.online,
             Self::OnlineOrBusy => runner.online || runner.busy,
             Self::Registered => true,
         }

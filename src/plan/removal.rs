@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Removal, SpareIf};
 use crate::{
     observe::{Clock, RunnerPod, Sight, Snapshot, State},
-    pod::Life,
+    pod::{Life, Obstacle},
     pool::Pool,
     state::{Cause, PodEnd, PodFailure, RetryKey, StartResult},
 };
@@ -44,7 +44,7 @@ fn deregister_first(member: &RunnerPod, removal: Removal) -> Removal {
 /// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
 fn relies_on_refusal(snapshot: &Snapshot, member: &RunnerPod) -> bool {
     let failures = snapshot.retries.get(&RetryKey::Pod(member.pod.name.clone())).map_or(0, |retry| retry.failures);
-    member.registration.is_ephemeral() && !(member.has_working_hook && failures >= DEREGISTRATION_ATTEMPTS)
+    member.registration.is_ephemeral() && !(member.guarded && failures >= DEREGISTRATION_ATTEMPTS)
 }
 
 /// The removal of a pod that is finished or has failed, if it is one.
@@ -60,7 +60,7 @@ pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &RunnerPod) -> O
     let removal = match failure {
         PodFailure::Crashed(exit) if life.is_over() && exit.out_of_memory => ended(Cause::OutOfMemory),
         _ if life.is_over() => ended(Cause::Failed),
-        PodFailure::ConfigLost => of_offline(snapshot, member, Cause::Failed),
+        PodFailure::ConfigLost | PodFailure::ConfigThrottled => of_offline(snapshot, member, Cause::Failed),
         PodFailure::RegistrationGone => Removal {
             spare_if: Some(SpareIf::Registered),
             // A job may be in its last steps.
@@ -82,15 +82,21 @@ fn is_kept_for_inspection(pool: &Pool, member: &RunnerPod) -> bool {
 /// The removal of a pod whose runner has not been seen online. GitHub is asked whatever the pod's status says,
 /// because that can still be Pending while the runner works.
 fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal {
-    if matches!(member.sight, Sight::Abandoned { .. }) {
+    // A pod with no node has no runner, and in an abandoned scope there is nobody to ask.
+    let has_no_node = matches!(member.pod.life, Life::Pending(Obstacle::Unschedulable(_)));
+    if has_no_node || matches!(member.sight, Sight::Abandoned { .. }) {
         return Removal { if_unchanged: true, ..plain(member, cause) };
+    }
+    // The busy flag can outlive a dead container by hours, and GitHub refuses to deregister meanwhile.
+    if matches!(member.pod.life, Life::Restarting(_)) {
+        return Removal { spare_if: Some(SpareIf::Online), if_unchanged: true, ..plain(member, cause) };
     }
     let looked_up = Removal { spare_if: Some(SpareIf::OnlineOrBusy), ..plain(member, cause) };
     if relies_on_refusal(snapshot, member) {
         deregister_first(member, looked_up)
     } else {
         // It can register and take a job between the look-up and the delete, so it keeps its grace period.
-        Removal { deregister: !member.has_working_hook, ..looked_up }
+        Removal { deregister: !member.relies_on_hook, ..looked_up }
     }
 }
 
@@ -123,7 +129,7 @@ pub(super) fn of_idle(
     }
     let looked_up = Removal { spare_if: Some(SpareIf::Busy), ..plain(member, cause) };
     // DELETE can succeed while the busy flag lags, so a hook decides if there is one, and the runner goes after.
-    Some(if member.has_working_hook { looked_up } else { deregister_first(member, looked_up) })
+    Some(if member.relies_on_hook { looked_up } else { deregister_first(member, looked_up) })
 }
 
 /// The removal of a pod whose runner the pool can no longer see, once any job has had time to end.

@@ -63,6 +63,8 @@ pub struct Pool {
 
     /// The pod template, as JSON text.
     pub template: String,
+    /// Whether the template has a `terminationGracePeriodSeconds`, which wins over `drainTimeout`.
+    pub template_sets_grace: bool,
     pub docker: Option<Docker>,
     /// Stands for everything that the user chose about a pod. Pods of another revision are replaced.
     pub revision: String,

@@ -39,6 +39,7 @@ impl Pool {
             runner_group: text(&spec.runner_group).map(String::from),
             scale_set_name: text(&spec.scale_set_name).map_or_else(|| names::label_value(&key.name), String::from),
             template: spec.pod_template_spec.0.to_string(),
+            template_sets_grace: spec.pod_template_spec.0["spec"]["terminationGracePeriodSeconds"].is_number(),
             docker: spec.docker.clone(),
             revision: String::new(),
             size: Size::parse(&spec)?,

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Creator;
 use crate::{
+    fault::{Fault, FaultKind},
     github::RunnerScope,
     pool::{Pool, names::Origin},
 };
@@ -43,8 +44,10 @@ impl Expectations {
         self.pods.insert(name.clone(), Expectation::new(pool, Creator::ThisProcess, now, WATCH_LAG));
     }
 
-    pub fn expect_unanswered(&mut self, pool: &Pool, name: &Arc<str>, now: Timestamp) {
-        self.pods.insert(name.clone(), Expectation::new(pool, Creator::Unknown, now, MAX_TIME_IN_FLIGHT));
+    pub fn expect_unfinished(&mut self, pool: &Pool, name: &Arc<str>, fault: Option<&Fault>, now: Timestamp) {
+        let was_throttled = matches!(fault, Some(Fault { kind: FaultKind::Throttled { .. }, .. }));
+        let creator = if was_throttled { Creator::Throttled } else { Creator::Unknown };
+        self.pods.insert(name.clone(), Expectation::new(pool, creator, now, MAX_TIME_IN_FLIGHT));
     }
 
     pub fn inherit<'a>(&mut self, pool: &Pool, names: impl Iterator<Item = &'a Arc<str>>, now: Timestamp) {

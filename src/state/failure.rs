@@ -27,6 +27,8 @@ pub enum PodFailure {
     DeletedEarly,
     /// The Secret with its JIT config was never written. No call returns a config twice.
     ConfigLost,
+    /// The same, because the API server asked the operator to wait.
+    ConfigThrottled,
     /// GitHub no longer lists the runner that the operator registered for it.
     RegistrationGone,
 }
@@ -90,6 +92,8 @@ impl PodFailure {
             Self::ConfigLost => Reason::PodsFailing.because(format!(
                 "Pod {pod} never got the Secret with its JIT config. If this recurs, check what refuses or deletes Secrets here."
             )),
+            Self::ConfigThrottled => Reason::KubernetesThrottled
+                .because(format!("The API server throttled the Secret with the JIT config of pod {pod}, which is replaced.")),
             Self::RegistrationGone => Reason::RunnerNeverRegistered.because(format!(
                 "GitHub dropped the runner of pod {pod} before it started. If this recurs, make pods start sooner."
             )),

@@ -47,7 +47,7 @@ pub use self::{
 use self::{
     expectations::Expectations, retry::Retries, scale_sets::ScaleSets, spec_version::SpecVersion, templates::Templates,
 };
-use crate::{github::RunnerScope, pod::secrets::TokenSecret, pool::Pool};
+use crate::{fault::Fault, github::RunnerScope, pod::secrets::TokenSecret, pool::Pool};
 
 #[derive(Debug, Default)]
 pub struct PoolState {
@@ -115,8 +115,8 @@ impl PoolState {
     /// Takes in what a reconcile did. `now` is when it ended.
     pub fn record(&mut self, pool: &Pool, outcomes: &[Outcome], now: Timestamp) {
         self.follow_spec(pool);
-        for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
-            self.apply(pool, effect, now);
+        for Outcome { effects, fault, .. } in outcomes {
+            effects.iter().for_each(|effect| self.apply(pool, effect, fault.as_ref(), now));
         }
         if outcomes.iter().any(|outcome| outcome.subject == RetryKey::Creation && outcome.fault.is_some()) {
             self.templates.update(&pool.revision, |template| template.creation_works = false);
@@ -124,7 +124,7 @@ impl PoolState {
         self.retries.record(pool, outcomes, now);
     }
 
-    fn apply(&mut self, pool: &Pool, effect: &Effect, now: Timestamp) {
+    fn apply(&mut self, pool: &Pool, effect: &Effect, fault: Option<&Fault>, now: Timestamp) {
         match effect {
             Effect::Inherited(names) => {
                 let unknown = names.iter().filter(|name| !self.pods.contains_key(*name));
@@ -134,7 +134,7 @@ impl PoolState {
                 self.templates.update(&pool.revision, |template| template.creation_works = true);
                 self.expectations.expect_created(pool, name, now);
             }
-            Effect::PerhapsCreated(name) => self.expectations.expect_unanswered(pool, name, now),
+            Effect::PerhapsCreated(name) => self.expectations.expect_unfinished(pool, name, fault, now),
             Effect::NotCreated(name) => {
                 let scope = self.expectations.remove(name).map_or_else(|| pool.runner_scope(), |pod| pod.scope);
                 self.departures.insert(name.clone(), Departure::new(scope, now));

@@ -40,6 +40,8 @@ pub(crate) struct PodRecord {
 pub(crate) enum Creator {
     /// It created the pod, and the pod's Secret if it needs one.
     ThisProcess,
+    /// This process created the pod, and the API server then throttled its Secret for too long.
+    Throttled,
     Unknown,
 }
 

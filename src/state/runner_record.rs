@@ -185,7 +185,9 @@ impl RunnerRecord {
             Some(runner) if self.readings.have_busy_flag => runner.online && self.job().is_some(),
             Some(runner) => runner.online || is_within(MAX_OFFLINE_IN_JOB, self.offline_since),
         };
-        let set_has_jobs = self.no_jobs_since.is_none() || is_within(BUSY_FLAG_LAG, self.no_jobs_since);
+        // Statistics can be zero by mistake, so they do not overrule the message that a job has started.
+        let set_has_jobs =
+            self.job().is_some() || self.no_jobs_since.is_none() || is_within(BUSY_FLAG_LAG, self.no_jobs_since);
         let job_runs = seems_to_work && set_has_jobs && !self.job_is_over() && is_within(MAX_JOB_TIME, self.last_busy);
         self.registration.is_ephemeral() && (job_runs || is_within(BUSY_FLAG_LAG, self.last_busy))
     }
@@ -288,6 +290,14 @@ mod tests {
         uncounted.read_statistics(true, minute(10));
         assert_eq!([11, 12].map(|at| is_busy_without_flag(&mut uncounted, at, true)), [true, false]);
         assert!(!is_busy_without_flag(&mut marked_busy(), 5 * 24 * 60, true));
+    }
+
+    #[test]
+    fn statistics_of_zero_do_not_end_a_job_that_was_seen_to_start() {
+        let mut record = marked_busy();
+        record.start_job(&Job::default(), minute(0));
+        record.read_statistics(true, minute(1));
+        assert!(is_busy_without_flag(&mut record, 30, true));
     }
 
     #[test]

@@ -62,6 +62,7 @@ impl StartResult {
             PodEnd::Listed(_) => Self::Succeeded,
             // It was judged when it exited.
             PodEnd::Removed { life, .. } if life.is_over() => Self::Irrelevant,
+            PodEnd::Removed { failure: PodFailure::ConfigThrottled, .. } => Self::Irrelevant,
             // It is ordinary for GitHub to drop a runner that has run.
             PodEnd::Removed { failure: PodFailure::RegistrationGone, life: Life::Running } => Self::Irrelevant,
             PodEnd::Removed { failure, .. } => Self::Failed(failure.clone()),

@@ -112,6 +112,7 @@ impl ScaleSetListener {
             last_set: None,
             statistics: Statistics::default(),
             recent_messages: VecDeque::new(),
+            labels_need_retry: false,
             longest_hold: None,
             failures: 0,
         };
@@ -190,6 +191,8 @@ struct ListenerTask {
     statistics: Statistics,
     /// Their fingerprints, newest first.
     recent_messages: VecDeque<u64>,
+    /// Whether a change of the labels got no clear answer.
+    labels_need_retry: bool,
     /// The longest that GitHub has held a quiet poll, which says how soon silence is a stall.
     longest_hold: Option<Duration>,
     failures: u32,
@@ -253,7 +256,8 @@ impl ListenerTask {
         let Some(session) = &mut self.session else { return Ok(()) };
         match session.refresh(&self.client.service).await {
             Err(Failure::NotFound | Failure::Refused { .. }) => {
-                self.session = None;
+                // If GitHub does still hold it, it would shut this listener out.
+                self.unclosed = self.session.take().map(UnclosedSession);
                 self.publish(|view| view.set = None);
                 Ok(())
             }
@@ -275,21 +279,25 @@ impl ListenerTask {
     }
 
     /// Only the session's holder may change the set. Enterprise Server can drop labels without a word.
-    async fn check_labels(&self, id: u64) -> Result<(), Failure> {
+    async fn check_labels(&mut self, id: u64) -> Result<(), Failure> {
         let lacking = |wanted: &[String], present: &[String]| -> Vec<String> {
             wanted.iter().filter(|label| !present.iter().any(|has| has.eq_ignore_ascii_case(label))).cloned().collect()
         };
         let (service, wanted) = (&self.client.service, &self.spec.labels);
         let mut present = service.labels(id).await?;
+        self.labels_need_retry = false;
         // github.com is reported to heed only PUT. GitHub's own client knows only PATCH.
         for method in [Method::PUT, Method::PATCH] {
             if lacking(wanted, &present).is_empty() && lacking(&present, wanted).is_empty() {
                 break;
             }
+            let is_put = method == Method::PUT;
             match service.relabel_set(method, id, wanted).await {
                 Ok(()) => present = service.labels(id).await?,
                 // Jobs still come by the labels that the set has, so the feed goes on.
                 Err(Failure::Refused { .. } | Failure::NotFound | Failure::Forbidden(_) | Failure::Malformed(_)) => {}
+                // A server that does not know PUT may answer so every time, which must not stop the listener.
+                Err(Failure::Unavailable(_)) if is_put => self.labels_need_retry = true,
                 Err(failure) => return Err(failure),
             }
         }
@@ -357,7 +365,11 @@ impl ListenerTask {
             sleep(MIN_QUIET_POLL.saturating_sub(started.elapsed())).await;
             // A message may have been lost, and only a refresh has statistics that would show it.
             session.refresh(service).await?;
+            let set = session.set;
             self.read_session();
+            if self.labels_need_retry {
+                self.check_labels(set).await?;
+            }
             if unacknowledged.is_none() {
                 self.failures = 0;
             }

@@ -90,3 +90,40 @@ fn raising_drain_timeout_leaves_existing_pods_their_hook() {
     let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
     assert_eq!((removal.spare_if, removal.deregister, removal.grace), (Some(SpareIf::Busy), false, None));
 }
+
+#[test]
+fn a_hook_with_seconds_of_grace_is_not_relied_on() {
+    let deregisters_first = |seconds| {
+        let template =
+            json!({ "spec": { "terminationGracePeriodSeconds": seconds, "containers": [{ "name": "runner" }] } });
+        let mut scene = Scene::new(json!({ "podTemplateSpec": template })).with_runners(2, 0);
+        scene.after(1);
+        scene.after(119);
+        scene.after(1).removals()[0].deregister
+    };
+    assert_eq!([30, 600].map(deregisters_first), [true, false]);
+}
+
+#[test]
+fn a_busy_flag_that_outlives_a_crashed_container_does_not_spare_its_pod() {
+    let mut scene = Scene::new(json!({ "maxRunners": 1 })).with_runners(0, 1);
+    scene.after(1);
+    scene.pods[0].set_runner(json!({ "terminated": { "exitCode": 137 } }));
+    scene.runners[0].online = false;
+    scene.after(1);
+    let plan = scene.after(600);
+    let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
+    assert!(!removal.spare_if.unwrap().applies_to(&scene.runners[0]) && !removal.deregister && removal.grace.is_none());
+}
+
+#[test]
+fn a_pod_with_no_node_is_removed_while_github_is_down() {
+    let mut scene = Scene::new(json!({ "registration": "JIT", "maxRunners": 0 }));
+    scene.add_pod();
+    scene.pods[0].0["status"] =
+        json!({ "phase": "Pending", "conditions": [{ "type": "PodScheduled", "status": "False" }] });
+    scene.github_is_down = true;
+    let plan = scene.after(1);
+    let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
+    assert_eq!((removal.spare_if, removal.deregister, removal.if_unchanged), (None, false, true));
+}

@@ -170,3 +170,21 @@ fn after_a_failed_start_a_pod_that_ends_well_is_not_replaced_before_its_verdict(
     assert_eq!((scene.after(1).creations(), scene.failed_starts()), (0, 1));
     assert_eq!((scene.after(1).creations(), scene.failed_starts()), (1, 0));
 }
+
+#[test]
+fn a_pod_whose_secret_was_throttled_is_replaced_and_is_no_failed_start() {
+    let failed_start = |kind| {
+        let mut scene = Scene::new(json!({ "registration": "JIT" }));
+        let name = scene.add_pod();
+        scene.add_runner(&name, false, false);
+        scene.pods[0]
+            .set_runner(json!({ "waiting": { "reason": "Error", "message": format!("secret \"{name}\" not found") } }));
+        let fault = Some(Fault { kind, problem: Reason::KubernetesThrottled.because("No.") });
+        let outcome =
+            Outcome { subject: RetryKey::Creation, effects: vec![Effect::PerhapsCreated(name.into())], fault };
+        scene.core.state.record(&scene.pool, &[outcome], scene.now);
+        scene.after(15).removals()[0].failed_start.clone()
+    };
+    let throttled = FaultKind::Throttled { until: Timestamp::UNIX_EPOCH };
+    assert_eq!([throttled, FaultKind::Refused].map(failed_start), [None, Some(PodFailure::ConfigLost)]);
+}

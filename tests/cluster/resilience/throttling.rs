@@ -125,3 +125,11 @@ async fn throttling_that_lasts_is_named_on_a_pool_that_stays_ready() {
     gateway.admit_all();
     env.wait_for("pool", "it is over", |pool| pool.has_settled_at(0) && !pool.is("KubernetesThrottled")).await;
 }
+
+#[tokio::test]
+async fn a_throttled_write_of_the_status_waits() {
+    let (env, gateway, _operator) = Gateway::running(Pool::token("pool"), 1).await;
+    gateway.throttle(&env, Method::PATCH, "/status", env.edit("pool", json!({"minRunners": 2}))).await;
+    gateway.admit_all();
+    env.is_well("pool", 2).await;
+}
