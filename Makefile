@@ -35,7 +35,7 @@ test-versions: ## Install the CRD and the chart and run pools on each supported 
 
 soak: simulation chaos ## Run the long checks
 
-simulation: ## Play 100,000 random histories through observe, plan and execute (HISTORIES=N)
+simulation: ## Play 100,000 random histories through the reconcile core (HISTORIES=N)
 	SIMULATION_HISTORIES=$(HISTORIES) cargo test --workspace --locked --test simulation \
 		--config profile.dev.package.gar-operator.opt-level=2 -- --nocapture
 

@@ -109,7 +109,8 @@ fn inherit<const N: usize>(source: &mut Source, owner: &mut Value, fields: [(&st
 fn register(source: &mut Source, spec: &mut Value, runner: &mut Value) -> Result<(), String> {
     if let Some(repository) = source.take::<String>(&at("repository")) {
         let (owner, name) = repository.split_once('/').ok_or("its repository is not OWNER/NAME")?;
-        (spec["organization"], spec["repository"]) = (owner.into(), name.into());
+        spec["organization"] = owner.into();
+        spec["repository"] = name.into();
         set_variable(runner, "RUNNER_REPO", &repository);
     } else if let Some(organization) = source.take::<String>(&at("organization")) {
         set_variable(runner, "RUNNER_ORG", &organization);

@@ -10,7 +10,7 @@ use testbed::github::{Effect, Fault, JobSpec, JobState, Route, TOKEN};
 use testbed::network::Link;
 use testbed::{Operator, Pool, TestEnv};
 
-/// Several passes of a pool, during which a deposed leader could still do harm.
+/// Several reconciles of a pool, during which a deposed leader could still do harm.
 const AFTERMATH: Duration = Duration::from_secs(4);
 
 /// It reaches Kubernetes through the link.
@@ -73,7 +73,7 @@ async fn a_leader_frozen_in_the_middle_of_a_pass_creates_nothing_when_it_wakes()
     // The leader will have decided on four pods, and be waiting for its first registration.
     env.github.inject(Fault::new(Effect::DelayReply(Duration::from_secs(3))).on(Route::JitConfig).times(1));
     env.apply(&Pool::jit("pool").with(json!({"minRunners": 4, "maxRunners": 4}))).await;
-    env.eventually("the pass is under way", async || !env.github.runners().is_empty()).await;
+    env.eventually("the reconcile is under way", async || !env.github.runners().is_empty()).await;
     leader.freeze();
 
     // It must wake after its 10 s term but before its call's 15 s deadline, or the call merely times out.

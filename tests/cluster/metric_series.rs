@@ -25,7 +25,7 @@ async fn a_deleted_pools_series_go_and_its_neighbours_stay() {
         env.delete(pool).await;
         env.eventually(&format!("{pool} has no series"), async || series_of(pool).await.is_empty()).await;
     }
-    // A deleted pool has passes until its scale set is gone, and none may bring a series back.
+    // A deleted pool is reconciled until its scale set is gone, and none may bring a series back.
     let is_farewell = |line: &str| line.contains("/goes") && line.contains("its runners are gone");
     env.eventually("the pool has wound up", async || operator.log().lines().any(is_farewell)).await;
     assert_eq!([series_of("goes").await, series_of("broken").await].concat(), [""; 0]);

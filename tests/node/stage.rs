@@ -167,7 +167,7 @@ pub fn sidecar() -> Value {
     })
 }
 
-/// Waits longer than the test bed does, since real containers are slow.
+/// Waits longer than `TestEnv` does, since real containers are slow.
 pub async fn until(what: &str, holds: impl AsyncFnMut() -> bool) {
     testbed::wait::within(PATIENCE, what, holds).await;
 }

@@ -39,7 +39,8 @@ async fn list(faults: &'static [Fault]) -> Listing {
         let metadata = json!({"continue": token, "resourceVersion": "7"});
         let page = json!({"metadata": metadata, "items": [{"metadata": {"name": number.to_string()}}]}).to_string();
         let first_half = stream::iter([Ok(page[..page.len() / 2].to_owned())]);
-        match if number == 1 { faults.get(attempts - 1) } else { None } {
+        let fault = if number == 1 { faults.get(attempts - 1) } else { None };
+        match fault {
             None => page.into_response(),
             Some(Fault::Throttled) => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "7")]).into_response(),
             Some(Fault::Hangs) => Body::from_stream(first_half.chain(stream::pending())).into_response(),

@@ -6,6 +6,7 @@ mod credentials;
 mod leaks;
 mod outages;
 mod rate_limits;
+mod scale_sets;
 mod security;
 mod specs;
 mod throttling;

@@ -61,7 +61,7 @@ impl TestEnv {
     /// gives it the same chances to do something wrong however slow the machine is.
     ///
     /// All listings at this GitHub count together. Pools that differ in scope or credential list
-    /// apart, as do `ScaleSet` pools and other operators, so multiply by the number of such rosters.
+    /// apart, as do `ScaleSet` pools and other operators, so multiply by the number of such pollers.
     pub async fn readings(&self, count: usize) {
         let begun = || {
             let pages = self.github.requests().into_iter();

@@ -27,7 +27,7 @@ const PODS_PER_POOL: usize = 20;
 const JOBS: usize = 200;
 const JOBS_PER_SECOND: f64 = 10.0;
 const JOB_TIME: Duration = Duration::from_secs(2);
-/// After a restart: long enough for a listing of every runner, and the passes that follow it.
+/// After a restart: long enough for a listing of every runner, and the reconciles that follow it.
 const SETTLING: Duration = Duration::from_secs(20);
 
 pub async fn measure(plane: &Arc<ControlPlane>, effort: Effort) -> Result<Vec<Figure>> {
