@@ -80,7 +80,7 @@ impl Environment for Scene {
         }
     }
 
-    /// Nothing is carried out. A test says what came of an action with [`Scene::record`].
+    /// Nothing is carried out here. [`Scene::run`] does that, or a test says what came of it with [`Scene::record`].
     async fn execute(&self, _: &Pool, plan: &Plan) -> Vec<Outcome> {
         self.plan.replace(Some(Plan { actions: plan.actions.clone(), ..*plan }));
         Vec::new()

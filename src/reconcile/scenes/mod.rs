@@ -1,18 +1,27 @@
 //! Scenes played through the reconcile core, on a virtual clock. The simulation under `tests/` plays random ones.
+//!
+//! [`Scene::after`] only returns a plan. [`Scene::run`] also carries plans out, and starts and ends the pods.
 
+mod cluster;
 mod environment;
+mod failing_pods;
+mod jobs;
+mod outages;
 mod pods;
 mod pruning;
 mod rollouts;
+mod scale_set_jobs;
 mod scale_sets;
 mod scaling;
 mod starts;
+mod world;
 
 use std::{cell::RefCell, collections::BTreeMap};
 
 use futures::FutureExt;
 use serde_json::{Value, json};
 
+use self::cluster::{Cluster, Start, template};
 use super::*;
 use crate::{
     crd::{DEGRADED, READY},
@@ -38,6 +47,8 @@ struct Scene {
     defaults: Defaults,
 
     // What the test sets.
+    /// What [`Scene::edit`] builds on.
+    spec: Value,
     pool: Pool,
     pods: Vec<TestPod>,
     runners: Vec<Runner>,
@@ -45,9 +56,11 @@ struct Scene {
     stems: Siblings,
     credential: Result<(), ConnectError>,
     github_is_down: bool,
+    has_busy_flags: bool,
     failure: Failure,
     listener: ListenerStatus,
     job_events: Vec<JobEvent>,
+    cluster: Cluster,
 
     // What the core has asked for and said.
     scopes: BTreeSet<RunnerScope>,
@@ -64,7 +77,7 @@ struct Scene {
 impl Scene {
     /// The operator has checked the template, looked for inherited pods, and read a good token.
     fn new(spec: Value) -> Self {
-        let (pool, now, mut core) = (pool(spec), Timestamp::UNIX_EPOCH, Reconciler::default());
+        let (pool, now, mut core) = (pool(spec.clone()), Timestamp::UNIX_EPOCH, Reconciler::default());
         core.state.trust_template(&pool);
         let token = TokenSecret::Current { expires_at: now + SignedDuration::from_hours(9) };
         let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token)];
@@ -74,6 +87,7 @@ impl Scene {
             now,
             random: fastrand::Rng::with_seed(0),
             defaults: fixtures::defaults(),
+            spec,
             pool,
             pods: Vec::new(),
             runners: Vec::new(),
@@ -81,9 +95,11 @@ impl Scene {
             stems: Siblings::default(),
             credential: Ok(()),
             github_is_down: false,
+            has_busy_flags: true,
             failure: Failure::Unavailable("down".into()),
             listener: live(0, 0),
             job_events: Vec::new(),
+            cluster: Cluster::default(),
             scopes: BTreeSet::new(),
             reading: Reading::default(),
             credential_reads: 0,
@@ -100,7 +116,8 @@ impl Scene {
     }
 
     fn add_runner(&mut self, name: &str, online: bool, busy: bool) {
-        let id = self.runners.len() as u64 + 1;
+        self.cluster.registrations += 1;
+        let id = self.cluster.registrations;
         self.runners.push(Runner { id, name: name.into(), online, busy, ephemeral: false, labels: Default::default() });
     }
 
@@ -159,7 +176,7 @@ impl Scene {
         self.reading.error = self.github_is_down.then(|| self.error());
         self.reading.failures = if self.github_is_down { self.reading.failures + 1 } else { 0 };
         if !self.github_is_down {
-            self.reading.listing = Some(Arc::new(Listing::new(self.now, self.runners.iter().cloned().map(Arc::new))));
+            self.reading.listing = Some(Arc::new(self.listing()));
         }
         let mut core = std::mem::take(&mut self.core);
         let Reconciled { work, status, next } = reconcile(&mut core, self).now_or_never().unwrap();
@@ -168,6 +185,15 @@ impl Scene {
         self.status = status.unwrap_or_else(|| self.status.clone());
         self.next = next;
         self.plan.take()
+    }
+
+    fn listing(&self) -> Listing {
+        let listing = Listing::new(self.now, self.runners.iter().map(|runner| self.as_shown(runner)));
+        if self.has_busy_flags { listing } else { listing.without_busy_flags() }
+    }
+
+    fn as_shown(&self, runner: &Runner) -> Arc<Runner> {
+        Arc::new(Runner { busy: runner.busy && self.has_busy_flags, ..runner.clone() })
     }
 
     fn error(&self) -> github::Error {
@@ -184,6 +210,17 @@ impl Scene {
 
     fn reasons(&self) -> Vec<Reason> {
         self.status.problems().map(|(reason, _)| reason).collect()
+    }
+
+    /// Whether the pool has this condition with these words.
+    fn says(&self, reason: Reason, words: &str) -> bool {
+        self.status.problems().any(|(found, message)| found == reason && message.contains(words))
+    }
+
+    /// The messages of the Events that the pool has been given for what happened to its pods.
+    fn warnings(&self) -> Vec<String> {
+        let notes = self.events.iter().filter_map(|event| report::events::of_event(&self.pool, event));
+        notes.map(|note| note.message).collect()
     }
 
     fn is(&self, condition: &str) -> bool {

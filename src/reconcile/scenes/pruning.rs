@@ -106,3 +106,19 @@ fn a_runner_with_the_longer_name_of_the_first_release_is_still_the_pools_own() {
     assert!(scene.after(1).actions.iter().any(|action| matches!(action, Action::Adopt { .. })));
     assert_eq!(scene.after(300).prunes(), [orphan]);
 }
+
+#[test]
+fn runners_with_no_pod_count_as_orphans_and_hold_no_slot_while_they_are_kept() {
+    let mut scene = Scene::running(json!({ "minRunners": 2, "maxRunners": 2 }), 2);
+    let (old, unseen) = (scene.pod_names(), scene.name());
+    for name in &old {
+        // GitHub refuses to delete a runner that it holds to be busy.
+        scene.runner(name).busy = true;
+        scene.lose_pod(name);
+    }
+    scene.add_runner(&unseen, false, false);
+    scene.run_until(5, |scene| scene.has_replaced(&old, 2) && scene.status.orphans == Some(3));
+    scene.run(290);
+    assert!(scene.is_registered(&unseen));
+    scene.run_until(10, |scene| !scene.is_registered(&unseen));
+}

@@ -73,3 +73,63 @@ fn only_a_pod_of_the_present_template_fails_a_start_by_vanishing() {
     };
     assert_eq!([failed_starts("first"), failed_starts("corrected")], [1, 0]);
 }
+
+fn image(name: &str) -> Value {
+    json!({ "podTemplateSpec": template(name, "Never") })
+}
+
+#[test]
+fn a_new_template_replaces_idle_runners_gradually_and_lets_busy_ones_finish() {
+    let mut scene = Scene::running(json!({ "registration": "JIT", "minRunners": 4, "maxRunners": 9 }), 4);
+    let old = scene.pod_names();
+    scene.runner(&old[0]).busy = true;
+    scene.edit(image("runner:2"));
+    scene.run(600);
+    assert!(scene.has_replaced(&old[1..], 4) && scene.pod_names().contains(&old[0]));
+    assert_eq!((scene.status.outdated, scene.cluster.fewest_online, scene.cluster.peak_pods), (Some(1), 4, 5));
+    scene.finish_only_job(&old[0]);
+    scene.run_until(5, |scene| scene.has_replaced(&old, 4));
+    assert_eq!(scene.cluster.fewest_online, 3);
+}
+
+#[test]
+fn a_broken_image_never_empties_a_pool_even_at_its_maximum() {
+    for (max, online) in [(5, 3), (3, 2)] {
+        let spec = json!({ "registration": "JIT", "minRunners": 3, "maxRunners": max, "startupTimeout": "1m" });
+        let mut scene = Scene::running(spec, 3);
+        let old = scene.pod_names();
+        scene.cluster.start = Start::waiting("ImagePullBackOff", "No such image.");
+        scene.edit(image("broken"));
+        scene.run_until(300, |scene| scene.cluster.creations.len() == 3 + 4);
+        assert_eq!((scene.reasons(), scene.is(READY), scene.online()), (vec![Reason::ImagePullFailed], true, online));
+        scene.run(1);
+
+        scene.cluster.start = Start::ComesOnline;
+        scene.edit(image("mended"));
+        scene.run_until(300, |scene| scene.has_replaced(&old, 3));
+        assert!(scene.cluster.fewest_online == online && scene.cluster.peak_pods <= max);
+    }
+}
+
+#[test]
+fn idle_runners_are_recycled_at_their_maximum_age() {
+    let mut scene = Scene::running(json!({ "maxRunnerAge": "5m" }), 1);
+    let old = scene.pod_names();
+    scene.run(230);
+    assert_eq!(scene.pod_names(), old);
+    scene.run_until(70, |scene| scene.has_replaced(&old, 1));
+    assert_eq!(scene.cluster.fewest_online, 1);
+    assert_eq!(scene.cluster.removals.iter().map(<&str>::from).collect::<Vec<_>>(), ["too_old"]);
+}
+
+#[test]
+fn a_paused_pool_says_so_and_rolls_out_only_when_it_resumes() {
+    let mut scene = Scene::running(json!({ "registration": "JIT" }), 1);
+    let old = scene.pod_names();
+    scene.edit(json!({ "paused": true, "minRunners": 3, "labels": ["new"] }));
+    scene.run(300);
+    assert_eq!((scene.pod_names(), scene.reasons()), (old.clone(), vec![Reason::Paused]));
+    scene.edit(json!({ "paused": false }));
+    scene.run_until(70, |scene| scene.has_replaced(&old, 3));
+    assert_eq!((scene.cluster.fewest_online, scene.reasons()), (1, vec![]));
+}

@@ -43,16 +43,6 @@ async fn an_unknown_runner_group_lists_those_that_exist() {
 }
 
 #[tokio::test]
-async fn a_sidecar_keeps_no_finished_pod_alive() {
-    let containers = json!([{"name": "proxy", "image": "proxy"}, {"name": "runner", "image": "runner"}]);
-    let pool = Pool::jit("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"containers": containers}));
-    let (env, _operator, first) = TestEnv::running(pool, 1).await;
-    env.github.queue_jobs(2, short_job("pool"));
-    all_succeed(&env).await;
-    assert!(!env.settled("pool", 1).await.has_pod(&first.pod_names()[0]));
-}
-
-#[tokio::test]
 async fn a_pod_lost_in_mid_job_is_replaced_under_a_new_name_and_config() {
     let (env, _operator, _) = TestEnv::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
     let (_, pod) = busy_pod(&env, "pool").await;
@@ -119,50 +109,6 @@ async fn a_crash_between_the_pod_and_its_secret_leaks_nothing() {
     assert!(!env.pool("pool").await.has_pod(&pod));
 }
 
-async fn slows_down_and_recovers(play: Play, reason: &str) {
-    let env = TestEnv::new().await;
-    env.kubelet.play(play);
-    let _operator = env.operator().start().await;
-    env.apply(&Pool::jit("pool")).await;
-    env.wait_for("pool", reason, |pool| pool.is(reason) && pool.is("Degraded")).await;
-    // The waits are now 2 s, 4 s and 8 s. Unchecked, these pods come and go several times a second.
-    let before = env.kubelet.pod_counts("pool").created;
-    env.holds("new pods are few", Duration::from_secs(8), async || {
-        env.kubelet.pod_counts("pool").created <= before + 4
-    })
-    .await;
-
-    env.kubelet.play(Play::Normal);
-    env.github.queue_job(short_job("pool"));
-    all_succeed(&env).await;
-    env.wait_for("pool", "no more trouble", |pool| !pool.is(reason) && pool.is("Ready")).await;
-}
-
-#[tokio::test]
-async fn runners_that_exit_0_without_a_job_slow_the_pool_down() {
-    slows_down_and_recovers(Play::ExitsIdle, "RunnerExitedEarly").await;
-}
-
-#[tokio::test]
-async fn an_outdated_runner_version_is_named_and_slows_the_pool_down() {
-    slows_down_and_recovers(Play::Outdated, "RunnerOutdated").await;
-}
-
-#[tokio::test]
-async fn github_dropping_idle_runners_is_ordinary_churn() {
-    let (env, operator, mut pool) = TestEnv::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
-    for runner_is_told in [true, false, true, false] {
-        let name = pool.pod_names().remove(0);
-        if runner_is_told {
-            env.github.remove_runner(&name);
-        } else {
-            env.github.lose_registration(&name);
-        }
-        pool = env.wait_for("pool", "a replacement", |pool| !pool.has_pod(&name) && pool.has_settled_at(1)).await;
-    }
-    assert_eq!(operator.complaints(), [""; 0]);
-}
-
 #[tokio::test]
 async fn running_out_of_memory_is_named_on_the_pool() {
     let (env, operator, _) = TestEnv::running(Pool::jit("pool").with(json!({"maxRunners": 1})), 1).await;
@@ -172,18 +118,6 @@ async fn running_out_of_memory_is_named_on_the_pool() {
     assert!(pool.message("OutOfMemory").contains("OOMKilled, exit code 137"), "{}", pool.status());
     assert!(env.events("pool").await.iter().any(|event| event.reason.as_deref() == Some("OutOfMemory")));
     assert_eq!(operator.metric("gar_removals_total", &[("reason", "out_of_memory")]).await, Some(1.0));
-}
-
-#[tokio::test]
-async fn an_ephemeral_image_that_restarts_in_place_gets_a_warning_and_keeps_its_pod() {
-    let pool = Pool::token("pool").image("myoung34/github-runner").with(json!({"maxRunners": 1}));
-    let (env, _operator, first) =
-        TestEnv::running(pool.container(json!({"env": [{"name": "EPHEMERAL", "value": "1"}]})), 1).await;
-    env.github.queue_jobs(3, short_job("self-hosted"));
-    all_succeed(&env).await;
-    let pool = env.settled("pool", 1).await;
-    assert!(pool.is("EphemeralRestartsInPlace") && !pool.is("Degraded"), "{}", pool.status());
-    assert_eq!(pool.pod_names(), first.pod_names());
 }
 
 #[tokio::test]

@@ -7,7 +7,6 @@ use testbed::{
     Operator, Pool, TestEnv,
     github::{BusySign, Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
     kubelet::Play,
-    wait::until,
 };
 
 use super::{all_succeed, nothing_leaked, short_job};
@@ -127,7 +126,7 @@ async fn one_poll_that_is_told_to_wait_for_minutes_is_reported() {
 }
 
 #[tokio::test]
-async fn a_waiting_job_keeps_its_pod_and_demand_that_no_message_ends_clears_after_a_minute() {
+async fn a_waiting_job_keeps_its_pod_through_quiet_polls_and_a_few_low_readings() {
     let (env, _operator) = listening(|_| {}).await;
     env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
     let job = env.github.queue_job(short_job("pool"));
@@ -138,8 +137,6 @@ async fn a_waiting_job_keeps_its_pod_and_demand_that_no_message_ends_clears_afte
     env.github.lose_next_message("pool");
     env.github.cancel_job(job);
     env.holds("a few low readings remove nothing", Duration::from_secs(5), is_kept).await;
-    let gone = until(Duration::from_mins(2), async || (!is_kept().await).then_some(())).await;
-    assert!(gone.is_some(), "the demand never cleared");
 }
 
 #[tokio::test]

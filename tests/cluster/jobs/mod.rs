@@ -1,11 +1,10 @@
-//! What happens around jobs: ephemeral runners, marks and scale-down, rollouts, scale sets, schedules.
+//! What happens around jobs: ephemeral runners, marks and scale-down, rollouts, scale sets.
 
 mod ephemeral;
 mod job_feed;
 mod protection;
 mod rollouts;
 mod scale_sets;
-mod schedules;
 
 use std::time::Duration;
 

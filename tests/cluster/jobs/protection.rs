@@ -8,7 +8,7 @@ use serde_json::json;
 use testbed::{
     Pool, TestEnv,
     env::BUSY_LABEL,
-    github::{Effect, Fault, JobSpec, Quirks, Route},
+    github::{Effect, Fault, Quirks, Route},
     kubelet::Play,
 };
 
@@ -26,14 +26,6 @@ async fn a_busy_pod_pins_its_node_and_an_idle_one_releases_it() {
     let pool = env.wait_for("pool", "the label goes", |pool| !pool.pods[0].labels().contains_key(BUSY_LABEL)).await;
     assert_eq!(pool.pods[0].annotations()[SAFE_TO_EVICT], "true");
     assert!(!pool.pods[0].annotations().contains_key(DO_NOT_DISRUPT));
-}
-
-#[tokio::test]
-async fn an_autoscaler_annotation_from_the_template_is_respected() {
-    let template = json!({"podTemplateSpec": {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}});
-    let (env, _operator, _) = TestEnv::running(Pool::jit("pool").with(template), 1).await;
-    let (_, pod) = busy_pod(&env, "pool").await;
-    assert_eq!((&*pod.annotations()[SAFE_TO_EVICT], &*pod.annotations()[DO_NOT_DISRUPT]), ("true", "true"));
 }
 
 /// A job arrives while the operator's call on `route`, the first step of a removal, is under way.
@@ -78,51 +70,6 @@ async fn a_guarded_pod_is_stopped_first_so_a_wrong_busy_flag_kills_no_job() {
     env.github.finish_job(job);
     all_succeed(&env).await;
     env.eventually("the runner is deregistered", async || env.github.runners().is_empty()).await;
-}
-
-#[tokio::test]
-async fn one_wrong_idle_reading_does_not_remove_an_unguarded_pod() {
-    let pool = Pool::token("pool").with(json!({"drainTimeout": "0s", "scaleDownDelay": "0s", "maxRunners": 1}));
-    let (env, _operator, pool) = TestEnv::running(pool, 1).await;
-    assert_eq!(pool.count("unguarded"), 1);
-    let (job, pod) = busy_pod(&env, "self-hosted").await;
-    env.edit("pool", json!({"maxRunners": 0})).await;
-    env.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = true);
-    env.readings(1).await;
-    env.github.alter_runner(&pod.name_any(), |runner| runner.shown_idle = false);
-    env.readings(4).await;
-    env.github.finish_job(job);
-    all_succeed(&env).await;
-}
-
-#[tokio::test]
-async fn a_deleted_pod_counts_while_its_job_runs() {
-    let (env, _operator, _) =
-        TestEnv::running(Pool::jit("pool").with(json!({"minRunners": 2, "maxRunners": 2})), 2).await;
-    busy_pod(&env, "pool").await;
-    let (_, pod) = busy_pod(&env, "pool").await;
-    env.pods().delete(&pod.name_any(), &Default::default()).await.unwrap();
-    env.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::ZERO));
-    env.readings(3).await;
-    let pool = env.pool("pool").await;
-    assert_eq!((pool.pods.len(), pool.count("leaving"), pool.count("busy")), (2, 1, 2));
-    env.github.finish_jobs();
-    all_succeed(&env).await;
-}
-
-#[tokio::test]
-async fn a_pod_that_stays_terminating_with_no_job_gets_an_event() {
-    let env = TestEnv::new().await;
-    env.kubelet.play(Play::IgnoresSigterm);
-    let _operator = env.operator().start().await;
-    env.apply(&Pool::token("pool").with(json!({"drainTimeout": "40s"}))).await;
-    let pod = env.settled("pool", 1).await.pod_names().remove(0);
-    env.pods().delete(&pod, &Default::default()).await.unwrap();
-    let explains =
-        |note: &String| [pod.as_str(), "/bin/sh", "drainTimeout (40s)"].iter().all(|part| note.contains(part));
-    env.eventually("an Event", async || env.events("pool").await.iter().any(|event| event.note.iter().any(explains)))
-        .await;
-    env.wait_for("pool", "its sibling counts as unguarded", |pool| pool.count("unguarded") == 1).await;
 }
 
 #[tokio::test]

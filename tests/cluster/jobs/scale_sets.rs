@@ -129,17 +129,6 @@ async fn jobs_in_a_former_set_do_not_hide_the_queue_of_the_new_one() {
 }
 
 #[tokio::test]
-async fn a_paused_pool_is_assigned_no_job_that_it_has_no_pod_for() {
-    let (env, _operator, _) = TestEnv::running(from_zero(5).with(json!({"minRunners": 1})), 1).await;
-    env.edit("pool", json!({"paused": true})).await;
-    env.eventually("the capacity is 1", async || env.github.scale_set("pool").unwrap().capacity == Some(1)).await;
-    env.run_jobs(1, "pool").await;
-    let second = env.github.queue_job(short_job("pool"));
-    env.readings(3).await;
-    assert_eq!(env.github.job(second).state, JobState::Queued);
-}
-
-#[tokio::test]
 async fn the_pod_of_a_cancelled_job_goes() {
     let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
     env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
@@ -239,8 +228,6 @@ async fn deleting_a_pool_removes_its_set_after_its_last_job() {
     let (job, _) = busy_pod(&env, "pool").await;
     env.delete("pool").await;
     env.eventually("it takes no more jobs", async || env.github.scale_set("pool").unwrap().capacity == Some(0)).await;
-    env.readings(PAST_THE_AFTERLIFE).await;
-    assert!(env.github.scale_set("pool").is_some());
     env.github.inject(Fault::status(502).on(Route::DeleteSet).times(1));
     env.github.finish_job(job);
     all_succeed(&env).await;

@@ -125,16 +125,3 @@ async fn a_runner_that_died_busy_with_its_node_holds_no_slot() {
     deregistered(&env, &dead).await;
     assert_eq!(env.github.killed_jobs().len(), 1);
 }
-
-#[tokio::test]
-async fn a_dead_container_overrules_githubs_busy_flag() {
-    let env = TestEnv::new().await;
-    let _operator = env.operator().start().await;
-    env.apply(&Pool::token("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"restartPolicy": "Never"}))).await;
-    let dead = env.settled("pool", 1).await.pod_names().remove(0);
-    env.run_jobs(1, ANY).await;
-    env.kubelet.strike(&dead, Mishap::Crash(137));
-
-    env.wait_for("pool", "a new runner alone", |pool| pool.has_settled_at(1) && !pool.has_pod(&dead)).await;
-    assert!(env.github.runner(&dead).is_some_and(|runner| runner.busy));
-}

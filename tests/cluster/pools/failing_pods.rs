@@ -37,49 +37,6 @@ async fn an_evicted_pod_can_be_kept_for_inspection_and_holds_no_slot() {
 }
 
 #[tokio::test]
-async fn a_pod_that_has_finished_is_replaced() {
-    let env = TestEnv::new().await;
-    let _operator = env.operator().start().await;
-    let pool = Pool::token("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"restartPolicy": "Never"}));
-    env.apply(&pool.container(json!({"env": [{"name": "ACTIONS_RUNNER_INPUT_EPHEMERAL", "value": "true"}]}))).await;
-    for _ in 0..3 {
-        let job = env.run_jobs(1, ANY).await[0];
-        env.github.finish_job(job);
-        let pool = replaced(&env, &env.github.job(job).runner_name.unwrap(), 1).await;
-        assert!(!pool.is("Degraded"));
-    }
-}
-
-/// Pods that fail in this way are named on the pool, slow it down, and are forgotten once one works.
-async fn backs_off_and_recovers(play: Play, cause: &str) {
-    let env = TestEnv::new().await;
-    env.kubelet.play(play);
-    let _operator = env.operator().start().await;
-    env.apply(&Pool::token("pool").with(json!({"maxRunners": 1})).pod_spec(json!({"restartPolicy": "Never"}))).await;
-    env.eventually("a third try", async || env.kubelet.pod_counts("pool").created >= 3).await;
-    let failing = env.reports("pool", "PodsFailing").await;
-    let message = failing.message("PodsFailing");
-    assert!(message.contains(cause), "{message}");
-
-    let calls = env.audit().into_iter();
-    let tries: Vec<_> = calls.filter(|call| call.verb == "create" && call.object.resource == "pods").collect();
-    // One of the first is the dry run that checks the template.
-    let [.., previous, last] = &tries[..] else { panic!("{tries:?}") };
-    let pause = previous.at.duration_until(last.at);
-    assert!(pause.as_secs() >= 1, "the last try came after {pause:#}");
-
-    env.kubelet.play(Play::Normal);
-    env.run_jobs(1, ANY).await;
-    env.is_well("pool", 1).await;
-    assert_eq!(env.kubelet.pod_counts("pool").peak, 1);
-}
-
-#[tokio::test]
-async fn pods_that_the_kubelet_rejects_are_replaced_with_a_back_off() {
-    backs_off_and_recovers(Play::Rejected, "OutOfcpu").await;
-}
-
-#[tokio::test]
 async fn a_pod_whose_init_container_fails_is_replaced_and_the_container_named() {
     let env = TestEnv::new().await;
     env.kubelet.play(Play::InitFails);
@@ -89,33 +46,6 @@ async fn a_pod_whose_init_container_fails_is_replaced_and_the_container_named() 
     env.event("pool", "warm-cache").await;
     env.kubelet.play(Play::Normal);
     env.settled("pool", 1).await;
-}
-
-#[tokio::test]
-async fn pods_that_crash_at_once_are_replaced_with_a_back_off() {
-    backs_off_and_recovers(Play::Exits(42), "42").await;
-}
-
-#[tokio::test]
-async fn a_version_refused_with_exit_code_0_is_named_and_slows_every_kind_of_pool_down() {
-    let env = TestEnv::new().await;
-    env.kubelet.play(Play::OutdatedAtSession);
-    let _operator = env.operator().start().await;
-    let token = Pool::token("token").pod_spec(json!({"restartPolicy": "Never"}));
-    let pools = [token, Pool::jit("jit"), Pool::scale_set("set")];
-    for pool in &pools {
-        env.apply(&pool.clone().with(json!({"minRunners": 1, "maxRunners": 1}))).await;
-    }
-    for pool in &pools {
-        env.says(pool.name(), "RunnerExitedEarly", "outdated runner version").await;
-        env.reports(pool.name(), "Degraded").await;
-    }
-
-    // The waits are 2 s, 4 s and 8 s by now. Unchecked, these pods come and go several times a second.
-    let created = || pools.each_ref().map(|pool| env.kubelet.pod_counts(pool.name()).created);
-    let before = created();
-    let are_few = async || created().into_iter().zip(before).all(|(now, before)| now <= before + 4);
-    env.holds("new pods are few", Duration::from_secs(8), are_few).await;
 }
 
 #[tokio::test]
@@ -165,59 +95,6 @@ async fn a_runner_that_retries_for_minutes_is_replaced_after_the_startup_timeout
     env.event("pool", "its runner is not online").await;
     replaced(&env, &pod, 1).await;
     deregistered(&env, &[pod]).await;
-}
-
-#[tokio::test]
-async fn correcting_the_image_replaces_pods_that_cannot_pull_at_once() {
-    let env = TestEnv::new().await;
-    env.kubelet.play_image("runner:no-such-tag", Play::UnpullableImage);
-    let _operator = env.operator().start().await;
-    let pool = Pool::token("pool").with(json!({"minRunners": 2, "maxRunners": 2}));
-    env.apply(&pool.clone().image("runner:no-such-tag")).await;
-    assert!(env.reports("pool", "ImagePullFailed").await.message("ImagePullFailed").contains("runner:no-such-tag"));
-
-    // Far sooner than the ten minutes of `startupTimeout`.
-    env.apply(&pool).await;
-    env.wait_for("pool", "health", |pool| pool.has_settled_at(2) && !pool.is("ImagePullFailed")).await;
-    assert_eq!(env.kubelet.pod_counts("pool").peak, 2);
-}
-
-#[tokio::test]
-async fn a_pod_that_cannot_be_scheduled_is_named_and_stops_no_scaling() {
-    let (env, _operator, _) = running_pool(1, json!({})).await;
-    env.kubelet.play(Play::Unschedulable);
-    env.edit("pool", json!({"minRunners": 2})).await;
-    assert!(env.reports("pool", "Unschedulable").await.message("Unschedulable").contains("Insufficient cpu"));
-
-    env.kubelet.play(Play::Normal);
-    env.edit("pool", json!({"minRunners": 4})).await;
-    env.wait_for("pool", "three online", |pool| pool.online() == 3).await;
-}
-
-/// A pool that has worked replaces a pod that is stuck in this way, after `startupTimeout`.
-async fn replaces_after_the_deadline(play: Play, reason: &str) {
-    let (env, _operator, first) = running_pool(1, json!({"maxRunners": 2})).await;
-    env.kubelet.play(play);
-    env.edit("pool", json!({"minRunners": 2})).await;
-    let mut pods = env.wait_for("pool", "a second pod", |pool| pool.count("starting") == 1).await.pod_names();
-    pods.retain(|pod| !first.has_pod(pod));
-    env.readings(3).await;
-    assert_eq!(env.kubelet.pod_counts("pool").created, 2);
-
-    env.edit("pool", json!({"startupTimeout": "3s"})).await;
-    env.reports("pool", reason).await;
-    env.kubelet.play(Play::Normal);
-    assert!(replaced(&env, &pods[0], 2).await.has_pod(&first.pod_names()[0]));
-}
-
-#[tokio::test]
-async fn a_pod_stuck_creating_is_replaced_after_the_startup_timeout() {
-    replaces_after_the_deadline(Play::SlowStart(Duration::from_hours(1)), "PodNotStarting").await;
-}
-
-#[tokio::test]
-async fn a_pod_that_never_registers_is_replaced_after_the_startup_timeout() {
-    replaces_after_the_deadline(Play::NeverRegisters, "RunnerNeverRegistered").await;
 }
 
 #[tokio::test]

@@ -96,25 +96,6 @@ async fn a_recreated_pool_prunes_its_predecessors_runners_with_no_restart() {
     assert_ghosts_are_laid(&env, &old).await;
 }
 
-#[tokio::test]
-async fn dangling_runners_cost_no_capacity_while_their_grace_period_runs() {
-    let (env, _operator, pool) = running_pool(2, json!({"maxRunners": 2})).await;
-    let old = pool.pod_names();
-    for name in &old {
-        env.github.alter_runner(name, |runner| runner.undeletable = true);
-        force_delete(&env, name).await;
-    }
-    let unseen = format!("{}-zzzzzz", old[0].rsplit_once('-').unwrap().0);
-    env.github.add_runner(Runner::new(ORGANIZATION, &unseen));
-
-    env.wait_for("pool", "two new runners and three orphans", |pool| {
-        pool.has_settled_at(2) && pool.count("orphans") == 3
-    })
-    .await;
-    env.readings(3).await;
-    assert!(env.github.runner(&unseen).is_some(), "the default grace period is five minutes");
-}
-
 /// Settings under which a pool that mistook a runner for its own would soon delete it.
 fn eager(name: &str, size: usize) -> Pool {
     let spec = json!({"minRunners": size, "labels": ["shared"], "orphanGracePeriod": "1s", "pruneUnclaimed": true});

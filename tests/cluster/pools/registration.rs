@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
-use testbed::github::{JobState, ORGANIZATION};
-use testbed::kubelet::Play;
+use testbed::github::ORGANIZATION;
 use testbed::{Pool, TestEnv};
 
-use super::*;
 use crate::garo_objects::token_expiry;
 
 #[tokio::test]
@@ -23,22 +21,6 @@ async fn both_common_images_are_given_their_name_labels_and_group() {
         let runner = env.settled(name, 1).await.runners.remove(0);
         assert_eq!((&runner.labels[3..], runner.group), (&["gpu".to_owned(), "large".to_owned()][..], group));
     }
-}
-
-#[tokio::test]
-async fn an_image_that_picks_its_own_name_is_reported_and_left_working() {
-    let env = TestEnv::new().await;
-    env.kubelet.play(Play::OwnName);
-    let _operator = env.operator().start().await;
-    let spec = json!({"minRunners": 2, "maxRunners": 3, "startupTimeout": "2s", "orphanGracePeriod": "1s"});
-    env.apply(&Pool::token("pool").with(spec)).await;
-    env.run_jobs(1, ANY).await;
-
-    env.reports("pool", "RunnerNameMismatch").await;
-    env.readings(5).await;
-    let counts = env.kubelet.pod_counts("pool");
-    assert_eq!((counts.created, counts.live, env.github.runners().len()), (2, 2, 2));
-    assert_eq!(env.github.count_jobs(JobState::Running), 1);
 }
 
 #[tokio::test]

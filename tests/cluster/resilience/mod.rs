@@ -4,7 +4,6 @@
 mod answers;
 mod credentials;
 mod leaks;
-mod outages;
 mod rate_limits;
 mod scale_sets;
 mod security;

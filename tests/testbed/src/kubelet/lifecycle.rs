@@ -1,6 +1,5 @@
 //! One pod, from binding to its removal.
 
-use std::future::pending;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -154,17 +153,14 @@ impl Lifecycle {
 
     /// Runs the runner container once.
     async fn run_runner(&mut self, environment: Environment) -> Stage {
-        let (guarded, stubborn) = (self.is_guarded(), self.play == Play::IgnoresSigterm);
+        let guarded = self.is_guarded();
         let deletion = &self.deletion;
         let stop = async {
             deletion.begun().await;
-            if stubborn {
-                pending::<()>().await;
-            }
         };
         let kill = async {
             let grace = deletion.begun().await;
-            if guarded || stubborn {
+            if guarded {
                 sleep(grace).await;
                 KILLED
             } else {
@@ -178,7 +174,6 @@ impl Lifecycle {
             code = kill => Exit::with(code),
             code = program.run(stop) => Exit::with(code),
             Some(mishap) = self.mishaps.recv() => match mishap {
-                Mishap::Crash(code) => Exit::with(code),
                 Mishap::OutOfMemory => Exit { reason: "OOMKilled", ..Exit::with(KILLED) },
                 Mishap::Eviction => return Stage::Evicted,
                 Mishap::NodeLoss => return Stage::NodeLost,

@@ -51,21 +51,11 @@ pub enum Play {
     Exits(i32),
     /// Comes online, then exits 0 without a job.
     ExitsIdle,
-    /// Comes online and is refused for its version: exit 7 if its environment asks for that, or 0.
-    Outdated,
-    /// Is refused for its version when the session is made: never online, and exit 0 whatever its environment.
-    OutdatedAtSession,
-    /// Registers under a random name, whatever it is told.
-    OwnName,
-    /// Takes jobs until its grace period ends, as a wrapper script that is PID 1 does.
-    IgnoresSigterm,
 }
 
 /// What can befall a pod whose runner container runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
-    /// The runner container exits with this code.
-    Crash(i32),
     OutOfMemory,
     /// The kubelet evicts it, with no grace.
     Eviction,

@@ -47,10 +47,9 @@ impl Program<'_> {
                 () = &mut stop => return TERMINATED,
             },
         };
-        if matches!(self.play, Play::ExitsIdle | Play::Outdated) {
+        if self.play == Play::ExitsIdle {
             tokio::time::sleep(BRIEFLY).await;
-            let tells = self.variable("ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE") == Some("1");
-            return if self.play == Play::Outdated && tells { 7 } else { 0 };
+            return 0;
         }
 
         loop {
@@ -75,14 +74,11 @@ impl Program<'_> {
             Some(config) => config.to_owned(),
             None => self.github.register(&self.registration().ok_or(255)?).map_err(|_| 1)?,
         };
-        // `run.sh` turns the listener's fatal errors into 0.
-        if self.play == Play::OutdatedAtSession {
-            return Err(0);
-        }
         let deadline = Instant::now() + MAX_CONFLICT_TIME;
         loop {
             match self.github.connect(&config) {
                 Err(Refusal::AlreadyConnected) if Instant::now() < deadline => tokio::time::sleep(CONFLICT_PAUSE).await,
+                // `run.sh` turns the listener's fatal errors into 0.
                 outcome => return outcome.map_err(|_| 0),
             }
         }
@@ -98,7 +94,7 @@ impl Program<'_> {
             list.map(str::to_owned).collect()
         };
         let token = text("RUNNER_TOKEN")?;
-        let mut registration = if image.contains("myoung34") {
+        let registration = if image.contains("myoung34") {
             Registration {
                 token,
                 name: text("RUNNER_NAME").unwrap_or_else(random_name),
@@ -117,9 +113,6 @@ impl Program<'_> {
                 replace: self.restarted,
             }
         };
-        if self.play == Play::OwnName {
-            registration.name = random_name();
-        }
         Some(registration)
     }
 

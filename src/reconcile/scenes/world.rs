@@ -1,0 +1,116 @@
+//! The API server and GitHub as the real executor finds them in a scene. Every call takes effect at once.
+
+use k8s_openapi::api::core::v1::Secret;
+
+use super::{cluster::merge, *};
+use crate::{
+    execute::{World, execute},
+    github::{Deregistration, JitRunner, Token},
+    state::TemplateCheck,
+};
+
+impl Scene {
+    pub(super) fn carry_out(&mut self, plan: &Plan) {
+        let pool = self.pool.clone();
+        let outcomes = futures::executor::block_on(execute(&pool, &plan.actions, &SceneWorld(RefCell::new(self))));
+        for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
+            if let Effect::Stopped { cause, .. } = effect {
+                self.cluster.removals.push(*cause);
+            }
+        }
+        self.core.state.record(&pool, &outcomes, self.now);
+    }
+}
+
+struct SceneWorld<'a>(RefCell<&'a mut Scene>);
+
+impl SceneWorld<'_> {
+    fn reach_github(&self) -> Result<(), Fault> {
+        let scene = self.0.borrow();
+        if scene.github_is_down {
+            return Err(Fault { kind: FaultKind::Unsure, problem: scene.error().problem() });
+        }
+        Ok(())
+    }
+}
+
+impl World for SceneWorld<'_> {
+    fn new_pod_name(&self) -> String {
+        self.0.borrow_mut().name()
+    }
+
+    async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
+        Ok(self.0.borrow().pods.iter().find(|pod| pod.name() == name).map(TestPod::facts))
+    }
+
+    async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
+        let (mut scene, mut pod) = (self.0.borrow_mut(), TestPod(manifest));
+        let (uid, now) = (pod.name().to_owned(), scene.now);
+        merge(&mut pod.0, &json!({ "metadata": { "uid": uid, "creationTimestamp": now.to_string() } }));
+        scene.pods.push(pod);
+        scene.cluster.creations.push(now);
+        Ok(uid)
+    }
+
+    async fn check_pod(&self, _: Value) -> Result<TemplateCheck, Fault> {
+        Ok(TemplateCheck::Passed)
+    }
+
+    async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
+        merge(&mut self.0.borrow_mut().pod(name).0, patch);
+        Ok(())
+    }
+
+    async fn delete_pod(&self, pod: &PodFacts, _: Option<SignedDuration>, _: bool) -> Result<(), Fault> {
+        self.0.borrow_mut().delete_pod(&pod.name);
+        Ok(())
+    }
+
+    async fn get_secret(&self, name: &str) -> Result<Option<Secret>, Fault> {
+        Ok(self.0.borrow().cluster.secrets.get(name).cloned())
+    }
+
+    async fn write_secret(&self, secret: &Secret) -> Result<(), Fault> {
+        self.0.borrow_mut().cluster.secrets.insert(secret.metadata.name.clone().unwrap(), secret.clone());
+        Ok(())
+    }
+
+    async fn registration_token(&self) -> Result<Token, Fault> {
+        self.reach_github()?;
+        let now = self.0.borrow().now;
+        Ok(Token { value: "token".into(), issued_at: now, expires_at: now + SignedDuration::from_hours(1) })
+    }
+
+    async fn register(&self, name: &str) -> Result<JitRunner, Fault> {
+        self.reach_github()?;
+        let mut scene = self.0.borrow_mut();
+        scene.add_runner(name, false, false);
+        Ok(JitRunner { id: scene.runner(name).id, config: "config".into() })
+    }
+
+    async fn look_up(&self, _: &RunnerScope, name: &str, _: Option<u64>) -> Result<Option<Arc<Runner>>, Fault> {
+        self.reach_github()?;
+        let scene = self.0.borrow();
+        Ok(scene.runners.iter().find(|runner| &*runner.name == name).map(|runner| scene.as_shown(runner)))
+    }
+
+    async fn deregister(&self, _: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
+        self.reach_github()?;
+        let runners = &mut self.0.borrow_mut().runners;
+        if runners.iter().any(|runner| runner.id == id && runner.busy) {
+            return Ok(Deregistration::RefusedBusy);
+        }
+        runners.retain(|runner| runner.id != id);
+        Ok(Deregistration::Done)
+    }
+
+    async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
+        self.reach_github()?;
+        self.0.borrow_mut().cluster.deleted_sets.push(id.key.to_string());
+        Ok(())
+    }
+}
