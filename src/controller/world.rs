@@ -108,10 +108,11 @@ where
 }
 
 fn no_longer_possible() -> Fault {
-    Fault {
-        kind: FaultKind::Overtaken,
-        problem: Reason::GitHubUnavailable.because("the connection to GitHub has ended"),
-    }
+    overtaken("the connection to GitHub has ended")
+}
+
+fn overtaken(why: &str) -> Fault {
+    Fault { kind: FaultKind::Overtaken, problem: Reason::GitHubUnavailable.because(why) }
 }
 
 impl World for LiveWorld<'_> {
@@ -219,8 +220,10 @@ impl World for LiveWorld<'_> {
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
         self.check_leadership()?;
         let listener = self.connection.listener(id).ok_or_else(no_longer_possible)?;
-        listener.delete_set().await?;
-        listener.stop();
-        Ok(())
+        // A job may have started on another cluster's runner since the plan was made.
+        if listener.has_running_jobs() {
+            return Err(overtaken("a job has started in the scale set"));
+        }
+        Ok(listener.delete_set().await?)
     }
 }

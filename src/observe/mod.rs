@@ -43,7 +43,7 @@ pub(crate) fn snapshot(
     let queue = demand.queue(pool, &members, &mut state.estimate, now);
     let unseen = state.expectations.deadlines();
     let has_former_pods = members.iter().any(|member| member.set == Some(WhichSet::Former));
-    state.scale_sets.observe(has_former_pods || !unseen.is_empty(), now);
+    state.scale_sets.observe(has_former_pods, !unseen.is_empty(), now);
 
     let is_unproven = |member: &&RunnerPod| {
         member.is_idle() && state.pods.get(&member.pod.name).is_some_and(|record| record.startup != Startup::Proven)

@@ -2,7 +2,7 @@
 
 use super::{Action, ActionQueue};
 use crate::{
-    github::scale_set::{Demand, ListenerState},
+    github::scale_set::ListenerState,
     pool::Pool,
     state::{Cause, StrayKind},
 };
@@ -26,9 +26,7 @@ pub(super) fn add_runners(pool: &Pool, queue: &mut ActionQueue) {
 
 pub(super) fn add_scale_sets(queue: &mut ActionQueue) {
     for set in &queue.snapshot.retired_scale_sets {
-        // Another cluster's runners may have jobs in it too.
-        let has_no_jobs = matches!(set.listener.state, ListenerState::Live(Demand { running: 0, .. }));
-        if set.empty_since.is_some() && has_no_jobs {
+        if set.empty_since.is_some() && matches!(set.listener.state, ListenerState::Live(_)) {
             queue.add(Action::DeleteScaleSet(set.id.clone()));
         }
     }

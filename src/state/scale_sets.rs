@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{github::scale_set::ListenerStatus, pool::Pool};
+use crate::{
+    github::scale_set::{Demand, ListenerState, ListenerStatus},
+    pool::Pool,
+};
 
 /// After this a set that cannot be deleted is left to GitHub, which deletes an unused one after seven days.
 const MAX_TIME_TO_DELETE: SignedDuration = SignedDuration::from_hours(1);
@@ -29,7 +32,7 @@ impl ScaleSetId {
 pub struct RetiredScaleSet {
     pub id: ScaleSetId,
     pub listener: ListenerStatus,
-    /// Since when the pool has had no pod that may be in it.
+    /// Since when it has had no job, and the pool no pod that may be in it.
     pub empty_since: Option<Timestamp>,
 }
 
@@ -64,9 +67,16 @@ impl ScaleSets {
     }
 
     /// Once the retired sets are empty, lets go of each that is not this pool's to delete, or cannot be deleted.
-    pub fn observe(&mut self, may_have_pods: bool, now: Timestamp) {
+    pub fn observe(&mut self, has_former_pods: bool, expects_pods: bool, now: Timestamp) {
         self.retired.retain_mut(|set| {
-            set.empty_since = if may_have_pods { None } else { set.empty_since.or(Some(now)) };
+            // Another cluster's runners may have jobs in it too.
+            let has_jobs = matches!(set.listener.state, ListenerState::Live(Demand { running: 1.., .. }));
+            if has_former_pods || has_jobs {
+                set.empty_since = None;
+            } else if !expects_pods {
+                // A pod that is expected after this was made for another set.
+                set.empty_since.get_or_insert(now);
+            }
             let has_session = set.listener.set.is_some();
             set.empty_since.is_none_or(|since| has_session && now < since + MAX_TIME_TO_DELETE)
         });

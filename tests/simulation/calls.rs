@@ -299,7 +299,14 @@ impl World for Calls {
             model.sites[site].scale_sets.remove(&scope.scope_url);
             Ok(())
         };
-        self.github_unchecked(Access::Write, &scope_of(&id.scope_url), delete).await?;
+        let set_deleting = |is_deleting| {
+            let listeners = &mut self.model.borrow_mut().sites[site].process.listeners;
+            listeners.entry(id.clone()).and_modify(|listener| listener.is_deleting = is_deleting);
+        };
+        set_deleting(true);
+        let result = self.github_unchecked(Access::Write, &scope_of(&id.scope_url), delete).await;
+        set_deleting(false);
+        result?;
         self.model.borrow_mut().sites[site].process.listeners.remove(id);
         Ok(())
     }

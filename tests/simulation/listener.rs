@@ -37,6 +37,8 @@ pub struct Listener {
     pub events: Vec<JobEvent>,
     pub capacity: usize,
     pub poll_at: Millis,
+    /// Meanwhile it makes no set.
+    pub is_deleting: bool,
 }
 
 pub fn scope_of(scope_url: &Arc<str>) -> RunnerScope {
@@ -90,11 +92,14 @@ impl Model {
         let scope = scope_of(&id.scope_url);
         let in_set = self.runners.values().filter(|it| it.maker == Maker::Pool(site) && it.scope == scope);
         let running = in_set.filter(|runner| runner.holds_job).count();
-        let failure = self.github_failure(site, &scope).or_else(|| self.lasts(Fault::FeedOutage).then(no_answer));
+        let failure = self.github_failure(site, &scope).or_else(|| self.lasts(Fault::JobQueueOutage).then(no_answer));
 
         let here = &mut self.sites[site];
         let listener = here.process.listeners.get_mut(id).unwrap();
         listener.poll_at = self.now + if failure.is_some() { RETRY } else { QUIET_POLL };
+        if listener.is_deleting {
+            return;
+        }
         if let Some(failure) = failure {
             listener.status.state = ListenerState::Down(github_error(Operation::PollJobs, failure));
         } else {

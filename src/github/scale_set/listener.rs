@@ -84,6 +84,9 @@ pub struct ScaleSetListener {
     pub client: Arc<Client>,
     pub spec: SetSpec,
     published: Arc<Mutex<Published>>,
+    /// Held while the set is made or deleted. A poll can fail before the deletion's answer comes, and must not lead to
+    /// a new set.
+    set_lock: Arc<tokio::sync::Mutex<()>>,
     capacity: watch::Sender<usize>,
     stop: CancellationToken,
     stop_on_drop: DropGuard,
@@ -100,11 +103,13 @@ impl ScaleSetListener {
         wake: Wake,
     ) -> Self {
         let (published, stop, capacity) = (Arc::default(), CancellationToken::new(), watch::Sender::new(capacity));
+        let set_lock = Arc::default();
         let listener = ListenerTask {
             client: client.clone(),
             spec: spec.clone(),
             owner,
             published: Arc::clone(&published),
+            set_lock: Arc::clone(&set_lock),
             capacity: capacity.subscribe(),
             wake,
             session: None,
@@ -120,6 +125,7 @@ impl ScaleSetListener {
             client,
             spec,
             published,
+            set_lock,
             capacity,
             task: tokio::spawn(listener.run(stop.clone())),
             stop_on_drop: stop.clone().drop_guard(),
@@ -145,11 +151,6 @@ impl ScaleSetListener {
         self.capacity.send_if_modified(|current| std::mem::replace(current, capacity) != capacity);
     }
 
-    /// Ends the task, without waiting for it to free the session.
-    pub(crate) fn stop(&self) {
-        self.stop.cancel();
-    }
-
     pub(crate) fn is_stopped(&self) -> bool {
         self.stop.is_cancelled()
     }
@@ -165,15 +166,18 @@ impl ScaleSetListener {
         matches!(self.view().state, ListenerState::Live(Demand { running: 1.., .. }))
     }
 
-    /// Deletes the set, if this listener holds its session. Stop the listener next, or it makes the set anew.
+    /// Deletes the set, if this listener holds its session, and stops listening.
     pub async fn delete_set(&self) -> Result<(), Error> {
         match self.view() {
             ListenerStatus { set: Some(set), state: ListenerState::Live(_), .. } => {
-                self.client.service.delete_set(set).await.map_err(self.client.failed(Operation::WriteScaleSet))
+                let _no_new_set = self.set_lock.lock().await;
+                self.client.service.delete_set(set).await.map_err(self.client.failed(Operation::WriteScaleSet))?;
             }
-            ListenerStatus { state: ListenerState::Down(error), set: Some(_), .. } => Err(error),
-            _ => Ok(()),
+            ListenerStatus { state: ListenerState::Down(error), set: Some(_), .. } => return Err(error),
+            _ => {}
         }
+        self.stop.cancel();
+        Ok(())
     }
 }
 
@@ -182,6 +186,7 @@ struct ListenerTask {
     spec: SetSpec,
     owner: String,
     published: Arc<Mutex<Published>>,
+    set_lock: Arc<tokio::sync::Mutex<()>>,
     capacity: watch::Receiver<usize>,
     wake: Wake,
     session: Option<Session>,
@@ -266,6 +271,7 @@ impl ListenerTask {
     }
 
     async fn connect(&mut self) -> Result<(), Failure> {
+        let _no_deletion = self.set_lock.lock().await;
         let service = &self.client.service;
         let group = service.group_id(self.spec.group.as_deref()).await?;
         let set = service.find_or_create_set(&self.spec.name, group, &self.spec.labels).await?;
@@ -294,7 +300,7 @@ impl ListenerTask {
             let is_put = method == Method::PUT;
             match service.relabel_set(method, id, wanted).await {
                 Ok(()) => present = service.labels(id).await?,
-                // Jobs still come by the labels that the set has, so the feed goes on.
+                // Jobs still come by the labels that the set has, so the listener goes on.
                 Err(Failure::Refused { .. } | Failure::NotFound | Failure::Forbidden(_) | Failure::Malformed(_)) => {}
                 // A server that does not know PUT may answer so every time, which must not stop the listener.
                 Err(Failure::Unavailable(_)) if is_put => self.labels_need_retry = true,

@@ -124,6 +124,26 @@ fn a_failed_deletion_backs_off_is_named_and_is_given_up_after_an_hour() {
 }
 
 #[test]
+fn a_set_waits_for_another_clusters_job_however_long_that_is() {
+    let mut scene = renamed(0);
+    scene.listener = live(1, 1);
+    assert!(deletions(&scene.after(1)).is_empty() && deletions(&scene.after(7200)).is_empty());
+    scene.listener = live(0, 0);
+    assert_eq!(deletions(&scene.after(1)).len(), 1);
+}
+
+#[test]
+fn a_new_pod_of_the_present_set_does_not_hide_a_failed_deletion() {
+    let mut scene = renamed(0);
+    let id = deletions(&scene.after(1)).remove(0);
+    scene.record_fault(RetryKey::ScaleSet(id), FaultKind::Refused);
+    let name = scene.name();
+    scene.record(RetryKey::Creation, Effect::Created(name.into()));
+    scene.after(1);
+    assert_eq!(scene.reasons(), [Reason::ScaleSetUndeletable]);
+}
+
+#[test]
 fn a_set_whose_session_is_anothers_is_not_deleted() {
     let mut scene = renamed(0);
     scene.listener = ListenerStatus { state: ListenerState::StandingBy, ..ListenerStatus::default() };

@@ -1,7 +1,9 @@
 //! GitHub will not change or delete a scale set.
 
+use std::time::Duration;
+
 use serde_json::json;
-use testbed::github::{Fault, Route};
+use testbed::github::{Effect, Fault, Route};
 use testbed::{Pool, TestEnv};
 
 #[tokio::test]
@@ -28,4 +30,15 @@ async fn a_former_set_that_cannot_be_deleted_is_named_and_tried_again() {
     env.github.heal();
     env.wait_for("pool", "it is over", |pool| !pool.is("ScaleSetUndeletable")).await;
     assert!(env.github.scale_set("pool").is_none());
+}
+
+#[tokio::test]
+async fn a_former_set_is_not_made_anew_while_the_answer_to_its_deletion_is_late() {
+    const DELAY: Duration = Duration::from_secs(6);
+    let (env, _operator, _) = TestEnv::running(Pool::scale_set("pool"), 0).await;
+    env.github.inject(Fault::new(Effect::DelayReply(DELAY)).on(Route::DeleteSet));
+    env.edit("pool", json!({"scaleSetName": "renamed"})).await;
+    let is_gone = async || env.github.scale_set("pool").is_none();
+    env.eventually("the former set goes", is_gone).await;
+    env.holds("it stays gone", DELAY + Duration::from_secs(2), is_gone).await;
 }
