@@ -96,8 +96,9 @@ fn runner_pod(
         && !pool.drain_timeout.is_zero()
         && revision.is_none_or(|revision| !templates.broken_hooks.contains(revision));
     // A grace period that the template does not set is the `drainTimeout` of when the pod was made.
+    let has_earlier_drain_timeout = revision == Some(&*pool.revision) && !pool.template_sets_grace;
     let grace_is_for_a_job =
-        !pool.template_sets_grace || pod.grace_period >= pool.drain_timeout.min(MIN_GRACE_FOR_A_JOB);
+        has_earlier_drain_timeout || pod.grace_period >= pool.drain_timeout.min(MIN_GRACE_FOR_A_JOB);
     let mut member = RunnerPod {
         pod: pod.clone(),
         state: State::Busy,

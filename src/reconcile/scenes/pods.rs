@@ -105,6 +105,16 @@ fn a_hook_with_seconds_of_grace_is_not_relied_on() {
 }
 
 #[test]
+fn seconds_of_grace_from_an_earlier_template_are_not_relied_on() {
+    let template = json!({ "spec": { "terminationGracePeriodSeconds": 30, "containers": [{ "name": "runner" }] } });
+    let mut scene = Scene::new(json!({ "podTemplateSpec": template })).with_runners(2, 0);
+    scene.pool = pool(json!({}));
+    scene.after(1);
+    scene.after(119);
+    assert!(scene.after(1).removals()[0].deregister);
+}
+
+#[test]
 fn a_busy_flag_that_outlives_a_crashed_container_does_not_spare_its_pod() {
     let mut scene = Scene::new(json!({ "maxRunners": 1 })).with_runners(0, 1);
     scene.after(1);
