@@ -61,7 +61,9 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
 fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
     let mut strays = Vec::new();
     for (name, mut departure) in std::mem::take(&mut state.departures) {
-        let listing = inputs.current_listing(&departure.scope).filter(|listing| listing.taken_at > departure.since);
+        // One from the future, after the clock was set back, may be older than the departure.
+        let is_newer = |taken_at| departure.since < taken_at && taken_at <= now;
+        let listing = inputs.current_listing(&departure.scope).filter(|listing| is_newer(listing.taken_at));
         let Some(listing) = listing else {
             if departure.scope == pool.runner_scope() || now <= departure.since + MAX_UNREAD {
                 state.departures.insert(name, departure);
