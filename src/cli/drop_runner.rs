@@ -47,7 +47,7 @@ impl DropRunner {
             inspections.iter().filter_map(|inspection| Some((inspection, inspection.view.as_ref().ok()?)))
         {
             let client = |registry: &RunnerScope| {
-                let client = view.link.as_ref().ok().and_then(|link| link.clients.get(registry));
+                let client = view.connection.as_ref().ok().and_then(|connection| connection.clients.get(registry));
                 client.ok_or_else(|| format!("{name} may be busy. Not seen: {}", inspection.gaps().join("; ")))
             };
             let snapshot = view.snapshot();

@@ -1,9 +1,6 @@
 //! One look at a pool from outside the operator, by the operator's own rules. It writes nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -24,7 +21,7 @@ use crate::{
     pod::{PodFacts, WatchedPod},
     pool::{Defaults, Pool, Siblings, index::PoolIndex},
     problem::{Problem, Reason},
-    reconcile::preview::first_look,
+    reconcile::{first_scopes, preview::first_look},
     report,
 };
 
@@ -43,12 +40,12 @@ pub(super) struct View {
     pub pool: Pool,
     pub pods: Vec<WatchedPod>,
     pub inputs: Inputs,
-    pub link: std::result::Result<Link, NoAccess>,
+    pub connection: std::result::Result<Connection, NoAccess>,
     /// Why the namespace's UID is not known, without which no orphan is recognised.
     untagged: Option<String>,
 }
 
-pub(super) struct Link {
+pub(super) struct Connection {
     /// Which GitHub and which credential, and why those.
     pub description: String,
     pub clients: BTreeMap<RunnerScope, Arc<Client>>,
@@ -108,25 +105,24 @@ impl Inspector {
             neighbours: namespace.pods_beside(&pool),
             ..Inputs::default()
         };
-        let link = async {
+        let connection = async {
             let mut named_by = "githubUrl".to_owned();
             if pool.endpoint == namespace.placeholder {
                 (pool.endpoint, named_by) = self.github.endpoint(&pool, &inputs.pods).map_err(NoAccess::Here)?;
             }
             let (credential, source) = self.github.credential(&self.session.cluster, &pool).await?;
-            let of_pods = inputs.pods.iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone()));
             let mut clients = BTreeMap::new();
-            for registry in of_pods.chain([pool.runner_scope()]).collect::<BTreeSet<_>>() {
+            for registry in first_scopes(&pool, &inputs.pods) {
                 let Some((client, reading)) = self.github.list(&pool, &credential, &registry).await else { continue };
                 let stems = namespace.siblings(&pool, &registry);
                 inputs.registries.insert(registry.clone(), ScopeView { reading, stems });
                 clients.insert(registry, client);
             }
-            Ok(Link { description: format!("{} (named by {named_by}), with {source}", pool.endpoint), clients })
+            Ok(Connection { description: format!("{} (named by {named_by}), with {source}", pool.endpoint), clients })
         }
         .await;
-        inputs.barred = matches!(link, Err(NoAccess::Pool(_)));
-        View { pool, pods, inputs, link, untagged: namespace.untagged.clone() }
+        inputs.barred = matches!(connection, Err(NoAccess::Pool(_)));
+        View { pool, pods, inputs, connection, untagged: namespace.untagged.clone() }
     }
 }
 
@@ -206,7 +202,7 @@ impl Inspection {
         match &self.view {
             Err(problem) => problems.push(problem.clone()),
             Ok(view) => {
-                if let Err(NoAccess::Pool(problem)) = &view.link {
+                if let Err(NoAccess::Pool(problem)) = &view.connection {
                     problems.push(problem.clone());
                 }
                 let now = Timestamp::now();
@@ -219,13 +215,13 @@ impl Inspection {
 
     /// Which GitHub was asked, and how.
     pub fn github(&self) -> Option<String> {
-        Some(self.view.as_ref().ok()?.link.as_ref().ok()?.description.clone())
+        Some(self.view.as_ref().ok()?.connection.as_ref().ok()?.description.clone())
     }
 
     /// What this look could not see, and why.
     pub fn gaps(&self) -> Vec<String> {
         let Ok(view) = &self.view else { return vec!["pods and runners, until the spec is valid".into()] };
-        let github = match &view.link {
+        let github = match &view.connection {
             Err(NoAccess::Here(why)) => Some(why.clone()),
             Err(NoAccess::Pool(problem)) => Some(problem.reason.to_string()),
             Ok(_) => view.listing_problem().map(|problem| match problem.reason {

@@ -58,10 +58,10 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
 }
 
 async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>) -> Result<Effect, Fault> {
-    let (name, registry) = (&removal.pod.name, &removal.registry);
+    let (name, scope) = (&removal.pod.name, &removal.registry);
     let mut runner_id = removal.runner_id;
     if let Some(spare_if) = removal.spare_if {
-        let runner = world.look_up(registry, name, runner_id).await?;
+        let runner = world.look_up(scope, name, runner_id).await?;
         if runner.as_ref().is_some_and(|runner| spare_if.applies_to(runner)) {
             return Ok(Effect::Spared { pod: name.clone(), runner });
         }
@@ -70,7 +70,7 @@ async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>
     if removal.deregister
         && let Some(id) = runner_id
     {
-        match world.deregister(registry, id).await? {
+        match world.deregister(scope, id).await? {
             Deregistration::Done => effects.push(Effect::Deregistered(name.clone())),
             Deregistration::RefusedBusy => return Ok(Effect::Spared { pod: name.clone(), runner: None }),
         }
@@ -79,11 +79,11 @@ async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>
     Ok(Effect::Stopped { pod: name.clone(), cause: removal.cause, failed_start: removal.failed_start.clone() })
 }
 
-async fn prune(runner: &Runner, registry: &RunnerScope, cause: Cause, world: &impl World) -> Result<Effect, Fault> {
+async fn prune(runner: &Runner, scope: &RunnerScope, cause: Cause, world: &impl World) -> Result<Effect, Fault> {
     if world.get_pod(&runner.name).await?.is_some_and(|pod| !pod.life.is_over()) {
         return Ok(Effect::PodExists(runner.name.clone()));
     }
-    Ok(match world.deregister(registry, runner.id).await? {
+    Ok(match world.deregister(scope, runner.id).await? {
         Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },
         Deregistration::RefusedBusy => Effect::StillBusy(runner.name.clone()),
     })

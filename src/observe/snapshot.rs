@@ -188,7 +188,7 @@ pub enum Queue {
         waiting: usize,
         unplaced: usize,
     },
-    /// The job feed is down or another's.
+    /// The listener is down, or someone else holds its session.
     Unknown,
 }
 

@@ -1,5 +1,5 @@
 //! All that the core asks of the world outside it. The controller implements it with real clients, and the
-//! simulation with a model. An implementation decides nothing.
+//! simulation with a model. An implementation decides only which credential a scope's poller holds.
 
 use std::{collections::BTreeSet, sync::Arc};
 

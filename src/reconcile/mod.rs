@@ -19,8 +19,10 @@ pub use self::environment::{CacheStatus, ConnectError, Connected, Environment, L
 use self::{credential::Credential, spec::SpecCache};
 use crate::{
     crd::{PoolStatus, StoredPool},
+    github::RunnerScope,
     observe::{self, DemandSource, Inputs, Snapshot},
     plan::{Cleanup, MIN_CLEANUP_TIME, Plan},
+    pod::PodFacts,
     pool::{Mode, Pool},
     problem::{Problem, Reason},
     report,
@@ -77,6 +79,9 @@ impl Reconciler {
     /// It cannot fail: whatever goes wrong is in the status, and is planned around.
     pub async fn reconcile(&mut self, stored: &Arc<StoredPool>, env: &mut impl Environment) -> Reconciled {
         let is_deleted = stored.metadata.deletion_timestamp.is_some();
+        if !is_deleted {
+            self.deleted_at = None;
+        }
         let is_first = self.spec.last_valid().is_none();
         let parsed = match env.pod_cache() {
             _ if is_deleted && is_first => return Reconciled::idle(Next::Forget(Ending::NeverServed)),
@@ -113,7 +118,6 @@ impl Reconciler {
         let (status, next) = if pool.mode == Mode::Deleted {
             (None, self.clean_up(&pool, &inputs, &snapshot, wake_at, env.now()))
         } else {
-            self.deleted_at = None;
             let next_read = self.credential.next_read(&pool, inputs.reading(&pool.runner_scope()));
             (self.status(&pool, &inputs, &snapshot, &plan, env), Next::At(wake_at.min(next_read)))
         };
@@ -127,12 +131,12 @@ impl Reconciler {
         if change != SpecChange::None {
             self.credential.invalidate();
         }
-        let mut scopes: BTreeSet<_> = self.state.runner_scopes().into_iter().cloned().collect();
-        if scopes.is_empty() {
-            // Nothing has been observed yet, so only the pods say where they registered.
-            scopes.extend(env.pods().iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone())));
-        }
-        scopes.insert(pool.runner_scope());
+        let known = self.state.runner_scopes();
+        let scopes = if known.is_empty() {
+            first_scopes(pool, &env.pods())
+        } else {
+            known.into_iter().cloned().chain([pool.runner_scope()]).collect()
+        };
         self.credential.follow_scopes(&scopes);
 
         let own = env.reading(&pool.runner_scope());
@@ -220,6 +224,12 @@ impl Reconciled {
     fn idle(next: Next) -> Self {
         Self { work: None, status: None, next }
     }
+}
+
+/// The scopes to list before anything has been observed, when only the pods say where they registered.
+pub(crate) fn first_scopes(pool: &Pool, pods: &[Arc<PodFacts>]) -> BTreeSet<RunnerScope> {
+    let of_pods = pods.iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone()));
+    of_pods.chain([pool.runner_scope()]).collect()
 }
 
 /// The observe and plan steps.

@@ -33,12 +33,12 @@ pub(super) async fn check(
         Err(problem) => section.add_problem("spec", problem.clone()),
         Ok(view) => {
             section.add("spec", Verdict::Ok, format!("{} runners for {}", view.pool.registration, view.pool.scope));
-            match &view.link {
+            match &view.connection {
                 Err(NoAccess::Here(why)) => section.add("GitHub", Verdict::Skip, why),
                 Err(NoAccess::Pool(problem)) => section.add_problem("credential", problem.clone()),
-                Ok(link) => {
-                    section.add("GitHub", Verdict::Ok, &link.description);
-                    if let Some(client) = link.clients.get(&view.pool.runner_scope()) {
+                Ok(connection) => {
+                    section.add("GitHub", Verdict::Ok, &connection.description);
+                    if let Some(client) = connection.clients.get(&view.pool.runner_scope()) {
                         check_rights(&mut section, view, client).await;
                         check_budget_and_clock(&mut section, client, leaders_clock);
                     }
@@ -91,9 +91,9 @@ fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock:
         Some(quota) => {
             let left = format!("{} of {} requests left until {:.0}", quota.remaining, quota.limit, quota.resets_at);
             if quota.remaining > quota.limit / 10 {
-                section.add("rate budget", Verdict::Ok, left)
+                section.add("rate budget", Verdict::Ok, left);
             } else {
-                section.add("rate budget", Verdict::Warn, left + ". Give the pool a credential of its own")
+                section.add("rate budget", Verdict::Warn, left + ". Give the pool a credential of its own");
             }
         }
         None if has_answered => section.add("rate budget", Verdict::Ok, "this GitHub sets no limit"),
