@@ -48,8 +48,10 @@ impl StoredSpec {
 /// A pod cache, and the changes that are on their way to it. A standby keeps one too, so it outlives a crash.
 #[derive(Default)]
 pub struct PodWatch {
+    /// Whether the cache has had the pods that were there at the start.
+    pub has_listed: bool,
     pub cache: BTreeMap<Name, Arc<PodFacts>>,
-    backlog: VecDeque<(Name, Option<Arc<PodFacts>>)>,
+    pub backlog: VecDeque<(Name, Option<Arc<PodFacts>>)>,
     pub stalled_until: Millis,
 }
 

@@ -83,7 +83,11 @@ impl Environment for Simulated {
     }
 
     fn pod_cache(&self) -> CacheStatus {
-        CacheStatus::Synced
+        self.with(|model, site| {
+            let watch = &mut model.sites[site].watch;
+            watch.has_listed |= watch.backlog.is_empty();
+            if watch.has_listed { CacheStatus::Synced } else { CacheStatus::Listing }
+        })
     }
 
     fn pods(&self) -> Vec<Arc<PodFacts>> {

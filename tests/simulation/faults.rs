@@ -49,7 +49,7 @@ pub enum Fault {
     FailingDeletes,
     ShiftingPages,
     LaggingBusyFlag,
-    FeedOutage,
+    JobQueueOutage,
     LostJobMessages,
     /// A job reaches a runner just as the operator decides to remove it.
     JobsAtTheWorstMoment,

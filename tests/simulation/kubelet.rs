@@ -176,7 +176,7 @@ impl Model {
         self.disconnect(name, says_goodbye);
         let pod = self.pod(name);
         pod.program = then;
-        pod.run = pod.run + 1;
+        pod.run += 1;
     }
 
     pub fn exit(&mut self, name: &Name, code: i32) {

@@ -110,11 +110,16 @@ impl Model {
 
     /// Whether a runner with no pod may still be registered.
     fn may_stay(&self, name: &Name, runner: &Registered) -> Result<Option<Limit>, Breach> {
+        // A pool answers for its runners in its scope, even if it now lists them through an API that lacks some.
+        let is_in_scope = |site: SiteId| {
+            let stored = &self.sites[site].stored;
+            !stored.is_deleted() && stored.spec.shape.runner_scope().scope_url == runner.scope.scope_url
+        };
         let is_pruned_by = |site: SiteId| {
             let stored = &self.sites[site].stored;
             let is_namesake = self.sites[site].name == self.sites[0].name;
             let is_its_own = match runner.maker {
-                Maker::Pool(maker) => self.share_namespace(maker, site),
+                Maker::Pool(maker) => maker == site || (self.share_namespace(maker, site) && !is_in_scope(maker)),
                 Maker::Garo => is_namesake && (stored.spec.prune_unclaimed || !runner.connected),
                 Maker::Lookalike => is_namesake && stored.spec.prune_unclaimed,
                 Maker::Stranger => false,

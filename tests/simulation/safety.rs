@@ -4,7 +4,7 @@ use gar_operator::{
     github::{Api, Runner, RunnerScope},
     observe::ScopeView,
     plan::Action,
-    pod::{Owner, PodFacts},
+    pod::{Life, Owner, PodFacts},
     state::{Outcome, RetryKey},
 };
 
@@ -67,9 +67,11 @@ pub enum Limit {
     ScopeOutOfSight,
     /// The operator's clock jumped ahead while a pod's creation hung, so it gave up on a pod that then came.
     ClockJumpedOverRequest,
+    /// A restarted runner has a job while its pod still says that the container is dead, so the pod is not marked busy.
+    RestartNotReported,
     /// No pod of the template is known to have matched a runner, so one that has none is kept.
     NeverMatched,
-    /// An offline runner is left where no pool looks any more, for GitHub to expire.
+    /// A runner with no pod is left where no pool looks any more, for GitHub to expire.
     LeftToExpire,
 }
 
@@ -122,7 +124,12 @@ impl Model {
             let mut listings =
                 here.reconcile.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
             if pod.owner != Owner::Other && listings.any(|listing| listing.get(&pod.name).is_some()) {
-                let (process, shape) = (&mut here.process, self.pods.get(&pod.name).map(|pod| pod.counts_as));
+                // Until it is seen to be adopted, a pod of garo's counts as made from the present template.
+                let shape = match pod.stamp {
+                    Some(_) => self.pods.get(&pod.name).map(|pod| pod.counts_as),
+                    None => here.reconcile.told.as_ref().map(|told| told.spec.shape),
+                };
+                let process = &mut here.process;
                 process.has_matched = true;
                 process.matched_shapes.extend(shape.filter(|shape| !process.matched_shapes.contains(shape)));
             }
@@ -218,6 +225,9 @@ impl Model {
             && self.as_listed(pod).is_some_and(|runner| runner.busy || (has_no_flag && runner.online))
             && self.sites[site].reconcile.inputs.pods.iter().any(shown_running)
         {
+            if matches!(pod.facts.life, Life::Restarting(_)) {
+                return self.meet(Limit::RestartNotReported);
+            }
             self.fail(Check::BusyPodKeepsItsMark, format!("{name} is marked idle, though not listed as idle"));
         }
     }

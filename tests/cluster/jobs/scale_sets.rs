@@ -14,22 +14,22 @@ use testbed::{
 use super::{all_succeed, busy_pod, nothing_leaked, short_job};
 
 /// Listings, a second apart, that outlast the 10 s for which any deleted pool keeps its set.
-const PAST_THE_AFTERLIFE: usize = 12;
+const PAST_THE_CLEANUP: usize = 12;
 
 fn from_zero(max: usize) -> Pool {
     Pool::scale_set("pool").with(json!({"maxRunners": max, "scaleDownDelay": "1s", "orphanGracePeriod": "2s"}))
 }
 
-async fn bed_with(flow: Flow) -> TestEnv {
+async fn env_with(flow: Flow) -> TestEnv {
     let env = TestEnv::new().await;
     env.github.configure(|settings| settings.scale_sets.flow = flow);
     env
 }
 
 async fn runs_a_burst(flow: Flow) {
-    let env = bed_with(flow).await;
+    let env = env_with(flow).await;
     let operator = env.operator().start().await;
-    // The long period shows that the feed drives the pool, and no timer.
+    // The long period shows that the listener drives the pool, and no timer.
     env.apply(&from_zero(20).with(json!({"reconciliationPeriod": "1m"}))).await;
     env.settled("pool", 0).await;
     assert_eq!(env.kubelet.pod_counts("pool").created, 0);
@@ -54,7 +54,7 @@ async fn two_hundred_jobs_run_from_zero_on_an_enterprise_server() {
 #[tokio::test]
 async fn a_slow_pod_is_kept_while_its_job_waits() {
     for flow in [Flow::Direct, Flow::Acquire] {
-        let env = bed_with(flow).await;
+        let env = env_with(flow).await;
         env.kubelet.play(Play::SlowStart(Duration::from_secs(6)));
         let _operator = env.operator().start().await;
         env.apply(&from_zero(5)).await;
@@ -64,7 +64,7 @@ async fn a_slow_pod_is_kept_while_its_job_waits() {
 }
 
 async fn survives_the_leaders_death(flow: Flow) {
-    let env = bed_with(flow).await;
+    let env = env_with(flow).await;
     env.github.configure(|settings| settings.scale_sets.dead_session_timeout = Duration::from_secs(20));
     let mut leader = env.operator().elected().start().await;
     env.apply(&from_zero(10)).await;
@@ -241,7 +241,7 @@ async fn a_pool_recreated_at_once_keeps_its_set() {
     env.delete("pool").await;
     env.readings(1).await;
     env.apply(&from_zero(5)).await;
-    env.readings(PAST_THE_AFTERLIFE).await;
+    env.readings(PAST_THE_CLEANUP).await;
     env.github.queue_job(short_job("pool"));
     all_succeed(&env).await;
     assert_eq!(env.github.scale_set("pool").unwrap().id, id);

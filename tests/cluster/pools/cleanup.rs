@@ -21,7 +21,7 @@ async fn a_pool_that_vanishes_in_the_middle_of_a_pass_causes_no_error_loop() {
     env.github.inject(slow.on(Route::RegistrationToken).times(1));
     env.apply(&Pool::token("doomed").with(json!({"repository": "widgets", "minRunners": 3}))).await;
     let minting = || env.github.requests_to(Route::RegistrationToken).last().unwrap().status.is_none();
-    env.eventually("the pass waits for GitHub", async || minting()).await;
+    env.eventually("the reconcile waits for GitHub", async || minting()).await;
     env.delete("doomed").await;
 
     env.readings(8).await;

@@ -152,9 +152,9 @@ async fn the_runners_of_a_neighbour_with_another_credential_or_registration_are_
     env.settled("second", 1).await;
     env.settled("third", 1).await;
 
-    let rosters = ["pool", "second", "third"];
-    env.readings(3 * rosters.len()).await;
-    for name in rosters {
+    let pools = ["pool", "second", "third"];
+    env.readings(3 * pools.len()).await;
+    for name in pools {
         assert_eq!(env.pool(name).await.count("orphans"), 0, "{name}");
     }
 }

@@ -135,7 +135,7 @@ impl<'a> Floor<'a> {
             let response = request.try_clone().context("a request can be sent again")?.send().await?;
             match response.headers().get(RETRY_AFTER) {
                 Some(seconds) if response.status() == StatusCode::TOO_MANY_REQUESTS => {
-                    sleep(Duration::from_secs(seconds.to_str()?.parse()?)).await
+                    sleep(Duration::from_secs(seconds.to_str()?.parse()?)).await;
                 }
                 _ => return Ok(response.error_for_status()?),
             }
