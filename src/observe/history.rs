@@ -73,8 +73,8 @@ fn runner_of(message: &JobEvent) -> &str {
 fn new_record(pool: &Pool, pod: &PodFacts, state: &mut PoolState, now: Timestamp) -> PodRecord {
     state.departures.remove(&pod.name);
     match state.expectations.remove(&pod.name) {
-        Some(expected) => PodRecord::new(pool, pod, expected.creator, expected.since, now),
-        None => PodRecord::new(pool, pod, Creator::Unknown, now, now),
+        Some(expected) => PodRecord::new(pool, pod, expected.creator, expected.since),
+        None => PodRecord::new(pool, pod, Creator::Unknown, now),
     }
 }
 
@@ -119,6 +119,10 @@ impl<'a> PodUpdate<'a> {
             && self.record.scope == self.pool.runner_scope()
             && self.pod.scale_set.as_deref() == self.pool.scale_set().as_deref();
         let runner = &mut self.record.runner;
+        // Until GitHub says otherwise, an earlier process's mark is the best knowledge. The watch may show it late.
+        if self.pod.marks.busy && !runner.was_busy() {
+            runner.saw_busy(self.now);
+        }
         let before = runner.activity;
         runner.read_statistics(set_has_no_jobs, self.now);
         if let Some(listing) = self.inputs.listing(&self.record.scope) {

@@ -39,7 +39,7 @@ pub(crate) fn snapshot(
     state.retries.expire(now);
     let clock = Clock::new(now);
     let members = pods::observe(pool, inputs, demand, state, &clock);
-    let strays = strays::observe(pool, inputs, state, now);
+    let strays = strays::observe(pool, inputs, state, &clock);
     let queue = demand.queue(pool, &members, &mut state.estimate, now);
     let unseen = state.expectations.deadlines();
     let has_former_pods = members.iter().any(|member| member.set == Some(WhichSet::Former));

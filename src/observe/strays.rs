@@ -7,7 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Inputs, Neighbours, ScopeView, Stray};
+use super::{Clock, Inputs, Neighbours, ScopeView, Stray};
 use crate::{
     crd::Registration,
     github::{Listing, Runner, scale_set::JobResult},
@@ -20,8 +20,8 @@ const DEFAULT_LABELS: [&str; 8] = ["self-hosted", "linux", "windows", "macos", "
 /// After this, what the pool left in a scope that it cannot read is left to GitHub to expire.
 const MAX_UNREAD: SignedDuration = SignedDuration::from_hours(1);
 
-pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
-    let mut strays = departed(pool, inputs, state, now);
+pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock: &Clock) -> Vec<Stray> {
+    let mut strays = departed(pool, inputs, state, clock);
     let has_pod: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
     // A neighbour that cannot read the scope is no sibling here, and one from garo may have our labels.
     let Neighbours(is_neighbours) = &inputs.neighbours;
@@ -42,7 +42,7 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
                 state.events.push(PoolEvent::OrphanFound);
             }
             let mut timer = state.orphan_timers.remove(name).unwrap_or_else(OrphanTimer::new);
-            timer.read(kind, runner.busy, listing.taken_at, now);
+            timer.read(kind, runner.busy, listing.taken_at, clock.now);
             if !timer.is_pruned() {
                 let seen_for = match timer.running_since() {
                     Some(since) if view.reading.error.is_none() => Some(listing.taken_at.duration_since(since)),
@@ -58,11 +58,11 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
 }
 
 /// The runners of pods that the operator saw end.
-fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
-    let mut strays = Vec::new();
+fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock: &Clock) -> Vec<Stray> {
+    let (mut strays, now) = (Vec::new(), clock.now);
     for (name, mut departure) in std::mem::take(&mut state.departures) {
         // One from the future, after the clock was set back, may be older than the departure.
-        let is_newer = |taken_at| departure.since < taken_at && taken_at <= now;
+        let is_newer = |taken_at| departure.since < taken_at && clock.has_reached(taken_at);
         let listing = inputs.current_listing(&departure.scope).filter(|listing| is_newer(listing.taken_at));
         let Some(listing) = listing else {
             if departure.scope == pool.runner_scope() || now <= departure.since + MAX_UNREAD {

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Removal, SpareIf};
 use crate::{
-    observe::{Clock, RunnerPod, Sight, Snapshot, State},
+    observe::{Clock, Outdated, RunnerPod, Sight, Snapshot, State},
     pod::{Life, Obstacle},
     pool::Pool,
     state::{Cause, PodEnd, PodFailure, RetryKey, StartResult},
@@ -14,7 +14,7 @@ use crate::{
 const SHORT_GRACE: SignedDuration = SignedDuration::from_secs(15);
 /// Idle readings in a row that stand in for the guard, since the busy flag can be wrong in one.
 const READINGS_WITHOUT_GUARD: u32 = 3;
-/// After this many failures to deregister, a guarded pod goes anyway and its runner is pruned later.
+/// After this many failures to deregister, a pod that is guarded or restarting goes anyway and its runner is pruned later.
 const DEREGISTRATION_ATTEMPTS: u32 = 3;
 
 /// Deletes the pod without a question, and leaves it its own grace period.
@@ -43,8 +43,12 @@ fn deregister_first(member: &RunnerPod, removal: Removal) -> Removal {
 
 /// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
 fn relies_on_refusal(snapshot: &Snapshot, member: &RunnerPod) -> bool {
-    let failures = snapshot.retries.get(&RetryKey::Pod(member.pod.name.clone())).map_or(0, |retry| retry.failures);
-    member.registration.is_ephemeral() && !(member.guarded && failures >= DEREGISTRATION_ATTEMPTS)
+    member.registration.is_ephemeral() && !(member.guarded && is_out_of_attempts(snapshot, member))
+}
+
+fn is_out_of_attempts(snapshot: &Snapshot, member: &RunnerPod) -> bool {
+    let retry = snapshot.retries.get(&RetryKey::Pod(member.pod.name.clone()));
+    retry.is_some_and(|retry| retry.failures >= DEREGISTRATION_ATTEMPTS)
 }
 
 /// The removal of a pod that is finished or has failed, if it is one.
@@ -69,7 +73,7 @@ pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &RunnerPod) -> O
         },
         _ => of_offline(snapshot, member, Cause::StartupTimeout),
     };
-    if member.outdated.is_some() {
+    if member.outdated == Some(Outdated::Revision) {
         return Some(removal);
     }
     Some(Removal { failed_start: StartResult::of(PodEnd::Removed { failure, life }).failure(), ..removal })
@@ -87,9 +91,12 @@ fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal 
     if has_no_node || matches!(member.sight, Sight::Abandoned { .. }) {
         return Removal { if_unchanged: true, ..plain(member, cause) };
     }
-    // The busy flag can outlive a dead container by hours, and GitHub refuses to deregister meanwhile.
     if matches!(member.pod.life, Life::Restarting(_)) {
-        return Removal { spare_if: Some(SpareIf::Online), if_unchanged: true, ..plain(member, cause) };
+        // The busy flag can outlive a dead container by hours, and GitHub refuses to deregister meanwhile.
+        let is_flagged = member.runner.as_ref().is_some_and(|runner| runner.busy);
+        let deregister = !member.relies_on_hook && !is_flagged && !is_out_of_attempts(snapshot, member);
+        let removal = plain(member, cause);
+        return Removal { spare_if: Some(SpareIf::Online), deregister, if_unchanged: !deregister, ..removal };
     }
     let looked_up = Removal { spare_if: Some(SpareIf::OnlineOrBusy), ..plain(member, cause) };
     if relies_on_refusal(snapshot, member) {

@@ -104,8 +104,13 @@ impl Reconciler {
         self.connect(&pool, env).await;
         let inputs = self.inputs(&pool, env);
         let (demand, began) = (DemandSource::of(&pool, inputs.feed.as_ref()), env.now());
+        let retired_sets = self.state.scale_sets.retired().len();
         let (snapshot, plan) = decide(&pool, &inputs, demand, &mut self.state, began, &mut env.random());
         env.list_within(plan.look_within);
+        if snapshot.retired_scale_sets.len() < retired_sets {
+            // The listener of a set that was let go must not live on to make it.
+            self.run_listeners(&pool, env).await;
+        }
 
         let outcomes = env.execute(&pool, &plan).await;
         self.state.record(&pool, &outcomes, env.now());
@@ -151,7 +156,11 @@ impl Reconciler {
         if change == SpecChange::Refreshed {
             env.list_now();
         }
-        let listeners = listeners::wanted(pool, self.credential.bars_registration(), &mut self.state, env, now);
+        self.run_listeners(pool, env).await;
+    }
+
+    async fn run_listeners(&mut self, pool: &Pool, env: &mut impl Environment) {
+        let listeners = listeners::wanted(pool, self.credential.bars_registration(), &mut self.state, env, env.now());
         env.run_listeners(listeners).await;
     }
 

@@ -46,7 +46,7 @@ pub(crate) enum Creator {
 }
 
 impl PodRecord {
-    pub fn new(pool: &Pool, pod: &PodFacts, creator: Creator, first_seen: Timestamp, now: Timestamp) -> Self {
+    pub fn new(pool: &Pool, pod: &PodFacts, creator: Creator, first_seen: Timestamp) -> Self {
         let (scope, registration) = match &pod.stamp {
             Some(stamp) => (stamp.registry.clone(), stamp.registration),
             None => (RunnerScope::new(pool.endpoint.scope_url(&pool.scope), Registration::Token), Registration::Token),
@@ -58,10 +58,6 @@ impl PodRecord {
         let mut runner = RunnerRecord::new(registration, first_seen);
         if pod.noted_as_matched {
             runner.note_match();
-        }
-        // Until GitHub says otherwise, the mark that an earlier process left is the best knowledge.
-        if pod.marks.busy {
-            runner.saw_busy(now);
         }
         // An earlier process has reported what a live pod suffered before this one began.
         let is_reported = creator == Creator::Unknown && !pod.life.is_over();

@@ -67,7 +67,7 @@ pub enum Limit {
     ScopeOutOfSight,
     /// The operator's clock jumped ahead while a pod's creation hung, so it gave up on a pod that then came.
     ClockJumpedOverRequest,
-    /// A restarted runner has a job while its pod still says that the container is dead, so the pod is not marked busy.
+    /// A restarted runner has a job while its pod still says that the container is dead, so it does not count as busy.
     RestartNotReported,
     /// No pod of the template is known to have matched a runner, so one that has none is kept.
     NeverMatched,
@@ -237,11 +237,16 @@ impl Model {
         let max = max.max(self.told_spec(site).max);
         let is_in_sight =
             |pod: &Pod| self.sites[site].reconcile.inputs.pods.iter().any(|seen| seen.name == pod.facts.name);
+        let is_shown_restarting = |pod: &Pod| {
+            let mut seen = self.sites[site].reconcile.inputs.pods.iter();
+            seen.any(|seen| seen.name == pod.facts.name && matches!(seen.life, Life::Restarting(_)))
+        };
         let is_same_reconcile = self.sites[site].reconcile.began <= asked_at;
         let is_known_to_work = |pod: &Pod| {
             is_same_reconcile
                 && pod.job.is_some()
                 && is_in_sight(pod)
+                && !is_shown_restarting(pod)
                 && self.as_listed(pod).is_some_and(|runner| runner.online && runner.busy)
         };
         let size = self.pods_of(site).filter(|pod| pod.is_live() || is_known_to_work(pod)).count();

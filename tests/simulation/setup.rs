@@ -77,6 +77,8 @@ impl Model {
         self.register(&facts.name, shape.runner_scope(), maker, false).connected = true;
         let mut pod = Pod::new(0, facts, shape, false);
         pod.program = Program::Listening;
+        // It is of no template, unless a `Token` pool adopts it.
+        pod.counts_as.tag = !0;
         self.insert_pod(pod);
     }
 

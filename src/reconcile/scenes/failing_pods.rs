@@ -92,6 +92,14 @@ fn a_stuck_pod_is_named_and_replaced_after_the_startup_timeout() {
 }
 
 #[test]
+fn a_stuck_pod_is_a_failed_start_even_when_it_is_past_the_maximum_age() {
+    let spec = json!({ "maxRunners": 1, "maxRunnerAge": "2m", "startupTimeout": "3m" });
+    let mut scene = Scene::starting(spec, Start::waiting("ContainerCreating", ""));
+    scene.run(300);
+    assert_eq!(scene.failed_starts(), 1);
+}
+
+#[test]
 fn correcting_the_image_replaces_pods_that_cannot_pull_at_once() {
     let unpullable = Start::waiting("ImagePullBackOff", "Back-off pulling image runner:1");
     let mut scene = Scene::starting(fixed_size("Token", 2), unpullable);

@@ -127,6 +127,16 @@ fn a_busy_flag_that_outlives_a_crashed_container_does_not_spare_its_pod() {
 }
 
 #[test]
+fn an_unguarded_pod_that_says_restarting_is_deregistered_first() {
+    let mut scene = Scene::new(json!({ "drainTimeout": "0s" })).with_runners(1, 0);
+    scene.after(1);
+    scene.pods[0].set_runner(json!({ "terminated": { "exitCode": 137 } }));
+    scene.runners[0].online = false;
+    scene.after(1);
+    assert!(scene.after(600).removals()[0].deregister);
+}
+
+#[test]
 fn a_pod_with_no_node_is_removed_while_github_is_down() {
     let mut scene = Scene::new(json!({ "registration": "JIT", "maxRunners": 0 }));
     scene.add_pod();

@@ -86,6 +86,21 @@ fn a_runner_whose_job_is_over_is_not_counted_for_the_next_job() {
 }
 
 #[test]
+fn a_mark_that_the_next_process_sees_late_is_kept() {
+    let (mut scene, pods) = with_assigned(1);
+    let unmarked = scene.pod(&pods[0]).0.clone();
+    start_job(&mut scene, &pods[0]);
+    scene.listener = live(1, 1);
+    scene.run(1);
+    scene.restart();
+    let marked = std::mem::replace(&mut scene.pod(&pods[0]).0, unmarked);
+    scene.run(1);
+    scene.pod(&pods[0]).0 = marked;
+    scene.run(5);
+    assert!(scene.pod(&pods[0]).facts().marks.busy);
+}
+
+#[test]
 fn with_no_busy_flag_the_mark_carries_a_job_across_a_restart() {
     let (mut scene, pods) = with_assigned(1);
     start_job(&mut scene, &pods[0]);
