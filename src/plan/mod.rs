@@ -122,7 +122,9 @@ fn mark(member: &RunnerPod) -> Option<Action> {
         }
     };
     if member.needs_adoption {
-        return Some(Action::Adopt { pod, busy: known_busy });
+        // Writing "idle" again could only undo a mark that the watch has not shown yet.
+        let is_marked_idle = pod.stamp.is_some() && !member.marking.busy;
+        return Some(Action::Adopt { pod, busy: known_busy.filter(|&busy| busy || !is_marked_idle) });
     }
     if member.should_note_match {
         return Some(Action::NoteMatch(pod));

@@ -7,7 +7,7 @@ use crate::{
     observe::{Clock, Outdated, RunnerPod, Sight, Snapshot, State},
     pod::{Life, Obstacle},
     pool::Pool,
-    state::{Cause, PodEnd, PodFailure, RetryKey, StartResult},
+    state::{Cause, PodEnd, PodFailure, Retry, RetryKey, StartResult},
 };
 
 /// Enough for a runner to say goodbye, where there can be no job to wait for.
@@ -43,12 +43,12 @@ fn deregister_first(member: &RunnerPod, removal: Removal) -> Removal {
 
 /// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
 fn relies_on_refusal(snapshot: &Snapshot, member: &RunnerPod) -> bool {
-    member.registration.is_ephemeral() && !(member.guarded && is_out_of_attempts(snapshot, member))
+    member.registration.is_ephemeral() && !(member.guarded && exhausted_retry(snapshot, member).is_some())
 }
 
-fn is_out_of_attempts(snapshot: &Snapshot, member: &RunnerPod) -> bool {
+fn exhausted_retry<'a>(snapshot: &'a Snapshot, member: &RunnerPod) -> Option<&'a Retry> {
     let retry = snapshot.retries.get(&RetryKey::Pod(member.pod.name.clone()));
-    retry.is_some_and(|retry| retry.failures >= DEREGISTRATION_ATTEMPTS)
+    retry.filter(|retry| retry.failures >= DEREGISTRATION_ATTEMPTS)
 }
 
 /// The removal of a pod that is finished or has failed, if it is one.
@@ -94,7 +94,8 @@ fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal 
     if matches!(member.pod.life, Life::Restarting(_)) {
         // The busy flag can outlive a dead container by hours, and GitHub refuses to deregister meanwhile.
         let is_flagged = member.runner.as_ref().is_some_and(|runner| runner.busy);
-        let deregister = !member.relies_on_hook && !is_flagged && !is_out_of_attempts(snapshot, member);
+        let keeps_failing = exhausted_retry(snapshot, member).is_some_and(|retry| retry.fault.is_some());
+        let deregister = !member.relies_on_hook && !is_flagged && !keeps_failing;
         let removal = plain(member, cause);
         return Removal { spare_if: Some(SpareIf::Online), deregister, if_unchanged: !deregister, ..removal };
     }
