@@ -20,6 +20,7 @@ mod compat;
 mod access;
 mod backoff;
 pub mod cli;
+mod clock;
 mod cluster;
 mod controller;
 mod convert;

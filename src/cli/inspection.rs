@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -14,6 +13,7 @@ use super::{
     session::{Selection, Session, Target},
 };
 use crate::{
+    clock,
     cluster::Selector,
     crd::{DEGRADED, StoredPool, keys},
     github::{Client, Endpoint, RunnerScope},
@@ -157,7 +157,7 @@ impl Namespace {
 impl View {
     /// The pool as an operator that had just started would see it.
     pub fn snapshot(&self) -> Snapshot {
-        first_look(&self.pool, &self.inputs, Timestamp::now()).0
+        first_look(&self.pool, &self.inputs, clock::now()).0
     }
 
     pub fn listing_problem(&self) -> Option<Problem> {
@@ -205,7 +205,7 @@ impl Inspection {
                 if let Err(NoAccess::Pool(problem)) = &view.connection {
                     problems.push(problem.clone());
                 }
-                let now = Timestamp::now();
+                let now = clock::now();
                 let (snapshot, plan) = first_look(&view.pool, &view.inputs, now);
                 problems.extend(report::problems(&view.pool, &view.inputs, &snapshot, &plan, now));
             }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
-use crate::github::{Client, poller::Reading};
+use crate::{
+    clock,
+    github::{Client, poller::Reading},
+};
 
 /// GitHub locks out an address that keeps sending a bad credential, and `--watch` would.
 const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_secs(30);
@@ -33,7 +36,7 @@ impl Listings {
     /// Forgets each listing that the rate budget allows to be taken again.
     pub fn expire(&mut self) {
         for (_, reading) in &mut self.0 {
-            reading.take_if(|reading| reading.next_allowed <= Some(Timestamp::now()));
+            reading.take_if(|reading| reading.next_allowed <= Some(clock::now()));
         }
     }
 }
@@ -42,7 +45,7 @@ async fn read(client: &Client) -> Reading {
     match client.list().await {
         Ok((listing, next_allowed)) => Reading::of(listing, next_allowed),
         Err(error) => Reading {
-            next_allowed: error.retry_at().or(Some(Timestamp::now() + PAUSE_AFTER_FAILURE)),
+            next_allowed: error.retry_at().or(Some(clock::now() + PAUSE_AFTER_FAILURE)),
             error: Some(error),
             failures: 1,
             ..Reading::default()

@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use clap::Args;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 
@@ -18,6 +18,7 @@ use super::{
     session::{Selection, Target},
 };
 use crate::{
+    clock,
     cluster::Cluster,
     crd::Registration,
     observe::{Queue, RunnerPod, Sight, Snapshot},
@@ -120,7 +121,7 @@ impl Report {
     }
 
     fn dry_run(&mut self, View { pool, mut inputs, .. }: View, queue: Queue, mut token: Option<TokenSecret>) {
-        let (start, mut core) = (Timestamp::now(), DryRun::default());
+        let (start, mut core) = (clock::now(), DryRun::default());
         let waits = [SignedDuration::ZERO, pool.scale_down_delay, pool.orphan_grace_period, pool.startup_timeout];
         let of_age = inputs.pods.iter().map(|pod| (pod.created_at + pool.min_ttl).duration_since(start));
         let waits: BTreeSet<_> = waits.into_iter().chain(of_age.max().filter(SignedDuration::is_positive)).collect();

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube::core::Status;
 
 use crate::{
+    clock,
     fault::{Fault, FaultKind},
     problem::{Problem, Reason, with_causes},
 };
@@ -95,7 +96,7 @@ impl Error {
     }
 
     pub fn retry_at(&self) -> Option<Timestamp> {
-        self.retry_after().map(|wait| Timestamp::now() + wait)
+        self.retry_after().map(|wait| clock::now() + wait)
     }
 
     pub fn kind(&self) -> FaultKind {

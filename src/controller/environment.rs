@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     access::AccessError,
+    clock,
     crd::{PoolStatus, StoredPool},
     execute::execute,
     fault::Fault,
@@ -39,7 +40,7 @@ pub(super) struct LiveEnvironment<'a> {
 
 impl Environment for LiveEnvironment<'_> {
     fn now(&self) -> Timestamp {
-        Timestamp::now()
+        clock::now()
     }
 
     fn random(&self) -> fastrand::Rng {

@@ -2,12 +2,13 @@
 
 use std::{convert::Infallible, sync::Arc, time::Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use kube::runtime::controller::Action;
 use tracing::Instrument;
 
 use super::{Context, connection::GitHubConnection, environment::LiveEnvironment, reporter::Reporter};
 use crate::{
+    clock,
     crd::StoredPool,
     pool::{Mode, Pool, PoolKey},
     problem::some_of,
@@ -65,7 +66,7 @@ impl PoolContext {
 
         match next {
             Next::At(time) => {
-                let wait = write_at.map_or(time, |write_at| write_at.min(time)).duration_since(Timestamp::now());
+                let wait = write_at.map_or(time, |write_at| write_at.min(time)).duration_since(clock::now());
                 Action::requeue(wait.max(SignedDuration::ZERO).unsigned_abs())
             }
             Next::WhenWoken => Action::await_change(),

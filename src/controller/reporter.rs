@@ -11,6 +11,7 @@ use kube::{
 use serde_json::json;
 
 use crate::{
+    clock,
     cluster::Cluster,
     crd::{HOW_TO_INSTALL, PoolStatus, StoredPool},
     pool::names,
@@ -87,14 +88,14 @@ impl Reporter {
         period: SignedDuration,
     ) -> Option<Timestamp> {
         let due = match self.due(stored, &status, period) {
-            Some(due) if due <= Timestamp::now() => self.write(cluster, stored, status).await,
+            Some(due) if due <= clock::now() => self.write(cluster, stored, status).await,
             later => later,
         };
         for note in std::mem::take(&mut self.notes) {
-            let now = Timestamp::now();
+            let now = clock::now();
             if self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL) {
                 self.last_events.insert(note.reason, now);
-                send_event(cluster, stored, note, now).await;
+                send_event(cluster, stored, note, Timestamp::now()).await;
             }
         }
         due
@@ -124,7 +125,7 @@ impl Reporter {
         let result = cluster
             .write("update the status of pool", &name, api.patch_status(&name, &PatchParams::default(), &patch))
             .await;
-        let now = Timestamp::now();
+        let now = clock::now();
         match result {
             Ok(echo) => {
                 self.note_new_problems(stored, &status);

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, ResourceExt,
@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::{Context, connection::GitHubConnection, new_pod::NewPod, takeover::TakeoverSync};
 use crate::{
+    clock,
     cluster::{self, Cluster},
     crd::Registration,
     execute::World,
@@ -96,11 +97,11 @@ pub(super) async fn wait_out_throttling<T, F>(began: Instant, call: impl Fn() ->
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    let deadline = Timestamp::now() - began.elapsed() + MAX_THROTTLED_WAIT;
+    let deadline = clock::now() - began.elapsed() + MAX_THROTTLED_WAIT;
     loop {
         match call().await {
             Err(Fault { kind: FaultKind::Throttled { until }, .. }) if until <= deadline => {
-                tokio::time::sleep(until.duration_since(Timestamp::now()).unsigned_abs()).await;
+                tokio::time::sleep(until.duration_since(clock::now()).unsigned_abs()).await;
             }
             result => return result,
         }

@@ -18,6 +18,7 @@ use super::{
     in_flight::InFlight,
     transport::{Authorization, Request, Response, take_turn},
 };
+use crate::clock;
 
 /// Hands out the same [`Account`] for the same credential, for as long as someone holds it.
 pub struct Accounts {
@@ -109,10 +110,10 @@ impl Account {
 
     async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
         let _room = self.in_flight.admit(request.operation).await?;
-        let admitted = self.budget.lock().admit(request.operation, request.method != Method::GET, Timestamp::now());
+        let admitted = self.budget.lock().admit(request.operation, request.method != Method::GET, clock::now());
         admitted.map_err(|until| Failure::RateLimited { until })?;
         let response = self.transport.send(request, &Authorization::bearer(token)).await?;
-        let now = Timestamp::now();
+        let now = clock::now();
         if let Some(date) = response.date() {
             // The header has whole seconds and the answer took time, so a little is no skew.
             let skew = date.duration_since(now);
@@ -138,7 +139,7 @@ impl Account {
         let mut cached = take_turn(&self.installation_token).await?;
         let is_rejected =
             |token: &Token| rejected.is_some_and(|dead| dead.expose_secret() == token.value.expose_secret());
-        if let Some(token) = cached.as_ref().filter(|token| token.is_fresh(Timestamp::now()) && !is_rejected(token)) {
+        if let Some(token) = cached.as_ref().filter(|token| token.is_fresh(clock::now()) && !is_rejected(token)) {
             return Ok(token.value.clone());
         }
         *cached = None;
@@ -153,7 +154,7 @@ impl Account {
 
     async fn call_as_app(&self, app: &App, request: &Request) -> Result<Response, Failure> {
         let attempt = async || {
-            let github_now = Timestamp::now().saturating_add(self.skew()).unwrap_or_else(|_| Timestamp::now());
+            let github_now = clock::now().saturating_add(self.skew()).unwrap_or_else(|_| clock::now());
             let jwt = app.jwt(github_now).map_err(|_| Failure::Unauthorized("the App's key cannot sign".into()))?;
             self.send(request, jwt).await?.accepted()
         };
@@ -184,7 +185,7 @@ impl Account {
 
     /// Moves an expiry from GitHub's clock to ours. No token is trusted for over a day.
     pub(super) fn token_until(&self, value: String, expires_at: Timestamp) -> Token {
-        let now = Timestamp::now();
+        let now = clock::now();
         let lifetime =
             (expires_at.duration_since(now) - self.skew()).clamp(SignedDuration::ZERO, SignedDuration::from_hours(24));
         Token { value: value.into(), issued_at: now, expires_at: now + lifetime }

@@ -11,6 +11,7 @@ use super::{
     rest::{PER_PAGE, Rest},
     scale_set::Service,
 };
+use crate::clock;
 
 /// More would only wait for room among the credential's requests in flight.
 const MAX_ACTIONS: usize = 96;
@@ -19,7 +20,7 @@ pub struct Client {
     pub account: Arc<Account>,
     pub scope: Scope,
     pub api: Api,
-    /// Bounds the actions of all pools that share this client. They share GitHub's fate already.
+    /// For callers that bound their actions by client. The operator bounds them by pool and namespace.
     pub turns: Semaphore,
     rest: Arc<Rest>,
     pub(super) service: Service,
@@ -38,11 +39,11 @@ impl Client {
 
     /// A whole listing or none, and when the rate budget allows the next.
     pub async fn list(&self) -> Result<(Listing, Timestamp), Error> {
-        let taken_at = Timestamp::now();
+        let taken_at = clock::now();
         let listed = match self.api {
             Api::Rest => self.rest.list().await.map(|(runners, next)| (Listing::new(taken_at, runners), next)),
             Api::ScaleSet => self.service.runners(None).await.map(|agents| {
-                let next_allowed = Timestamp::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));
+                let next_allowed = clock::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));
                 let has_flags = agents.iter().all(|agent| agent.has_busy_flag);
                 let listing = Listing::new(taken_at, agents.into_iter().map(|agent| agent.runner));
                 (if has_flags { listing } else { listing.without_busy_flags() }, next_allowed)

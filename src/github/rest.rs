@@ -12,7 +12,7 @@ use super::{
     runner::{LISTING_BYTES, MAX_RUNNERS},
     transport::{Request, Response, take_turn},
 };
-use crate::problem::some_of;
+use crate::{clock, problem::some_of};
 
 pub(super) const PER_PAGE: usize = 100;
 const MAX_PAGES: u16 = (MAX_RUNNERS / PER_PAGE) as u16;
@@ -85,7 +85,7 @@ impl Rest {
             if pages.get(index).is_none_or(|page| !page.has_next) {
                 pages.truncate(index + 1);
                 let runners = pages.iter().flat_map(|page| page.runners.iter().cloned()).collect();
-                return Ok((runners, self.account.budget.lock().charge_listing(number, changed, Timestamp::now())));
+                return Ok((runners, self.account.budget.lock().charge_listing(number, changed, clock::now())));
             }
         }
         Err(Failure::too_many_runners())
@@ -166,11 +166,11 @@ impl Rest {
         let id_in =
             |groups: &[Group]| groups.iter().find(|group| group.name.eq_ignore_ascii_case(name)).map(|group| group.id);
         let mut cache = take_turn(&self.groups).await?;
-        let recent = cache.as_ref().filter(|(read_at, _)| *read_at + GROUP_CACHE_TIME > Timestamp::now());
+        let recent = cache.as_ref().filter(|(read_at, _)| *read_at + GROUP_CACHE_TIME > clock::now());
         if let Some(id) = recent.and_then(|(_, groups)| id_in(groups)) {
             return Ok(id);
         }
-        let (_, groups) = cache.insert((Timestamp::now(), self.groups().await?));
+        let (_, groups) = cache.insert((clock::now(), self.groups().await?));
         id_in(groups).ok_or_else(|| Failure::NoSuchGroup {
             wanted: name.to_owned(),
             existing: some_of(groups.iter().map(|group| &group.name)),

@@ -14,7 +14,7 @@ use prometheus::{
 use strum::IntoEnumIterator;
 
 use super::pool::{Histogram, PoolMetrics};
-use crate::{github::scale_set::JobResult, pool::PoolKey, state::Cause};
+use crate::{clock, github::scale_set::JobResult, pool::PoolKey, state::Cause};
 
 pub(super) type Pools = Arc<Mutex<BTreeMap<PoolKey, Box<PoolMetrics>>>>;
 
@@ -164,7 +164,7 @@ fn by_state(PoolMetrics { status, .. }: &PoolMetrics) -> Vec<(&'static str, usiz
 }
 
 fn age(time: Timestamp) -> f64 {
-    Timestamp::now().duration_since(time).as_secs_f64()
+    clock::now().duration_since(time).as_secs_f64()
 }
 
 /// A counter that appears at 1 hides its first increase from `rate`.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 /// Each module may import only from the layers before its own.
 const LAYERS: [&[&str]; 13] = [
-    &["backoff", "lean_metadata", "problem"],
+    &["backoff", "clock", "lean_metadata", "problem"],
     &["crd", "fault"],
     &["cluster", "github"],
     &["pool"],

@@ -16,6 +16,7 @@ use tokio::{sync::Notify, task::JoinSet};
 
 use self::schedule::ListingSchedule;
 use super::{Account, Api, Client, Error, Listing, Scope, account::AccountKey};
+use crate::clock;
 
 /// Asks for another reconcile of a pool.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -38,7 +39,7 @@ pub struct Reading {
 impl Reading {
     /// Of a listing that has just been completed.
     pub fn of(listing: Listing, next_allowed: Timestamp) -> Self {
-        let (listing, listed_at) = (Some(Arc::new(listing)), Some(Timestamp::now()));
+        let (listing, listed_at) = (Some(Arc::new(listing)), Some(clock::now()));
         Self { listing, listed_at, error: None, failures: 0, next_allowed: Some(next_allowed) }
     }
 
@@ -106,7 +107,7 @@ impl RunnerPollers {
 impl RunnerPoller {
     async fn poll(self: Arc<Self>) {
         loop {
-            let wait = self.due().map(|due| due.duration_since(Timestamp::now()));
+            let wait = self.due().map(|due| due.duration_since(clock::now()));
             match wait {
                 None => self.interests_changed.notified().await,
                 Some(wait) if wait.is_positive() => {
@@ -114,7 +115,7 @@ impl RunnerPoller {
                 }
                 Some(_) => {
                     let result = self.client.list().await;
-                    self.schedule.lock().record(result, Timestamp::now());
+                    self.schedule.lock().record(result, clock::now());
                     self.interests.lock().values().for_each(|interest| (interest.wake)());
                 }
             }

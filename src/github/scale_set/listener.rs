@@ -15,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Demand, JobEvent, session::Session, statistics::Statistics};
 use crate::{
     backoff::backoff,
+    clock,
     github::{Client, Error, Failure, Operation, poller::Wake},
 };
 
@@ -224,7 +225,7 @@ impl ListenerTask {
                 }
                 Err(error) => {
                     tracing::debug!(set = self.spec.name, %error, "the job feed broke");
-                    let until = error.retry_at().map(|until| until.duration_since(Timestamp::now()));
+                    let until = error.retry_at().map(|until| until.duration_since(clock::now()));
                     // One broken poll is routine, and mended before anyone need know, unless GitHub asks for a wait.
                     if self.failures > 1 || until > Some(MAX_UNREPORTED_WAIT) {
                         self.publish(|view| view.state = ListenerState::Down(error));
@@ -397,7 +398,7 @@ impl ListenerTask {
             && matches!(published.view.state, ListenerState::Down(Error { operation: Operation::PollJobs, .. }));
         let room = MAX_EVENTS.saturating_sub(published.events.len());
         published.events.extend(events.into_iter().take(room));
-        published.view.last_success = Some(Timestamp::now());
+        published.view.last_success = Some(clock::now());
         if !keeps_failing {
             published.view.state = ListenerState::Live(self.statistics.demand());
         }

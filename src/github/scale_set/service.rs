@@ -11,12 +11,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::wire::{Group, List, ScaleSet};
-use crate::github::{
-    Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
-    budget::retry_after,
-    rest::Rest,
-    runner::{Agent, LISTING_BYTES, MAX_RUNNERS},
-    transport::{Authorization, Request, Response, take_turn},
+use crate::{
+    clock,
+    github::{
+        Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
+        budget::retry_after,
+        rest::Rest,
+        runner::{Agent, LISTING_BYTES, MAX_RUNNERS},
+        transport::{Authorization, Request, Response, take_turn},
+    },
 };
 
 pub(super) const SETS: &str = "_apis/runtime/runnerscalesets";
@@ -62,14 +65,13 @@ impl Service {
     pub(super) async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
         let _room = self.account.in_flight.admit(request.operation).await?;
         let throttled = *self.throttled.lock();
-        if let Some((_, until)) =
-            throttled.filter(|(held, until)| *held == request.operation && *until > Timestamp::now())
+        if let Some((_, until)) = throttled.filter(|(held, until)| *held == request.operation && *until > clock::now())
         {
             return Err(Failure::RateLimited { until });
         }
         let response = self.account.transport.send(request, &Authorization::bearer(token)).await?;
         if response.status == StatusCode::TOO_MANY_REQUESTS {
-            let until = Timestamp::now() + retry_after(&response).unwrap_or(WAIT_WHEN_THROTTLED);
+            let until = clock::now() + retry_after(&response).unwrap_or(WAIT_WHEN_THROTTLED);
             *self.throttled.lock() = Some((request.operation, until));
             return Err(Failure::RateLimited { until });
         }
@@ -90,7 +92,7 @@ impl Service {
     async fn admin(&self, rejected: Option<&SecretString>) -> Result<Admin, Failure> {
         let mut cached = take_turn(&self.admin).await?;
         let usable = |admin: &&Admin| {
-            admin.token.is_fresh(Timestamp::now())
+            admin.token.is_fresh(clock::now())
                 && rejected.is_none_or(|dead| dead.expose_secret() != admin.token.value.expose_secret())
         };
         if let Some(admin) = cached.as_ref().filter(usable) {
