@@ -45,6 +45,7 @@ pub mod state;
 #[doc(hidden)]
 pub mod testing {
     pub use crate::{
+        execute::perform,
         github::poller::schedule::ListingSchedule,
         pool::index::PoolIndex,
         reconcile::{

@@ -48,6 +48,8 @@ pub enum Reason {
     RunnerExitedEarly,
     PodsFailing,
     PodsTerminating,
+    RunnerStalled,
+    PodAltered,
     UnknownTemplateField,
 
     StaleCrd,
@@ -56,6 +58,8 @@ pub enum Reason {
     UnclaimedRunners,
     OutOfMemory,
     PollingStretched,
+    ListingSlow,
+    StatisticsMismatch,
     KubernetesThrottled,
     EphemeralRestartsInPlace,
     LabelsDropped,

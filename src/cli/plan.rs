@@ -230,6 +230,8 @@ fn explain(cause: Cause) -> &'static str {
         Cause::Surplus => "the pool is above its target",
         Cause::Outdated => "it was made from an earlier spec",
         Cause::TooOld => "it is older than maxRunnerAge",
+        Cause::NodeLost => "its node has stopped reporting",
+        Cause::Stalled => "its runner stays busy after its job, or takes none",
         Cause::PodGone => "its pod has ended",
         Cause::Orphan => "it is this pool's runner and has no pod",
         Cause::Unclaimed => "it has no pod, and pruneUnclaimed is set",

@@ -30,7 +30,7 @@ use crate::problem::excerpt;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Each call in flight has a connection of its own, and hundreds of pools can wake together.
-const MAX_IN_FLIGHT: usize = 32;
+const MAX_READS_IN_FLIGHT: usize = 16;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -86,7 +86,7 @@ impl Cluster {
         config.proxy_url = None;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
-        let turns = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
+        let turns = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
         let keep_retry_after = MapResponseLayer::new(retry_after::copy_into_status);
         let client = ClientBuilder::try_from(config)?.with_layer(&keep_retry_after).build();
         Ok(Self { client, identity, leadership: Leadership::default(), turns, shared: Arc::default() })
@@ -95,13 +95,13 @@ impl Cluster {
     /// Sends every call to `server`, over no network.
     #[cfg(test)]
     pub(crate) fn answered_by(server: axum::Router) -> Self {
-        let (client, turns) = (Client::new(server, "default"), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
+        let (client, turns) = (Client::new(server, "default"), Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT)));
         Self { client, identity: "test".into(), leadership: Leadership::default(), turns, shared: Arc::default() }
     }
 
     /// The same cluster, for calls that must not wait behind the others.
     pub fn with_own_queue(&self) -> Self {
-        Self { turns: Arc::new(Semaphore::new(MAX_IN_FLIGHT)), ..self.clone() }
+        Self { turns: Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT)), ..self.clone() }
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
@@ -116,34 +116,27 @@ impl Cluster {
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> impl Future<Output = Result<T, Error>> {
-        self.in_turn(action, name, None, Box::pin(call))
+        let call = Box::pin(call);
+        async move {
+            let _turn = self.turns.acquire().await;
+            within_deadline(action, name, call).await
+        }
     }
 
-    /// The same, but only while this process leads.
+    /// The same, but only while this process leads. An admission webhook can hold a write for long, so writes share
+    /// no queue here: the caller bounds them.
     pub fn write<T>(
         &self,
         action: &'static str,
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> impl Future<Output = Result<T, Error>> {
-        self.in_turn(action, name, Some(&self.leadership), Box::pin(call))
-    }
-
-    async fn in_turn<T>(
-        &self,
-        action: &'static str,
-        name: &str,
-        needs: Option<&Leadership>,
-        call: Pin<Box<impl Future<Output = kube::Result<T>>>>,
-    ) -> Result<T, Error> {
-        let _turn = self.turns.acquire().await;
-        // Only now, since the term may have ended during the wait.
-        if needs.is_some_and(|leadership| !leadership.is_held()) {
-            return Err(Error::new(action, name, Cause::NotLeader));
-        }
-        match tokio::time::timeout(DEADLINE, call).await {
-            Ok(result) => result.map_err(|error| Error::new(action, name, error)),
-            Err(_) => Err(Error::new(action, name, Cause::NoAnswer(no_answer_within(DEADLINE)))),
+        let call = Box::pin(call);
+        async move {
+            if !self.leadership.is_held() {
+                return Err(Error::new(action, name, Cause::NotLeader));
+            }
+            within_deadline(action, name, call).await
         }
     }
 
@@ -159,6 +152,17 @@ impl Cluster {
     pub async fn shared_secret(&self, namespace: &str, name: &str) -> SecretRead {
         let read = async || Ok(self.read("read Secret", name, self.api(namespace).get_opt(name)).await?.map(Arc::new));
         self.shared.secrets.get((namespace.into(), name.into()), read).await
+    }
+}
+
+async fn within_deadline<T>(
+    action: &'static str,
+    name: &str,
+    call: Pin<Box<impl Future<Output = kube::Result<T>>>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(DEADLINE, call).await {
+        Ok(result) => result.map_err(|error| Error::new(action, name, error)),
+        Err(_) => Err(Error::new(action, name, Cause::NoAnswer(no_answer_within(DEADLINE)))),
     }
 }
 

@@ -9,8 +9,8 @@ use super::Context;
 use crate::{
     github::{
         Client, Credential, RunnerScope,
-        poller::{Subscription, Wake},
-        scale_set::{JobEvent, ScaleSetListener},
+        poller::Subscription,
+        scale_set::{JobEvent, ListenerHandle, ScaleSetListener},
     },
     pool::{Pool, PoolKey},
     reconcile::{Connected, Listeners, ServedScaleSet},
@@ -23,9 +23,18 @@ pub(super) struct GitHubConnection {
     listeners: Vec<(ScaleSetId, ScaleSetListener)>,
 }
 
+/// What actions need of a connection, which they may outlast.
+pub(super) struct GitHubHandles {
+    pub clients: BTreeMap<RunnerScope, Arc<Client>>,
+    pub listeners: BTreeMap<ScaleSetId, ListenerHandle>,
+}
+
 impl GitHubConnection {
-    pub fn client(&self, scope: &RunnerScope) -> Option<&Arc<Client>> {
-        self.pollers.get(scope).map(Subscription::client)
+    pub fn handles(&self) -> GitHubHandles {
+        GitHubHandles {
+            clients: self.pollers.iter().map(|(scope, poller)| (scope.clone(), poller.client().clone())).collect(),
+            listeners: self.listeners.iter().map(|(id, listener)| (id.clone(), listener.handle())).collect(),
+        }
     }
 
     pub fn listener(&self, id: &ScaleSetId) -> Option<&ScaleSetListener> {
@@ -60,7 +69,7 @@ impl GitHubConnection {
                 continue;
             }
             let client = Client::new(account, scope, runner_scope.api);
-            let subscription = context.pollers.subscribe(client, waker(context, &pool.key));
+            let subscription = context.pollers.subscribe(client, context.waker(&pool.key));
             if self.pollers.insert(runner_scope.clone(), subscription).is_some() {
                 connected = Connected::WithNewCredential;
             }
@@ -68,43 +77,37 @@ impl GitHubConnection {
         connected
     }
 
-    pub async fn run_listeners(&mut self, context: &Context, pool: &PoolKey, wanted: Listeners) {
+    pub fn run_listeners(&mut self, context: &Context, pool: &PoolKey, wanted: Listeners) {
         let served = wanted.serving.as_ref().map(|set| &set.id);
-        let is_unwanted = |(id, _): &mut (ScaleSetId, _)| served != Some(id) && !wanted.draining.contains(id);
-        for (_, listener) in self.listeners.extract_if(.., is_unwanted).collect::<Vec<_>>() {
-            listener.close().await;
-        }
+        self.listeners.retain(|(id, _)| served == Some(id) || wanted.draining.contains(id));
         for listener in wanted.draining.iter().filter_map(|id| self.listener(id)) {
             listener.set_capacity(0);
         }
         if let Some(set) = wanted.serving {
-            self.serve(context, pool, set).await;
+            self.serve(context, pool, set);
         }
     }
 
-    async fn serve(&mut self, context: &Context, pool: &PoolKey, set: ServedScaleSet) {
-        let Some(client) = self.client(&set.scope).cloned() else { return };
-        let mut unclosed = None;
+    fn serve(&mut self, context: &Context, pool: &PoolKey, set: ServedScaleSet) {
+        let Some(client) = self.pollers.get(&set.scope).map(|poller| poller.client().clone()) else { return };
+        let mut predecessor = None;
         if let Some(index) = self.listeners.iter().position(|(id, _)| *id == set.id) {
             let (_, listener) = &self.listeners[index];
             if Arc::ptr_eq(&listener.client, &client) && listener.spec == set.spec && !listener.is_stopped() {
                 return listener.set_capacity(set.capacity);
             }
             // With new labels or a new credential it is still the same set, which allows one session.
-            unclosed = self.listeners.remove(index).1.close().await;
+            predecessor = Some(self.listeners.remove(index).1);
         }
-        let (owner, wake) = (context.cluster.identity.clone(), waker(context, pool));
+        let (owner, wake) = (context.cluster.identity.clone(), context.waker(pool));
+        let closing = async { predecessor?.close().await };
         self.listeners.reserve_exact(1);
-        self.listeners.push((set.id, ScaleSetListener::start(client, set.spec, owner, set.capacity, unclosed, wake)));
+        self.listeners
+            .push((set.id, ScaleSetListener::start_after(closing, client, set.spec, owner, set.capacity, wake)));
     }
 
     pub async fn close(&mut self) {
         self.pollers.clear();
         futures::future::join_all(self.listeners.drain(..).map(|(_, listener)| listener.close())).await;
     }
-}
-
-fn waker(context: &Context, pool: &PoolKey) -> Wake {
-    let (watches, pool) = (context.watches.clone(), pool.clone());
-    Arc::new(move || watches.triggers.wake(&pool))
 }

@@ -1,11 +1,12 @@
 //! The real [`Environment`]: the caches, Kubernetes and GitHub, as one pool's reconcile sees them.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Context,
+    background::Background,
     connection::GitHubConnection,
     reporter::Reporter,
     world::{LiveWorld, wait_out_throttling},
@@ -14,7 +15,7 @@ use crate::{
     access::AccessError,
     clock,
     crd::{PoolStatus, StoredPool},
-    execute::execute,
+    execute::perform,
     fault::Fault,
     github::{
         RunnerScope,
@@ -31,16 +32,23 @@ use crate::{
 };
 
 pub(super) struct LiveEnvironment<'a> {
-    pub context: &'a Context,
+    pub context: &'a Arc<Context>,
     pub key: &'a PoolKey,
     pub stored: &'a StoredPool,
     pub reporter: &'a Reporter,
     pub github: &'a mut GitHubConnection,
+    pub actions: &'a mut Background<(Arc<Pool>, Outcome)>,
+    /// When the reconcile last waited for anything.
+    pub resumed_at: Instant,
 }
 
 impl Environment for LiveEnvironment<'_> {
     fn now(&self) -> Timestamp {
         clock::now()
+    }
+
+    fn wall_time(&self) -> Timestamp {
+        Timestamp::now()
     }
 
     fn random(&self) -> fastrand::Rng {
@@ -99,8 +107,8 @@ impl Environment for LiveEnvironment<'_> {
         self.github.pollers.values().for_each(Subscription::list_now);
     }
 
-    async fn run_listeners(&mut self, listeners: Listeners) {
-        self.github.run_listeners(self.context, self.key, listeners).await;
+    fn run_listeners(&mut self, listeners: Listeners) {
+        self.github.run_listeners(self.context, self.key, listeners);
     }
 
     fn listener_status(&self, id: &ScaleSetId) -> Option<ListenerStatus> {
@@ -109,6 +117,17 @@ impl Environment for LiveEnvironment<'_> {
 
     fn surplus_labels(&self, id: &ScaleSetId) -> Vec<String> {
         self.github.listener(id).map(ScaleSetListener::surplus_labels).unwrap_or_default()
+    }
+
+    fn assigned_by_messages(&self, id: &ScaleSetId) -> usize {
+        self.github.listener(id).map_or(0, ScaleSetListener::assigned_by_messages)
+    }
+
+    fn reopen_session(&mut self, id: &ScaleSetId) {
+        tracing::info!(set = %id.key, "opening a new session, since the statistics disagree with the runners");
+        if let Some(listener) = self.github.listener(id) {
+            listener.reopen_session();
+        }
     }
 
     fn take_inputs(&mut self, pool: &Pool) -> Inputs {
@@ -125,7 +144,19 @@ impl Environment for LiveEnvironment<'_> {
         }
     }
 
-    async fn execute(&self, pool: &Pool, plan: &Plan) -> Vec<Outcome> {
-        execute(pool, &plan.actions, &LiveWorld::new(self.context, pool, self.github)).await
+    fn start(&mut self, pool: &Arc<Pool>, plan: &Plan) {
+        let github = LazyCell::new(|| Arc::new(self.github.handles()));
+        for action in plan.actions.iter().cloned() {
+            let (context, pool, github) = (self.context.clone(), pool.clone(), Arc::clone(&github));
+            self.actions.spawn(self.context.waker(self.key), async move |outcomes| {
+                let world = LiveWorld::new(&context, &pool, &github, context.turns.of(&action));
+                perform(&pool, action, &world, |outcome| outcomes.push((pool.clone(), outcome))).await;
+            });
+        }
+    }
+
+    fn take_outcomes(&mut self) -> Vec<(Arc<Pool>, Outcome)> {
+        self.resumed_at = Instant::now();
+        self.actions.take_results()
     }
 }

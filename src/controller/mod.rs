@@ -1,6 +1,7 @@
 //! The running operator: watchers, leader election, and the `Controller` that reconciles each pool. It is the I/O
-//! around the reconcile core, and decides nothing about a pool.
+//! around the reconcile core.
 
+mod background;
 mod connection;
 mod environment;
 mod finalizers;
@@ -14,6 +15,7 @@ mod reporter;
 mod server;
 mod takeover;
 mod triggers;
+mod turns;
 mod watches;
 mod world;
 
@@ -36,17 +38,21 @@ use self::{
     leader::Election,
     reconcile::{PoolContext, reconcile},
     takeover::{TakeoverSync, TermStart},
+    turns::AllTurns,
     watches::{WatchScope, Watches},
 };
 use crate::{
     access::Access,
     cluster::Cluster,
-    github::{Accounts, HttpError, Transport, poller::RunnerPollers},
+    github::{
+        Accounts, HttpError, Transport,
+        poller::{RunnerPollers, Wake},
+    },
     metrics::Metrics,
     pool::{Defaults, PoolKey, index::PoolIndex},
 };
 
-/// Reconciles in flight, and then sessions, each hold a handover up for this long at most.
+/// Writes in flight, and then sessions, each hold a handover up for this long at most.
 const WIND_DOWN: Duration = Duration::from_millis(500);
 
 /// A session that is left open shuts the next leader out for over a minute, so the exit waits longer.
@@ -86,6 +92,7 @@ struct Context {
     access: Access,
     watches: Arc<Watches>,
     takeover: TakeoverSync,
+    turns: AllTurns,
     accounts: Accounts,
     pollers: RunnerPollers,
     index: Mutex<PoolIndex>,
@@ -95,6 +102,11 @@ struct Context {
 }
 
 impl Context {
+    fn waker(&self, pool: &PoolKey) -> Wake {
+        let (watches, pool) = (self.watches.clone(), pool.clone());
+        Arc::new(move || watches.triggers.wake(&pool))
+    }
+
     fn forget(&self, pool: &PoolKey) {
         self.pools.lock().remove(pool);
         self.index.lock().remove(pool);
@@ -122,6 +134,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         defaults: settings.defaults,
         access: settings.access,
         takeover: TakeoverSync::new(watches.clone()),
+        turns: AllTurns::new(),
         watches,
         accounts: Accounts::new(transport),
         pollers: RunnerPollers::default(),
@@ -165,23 +178,22 @@ async fn lead(context: &Arc<Context>, start: TermStart, term: CancellationToken,
     let controller = Controller::for_shared_stream(triggers.pools, watches.pools.store())
         .watches_stream(triggers.pods.map(Ok), move |pod| [watches.pools.labelled_on(&pod)])
         .reconcile_on(triggers.wakeups)
-        .graceful_shutdown_on(term.clone().cancelled_owned())
         .run(reconcile, |_, never: &Infallible, _| -> Action { match *never {} }, context.clone())
         // The only error left is a trigger for a pool that has gone.
         .for_each(|_| async {});
-    let overdue = async {
-        term.cancelled().await;
-        tokio::time::sleep(WIND_DOWN).await;
-    };
     tokio::select! {
         () = controller => {}
-        () = overdue => {}
+        () = term.cancelled() => {}
         () = finalizers::lift_forever(context) => {}
     }
 
     context.watches.triggers.unsubscribe();
     context.metrics.leader.set(0);
     let pools = std::mem::take(&mut *context.pools.lock());
+    let deadline = tokio::time::Instant::now() + WIND_DOWN;
+    for pool in pools.values() {
+        pool.lock().await.wind_down(deadline).await;
+    }
     for (key, pool) in pools {
         context.forget(&key);
         closing.spawn(async move { pool.lock().await.github.close().await });

@@ -1,6 +1,9 @@
 //! Posting a pod's manifest: for real, or to hear what the API server would say.
 
-use kube::{Resource, ResourceExt};
+use kube::{
+    Resource, ResourceExt,
+    api::{DeleteParams, Preconditions},
+};
 use serde_json::Value;
 
 use crate::{
@@ -29,7 +32,23 @@ impl<'a> NewPod<'a> {
     /// Returns its UID.
     pub(super) async fn create(&self) -> Result<String, Fault> {
         let created = self.post("fieldValidation=Ignore").await.map_err(|error| self.refusal(error))?;
+        if created.name_any() != self.name {
+            return Err(self.undo_renamed(&created).await);
+        }
         Ok(created.uid().unwrap_or_default())
+    }
+
+    /// Its runner, its Secret and all that is remembered of it go by the name that was sent.
+    async fn undo_renamed(&self, pod: &WatchedPod) -> Fault {
+        let (pods, name) = (self.cluster.api::<WatchedPod>(&self.pool.key.namespace), pod.name_any());
+        let params = DeleteParams::default().preconditions(Preconditions { uid: pod.uid(), resource_version: None });
+        if let Err(error) = self.cluster.write("delete pod", &name, pods.delete(&name, &params)).await {
+            tracing::warn!("{error}");
+        }
+        let problem = Reason::PodAltered.because(
+            "An admission webhook renames the pool's pods, so each is deleted at once. Have it leave their names as they are.",
+        );
+        Fault { kind: FaultKind::Refused, problem }
     }
 
     pub(super) async fn check_fields(&self) -> Result<TemplateCheck, Fault> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    ops::Bound,
     sync::Arc,
 };
 
@@ -48,6 +49,16 @@ impl PodCache {
         Neighbours(Box::new(move |name| {
             index.lock().iter().any(|(group, pods)| group.0 == own.0 && group.1 != own.1 && pods.contains_key(name))
         }))
+    }
+
+    /// The names that begin with `prefix`, of the namespace's pods that have another pool's label.
+    pub fn named_beside_pool(&self, namespace: &str, label: &str, prefix: &str) -> Vec<Arc<str>> {
+        let index = self.index.lock();
+        let others = index.iter().filter(|(group, _)| group.0 == namespace && group.1 != label);
+        let from_prefix = (Bound::Included(prefix), Bound::Unbounded);
+        let named = others
+            .flat_map(|(_, pods)| pods.range::<str, _>(from_prefix).take_while(|(name, _)| name.starts_with(prefix)));
+        named.map(|(name, _)| name.clone()).collect()
     }
 
     /// With their namespaces.

@@ -1,25 +1,41 @@
 //! The function that the `Controller` calls: it runs the reconcile core, and publishes what that returns.
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::SignedDuration;
 use kube::runtime::controller::Action;
 use tracing::Instrument;
 
-use super::{Context, connection::GitHubConnection, environment::LiveEnvironment, reporter::Reporter};
+use super::{
+    Context, background::Background, connection::GitHubConnection, environment::LiveEnvironment, reporter::Reporter,
+};
 use crate::{
     clock,
     crd::StoredPool,
     pool::{Mode, Pool, PoolKey},
     problem::some_of,
     reconcile::{Ending, Next, PERIOD_WHEN_BLOCKED, Reconciled, Reconciler},
+    state::Outcome,
 };
+
+/// After a reconcile, its pool rests so many times as long as it computed. News that comes meanwhile is taken in
+/// together, and a large pool leaves most of the thread to the others.
+const REST_FACTOR: u32 = 4;
+/// A timer is no finer.
+const MIN_REST: Duration = Duration::from_millis(2);
+/// A reconcile that took longer was not computing, but frozen or starved.
+const MAX_REST: Duration = Duration::from_millis(250);
 
 /// All that the controller holds for one pool.
 #[derive(Default)]
 pub(super) struct PoolContext {
     reconciler: Reconciler,
     pub github: GitHubConnection,
+    actions: Background<(Arc<Pool>, Outcome)>,
     reporter: Reporter,
 }
 
@@ -34,11 +50,19 @@ pub(super) async fn reconcile(stored: Arc<StoredPool>, context: Arc<Context>) ->
 }
 
 impl PoolContext {
-    async fn reconcile(&mut self, context: &Context, key: &PoolKey, stored: &Arc<StoredPool>) -> Action {
+    /// Lets the writes in flight end, for as long as `deadline` allows, and ends the rest.
+    pub async fn wind_down(&mut self, deadline: tokio::time::Instant) {
+        let (mut actions, mut reporter) = (std::mem::take(&mut self.actions), std::mem::take(&mut self.reporter));
+        tokio::time::timeout_at(deadline, async { tokio::join!(actions.finish(), reporter.finish()) }).await.ok();
+    }
+
+    async fn reconcile(&mut self, context: &Arc<Context>, key: &PoolKey, stored: &Arc<StoredPool>) -> Action {
         let began = Instant::now();
         self.reporter.follow(stored);
-        let mut env = LiveEnvironment { context, key, stored, reporter: &self.reporter, github: &mut self.github };
-        let Reconciled { work, status, next } = self.reconciler.reconcile(stored, &mut env).await;
+        let Self { reconciler, github, actions, reporter } = self;
+        let mut env = LiveEnvironment { context, key, stored, reporter, github, actions, resumed_at: began };
+        let Reconciled { work, status, next } = reconciler.reconcile(stored, &mut env).await;
+        let rest = if work.is_some() { env.resumed_at.elapsed() * REST_FACTOR } else { Duration::ZERO };
 
         if let Some(work) = &work {
             self.reporter.note(work);
@@ -47,7 +71,7 @@ impl PoolContext {
         if let Some(status) = status {
             context.metrics.set_status(key, &status);
             let period = work.as_ref().map_or(PERIOD_WHEN_BLOCKED, |work| work.pool.period);
-            write_at = self.reporter.publish(&context.cluster, stored, status, period).await;
+            write_at = self.reporter.publish(context, stored, status, period);
         }
         if let Some(whole) = self.reporter.take_fuller_copy() {
             context.watches.pools.correct(whole, &context.watches.triggers);
@@ -64,6 +88,9 @@ impl PoolContext {
             None => {}
         }
 
+        if rest >= MIN_REST {
+            tokio::time::sleep(rest.min(MAX_REST)).await;
+        }
         match next {
             Next::At(time) => {
                 let wait = write_at.map_or(time, |write_at| write_at.min(time)).duration_since(clock::now());

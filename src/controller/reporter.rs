@@ -1,6 +1,9 @@
 //! Writes one pool's status and Events, and only when there is something new to say.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -10,11 +13,12 @@ use kube::{
 };
 use serde_json::json;
 
+use super::{Context, background::Background};
 use crate::{
     clock,
-    cluster::Cluster,
+    cluster::{self, Cluster},
     crd::{HOW_TO_INSTALL, PoolStatus, StoredPool},
-    pool::names,
+    pool::{PoolKey, names},
     problem::{Problem, Reason, Severity, excerpt},
     reconcile::Work,
     report::events::{self, Note},
@@ -26,17 +30,27 @@ const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
 /// A busy pool gets one Event of each reason in this time. The log has them all.
 const EVENT_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
+/// Further Events are dropped while so many wait to be written.
+const MAX_UNSENT_EVENTS: usize = 32;
 
 #[derive(Default)]
 pub struct Reporter {
     pool_uid: Option<String>,
     written: Option<Written>,
+    writing: Option<Writing>,
+    status_writes: Background<Result<StoredPool, cluster::Error>>,
+    event_writes: Background<()>,
     /// After a failed write.
     retry_at: Option<Timestamp>,
     last_failure: Option<String>,
     last_events: BTreeMap<&'static str, Timestamp>,
     notes: Vec<Note>,
     fuller_copy: Option<StoredPool>,
+}
+
+struct Writing {
+    status: PoolStatus,
+    earlier_problems: BTreeSet<Reason>,
 }
 
 struct Written {
@@ -47,16 +61,27 @@ struct Written {
 }
 
 impl Reporter {
-    /// Starts afresh if the pool has been made anew.
+    /// Starts afresh if the pool has been made anew, and takes in a write that has ended.
     pub fn follow(&mut self, stored: &StoredPool) {
         if self.pool_uid != stored.metadata.uid {
             *self = Self { pool_uid: stored.uid(), ..Self::default() };
+        }
+        self.event_writes.take_results();
+        if let Some(result) = self.status_writes.take_results().pop()
+            && let Some(writing) = self.writing.take()
+        {
+            self.end_write(stored, writing, result);
         }
     }
 
     /// The status as it stands, which the watch may not show yet.
     pub fn current<'a>(&'a self, stored: &'a StoredPool) -> &'a PoolStatus {
-        self.written.as_ref().map_or(&stored.status, |written| &written.status)
+        let written = self.written.as_ref().map(|written| &written.status);
+        self.writing.as_ref().map(|writing| &writing.status).or(written).unwrap_or(&stored.status)
+    }
+
+    pub async fn finish(&mut self) {
+        tokio::join!(self.status_writes.finish(), self.event_writes.finish());
     }
 
     /// A watch that outlives a CRD upgrade goes on dropping the new fields for a moment, and never
@@ -79,26 +104,38 @@ impl Reporter {
         self.notes.extend(events::of_outcomes(&work.outcomes, work.target));
     }
 
-    /// Writes `status` and the Events noted so far. Returns when to try again, if it must wait.
-    pub async fn publish(
+    /// Begins to write `status` and the Events noted so far. Returns when to try again, if it must wait.
+    pub fn publish(
         &mut self,
-        cluster: &Cluster,
-        stored: &StoredPool,
+        context: &Arc<Context>,
+        stored: &Arc<StoredPool>,
         status: PoolStatus,
         period: SignedDuration,
     ) -> Option<Timestamp> {
-        let due = match self.due(stored, &status, period) {
-            Some(due) if due <= clock::now() => self.write(cluster, stored, status).await,
-            later => later,
-        };
+        let now = clock::now();
         for note in std::mem::take(&mut self.notes) {
-            let now = clock::now();
-            if self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL) {
+            let is_due = self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL);
+            if is_due && self.event_writes.len() < MAX_UNSENT_EVENTS {
                 self.last_events.insert(note.reason, now);
-                send_event(cluster, stored, note, Timestamp::now()).await;
+                let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
+                self.event_writes.spawn(context.waker(&key), async move |_| {
+                    let _turn = context.turns.events.take(&key).await;
+                    Box::pin(send_event(&context.cluster, &stored, note, Timestamp::now())).await;
+                });
             }
         }
-        due
+        let due = self.due(stored, &status, period).filter(|_| self.writing.is_none())?;
+        if now < due {
+            return Some(due);
+        }
+        let earlier_problems = self.current(stored).problems().map(|(reason, _)| reason).collect();
+        self.writing = Some(Writing { status: status.clone(), earlier_problems });
+        let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
+        self.status_writes.spawn(context.waker(&key), async move |results| {
+            let _turn = context.turns.statuses.take(&key).await;
+            results.push(Box::pin(write_status(&context.cluster, &stored, status)).await);
+        });
+        None
     }
 
     /// For a pool that no longer exists, and so can have no Events.
@@ -118,24 +155,16 @@ impl Reporter {
         due.map(|due| self.retry_at.map_or(due, |retry_at| retry_at.max(due)))
     }
 
-    async fn write(&mut self, cluster: &Cluster, stored: &StoredPool, status: PoolStatus) -> Option<Timestamp> {
-        // With no resource version a patch never conflicts with an edit. The UID keeps it off a successor.
-        let patch = Patch::Merge(json!({ "metadata": { "uid": stored.uid() }, "status": status }));
-        let (api, name) = (cluster.api::<StoredPool>(&stored.namespace().unwrap_or_default()), stored.name_any());
-        let result = cluster
-            .write("update the status of pool", &name, api.patch_status(&name, &PatchParams::default(), &patch))
-            .await;
+    fn end_write(&mut self, stored: &StoredPool, writing: Writing, result: Result<StoredPool, cluster::Error>) {
         let now = clock::now();
         match result {
             Ok(echo) => {
-                self.note_new_problems(stored, &status);
-                let was_pruned = echo.status != status;
+                self.note_new_problems(&writing);
+                let was_pruned = echo.status != writing.status;
                 self.fuller_copy = Some(echo).filter(|echo| echo.spec != stored.spec);
-                let is_news = was_pruned != self.stale_crd().is_some();
-                self.written = Some(Written { status, at: now, was_pruned });
+                self.written = Some(Written { status: writing.status, at: now, was_pruned });
                 self.retry_at = None;
                 self.last_failure = None;
-                is_news.then_some(now)
             }
             Err(error) => {
                 let text = error.to_string();
@@ -148,20 +177,17 @@ impl Reporter {
                 }
                 self.last_failure = Some(text);
                 self.retry_at = error.retry_at().or(Some(now + STATUS_INTERVAL * 2));
-                self.retry_at
             }
         }
     }
 
-    fn note_new_problems(&mut self, stored: &StoredPool, status: &PoolStatus) {
-        let problems = |status: &PoolStatus| -> BTreeMap<Reason, String> {
-            status.problems().map(|(reason, message)| (reason, message.into())).collect()
-        };
-        let (before, after) = (problems(self.current(stored)), problems(status));
-        for reason in before.keys().filter(|reason| !after.contains_key(reason)) {
+    fn note_new_problems(&mut self, Writing { status, earlier_problems: before }: &Writing) {
+        let after: BTreeMap<Reason, String> =
+            status.problems().map(|(reason, message)| (reason, message.into())).collect();
+        for reason in before.iter().filter(|reason| !after.contains_key(reason)) {
             tracing::info!(%reason, "the problem is over");
         }
-        for (reason, message) in after.into_iter().filter(|(reason, _)| !before.contains_key(reason)) {
+        for (reason, message) in after.into_iter().filter(|(reason, _)| !before.contains(reason)) {
             if matches!(reason, Reason::Paused | Reason::StandingBy) {
                 tracing::info!(%reason, "{message}");
                 self.notes.push(Note::normal(reason.into(), message));
@@ -171,6 +197,13 @@ impl Reporter {
             }
         }
     }
+}
+
+async fn write_status(cluster: &Cluster, pool: &StoredPool, status: PoolStatus) -> Result<StoredPool, cluster::Error> {
+    // With no resource version a patch never conflicts with an edit. The UID keeps it off a successor.
+    let patch = Patch::Merge(json!({ "metadata": { "uid": pool.uid() }, "status": status }));
+    let (api, name) = (cluster.api::<StoredPool>(&pool.namespace().unwrap_or_default()), pool.name_any());
+    cluster.write("update the status of pool", &name, api.patch_status(&name, &PatchParams::default(), &patch)).await
 }
 
 /// Events are a courtesy: one that cannot be written is dropped.

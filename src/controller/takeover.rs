@@ -1,4 +1,4 @@
-//! What a new leader's pod cache lacks: the last pods that the leader before it made.
+//! What a new leader's pod cache lacks: the last pods that the leader before it made, and pods without the pool label.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,71 +10,82 @@ use crate::{
     cluster::{Cluster, Error, Selector, SharedReads},
     crd::keys,
     pod::WatchedPod,
+    pool::{Pool, names::Origin},
 };
 
 /// When this process began to lead.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TermStart {
-    /// Before its watches began, so their first list has every earlier leader's pods.
+    /// Before its watches began, so their first list has every labelled pod of earlier leaders.
     AtStartUp,
     FromStandby,
 }
 
-/// The names of pods, by the value of their pool label.
-type Uncached = Arc<HashMap<String, Vec<String>>>;
+/// The names of a namespace's pods that have its tag.
+type Uncached = Arc<[Arc<str>]>;
 
 /// One list of each namespace in each term. Whatever its selector, a list past the cache can make the API
 /// server read every pod of the namespace from etcd, and one for each of 500 pools exhausts its memory.
 pub(super) struct TakeoverSync {
     watches: Arc<Watches>,
-    /// By namespace. `None` in a term that began at start-up, which needs none.
-    taken: Mutex<Option<HashMap<String, Uncached>>>,
+    term: Mutex<Term>,
     reads: SharedReads<String, Result<Uncached, Error>>,
+}
+
+struct Term {
+    start: TermStart,
+    by_namespace: HashMap<String, Uncached>,
 }
 
 impl TakeoverSync {
     pub fn new(watches: Arc<Watches>) -> Self {
-        Self { watches, taken: Mutex::default(), reads: SharedReads::default() }
+        let term = Mutex::new(Term { start: TermStart::AtStartUp, by_namespace: HashMap::new() });
+        Self { watches, term, reads: SharedReads::default() }
     }
 
     pub fn begin_term(&self, start: TermStart) {
-        *self.taken.lock() = (start == TermStart::FromStandby).then(HashMap::new);
+        *self.term.lock() = Term { start, by_namespace: HashMap::new() };
     }
 
-    /// The pods with this pool label that the cache lacked when the namespace was listed, and that still exist.
-    pub async fn uncached(&self, cluster: &Cluster, namespace: &str, label: &str) -> Result<Vec<Arc<str>>, Error> {
-        let listed = self.reads.get(namespace.to_owned(), || self.of_namespace(cluster, namespace)).await?;
+    /// The pool's pods that its part of the cache lacked when the namespace was listed, and that still exist.
+    pub async fn uncached(&self, cluster: &Cluster, pool: &Pool) -> Result<Vec<Arc<str>>, Error> {
+        let (namespace, label, cache) = (&pool.key.namespace, &pool.names.label, &self.watches.pods);
+        let listed = self.reads.get(namespace.clone(), || self.of_namespace(cluster, pool)).await?;
+        let [prefix, _] = pool.names.prefixes();
+        let mislabelled = cache.named_beside_pool(namespace, label, &prefix);
         let (api, mut existing) = (cluster.api::<WatchedPod>(namespace), Vec::new());
-        // The list can be hours old, and a pod that has lost its label since would never show in the watch.
-        for name in listed.get(label).into_iter().flatten() {
-            let is_ours = |pod: WatchedPod| pod.pool_label() == label && pod.metadata.deletion_timestamp.is_none();
-            if self.watches.pods.contains(namespace, label, name)
-                || cluster.read("read pod", name, api.get_opt(name)).await?.is_some_and(is_ours)
+        // The list can be hours old.
+        for name in listed.iter().chain(&mislabelled).filter(|name| pool.names.is_own(name)) {
+            let is_live = |pod: WatchedPod| pod.metadata.deletion_timestamp.is_none();
+            if cache.contains(namespace, label, name)
+                || cluster.read("read pod", name, api.get_opt(name)).await?.is_some_and(is_live)
             {
-                existing.push(name.as_str().into());
+                existing.push(name.clone());
             }
         }
         Ok(existing)
     }
 
-    async fn of_namespace(&self, cluster: &Cluster, namespace: &str) -> Result<Uncached, Error> {
-        match self.taken.lock().as_ref().map(|taken| taken.get(namespace)) {
-            None => return Ok(Uncached::default()),
-            Some(Some(uncached)) => return Ok(uncached.clone()),
-            Some(None) => {}
-        }
-        let mut uncached = HashMap::<_, Vec<_>>::new();
+    async fn of_namespace(&self, cluster: &Cluster, pool: &Pool) -> Result<Uncached, Error> {
+        let namespace = &pool.key.namespace;
+        let labels = {
+            let term = self.term.lock();
+            if let Some(uncached) = term.by_namespace.get(namespace) {
+                return Ok(uncached.clone());
+            }
+            (term.start == TermStart::AtStartUp).then(|| format!("!{}", keys::POOL))
+        };
+        let mut uncached = Vec::new();
         let note = |pod: WatchedPod| {
-            let (label, name) = (pod.pool_label(), pod.name_any());
-            if !self.watches.pods.contains(namespace, label, &name) {
-                uncached.entry(label.to_owned()).or_default().push(name);
+            let name = pod.name_any();
+            let has_tag = matches!(pool.names.origin(&name), Origin::ThisNamespace { .. });
+            if has_tag && !self.watches.pods.contains(namespace, pod.pool_label(), &name) {
+                uncached.push(name.into());
             }
         };
-        cluster.list(Selector { namespace: Some(namespace), labels: Some(keys::POOL) }, note).await?;
-        let uncached = Arc::new(uncached);
-        if let Some(taken) = &mut *self.taken.lock() {
-            taken.insert(namespace.to_owned(), uncached.clone());
-        }
+        cluster.list(Selector { namespace: Some(namespace), labels: labels.as_deref() }, note).await?;
+        let uncached = Uncached::from(uncached);
+        self.term.lock().by_namespace.insert(namespace.clone(), uncached.clone());
         Ok(uncached)
     }
 }

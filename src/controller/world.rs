@@ -1,4 +1,4 @@
-//! The real [`World`]: one pool's calls to Kubernetes and GitHub.
+//! The real [`World`]: one action's calls to Kubernetes and GitHub.
 
 use std::{
     sync::Arc,
@@ -12,12 +12,11 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
-use super::{Context, connection::GitHubConnection, new_pod::NewPod, takeover::TakeoverSync};
+use super::{Context, connection::GitHubHandles, new_pod::NewPod, takeover::TakeoverSync, turns::Turns};
 use crate::{
     clock,
-    cluster::{self, Cluster},
+    cluster::Cluster,
     crd::Registration,
     execute::World,
     fault::{Fault, FaultKind},
@@ -28,11 +27,8 @@ use crate::{
     state::{ScaleSetId, TemplateCheck},
 };
 
-/// A pool's creations that wait for GitHub cost the API server nothing, so more of those run at once. This many
-/// keep it busy, and leave its queue short for other pools.
-const MAX_WRITES_IN_FLIGHT: usize = 16;
-/// While a reconcile runs, no pod is marked busy and no change to the spec is seen.
-const MAX_BATCH: Duration = Duration::from_secs(3);
+/// A creation that has not begun by then is planned anew, since the spec or the demand may have changed.
+const MAX_PLAN_AGE: Duration = Duration::from_secs(3);
 /// Under the 15 s for which a pod may lack its JIT config.
 const MAX_THROTTLED_WAIT: SignedDuration = SignedDuration::from_secs(12);
 
@@ -40,36 +36,22 @@ pub(super) struct LiveWorld<'a> {
     cluster: &'a Cluster,
     takeover: &'a TakeoverSync,
     pool: &'a Pool,
-    connection: &'a GitHubConnection,
-    writes: Semaphore,
+    connection: &'a GitHubHandles,
+    turns: &'a Turns,
+    creation_writes: &'a Turns,
     began: Instant,
 }
 
 impl<'a> LiveWorld<'a> {
-    pub fn new(context: &'a Context, pool: &'a Pool, connection: &'a GitHubConnection) -> Self {
-        let Context { cluster, takeover, .. } = context;
-        Self {
-            cluster,
-            takeover,
-            pool,
-            connection,
-            writes: Semaphore::new(MAX_WRITES_IN_FLIGHT),
-            began: Instant::now(),
-        }
+    /// `turns` are those of the action's kind.
+    pub fn new(context: &'a Context, pool: &'a Pool, connection: &'a GitHubHandles, turns: &'a Turns) -> Self {
+        let (Context { cluster, takeover, .. }, creation_writes) = (context, &context.turns.creation_writes);
+        Self { cluster, takeover, pool, connection, turns, creation_writes, began: Instant::now() }
     }
 
     async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
-        let _turn = self.writes.acquire().await;
+        let _turn = self.creation_writes.take(&self.pool.key).await;
         write.await
-    }
-
-    fn write<T>(
-        &self,
-        action: &'static str,
-        name: &str,
-        call: impl Future<Output = kube::Result<T>>,
-    ) -> impl Future<Output = Result<T, cluster::Error>> {
-        self.paced(self.cluster.write(action, name, call))
     }
 
     fn pods(&self) -> Api<WatchedPod> {
@@ -82,7 +64,7 @@ impl<'a> LiveWorld<'a> {
 
     fn github(&self, scope: &RunnerScope) -> Result<&Arc<Client>, Fault> {
         self.check_leadership()?;
-        self.connection.client(scope).ok_or_else(no_longer_possible)
+        self.connection.clients.get(scope).ok_or_else(no_longer_possible)
     }
 
     /// The Lease covers calls to GitHub too.
@@ -122,15 +104,15 @@ impl World for LiveWorld<'_> {
     }
 
     fn is_overdue(&self) -> bool {
-        self.began.elapsed() > MAX_BATCH
+        self.began.elapsed() > MAX_PLAN_AGE
     }
 
     async fn turn(&self) -> impl Sized {
-        self.connection.client(&self.pool.runner_scope())?.turns.acquire().await.ok()
+        self.turns.take(&self.pool.key).await
     }
 
     async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
-        Ok(self.takeover.uncached(self.cluster, &self.pool.key.namespace, &self.pool.names.label).await?)
+        Ok(self.takeover.uncached(self.cluster, self.pool).await?)
     }
 
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
@@ -155,7 +137,7 @@ impl World for LiveWorld<'_> {
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
         let (pods, params, patch) = (self.pods(), PatchParams::default(), Patch::Strategic(patch));
-        Ok(self.write("mark pod", name, pods.patch(name, &params, &patch)).await.map(drop)?)
+        Ok(self.cluster.write("mark pod", name, pods.patch(name, &params, &patch)).await.map(drop)?)
     }
 
     async fn delete_pod(&self, pod: &PodFacts, grace: Option<SignedDuration>, if_unchanged: bool) -> Result<(), Fault> {
@@ -167,7 +149,7 @@ impl World for LiveWorld<'_> {
             }),
             ..DeleteParams::default()
         };
-        match self.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params)).await {
+        match self.cluster.write("delete pod", &pod.name, self.pods().delete(&pod.name, &params)).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }
@@ -181,8 +163,8 @@ impl World for LiveWorld<'_> {
         let (secrets, name, params) = (self.secrets(), secret.name_any(), PostParams::default());
         wait_out_throttling(self.began, || async {
             match secret.resource_version() {
-                Some(_) => self.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
-                None => self.write("create Secret", &name, secrets.create(&params, secret)).await?,
+                Some(_) => self.cluster.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
+                None => self.paced(self.cluster.write("create Secret", &name, secrets.create(&params, secret))).await?,
             };
             Ok(())
         })
@@ -196,11 +178,8 @@ impl World for LiveWorld<'_> {
     async fn register(&self, name: &str) -> Result<JitRunner, Fault> {
         let github = self.github(&self.pool.runner_scope())?;
         if self.pool.registration == Registration::ScaleSet {
-            let set = self
-                .connection
-                .listener_of(self.pool)
-                .and_then(|listener| listener.view().set)
-                .ok_or_else(no_longer_possible)?;
+            let listener = ScaleSetId::of(self.pool).and_then(|id| self.connection.listeners.get(&id));
+            let set = listener.and_then(|listener| listener.status().set).ok_or_else(no_longer_possible)?;
             return Ok(github.register_in_scale_set(name, set).await?);
         }
         // Unlike the runner program, the JIT call adds no label by itself.
@@ -220,9 +199,9 @@ impl World for LiveWorld<'_> {
 
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
         self.check_leadership()?;
-        let listener = self.connection.listener(id).ok_or_else(no_longer_possible)?;
+        let listener = self.connection.listeners.get(id).ok_or_else(no_longer_possible)?;
         // A job may have started on another cluster's runner since the plan was made.
-        if listener.has_running_jobs() {
+        if listener.status().has_running_jobs() {
             return Err(overtaken("a job has started in the scale set"));
         }
         Ok(listener.delete_set().await?)

@@ -1,5 +1,7 @@
 //! Creating pods.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
@@ -14,32 +16,47 @@ use crate::{
 };
 
 /// After the first failure no more are started, so a refusal costs a few calls and not one for each pod.
-pub(super) async fn many(pool: &Pool, mut pods: Vec<PlannedPod>, ramp: Ramp, world: &impl World) -> Vec<Outcome> {
-    let (mut running, mut outcomes) = (FuturesUnordered::new(), Vec::new());
-    let mut at_once = ramp.at_first;
+pub(super) async fn many(
+    pool: &Pool,
+    mut pods: Vec<PlannedPod>,
+    ramp: Ramp,
+    world: &impl World,
+    report: impl Fn(Outcome),
+) {
+    let has_failed = AtomicBool::new(false);
+    let must_stop = || has_failed.load(Ordering::Relaxed) || world.is_overdue();
+    let (mut running, mut at_once) = (FuturesUnordered::new(), ramp.at_first);
     loop {
         while running.len() < at_once
             && let Some(pod) = pods.pop()
         {
-            running.push(in_turn(world, || one(pool, pod, world)));
+            running.push(in_turn(world, || async {
+                if must_stop() { called_off([pod]) } else { one(pool, pod, world).await }
+            }));
         }
-        let Some(outcome) = running.next().await else { return outcomes };
+        let Some(outcome) = running.next().await else { return };
         at_once = (at_once + ramp.more_per_success).min(MAX_CREATIONS_IN_FLIGHT);
-        if outcome.fault.is_some() || world.is_overdue() {
-            pods.clear();
+        has_failed.fetch_or(outcome.fault.is_some(), Ordering::Relaxed);
+        report(outcome);
+        if must_stop() && !pods.is_empty() {
+            report(called_off(pods.drain(..)));
         }
-        outcomes.push(outcome);
     }
+}
+
+fn called_off(pods: impl IntoIterator<Item = PlannedPod>) -> Outcome {
+    let effects = pods.into_iter().map(|pod| Effect::NotStarted(pod.name)).collect();
+    Outcome { subject: RetryKey::Creation, effects, fault: None }
 }
 
 async fn one(pool: &Pool, PlannedPod { name, template }: PlannedPod, world: &impl World) -> Outcome {
     let (effect, fault) = match steps(pool, &name, &template, world).await {
-        Ok(()) => (Some(Effect::Created(name)), None),
-        Err((Left::Nothing, fault)) => (None, Some(fault)),
-        Err((Left::Runner, fault)) => (Some(Effect::NotCreated(name)), Some(fault)),
-        Err((Left::Pod, fault)) => (Some(Effect::PerhapsCreated(name)), Some(fault)),
+        Ok(()) => (Effect::Created(name), None),
+        Err((Left::Nothing, fault)) => (Effect::NotStarted(name), Some(fault)),
+        Err((Left::Runner, fault)) => (Effect::NotCreated(name), Some(fault)),
+        Err((Left::Pod, fault)) => (Effect::PerhapsCreated(name), Some(fault)),
     };
-    Outcome { subject: RetryKey::Creation, effects: effect.into_iter().collect(), fault }
+    Outcome { subject: RetryKey::Creation, effects: vec![effect], fault }
 }
 
 /// The most that a failed creation may have left.

@@ -1,4 +1,4 @@
-//! Execute: carries out a plan's actions, concurrently and bounded, and decides nothing.
+//! Execute: carries out actions, and decides nothing.
 //!
 //! Every action is safe to stop after any step: what it leaves is a pod or a runner with this
 //! namespace's tag, which a later reconcile finds.
@@ -9,11 +9,8 @@ mod world;
 
 use std::sync::Arc;
 
-use futures::{
-    StreamExt,
-    future::{OptionFuture, join},
-    stream,
-};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 
 pub(crate) use create::manifest;
 pub use world::World;
@@ -26,29 +23,30 @@ use crate::{
 
 deprecated_paths!(execute);
 
-/// Together they are fewer than a GitHub client allows, so that one pool leaves room for the others.
+/// Fewer than a credential allows, so that one pool leaves room for the others.
 const MAX_CREATIONS_IN_FLIGHT: usize = 72;
-const MAX_OTHERS_IN_FLIGHT: usize = 16;
+const MAX_ACTIONS_IN_FLIGHT: usize = 16;
 
-/// One failed action does not stop the others.
-pub async fn execute(pool: &Pool, actions: &[Action], world: &impl World) -> Vec<state::Outcome> {
-    let mut creation = None;
-    let mut others = Vec::new();
-    for action in actions {
-        match action {
-            Action::CreatePods { pods, ramp } => creation = Some(create::many(pool, pods.clone(), *ramp, world)),
-            Action::Create { count, ramp } => {
-                let template = Arc::new(pool.pod_template());
-                let pods =
-                    (0..*count).map(|_| PlannedPod { name: world.new_pod_name().into(), template: template.clone() });
-                creation = Some(create::many(pool, pods.collect(), *ramp, world));
-            }
-            other => others.push(in_turn(world, move || steps::perform(pool, other, world))),
+/// Carries out one action, and reports its outcome. A creation reports each pod's as soon as it is known.
+#[doc(hidden)]
+pub async fn perform(pool: &Pool, action: Action, world: &impl World, report: impl Fn(state::Outcome)) {
+    match action {
+        Action::CreatePods { pods, ramp } => create::many(pool, pods, ramp, world, report).await,
+        Action::Create { count, ramp } => {
+            let template = Arc::new(pool.pod_template());
+            let pod = |_| PlannedPod { name: world.new_pod_name().into(), template: template.clone() };
+            create::many(pool, (0..count).map(pod).collect(), ramp, world, report).await;
         }
+        other => report(in_turn(world, || steps::perform(pool, &other, world)).await),
     }
-    let others = stream::iter(others).buffer_unordered(MAX_OTHERS_IN_FLIGHT).collect::<Vec<_>>();
-    let (created, others) = join(OptionFuture::from(creation), others).await;
-    created.into_iter().flatten().chain(others).collect()
+}
+
+/// Carries out all of `actions`, and waits for them. One that fails does not stop the others.
+pub async fn execute(pool: &Pool, actions: &[Action], world: &impl World) -> Vec<state::Outcome> {
+    let outcomes = Mutex::new(Vec::new());
+    let each = |action| perform(pool, action, world, |outcome| outcomes.lock().push(outcome));
+    stream::iter(actions.to_vec()).for_each_concurrent(MAX_ACTIONS_IN_FLIGHT, each).await;
+    outcomes.into_inner()
 }
 
 /// An action takes up its memory only once it has its turn, since thousands may be waiting for one.

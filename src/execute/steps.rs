@@ -5,7 +5,7 @@ use crate::{
     fault::Fault,
     github::{Deregistration, Runner, RunnerScope},
     plan::{Action, Removal},
-    pod::{self, marks::Marking, secrets::TokenSecret},
+    pod::{self, PodFacts, marks::Marking, secrets::TokenSecret},
     pool::Pool,
     state::{Cause, Effect, Outcome},
 };
@@ -21,7 +21,7 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         Action::CreatePods { .. } | Action::Create { .. } => return Ok(()),
         Action::FindInheritedPods => Effect::Inherited(world.inherited_pods().await?),
         Action::Verify(name) => match world.get_pod(name).await? {
-            Some(_) => Effect::PodExists(name.clone()),
+            Some(pod) => found(pod, effects),
             None => Effect::NotCreated(name.clone()),
         },
         Action::Adopt { pod, busy } => {
@@ -39,7 +39,7 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
             Effect::Marked { pod: pod.name.clone(), marking: Marking { busy: *busy, names_job: job.is_some() } }
         }
         Action::Remove(removal) => remove(removal, world, effects).await?,
-        Action::Prune { runner, registry, cause } => prune(runner, registry, *cause, world).await?,
+        Action::Prune { runner, registry, cause } => prune(runner, registry, *cause, world, effects).await?,
         Action::ReadToken => {
             Effect::TokenRead(TokenSecret::read(pool, world.get_secret(&pool.names.token_secret).await?.as_ref()))
         }
@@ -79,9 +79,20 @@ async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>
     Ok(Effect::Stopped { pod: name.clone(), cause: removal.cause, failed_start: removal.failed_start.clone() })
 }
 
-async fn prune(runner: &Runner, scope: &RunnerScope, cause: Cause, world: &impl World) -> Result<Effect, Fault> {
-    if world.get_pod(&runner.name).await?.is_some_and(|pod| !pod.life.is_over()) {
-        return Ok(Effect::PodExists(runner.name.clone()));
+fn found(pod: PodFacts, effects: &mut Vec<Effect>) -> Effect {
+    effects.push(Effect::PodExists(pod.name.clone()));
+    Effect::PodRead(pod.into())
+}
+
+async fn prune(
+    runner: &Runner,
+    scope: &RunnerScope,
+    cause: Cause,
+    world: &impl World,
+    effects: &mut Vec<Effect>,
+) -> Result<Effect, Fault> {
+    if let Some(pod) = world.get_pod(&runner.name).await?.filter(|pod| !pod.life.is_over()) {
+        return Ok(found(pod, effects));
     }
     Ok(match world.deregister(scope, runner.id).await? {
         Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },

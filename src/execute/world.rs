@@ -20,7 +20,7 @@ pub trait World {
     /// For a pod that the plan does not name, such as that of a dry run.
     fn new_pod_name(&self) -> String;
 
-    /// Whether the reconcile has run so long that further creations should be left to the next.
+    /// Whether the plan is so old that further creations should be left to a new one.
     fn is_overdue(&self) -> bool {
         false
     }
@@ -28,8 +28,8 @@ pub trait World {
     /// Waits until an action may begin, if the world bounds them across pools. Dropping the result ends the turn.
     async fn turn(&self) -> impl Sized {}
 
-    /// Pods with the pool's label that are not terminating: at least those that an earlier leader made and
-    /// the watch has not shown.
+    /// Pods of the pool that are not terminating: at least those that an earlier leader made and the watch has not
+    /// shown, with the pool's label or without.
     async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault>;
     /// Any pod of the namespace, read past any cache.
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault>;

@@ -8,12 +8,18 @@ use jiff::Timestamp;
 #[derive(Clone, Debug)]
 pub struct Clock {
     pub now: Timestamp,
+    /// The same moment by the wall clock, which can be set. Only schedules and what people read go by it.
+    pub wall_time: Timestamp,
     next_deadline: Cell<Timestamp>,
 }
 
 impl Clock {
     pub fn new(now: Timestamp) -> Self {
-        Self { now, next_deadline: Cell::new(Timestamp::MAX) }
+        Self::with_wall_time(now, now)
+    }
+
+    pub fn with_wall_time(now: Timestamp, wall_time: Timestamp) -> Self {
+        Self { now, wall_time, next_deadline: Cell::new(Timestamp::MAX) }
     }
 
     pub fn has_reached(&self, deadline: Timestamp) -> bool {

@@ -2,11 +2,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Queue, RunnerPod, Sight, State, WhichSet};
+use super::{
+    Clock, Inputs, Queue, RunnerPod, Sight, State,
+    statistics::{self, Verdict},
+};
 use crate::{
     github::scale_set::{Demand, ListenerState, ListenerStatus},
-    pool::Pool,
-    state::Estimate,
+    pool::{Bounds, Pool},
+    state::{Estimate, PoolState, StatisticsRecord},
 };
 
 /// A new runner takes a while to pick up a waiting job, and the busy flag a while to show it.
@@ -18,14 +21,14 @@ pub(crate) enum DemandSource {
     /// No queue can be seen, so it is estimated from how new runners fare.
     Estimate,
     /// A scale set's listener. There are no statistics while it is down or standing by.
-    Listener { statistics: Option<Demand>, has_session: bool },
+    Listener { statistics: Option<Demand>, has_session: bool, assigned_by_messages: usize },
     /// What a running operator has reported, for a look from outside it.
     Reported(Queue),
 }
 
 impl DemandSource {
     /// A pool with a scale set goes by that set's listener, even before it has one.
-    pub fn of(pool: &Pool, listener: Option<&ListenerStatus>) -> Self {
+    pub fn of(pool: &Pool, listener: Option<&ListenerStatus>, assigned_by_messages: usize) -> Self {
         if pool.scale_set().is_none() {
             return Self::Estimate;
         }
@@ -33,7 +36,8 @@ impl DemandSource {
             Some(ListenerStatus { state: ListenerState::Live(statistics), .. }) => Some(*statistics),
             _ => None,
         };
-        Self::Listener { statistics, has_session: listener.is_some_and(|listener| listener.set.is_some()) }
+        let has_session = listener.is_some_and(|listener| listener.set.is_some());
+        Self::Listener { statistics, has_session, assigned_by_messages }
     }
 
     pub(super) fn statistics(self) -> Option<Demand> {
@@ -45,13 +49,26 @@ impl DemandSource {
         !matches!(self, Self::Listener { has_session: false, .. })
     }
 
-    pub(super) fn queue(self, pool: &Pool, members: &[RunnerPod], estimate: &mut Estimate, now: Timestamp) -> Queue {
-        match self {
-            Self::Estimate => Queue::Estimated(update_estimate(pool, members, estimate, now)),
-            Self::Listener { statistics: Some(statistics), .. } => read_statistics(statistics, members),
+    pub(super) fn read(
+        self,
+        pool: &Pool,
+        inputs: &Inputs,
+        bounds: Bounds,
+        members: &[RunnerPod],
+        state: &mut PoolState,
+        clock: &Clock,
+    ) -> Verdict {
+        let queue = match self {
+            Self::Listener { statistics: Some(statistics), assigned_by_messages, .. } => {
+                let counts = (statistics, assigned_by_messages);
+                return statistics::check(pool, inputs, counts, members, &mut state.statistics, clock);
+            }
             Self::Listener { statistics: None, .. } => Queue::Unknown,
+            Self::Estimate => Queue::Estimated(update_estimate(pool, bounds, members, &mut state.estimate)),
             Self::Reported(queue) => queue,
-        }
+        };
+        state.statistics = StatisticsRecord::default();
+        Verdict { queue, mismatch: None, needs_new_session: false }
     }
 }
 
@@ -61,8 +78,7 @@ pub(super) fn stayed_idle(pool: &Pool, since: Timestamp, read_at: Timestamp) -> 
 }
 
 /// The estimate grows while no runner is idle, and ends with the first that stays so.
-fn update_estimate(pool: &Pool, members: &[RunnerPod], estimate: &mut Estimate, now: Timestamp) -> usize {
-    let bounds = pool.size.at(now);
+fn update_estimate(pool: &Pool, bounds: Bounds, members: &[RunnerPod], estimate: &mut Estimate) -> usize {
     let stays_idle = |member: &RunnerPod| match (&member.state, member.sight) {
         (State::Idle { since, .. }, Sight::Current(read_at)) => stayed_idle(pool, *since, read_at),
         _ => false,
@@ -73,16 +89,4 @@ fn update_estimate(pool: &Pool, members: &[RunnerPod], estimate: &mut Estimate, 
         estimate.grow(bounds.spare.beside(members.len()).max(bounds.min).max(1));
     }
     estimate.limit_to(bounds.max)
-}
-
-/// A job that runs needs no new pod, whether the statistics or the pool saw it first.
-fn read_statistics(statistics: Demand, members: &[RunnerPod]) -> Queue {
-    let in_a_job =
-        |member: &&RunnerPod| member.is_busy() && member.set == Some(WhichSet::Current) && !member.job_is_over;
-    let seen_running = members.iter().filter(in_a_job).count();
-    let running = statistics.running as usize;
-    Queue::Known {
-        waiting: (statistics.assigned as usize).saturating_sub(running.max(seen_running)),
-        unplaced: running.saturating_sub(seen_running),
-    }
 }

@@ -8,11 +8,11 @@ use super::{DemandSource, Inputs, demand::stayed_idle};
 use crate::{
     crd::Registration,
     github::scale_set::{JobEvent, JobResult},
-    pod::{Life, PodFacts},
+    pod::{Life, Owner, PodFacts},
     pool::Pool,
     state::{
         Activity, Creator, Departure, Lineage, PodEnd, PodFailure, PodRecord, PoolEvent, PoolState, StartResult,
-        UndecidedStart,
+        Startup, UndecidedStart,
     },
 };
 
@@ -22,6 +22,9 @@ const TIME_TO_PROVE: SignedDuration = SignedDuration::from_secs(30);
 /// lags longer than this.
 const TIME_TO_LINGER: SignedDuration = SignedDuration::from_mins(1);
 
+/// For how long the pool says that a pod was altered, after it has been mended or has gone.
+pub(crate) const ALTERATION_MEMORY: SignedDuration = SignedDuration::from_mins(10);
+
 /// When a terminating pod with no job has stayed too long.
 pub fn lingers_at(pool: &Pool, idle_since: Timestamp) -> Timestamp {
     idle_since + (pool.drain_timeout / 2).clamp(TIME_TO_LINGER / 3, TIME_TO_LINGER)
@@ -29,7 +32,7 @@ pub fn lingers_at(pool: &Pool, idle_since: Timestamp) -> Timestamp {
 
 pub(super) fn update(
     pool: &Pool,
-    pods: &[&Arc<PodFacts>],
+    pods: &[Arc<PodFacts>],
     inputs: &Inputs,
     demand: DemandSource,
     state: &mut PoolState,
@@ -40,18 +43,29 @@ pub(super) fn update(
     messages.sort_by_key(|message| runner_of(message));
 
     for pod in pods {
-        let mut record = previous.remove(&pod.name).unwrap_or_else(|| new_record(pool, pod, state, now).into());
+        let known = previous.remove(&pod.name).filter(|record| record.facts.uid == pod.uid);
+        let mut record = known.unwrap_or_else(|| new_record(pool, pod, state, now).into());
+        record.follow(pool, pod);
+        note_alteration(&record, state, now);
         let first = messages.partition_point(|message| runner_of(message) < &*pod.name);
         let own_messages = messages[first..].iter().copied().take_while(|message| runner_of(message) == &*pod.name);
+        let (pod, is_being_removed) = (&record.facts.clone(), state.in_flight.is_removing(&pod.name));
         let mut update = PodUpdate { pool, pod, inputs, record: &mut record, state, now };
         update.read_github(demand, own_messages);
         update.follow_startup();
-        update.follow_termination();
-        update.follow_container();
+        // The watch can show what a removal did before its outcome says that it was the operator's doing.
+        if !is_being_removed {
+            update.follow_termination();
+            update.follow_container();
+        }
         state.pods.insert(pod.name.clone(), record);
     }
-    for (name, record) in previous.into_iter().filter(|(_, record)| !record.container.has_ended()) {
-        note_vanished(name, *record, state, now);
+    for (name, record) in previous {
+        if state.in_flight.is_removing(&name) {
+            state.pods.insert(name, record);
+        } else if !record.container.has_ended() {
+            note_vanished(pool, *record, state, now);
+        }
     }
     for pod in &inputs.pods {
         state.expectations.remove(&pod.name);
@@ -70,32 +84,54 @@ fn runner_of(message: &JobEvent) -> &str {
     runner
 }
 
-fn new_record(pool: &Pool, pod: &PodFacts, state: &mut PoolState, now: Timestamp) -> PodRecord {
+fn new_record(pool: &Pool, pod: &Arc<PodFacts>, state: &mut PoolState, now: Timestamp) -> PodRecord {
     state.departures.remove(&pod.name);
-    match state.expectations.remove(&pod.name) {
-        Some(expected) => PodRecord::new(pool, pod, expected.creator, expected.since),
-        None => PodRecord::new(pool, pod, Creator::Unknown, now),
+    let record = match state.expectations.remove(&pod.name) {
+        Some(expected) => PodRecord::new(pool, pod, expected.sent.as_deref(), expected.creator, expected.since),
+        None => PodRecord::new(pool, pod, None, Creator::Unknown, now),
+    };
+    if let Lineage::Revision(revision) = &record.lineage {
+        state.templates.update(revision, |it| it.last_created_at = it.last_created_at.max(Some(record.first_seen)));
     }
+    record
 }
 
-/// The pod has left the cache, and its container was not seen to end.
-fn note_vanished(name: Arc<str>, mut record: PodRecord, state: &mut PoolState, now: Timestamp) {
-    note_deletion(&name, &mut record, state, now);
+/// The first pod that was altered in one way stays the example, so that the others cost no status write.
+fn note_alteration(record: &PodRecord, state: &mut PoolState, now: Timestamp) {
+    let Some(alteration) = record.alteration else { return };
+    let last = state
+        .templates
+        .last_alteration
+        .take()
+        .filter(|(_, last, at)| *last == alteration && now < *at + ALTERATION_MEMORY);
+    state.templates.last_alteration =
+        Some((last.map_or_else(|| record.facts.name.clone(), |(pod, ..)| pod), alteration, now));
+}
+
+/// The pod has gone, and its container was not seen to end.
+fn note_vanished(pool: &Pool, mut record: PodRecord, state: &mut PoolState, now: Timestamp) {
+    note_deletion(pool, &mut record, state, now);
     if !record.runner.is_deregistered() {
-        state.departures.insert(name, Departure::new(record.scope, now));
+        state.departures.insert(record.facts.name.clone(), Departure::new(record.scope, now));
     }
 }
 
 /// The operator begins a termination when it deletes a pod, so one that begins here is someone else's doing.
-fn note_deletion(name: &Arc<str>, record: &mut PodRecord, state: &mut PoolState, now: Timestamp) {
-    let end = PodEnd::Deleted { creator: record.creator, startup: record.startup };
+fn note_deletion(pool: &Pool, record: &mut PodRecord, state: &mut PoolState, now: Timestamp) {
+    let startup = if has_been_online_a_while(record, now) { Startup::Lasted } else { record.startup };
+    let is_garbage = matches!(&record.facts.owner, Owner::Pool { uid, .. } if **uid != pool.uid);
     if record.termination.begin(now)
         && !record.container.has_ended()
+        && !is_garbage
         && let Lineage::Revision(revision) = &record.lineage
-        && let Some(failure) = StartResult::of(end).failure()
+        && let Some(failure) = StartResult::of(PodEnd::Deleted { creator: record.creator, startup }).failure()
     {
-        state.fail_start(name, revision, record.first_seen, failure, now);
+        state.fail_start(&record.attempt(revision), failure, now);
     }
+}
+
+fn has_been_online_a_while(record: &PodRecord, now: Timestamp) -> bool {
+    record.online_at.is_some_and(|online_at| now >= online_at + TIME_TO_PROVE)
 }
 
 struct PodUpdate<'a> {
@@ -157,7 +193,8 @@ impl<'a> PodUpdate<'a> {
         let (record, state) = (&mut *self.record, &mut *self.state);
         let is_new = record.creator == Creator::ThisProcess;
         if !matches!(record.runner.activity, Activity::Offline { .. }) && record.startup.come_online() {
-            state.templates.update(revision, |template| template.starts.came_online());
+            state.templates.update(revision, |template| template.starts.reach(Startup::Online));
+            record.online_at = Some(self.now);
             if is_new {
                 state.events.push(PoolEvent::CameOnline { took: self.now.duration_since(record.first_seen) });
             }
@@ -175,7 +212,11 @@ impl<'a> PodUpdate<'a> {
             state.estimate.taken_at_once += 1;
         }
         if (record.runner.was_busy() || has_lasted) && record.startup.prove() {
-            state.templates.update(revision, |template| template.starts.succeed());
+            state.templates.update(revision, |template| template.starts.reach(Startup::Proven));
+        }
+        let has_ended_well = matches!(self.pod.life, Life::Exited(exit) if exit.is_clean());
+        if (!is_new || has_ended_well || has_been_online_a_while(record, self.now)) && record.startup.last() {
+            state.templates.update(revision, |template| template.starts.reach(Startup::Lasted));
         }
     }
 
@@ -183,7 +224,7 @@ impl<'a> PodUpdate<'a> {
         let revision = self.revision();
         let (pod, record, state) = (self.pod, &mut *self.record, &mut *self.state);
         if pod.terminating && !pod.life.is_over() {
-            note_deletion(&pod.name, record, state, self.now);
+            note_deletion(self.pool, record, state, self.now);
         } else if pod.terminating {
             record.termination.begin(self.now);
         }
@@ -244,7 +285,7 @@ impl<'a> PodUpdate<'a> {
         });
         let is_undecided = matches!(result, StartResult::Undecided(_)) && self.state.templates.get(revision).is_some();
         if let Some(failure) = result.failure() {
-            self.state.fail_start(name, revision, record.first_seen, failure, self.now);
+            self.state.fail_start(&record.attempt(revision), failure, self.now);
         }
         is_undecided.then(|| UndecidedStart {
             created_at: record.first_seen,

@@ -7,13 +7,13 @@ mod clock;
 mod demand;
 mod history;
 mod inputs;
+mod membership;
 mod pods;
 mod snapshot;
+mod stalls;
+mod statistics;
 mod strays;
 
-use jiff::Timestamp;
-
-pub(crate) use self::demand::DemandSource;
 pub use self::{
     clock::Clock,
     history::lingers_at,
@@ -21,6 +21,7 @@ pub use self::{
     pods::patience,
     snapshot::*,
 };
+pub(crate) use self::{demand::DemandSource, history::ALTERATION_MEMORY};
 use crate::{
     pool::Pool,
     state::{PoolState, Startup},
@@ -33,29 +34,38 @@ pub(crate) fn snapshot(
     inputs: &Inputs,
     demand: DemandSource,
     state: &mut PoolState,
-    now: Timestamp,
+    clock: Clock,
 ) -> Snapshot {
+    let (now, bounds) = (clock.now, pool.size.at(clock.wall_time));
     state.follow_spec(pool);
-    state.retries.expire(now);
-    let clock = Clock::new(now);
-    let members = pods::observe(pool, inputs, demand, state, &clock);
-    let strays = strays::observe(pool, inputs, state, &clock);
-    let queue = demand.queue(pool, &members, &mut state.estimate, now);
+    state.retries.expire(&state.in_flight, now);
+    let mut members = pods::observe(pool, inputs, demand, state, &clock);
+    let strays = strays::observe(pool, inputs, state, now);
+    let demand_now = demand.read(pool, inputs, bounds, &members, state, &clock);
+    stalls::observe(pool, &mut members, demand_now.queue, state, &clock);
     let unseen = state.expectations.deadlines();
     let has_former_pods = members.iter().any(|member| member.set == Some(WhichSet::Former));
     state.scale_sets.observe(has_former_pods, !unseen.is_empty(), now);
 
     let is_unproven = |member: &&RunnerPod| {
-        member.is_idle() && state.pods.get(&member.pod.name).is_some_and(|record| record.startup != Startup::Proven)
+        member.is_idle() && state.pods.get(&member.pod.name).is_some_and(|record| record.startup < Startup::Proven)
     };
     let template = state.templates.get(&pool.revision).cloned().unwrap_or_default();
     Snapshot {
         taken_at: now,
+        wall_time: clock.wall_time,
+        first_observed: *state.first_observed.get_or_insert(now),
+        bounds,
         unproven: members.iter().filter(is_unproven).count(),
         members,
         strays,
-        queue,
+        queue: demand_now.queue,
+        mismatch: demand_now.mismatch,
+        needs_new_session: demand_now.needs_new_session,
         unseen,
+        unwatched: state.unwatched.iter().map(|(name, pod)| (name.clone(), pod.verify_at)).collect(),
+        in_flight: state.in_flight.actions.clone(),
+        creations_in_flight: state.in_flight.creations.len(),
         unchecked_departures: state.departures.values().any(|departure| departure.needs_listing),
         github_is_readable: inputs.current_listing(&pool.runner_scope()).is_some(),
         may_register: !inputs.barred && demand.allows_registration(),
@@ -65,8 +75,10 @@ pub(crate) fn snapshot(
         retries: state.retries.to_map(),
         cache_is_trusted: state.expectations.include_inherited,
         creation_works: template.creation_works,
+        last_created_at: template.last_created_at,
         template_check: template.check,
         last_out_of_memory: state.templates.last_out_of_memory.clone(),
+        last_alteration: state.templates.last_alteration.clone(),
         retired_scale_sets: state.scale_sets.retired().to_vec(),
         happenings: std::mem::take(&mut state.events),
         holds_until: clock.next_deadline(),

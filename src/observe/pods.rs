@@ -1,20 +1,18 @@
 //! Gives each of the pool's pods its one state.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Clock, DemandSource, Inputs, Outdated, RunnerPod, Sight, State, WhichSet, history};
+use super::{Clock, DemandSource, Inputs, Outdated, RunnerPod, Sight, State, WhichSet, history, membership};
 use crate::{
     crd::Registration,
     github::poller::Reading,
     pod::{Life, Obstacle, Owner, PodFacts},
-    pool::{Pool, names::Origin},
-    state::{Activity, Creator, Lineage, Pickup, PodFailure, PodRecord, PoolState, Startup},
+    pool::Pool,
+    state::{Activity, Alteration, Creator, Lineage, Pickup, PodFailure, PodRecord, PoolState, SentPatch, Startup},
 };
 
-/// How long a patch counts as made while the watch does not show it.
-const PATCH_LAG: SignedDuration = SignedDuration::from_secs(10);
 /// How long a JIT config's Secret may be missing when this process did not write it.
 const CONFIG_LAG: SignedDuration = SignedDuration::from_secs(15);
 /// GitHub drops an ephemeral runner as its job ends. Its container ends, and is seen to, within this time.
@@ -38,7 +36,7 @@ pub(super) fn observe(
     state: &mut PoolState,
     clock: &Clock,
 ) -> Vec<RunnerPod> {
-    let pods: Vec<_> = inputs.pods.iter().filter(|pod| belongs(pool, pod)).collect();
+    let pods = membership::pods(pool, inputs, state, clock.now);
     history::update(pool, &pods, inputs, demand, state, clock.now);
 
     let own_scope = pool.runner_scope();
@@ -46,7 +44,7 @@ pub(super) fn observe(
         let is_abandoned = record.scope != own_scope && inputs.reading(&record.scope).is_none_or(Reading::is_refused);
         record.unreadable_since = if is_abandoned { record.unreadable_since.or(Some(clock.now)) } else { None };
     }
-    let joined = || pods.iter().filter_map(|pod| Some((*pod, state.pods.get(&pod.name)?)));
+    let joined = || pods.iter().filter_map(|pod| Some((pod, state.pods.get(&pod.name)?)));
     // One pod of each lineage carries the note of a match. When it leaves, another gets the note.
     let stays = |pod: &PodFacts| !pod.terminating && !pod.life.is_over();
     let with_note = joined().filter(|(pod, record)| record.runner.match_is_noted() && stays(pod));
@@ -56,33 +54,16 @@ pub(super) fn observe(
             && !record.runner.registration.is_ephemeral()
             && stays(pod)
             && noted.insert(&record.lineage),
-        ..runner_pod(pool, pod, record, inputs, state, clock)
+        ..runner_pod(pool, record, inputs, state, clock)
     });
     members.collect()
 }
 
-/// The pool label alone proves nothing: anyone can put it on a pod.
-fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
-    match &pod.owner {
-        Owner::Pool { name, .. } => **name == pool.key.name,
-        Owner::None => match pool.names.origin(&pod.name) {
-            Origin::ThisNamespace { stem } => pool.names.stems().contains(&stem),
-            origin => origin == Origin::Garo,
-        },
-        Owner::Other => false,
-    }
-}
-
-fn runner_pod(
-    pool: &Pool,
-    pod: &Arc<PodFacts>,
-    record: &PodRecord,
-    inputs: &Inputs,
-    state: &PoolState,
-    clock: &Clock,
-) -> RunnerPod {
-    let (registration, templates) = (record.runner.registration, &state.templates);
+fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolState, clock: &Clock) -> RunnerPod {
+    let (pod, registration, templates) = (&record.facts, record.runner.registration, &state.templates);
     let revision = match &pod.stamp {
+        // Its name has another namespace's tag, so its runner would not be known again as an orphan.
+        Some(_) if record.alteration == Some(Alteration::Restored) => None,
         Some(stamp) => Some(&*stamp.revision),
         None if registration == pool.registration => Some(&*pool.revision),
         None => None,
@@ -91,7 +72,10 @@ fn runner_pod(
         Creator::ThisProcess => record.first_seen,
         Creator::Throttled | Creator::Unknown => pod.created_at.min(record.first_seen),
     };
-    let is_recent = |patched_at: Timestamp| !clock.has_reached(patched_at + PATCH_LAG);
+    let is_recent = |patch: SentPatch| !clock.has_reached(patch.expires_at());
+    let lacks_identity = pod.stamp.is_none()
+        || pod.owner == Owner::None
+        || matches!(record.alteration, Some(Alteration::Label | Alteration::Annotations));
     let has_working_hook = pod.has_guard_hook
         && !pool.drain_timeout.is_zero()
         && revision.is_none_or(|revision| !templates.broken_hooks.contains(revision));
@@ -107,7 +91,12 @@ fn runner_pod(
         registration,
         created_at,
         sight: sight(record, inputs),
-        needs_adoption: (pod.stamp.is_none() || pod.owner == Owner::None) && !record.adopted_at.is_some_and(is_recent),
+        needs_adoption: lacks_identity && !record.adopted.is_some_and(is_recent),
+        alteration: record.alteration,
+        stays_altered: record.alteration.is_some_and(Alteration::is_final)
+            || (lacks_identity && record.adopted.is_some_and(|patch| patch.repeats > 0)),
+        stall: None,
+        is_being_removed: state.in_flight.is_removing(&pod.name),
         guarded: has_working_hook && pod.grace_period >= pool.drain_timeout,
         relies_on_hook: has_working_hook && grace_is_for_a_job,
         outdated: if revision != Some(&*pool.revision) {
@@ -129,7 +118,7 @@ fn runner_pod(
         job: record.runner.job().cloned(),
         job_is_over: record.runner.job_is_over(),
         marking: match record.marked {
-            Some((marking, at)) if marking != pod.marks.marking() && is_recent(at) => marking,
+            Some((marking, patch)) if marking != pod.marks.marking() && is_recent(patch) => marking,
             _ => pod.marks.marking(),
         },
     };
@@ -156,7 +145,7 @@ fn pod_state(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out: 
     let can_work = matches!(pod.life, Life::Running | Life::Pending(_));
     let is_busy = can_work && runner.is_busy();
 
-    let stopped = record.termination.is_requested();
+    let stopped = record.termination.is_requested() || pod.terminating;
     if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if **uid != pool.uid) {
         return State::Leaving {
             // A lost node never confirms the end of its pods, so going offline has to do.
@@ -202,7 +191,7 @@ fn not_online(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out:
     let failure = match life {
         Life::Pending(obstacle) => PodFailure::NotStarting(obstacle.clone()),
         Life::Restarting(exit) if !exit.is_clean() => PodFailure::Crashed(*exit),
-        Life::Restarting(_) if member.reuses_disk && record.startup == Startup::Proven => PodFailure::NotOnline,
+        Life::Restarting(_) if member.reuses_disk && record.startup >= Startup::Proven => PodFailure::NotOnline,
         Life::Restarting(_) => PodFailure::EndedWithoutJob,
         _ if may_time_out => PodFailure::NotOnline,
         _ => PodFailure::NeverMatched,

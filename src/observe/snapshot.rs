@@ -1,6 +1,9 @@
 //! A pool at one moment: everything that planning and reporting go by.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,19 +11,34 @@ use crate::{
     crd::Registration,
     github::{Runner, RunnerScope, scale_set::Job},
     pod::{Exit, PodFacts, marks::Marking},
+    pool::Bounds,
     state::{
-        PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, Starts, StrayKind, TemplateCheck, TokenKnowledge,
+        Alteration, Mismatch, PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, Stall, Starts, StrayKind,
+        TemplateCheck, TokenKnowledge,
     },
 };
 
 #[derive(Debug)]
 pub struct Snapshot {
     pub taken_at: Timestamp,
+    /// The same moment by the wall clock.
+    pub wall_time: Timestamp,
+    /// When this leader first observed the pool.
+    pub first_observed: Timestamp,
+    pub bounds: Bounds,
     pub members: Vec<RunnerPod>,
     pub strays: Vec<Stray>,
     pub queue: Queue,
+    /// How the scale set's statistics have long differed from its messages and runners.
+    pub mismatch: Option<Mismatch>,
+    pub needs_new_session: bool,
     /// The expectations: each pod that the watch has yet to show, and when to ask the API server about it.
     pub unseen: Vec<(Arc<str>, Timestamp)>,
+    /// The same for the members that the watch does not show.
+    pub unwatched: Vec<(Arc<str>, Timestamp)>,
+    /// The subjects of the actions that have begun and not ended, but for creations.
+    pub in_flight: BTreeSet<RetryKey>,
+    pub creations_in_flight: usize,
     /// Whether a pod has gone since the last listing.
     pub unchecked_departures: bool,
     pub github_is_readable: bool,
@@ -37,8 +55,10 @@ pub struct Snapshot {
     pub cache_is_trusted: bool,
     /// Whether the last attempt to create a pod succeeded.
     pub creation_works: bool,
+    pub last_created_at: Option<Timestamp>,
     pub template_check: TemplateCheck,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
+    pub last_alteration: Option<(Arc<str>, Alteration, Timestamp)>,
     pub retired_scale_sets: Vec<RetiredScaleSet>,
     pub happenings: Vec<PoolEvent>,
     /// When time alone will change it.
@@ -70,7 +90,14 @@ pub struct RunnerPod {
     pub registration: Registration,
     pub created_at: Timestamp,
     pub sight: Sight,
+    /// Whether it is to be given the pool's label, annotations and owner.
     pub needs_adoption: bool,
+    pub alteration: Option<Alteration>,
+    /// Whether its alteration is one that patches do not undo.
+    pub stays_altered: bool,
+    pub stall: Option<Stall>,
+    /// Whether its removal has begun and not ended. A look at its runner may yet spare it.
+    pub is_being_removed: bool,
     /// Whether a job in it would get all of `drainTimeout`.
     pub guarded: bool,
     /// Whether its hook is the best protection that a job has, even if `drainTimeout` has since been raised.

@@ -7,12 +7,14 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Clock, Inputs, Neighbours, ScopeView, Stray};
+use super::{Inputs, Neighbours, ScopeView, Stray};
 use crate::{
     crd::Registration,
     github::{Listing, Runner, scale_set::JobResult},
     pool::{Mode, Pool, names::Origin},
-    state::{OrphanTimer, Pickup, PodEnd, PoolEvent, PoolState, StartResult, StrayKind, UndecidedStart},
+    state::{
+        Attempt, OrphanTimer, Pickup, PodEnd, PoolEvent, PoolState, StartResult, Startup, StrayKind, UndecidedStart,
+    },
 };
 
 /// The labels that the runner program gives itself.
@@ -20,8 +22,8 @@ const DEFAULT_LABELS: [&str; 8] = ["self-hosted", "linux", "windows", "macos", "
 /// After this, what the pool left in a scope that it cannot read is left to GitHub to expire.
 const MAX_UNREAD: SignedDuration = SignedDuration::from_hours(1);
 
-pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock: &Clock) -> Vec<Stray> {
-    let mut strays = departed(pool, inputs, state, clock);
+pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
+    let mut strays = departed(pool, inputs, state, now);
     let has_pod: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
     // A neighbour that cannot read the scope is no sibling here, and one from garo may have our labels.
     let Neighbours(is_neighbours) = &inputs.neighbours;
@@ -33,8 +35,10 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock
         for runner in candidates(pool, listing, view, &wanted_labels) {
             let name = &runner.name;
             let Some(kind) = classify(pool, runner, view, &wanted_labels) else { continue };
-            let is_accounted_for =
-                has_pod.contains(&**name) || state.expectations.contains(name) || state.departures.contains_key(name);
+            let is_accounted_for = has_pod.contains(&**name)
+                || state.pods.contains_key(name)
+                || state.expectations.contains(name)
+                || state.departures.contains_key(name);
             if is_accounted_for || timers.contains_key(name) || is_neighbours(name) {
                 continue;
             }
@@ -42,7 +46,7 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock
                 state.events.push(PoolEvent::OrphanFound);
             }
             let mut timer = state.orphan_timers.remove(name).unwrap_or_else(OrphanTimer::new);
-            timer.read(kind, runner.busy, listing.taken_at, clock.now);
+            timer.read(kind, runner.busy, listing.taken_at, now);
             if !timer.is_pruned() {
                 let seen_for = match timer.running_since() {
                     Some(since) if view.reading.error.is_none() => Some(listing.taken_at.duration_since(since)),
@@ -58,12 +62,10 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock
 }
 
 /// The runners of pods that the operator saw end.
-fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock: &Clock) -> Vec<Stray> {
-    let (mut strays, now) = (Vec::new(), clock.now);
+fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
+    let mut strays = Vec::new();
     for (name, mut departure) in std::mem::take(&mut state.departures) {
-        // One from the future, after the clock was set back, may be older than the departure.
-        let is_newer = |taken_at| departure.since < taken_at && clock.has_reached(taken_at);
-        let listing = inputs.current_listing(&departure.scope).filter(|listing| is_newer(listing.taken_at));
+        let listing = inputs.current_listing(&departure.scope).filter(|listing| departure.since < listing.taken_at);
         let Some(listing) = listing else {
             if departure.scope == pool.runner_scope() || now <= departure.since + MAX_UNREAD {
                 state.departures.insert(name, departure);
@@ -80,6 +82,12 @@ fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, clock: &Clock) 
             decide_start(&name, &start, runner.map(Arc::as_ref), state, now);
         }
         match runner {
+            // The pod that it was restored from may still run, in another cluster.
+            Some(runner) if runner.online && pool.names.origin(&name) == Origin::OtherNamespace => {
+                if now > departure.since + pool.orphan_grace_period {
+                    continue;
+                }
+            }
             Some(runner) => strays.push(Stray {
                 runner: runner.clone(),
                 registry: departure.scope.clone(),
@@ -102,7 +110,9 @@ fn decide_start(
     now: Timestamp,
 ) {
     if let Some(failure) = StartResult::of(PodEnd::Listed(runner)).failure() {
-        return state.fail_start(pod, &start.revision, start.created_at, failure, now);
+        let (pod, revision) = (pod.clone(), &start.revision);
+        let attempt = Attempt { pod, revision, created_at: start.created_at, reached: Startup::Online };
+        return state.fail_start(&attempt, failure, now);
     }
     let Some(template) = state.templates.get_mut(&start.revision) else { return };
     template.starts.succeed();

@@ -37,7 +37,7 @@ pub enum Action {
         count: usize,
         ramp: Ramp,
     },
-    /// Ask the API server about a pod that the watch has not shown.
+    /// Ask the API server about a pod that the watch does not show.
     Verify(Arc<str>),
     /// `busy` is `None` while that is not known: a pod in a job must not be marked as free to evict.
     Adopt {
@@ -68,7 +68,7 @@ impl Action {
     pub fn subject(&self) -> RetryKey {
         match self {
             Self::FindInheritedPods | Self::CreatePods { .. } | Self::Create { .. } => RetryKey::Creation,
-            Self::Verify(name) => RetryKey::Pod(name.clone()),
+            Self::Verify(name) => RetryKey::Verification(name.clone()),
             Self::Remove(removal) => RetryKey::Pod(removal.pod.name.clone()),
             Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } => {
                 RetryKey::Marks(pod.name.clone())

@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, ActionQueue, PlannedPod, Ramp};
 use crate::{
-    observe::{RunnerPod, Snapshot},
+    observe::{RunnerPod, Snapshot, patience},
     pool::Pool,
     state::RetryKey,
 };
 
+/// In flight, or waiting for their turn.
 const MAX_CREATIONS: usize = 1024;
 const CREATIONS_AT_ONCE: usize = 16;
 /// One creation becomes 64 in three round trips.
 const FAST_GROWTH: usize = 3;
 /// After this many failed starts in a row, one pod at a time finds out whether they have stopped.
 const FAILURES_TO_PROBE: u32 = 3;
+/// A new leader has more urgent calls to make for this long.
+const START_UP: SignedDuration = SignedDuration::from_secs(30);
 
 /// When the back-offs after failed starts and after failed calls have both ended.
 pub(super) fn resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
@@ -25,7 +28,7 @@ pub(super) fn resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
 
 pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, queue: &mut ActionQueue) {
     let snapshot = queue.snapshot;
-    let count = allowed(snapshot, shortfall).min(MAX_CREATIONS);
+    let count = allowed(pool, shortfall, queue).min(MAX_CREATIONS.saturating_sub(snapshot.creations_in_flight));
     if count == 0 || resumes_at(snapshot).is_some_and(|at| !queue.clock.has_reached(at)) {
         return;
     }
@@ -42,17 +45,29 @@ pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, que
     queue.add(Action::CreatePods { pods: std::iter::repeat_with(pod).take(count).collect(), ramp });
 }
 
+/// A pool that needs no pod looks for inherited ones too, since no watch shows those that lack their label.
+pub(super) fn find_inherited(queue: &mut ActionQueue) {
+    let is_planned = queue.actions.iter().any(|action| matches!(action, Action::FindInheritedPods));
+    if !queue.snapshot.cache_is_trusted && !is_planned {
+        queue.add_at(queue.snapshot.first_observed + START_UP, Action::FindInheritedPods);
+    }
+}
+
 /// How much of the shortfall the template's failed starts allow.
-fn allowed(snapshot: &Snapshot, shortfall: usize) -> usize {
+fn allowed(pool: &Pool, shortfall: usize, ActionQueue { snapshot, clock, .. }: &ActionQueue) -> usize {
+    let Some(failure) = &snapshot.starts.last else { return shortfall };
+    // A pod that is stuck, or a listing that is slow, holds up the next pod only for so long.
+    let max_wait = patience(pool).max(snapshot.starts.backoff());
+    let is_awaited = snapshot.last_created_at.is_some_and(|at| !clock.has_reached(at + max_wait));
     // Only a listing can settle these, so they hold nothing up while there is none.
     let (unproven, undecided) =
-        if snapshot.github_is_readable { (snapshot.unproven, snapshot.awaiting_verdict) } else { (0, 0) };
-    let may_come_online = |member: &RunnerPod| member.is_starting() && !member.never_matches();
-    let probes = snapshot.count(may_come_online) + snapshot.unseen.len() + unproven + undecided;
-    match snapshot.starts.failures {
-        0 => shortfall,
+        if is_awaited && snapshot.github_is_readable { (snapshot.unproven, snapshot.awaiting_verdict) } else { (0, 0) };
+    if snapshot.starts.failures < FAILURES_TO_PROBE {
         // Otherwise pods that end at once would come and go until the next listing.
-        1..FAILURES_TO_PROBE => shortfall.saturating_sub(undecided),
-        FAILURES_TO_PROBE.. => usize::from(probes == 0),
+        return shortfall.saturating_sub(undecided);
     }
+    let is_probe = |member: &RunnerPod| {
+        is_awaited && member.is_starting() && member.created_at >= failure.at && !member.never_matches()
+    };
+    usize::from(snapshot.count(is_probe) + snapshot.unseen.len() + unproven + undecided == 0)
 }

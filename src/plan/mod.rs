@@ -47,23 +47,23 @@ pub struct Plan {
 impl Plan {
     /// `random` gives new pods their names.
     pub(crate) fn new(pool: &Pool, snapshot: &Snapshot, now: Timestamp, random: &mut fastrand::Rng) -> Self {
-        let bounds = pool.size.at(now);
+        let bounds = snapshot.bounds;
         let target = if pool.mode == Mode::Deleted { 0 } else { scale::target(snapshot, bounds) };
         let clock = Clock::new(now);
         let scale = Scale::new(pool, snapshot, bounds.max, target, &clock);
         let is_active = pool.mode == Mode::Active;
         let shortfall = if is_active { scale.shortfall() } else { 0 };
-        let draining = snapshot.count(|member| member.is_leaving() && member.pod.ready);
-        let held_by_terminating_pods = shortfall > 0 && draining >= bounds.max;
+        let has_too_many_terminating = scale.has_too_many_terminating();
+        let held_by_terminating_pods = shortfall > 0 && has_too_many_terminating;
 
-        let mut queue = ActionQueue { snapshot, clock: &clock, actions: Vec::new() };
+        let mut queue = ActionQueue::new(snapshot, &clock);
         if pool.mode != Mode::Deleted {
             prepare_for_pods(pool, &mut queue);
         }
         if is_active {
             let can_register =
                 snapshot.may_register && (pool.registration.is_ephemeral() || token::is_usable(snapshot.token, now));
-            let can_create = can_register && draining < bounds.max;
+            let can_create = can_register && !has_too_many_terminating;
             if can_create && shortfall > 0 {
                 create::add(pool, shortfall, random, &mut queue);
             }
@@ -73,14 +73,17 @@ impl Plan {
         prune::add_runners(pool, &mut queue);
         prune::add_scale_sets(&mut queue);
         if pool.mode != Mode::Deleted {
+            create::find_inherited(&mut queue);
             snapshot.members.iter().filter_map(mark).for_each(|action| queue.add(action));
         }
-        for (name, verify_at) in &snapshot.unseen {
+        for (name, verify_at) in snapshot.unseen.iter().chain(&snapshot.unwatched) {
             queue.add_at(*verify_at, Action::Verify(name.clone()));
         }
 
         let look_within = pace::look_within(pool, snapshot, &scale, now);
-        let deadlines = [snapshot.holds_until, clock.next_deadline()].into_iter().chain(pool.size.next_change(now));
+        let wall_time = snapshot.wall_time;
+        let next_schedule = pool.size.next_change(wall_time).map(|change| now + change.duration_since(wall_time));
+        let deadlines = [snapshot.holds_until, clock.next_deadline()].into_iter().chain(next_schedule);
         let wake_at = deadlines.fold(now + pool.period, Timestamp::min);
         Self { actions: queue.actions, target, shortfall, held_by_terminating_pods, look_within, wake_at }
     }
@@ -114,7 +117,7 @@ fn mark(member: &RunnerPod) -> Option<Action> {
     let pod = member.pod.clone();
     let known_busy = match member.state {
         State::Finished | State::Failed(_) | State::Leaving { .. } => return None,
-        State::Busy if member.job_is_over => return None,
+        State::Busy if member.job_is_over && !member.needs_adoption => return None,
         State::Busy => Some(true),
         State::Idle { .. } => Some(false),
         State::Starting { .. } => {

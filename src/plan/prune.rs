@@ -7,10 +7,7 @@ use crate::{
     state::{Cause, StrayKind},
 };
 
-const MAX_PRUNES: usize = 32;
-
 pub(super) fn add_runners(pool: &Pool, queue: &mut ActionQueue) {
-    let limit = queue.actions.len() + MAX_PRUNES;
     for stray in &queue.snapshot.strays {
         let Some(grace) = stray.kind.grace(pool) else { continue };
         let cause = match stray.kind {
@@ -18,7 +15,7 @@ pub(super) fn add_runners(pool: &Pool, queue: &mut ActionQueue) {
             StrayKind::Orphan => Cause::Orphan,
             StrayKind::Unclaimed => Cause::Unclaimed,
         };
-        if stray.seen_for.is_some_and(|seen_for| seen_for >= grace) && queue.actions.len() < limit {
+        if stray.seen_for.is_some_and(|seen_for| seen_for >= grace) {
             queue.add(Action::Prune { runner: stray.runner.clone(), registry: stray.registry.clone(), cause });
         }
     }

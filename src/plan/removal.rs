@@ -7,7 +7,7 @@ use crate::{
     observe::{Clock, Outdated, RunnerPod, Sight, Snapshot, State},
     pod::{Life, Obstacle},
     pool::Pool,
-    state::{Cause, PodEnd, PodFailure, Retry, RetryKey, StartResult},
+    state::{Alteration, Cause, PodEnd, PodFailure, Retry, RetryKey, Stall, StartResult},
 };
 
 /// Enough for a runner to say goodbye, where there can be no job to wait for.
@@ -43,7 +43,10 @@ fn deregister_first(member: &RunnerPod, removal: Removal) -> Removal {
 
 /// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
 fn relies_on_refusal(snapshot: &Snapshot, member: &RunnerPod) -> bool {
-    member.registration.is_ephemeral() && !(member.guarded && exhausted_retry(snapshot, member).is_some())
+    // The runner of a restored pod may be that of the original, in another cluster.
+    let is_restored = member.alteration == Some(Alteration::Restored);
+    member.registration.is_ephemeral()
+        && !(member.guarded && (is_restored || exhausted_retry(snapshot, member).is_some()))
 }
 
 fn exhausted_retry<'a>(snapshot: &'a Snapshot, member: &RunnerPod) -> Option<&'a Retry> {
@@ -67,10 +70,15 @@ pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &RunnerPod) -> O
         PodFailure::ConfigLost | PodFailure::ConfigThrottled => of_offline(snapshot, member, Cause::Failed),
         PodFailure::RegistrationGone => Removal {
             spare_if: Some(SpareIf::Registered),
-            // A job may be in its last steps.
-            grace: if member.marking.busy { None } else { short_grace(member) },
+            // A job may be in its last steps, unless a message has said too that it is over.
+            grace: if member.marking.busy && !member.job_is_over { None } else { short_grace(member) },
             ..plain(member, Cause::RegistrationGone)
         },
+        // Each keeps its grace period, in case a job does run. GitHub would refuse to deregister it.
+        PodFailure::Stalled(Stall::NodeLost) => {
+            Removal { spare_if: Some(SpareIf::Online), if_unchanged: true, ..plain(member, Cause::NodeLost) }
+        }
+        PodFailure::Stalled(_) => plain(member, Cause::Stalled),
         _ => of_offline(snapshot, member, Cause::StartupTimeout),
     };
     if member.outdated == Some(Outdated::Revision) {

@@ -8,7 +8,7 @@ use crate::{
     observe::{Clock, Outdated, Queue, RunnerPod, Snapshot, State},
     pod::Life,
     pool::{Bounds, Mode, Pool},
-    state::{Cause, RetryKey},
+    state::{Cause, RetryKey, Stall},
 };
 
 /// Busy + queued + spare, held within the bounds.
@@ -27,7 +27,9 @@ pub(super) struct Scale<'a> {
     clock: &'a Clock,
     max: usize,
     target: usize,
+    /// Without the pods that are being removed, so that no job waits for a removal to end.
     size: usize,
+    online: usize,
     /// The part of `size` that is due to be replaced.
     superseded: usize,
     /// Pods that have failed by the listing alone, and that a look-up may yet find working.
@@ -53,6 +55,7 @@ impl<'a> Scale<'a> {
         };
         let mut candidates: Vec<_> =
             snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();
+        let going: Vec<_> = candidates.extract_if(.., |member| member.is_being_removed).collect();
         candidates.sort_by_key(|member| member.created_at);
         if pool.deletion_order == DeletionOrder::MostRecent {
             candidates.reverse();
@@ -63,8 +66,9 @@ impl<'a> Scale<'a> {
             clock,
             max,
             target,
-            size: snapshot.size(),
-            superseded: snapshot.count(is_superseded),
+            size: snapshot.size() - going.len(),
+            online: snapshot.online() - going.iter().filter(|member| member.is_idle()).count(),
+            superseded: candidates.iter().filter(|member| is_superseded(member)).count(),
             suspect: snapshot.count(is_suspect),
             slots: snapshot.count(holds_slot) + snapshot.unseen.len(),
             candidates,
@@ -81,6 +85,14 @@ impl<'a> Scale<'a> {
         self.target.saturating_sub(self.size - self.superseded + self.suspect)
     }
 
+    /// Whether so many pods are terminating and still Ready that no more are made. A pod with a failed hook takes jobs
+    /// until it is killed. One whose runner is gone cannot, and counts for half.
+    pub fn has_too_many_terminating(&self) -> bool {
+        let terminating = self.snapshot.members.iter().filter(|member| member.is_leaving() && member.pod.ready);
+        let has_hung = |member: &RunnerPod| member.runner.is_none() && member.marking.busy;
+        terminating.map(|member| if has_hung(member) { 1 } else { 2 }).sum::<usize>() >= 2 * self.max
+    }
+
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
         let is_excess = |member: &&RunnerPod| member.is_idle() && (self.size > self.target || is_superseded(member));
@@ -91,11 +103,7 @@ impl<'a> Scale<'a> {
     /// How many online runners may go. None that the target needs, so a broken image empties no pool.
     fn spare(&self) -> usize {
         // With an unknown queue any runner may be needed, so only `maxRunners` takes one away.
-        self.snapshot.online().saturating_sub(if self.snapshot.queue == Queue::Unknown {
-            self.max
-        } else {
-            self.target
-        })
+        self.online.saturating_sub(if self.snapshot.queue == Queue::Unknown { self.max } else { self.target })
     }
 
     fn is_full_and_settled(&self) -> bool {
@@ -137,7 +145,13 @@ impl<'a> Scale<'a> {
 
     fn retirements(&self) -> impl Iterator<Item = Removal> {
         self.candidates.iter().filter_map(|member| {
-            let cause = if member.outdated? == Outdated::Age { Cause::TooOld } else { Cause::Outdated };
+            let cause = match (member.outdated, member.stall) {
+                (Some(Outdated::Revision), _) => Cause::Outdated,
+                (Some(Outdated::Age), _) => Cause::TooOld,
+                (None, Some(Stall::NodeLost)) => Cause::NodeLost,
+                (None, Some(Stall::TakesNoJob)) => Cause::Stalled,
+                (None, _) => return None,
+            };
             removal::of_idle(self.pool, self.snapshot, member, cause, SignedDuration::ZERO)
         })
     }
@@ -175,6 +189,6 @@ fn is_superseded(member: &RunnerPod) -> bool {
     match member.outdated {
         Some(Outdated::Revision) => member.is_idle() || member.is_starting(),
         Some(Outdated::Age) => member.is_idle(),
-        None => false,
+        None => member.is_idle() && matches!(member.stall, Some(Stall::NodeLost | Stall::TakesNoJob)),
     }
 }

@@ -7,6 +7,8 @@ use crate::{pod::secrets::TokenSecret, pool::Pool, state::TokenKnowledge};
 
 /// Half a token's life, so that a pod that is slow to start, or restarts, still finds a good one.
 const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(30);
+/// A token lasts an hour. A later expiry was noted by a clock that was ahead of this one.
+const MAX_LIFE: SignedDuration = SignedDuration::from_mins(61);
 /// What a token that could not be renewed must have left for a new pod to be worth starting.
 const MIN_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const MAX_UNREAD: SignedDuration = SignedDuration::from_mins(1);
@@ -39,6 +41,7 @@ fn renew_at(known: TokenKnowledge, now: Timestamp) -> Option<Timestamp> {
         TokenSecret::Unusable => Some(now),
         // An earlier pool's Secret is still inherited after a renewal, so only the first is due at once.
         TokenSecret::Inherited { .. } if known.renewed_at.is_none() => Some(now),
+        TokenSecret::Current { expires_at } if known.renewed_at.is_none() && expires_at > now + MAX_LIFE => Some(now),
         TokenSecret::Inherited { expires_at } | TokenSecret::Current { expires_at } => {
             let by_margin = expires_at.checked_sub(RENEWAL_MARGIN).unwrap_or(now);
             // A token that is issued with less than the margin must not be renewed in a loop.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
-use super::{Exit, Life, RUNNER_CONTAINER, WatchedPod, guard, marks::Marks, wire::Container};
+use super::{Exit, Life, RUNNER_CONTAINER, WatchedPod, guard, marks::Marks, secrets::JIT_CONFIG_KEY, wire::Container};
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
     github::RunnerScope,
@@ -18,6 +18,8 @@ pub struct PodFacts {
     pub name: Arc<str>,
     pub uid: String,
     pub resource_version: String,
+    /// The value of the pool label. Empty if it has none.
+    pub pool_label: Arc<str>,
     pub owner: Owner,
     pub created_at: Timestamp,
     /// `None` on a pod of garo's that is not yet adopted.
@@ -30,6 +32,8 @@ pub struct PodFacts {
     /// Whether every container has ended for good, sidecars too.
     pub has_ended: bool,
     pub ready: bool,
+    /// Whether its node has stopped reporting, so that its status is only the last that was known.
+    pub is_unreachable: bool,
     pub terminating: bool,
     pub has_garo_finalizer: bool,
     pub has_guard_hook: bool,
@@ -38,6 +42,7 @@ pub struct PodFacts {
     pub restarts_in_place: bool,
     /// Whether the variables of the common images make the runner take one job only.
     pub declares_ephemeral: bool,
+    pub has_jit_config: bool,
     /// How often the runner container had been restarted when it last ran out of memory.
     pub out_of_memory: Option<(u32, Exit)>,
 }
@@ -77,6 +82,7 @@ impl From<&WatchedPod> for PodFacts {
             name: pod.name_any().into(),
             uid: pod.uid().unwrap_or_default(),
             resource_version: pod.resource_version().unwrap_or_default(),
+            pool_label: pod.pool_label().into(),
             owner: owner(pod),
             created_at: pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             stamp: stamp(pod),
@@ -86,6 +92,7 @@ impl From<&WatchedPod> for PodFacts {
             life: Life::of(pod, status),
             has_ended: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),
             ready: pod.status.condition("Ready", "True").is_some(),
+            is_unreachable: is_unreachable(pod),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             has_garo_finalizer: pod.finalizers().iter().any(|finalizer| finalizer == keys::GARO_FINALIZER),
             has_guard_hook: runner.is_some_and(|runner| guard::is_in(&runner.lifecycle)),
@@ -94,6 +101,8 @@ impl From<&WatchedPod> for PodFacts {
             ),
             restarts_in_place: matches!(pod.spec.restart_policy.as_deref(), None | Some("Always")),
             declares_ephemeral: runner.is_some_and(declares_ephemeral),
+            has_jit_config: runner
+                .is_some_and(|runner| runner.env.iter().any(|variable| variable.name == JIT_CONFIG_KEY)),
             out_of_memory: last_exit.filter(|(_, exit)| exit.out_of_memory),
         }
     }
@@ -107,6 +116,7 @@ impl PodFacts {
                 own.clone_from(siblings);
             }
         }
+        share(&mut self.pool_label, &sibling.pool_label);
         share(&mut self.owner, &sibling.owner);
         share(&mut self.scale_set, &sibling.scale_set);
         if let (Some(own), Some(siblings)) = (&mut self.stamp, &sibling.stamp) {
@@ -114,6 +124,27 @@ impl PodFacts {
             share(&mut own.registry, &siblings.registry);
         }
     }
+
+    /// The pod as it would be if it still had the annotations of `known`. It is the same `Arc` if it has.
+    pub(crate) fn with_stamp_of(self: &Arc<Self>, known: &Self) -> Arc<Self> {
+        let Some(stamp) = &known.stamp else { return self.clone() };
+        let runner_id = self.stamp.as_ref().and_then(|own| own.runner_id).or(stamp.runner_id);
+        let is_alike = |own: &Stamp| {
+            own.revision == stamp.revision && own.registration == stamp.registration && own.registry == stamp.registry
+        };
+        if self.stamp.as_ref().is_some_and(is_alike) && self.scale_set == known.scale_set {
+            return self.clone();
+        }
+        let stamp = Some(Stamp { runner_id, ..stamp.clone() });
+        Self { stamp, scale_set: known.scale_set.clone(), ..Self::clone(self) }.into()
+    }
+}
+
+/// The node controller turns `Ready` off and leaves the rest. A readiness gate does so too, but gives a message.
+fn is_unreachable(pod: &WatchedPod) -> bool {
+    let status = &pod.status;
+    let is_unready = status.condition("Ready", "False").is_some_and(|ready| ready.message.is_empty());
+    status.phase == "Unknown" || (is_unready && status.condition("ContainersReady", "True").is_some())
 }
 
 fn owner(pod: &WatchedPod) -> Owner {

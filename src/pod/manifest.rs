@@ -5,12 +5,13 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{
-    Owner, PodFacts, RUNNER_CONTAINER, docker, guard, marks,
+    Owner, PodFacts, RUNNER_CONTAINER, Stamp, WatchedPod, docker, guard, marks,
     secrets::JIT_CONFIG_KEY,
     template::{Container, Metadata, Spec, Template},
 };
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
+    github::RunnerScope,
     pool::{PodTemplateVersion, Pool},
 };
 
@@ -47,6 +48,24 @@ pub(crate) fn manifest_from(
     serde_json::to_value(pod)
 }
 
+/// What the pool's new pods are like before admission.
+pub(crate) fn as_sent(pool: &Pool) -> serde_json::Result<PodFacts> {
+    Ok(PodFacts::from(&serde_json::from_value::<WatchedPod>(manifest(pool, &pool.names.stem, None)?)?))
+}
+
+/// One of the pool's pods that has lost its annotations, with the likeliest ones. No template has its revision.
+pub(crate) fn with_presumed_stamp(pool: &Pool, pod: &PodFacts) -> PodFacts {
+    let registration = match (pod.has_jit_config, pool.registration) {
+        (false, _) => Registration::Token,
+        (true, Registration::Token) => Registration::Jit,
+        (true, ephemeral) => ephemeral,
+    };
+    let registry = RunnerScope::new(pool.endpoint.scope_url(&pool.scope), registration);
+    let stamp = Some(Stamp { revision: "unknown".into(), registration, registry, runner_id: None });
+    let scale_set = pool.scale_set().filter(|_| pod.has_jit_config).map(Into::into);
+    PodFacts { stamp, scale_set, ..pod.clone() }
+}
+
 fn identify(metadata: &mut Metadata, pool: &Pool, revision: &str, name: &str, runner_id: Option<u64>) {
     for not_the_templates in ["generateName", "uid", "resourceVersion", "creationTimestamp", "finalizers"] {
         metadata.rest.remove(not_the_templates);
@@ -58,17 +77,17 @@ fn identify(metadata: &mut Metadata, pool: &Pool, revision: &str, name: &str, ru
     ]);
     metadata.labels.remove(keys::BUSY);
     metadata.labels.insert(keys::POOL.into(), pool.names.label.clone());
-    metadata.annotations.extend(stamp(pool, pool.registration, revision));
+    metadata.annotations.extend(stamp(revision, pool.registration, &pool.endpoint.scope_url(&pool.scope)));
     metadata.annotations.extend(pool.scale_set().map(|set| (keys::SCALE_SET.into(), set)));
     metadata.annotations.extend(runner_id.map(|id| (keys::RUNNER_ID.into(), id.to_string())));
 }
 
 /// What a later reconcile needs to know of the spec that made a pod.
-fn stamp(pool: &Pool, registration: Registration, revision: &str) -> [(String, String); 3] {
+fn stamp(revision: &str, registration: Registration, scope_url: &str) -> [(String, String); 3] {
     [
         (keys::REVISION.into(), revision.into()),
         (keys::REGISTRATION.into(), registration.to_string()),
-        (keys::SCOPE.into(), pool.endpoint.scope_url(&pool.scope)),
+        (keys::SCOPE.into(), scope_url.into()),
     ]
 }
 
@@ -112,18 +131,25 @@ fn run_one_job(spec: &mut Spec, name: &str) {
     runner.env.insert(0, json!({ "name": JIT_CONFIG_KEY, "valueFrom": config }));
 }
 
-/// Makes a pod of garo's, or one left without an owner, the pool's own. Nothing in it restarts.
+/// Gives a pod the label, annotations and owner that make it the pool's. Nothing in it restarts.
 pub fn adoption_patch(pool: &Pool, pod: &PodFacts, busy: Option<bool>) -> Value {
     let mut patch = busy.map_or_else(|| marks::neutral_patch(pod), |busy| marks::patch(pod, busy, None));
-    if pod.stamp.is_none() {
-        // garo's pods register by token, so they are current only in a pool that still does.
-        let revision = if pool.registration == Registration::Token { &pool.revision } else { "garo" };
-        for (key, value) in stamp(pool, Registration::Token, revision) {
-            patch["metadata"]["annotations"][key] = value.into();
-        }
+    let metadata = &mut patch["metadata"];
+    // garo's pods register by token, so they are current only in a pool that still does.
+    let garos_revision = if pool.registration == Registration::Token { &pool.revision } else { "garo" };
+    let annotations = match &pod.stamp {
+        Some(known) => stamp(&known.revision, known.registration, &known.registry.scope_url),
+        None => stamp(garos_revision, Registration::Token, &pool.endpoint.scope_url(&pool.scope)),
+    };
+    let scale_set = pod.scale_set.as_deref().map(|set| (keys::SCALE_SET.into(), set.into()));
+    for (key, value) in annotations.into_iter().chain(scale_set) {
+        metadata["annotations"][key] = value.into();
+    }
+    if *pod.pool_label != pool.names.label {
+        metadata["labels"][keys::POOL] = pool.names.label.as_str().into();
     }
     if pod.owner == Owner::None {
-        patch["metadata"]["ownerReferences"] = json!([owner_reference(pool)]);
+        metadata["ownerReferences"] = json!([owner_reference(pool)]);
     }
     patch
 }

@@ -11,8 +11,8 @@ mod wire;
 
 pub use facts::{Owner, PodFacts, Stamp};
 pub use life::{Exit, Life, Obstacle};
-pub(crate) use manifest::manifest_from;
 pub use manifest::{adoption_patch, manifest, matched_patch};
+pub(crate) use manifest::{as_sent, manifest_from, with_presumed_stamp};
 pub use wire::WatchedPod;
 
 pub use crate::pool::template::check_template;

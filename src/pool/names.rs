@@ -100,6 +100,11 @@ impl Names {
         [shared.map(|(character, _)| character).collect(), self.garo_prefix.clone()]
     }
 
+    /// Whether the pool gave this name. Unlike all else on a pod, its name cannot change.
+    pub(crate) fn is_own(&self, name: &str) -> bool {
+        matches!(self.origin(name), Origin::ThisNamespace { stem } if self.stems().contains(&stem))
+    }
+
     pub fn origin<'a>(&self, name: &'a str) -> Origin<'a> {
         let generated = |part: &str, length| part.len() == length && part.bytes().all(|byte| ALPHABET.contains(&byte));
         let garo_suffix = |part: &str| part.len() == 5 && part.bytes().all(|byte| byte.is_ascii_alphanumeric());

@@ -24,7 +24,9 @@ use crate::{
 /// One pool's surroundings, for one reconcile.
 #[expect(async_fn_in_trait, reason = "callers name a concrete environment, so they see whether its futures are Send")]
 pub trait Environment {
+    /// By a clock that cannot be set.
     fn now(&self) -> Timestamp;
+    fn wall_time(&self) -> Timestamp;
     fn random(&self) -> fastrand::Rng;
     fn defaults(&self) -> &Defaults;
 
@@ -48,14 +50,21 @@ pub trait Environment {
     fn list_now(&mut self);
 
     /// Starts, keeps and closes listeners until they are as given.
-    async fn run_listeners(&mut self, listeners: Listeners);
+    fn run_listeners(&mut self, listeners: Listeners);
     fn listener_status(&self, id: &ScaleSetId) -> Option<ListenerStatus>;
     /// Labels that the set has, and that were not asked for.
     fn surplus_labels(&self, id: &ScaleSetId) -> Vec<String>;
+    /// How many jobs a message has lately assigned to the set, and no later one has started or ended.
+    fn assigned_by_messages(&self, id: &ScaleSetId) -> usize;
+    /// Has the set's listener close its session and open another.
+    fn reopen_session(&mut self, id: &ScaleSetId);
 
     /// Takes the job messages that have come. The core fills in `feed` and `barred`.
     fn take_inputs(&mut self, pool: &Pool) -> Inputs;
-    async fn execute(&self, pool: &Pool, plan: &Plan) -> Vec<Outcome>;
+    /// Begins the plan's actions, which outlast the reconcile. Each outcome is followed by another reconcile.
+    fn start(&mut self, pool: &Arc<Pool>, plan: &Plan);
+    /// Takes the outcomes that have come, each with the spec that it was planned for.
+    fn take_outcomes(&mut self) -> Vec<(Arc<Pool>, Outcome)>;
 }
 
 #[derive(Clone, Debug)]

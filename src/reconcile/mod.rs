@@ -1,4 +1,4 @@
-//! The reconcile core: one reconcile of one pool, with every decision in it and no I/O of its own.
+//! The reconcile core: one reconcile of one pool, with no I/O of its own.
 //!
 //! The controller and the simulation run [`Reconciler`] in an [`Environment`] of theirs. Commands that only look use
 //! [`preview`].
@@ -16,12 +16,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::environment::{CacheStatus, ConnectError, Connected, Environment, Listeners, ServedScaleSet};
-use self::{credential::Credential, spec::SpecCache};
+use self::{
+    credential::Credential,
+    spec::{Parsed, SpecCache},
+};
 use crate::{
     crd::{PoolStatus, StoredPool},
     github::RunnerScope,
-    observe::{self, DemandSource, Inputs, Snapshot},
-    plan::{Cleanup, MIN_CLEANUP_TIME, Plan},
+    observe::{self, Clock, DemandSource, Inputs, Snapshot},
+    plan::{Action, Cleanup, MIN_CLEANUP_TIME, Plan},
     pod::PodFacts,
     pool::{Mode, Pool},
     problem::{Problem, Reason},
@@ -40,6 +43,8 @@ pub struct Reconciler {
     credential: Credential,
     state: PoolState,
     deleted_at: Option<Timestamp>,
+    /// Since when the pool has waited for the first listing of its scope.
+    unlisted_since: Option<Timestamp>,
 }
 
 pub struct Reconciled {
@@ -50,7 +55,7 @@ pub struct Reconciled {
     pub next: Next,
 }
 
-/// What a reconcile saw and did, for logs, Events and metrics.
+/// What a reconcile saw, and what earlier ones' actions did, for logs, Events and metrics.
 pub struct Work {
     pub pool: Arc<Pool>,
     pub target: usize,
@@ -82,55 +87,90 @@ impl Reconciler {
         if !is_deleted {
             self.deleted_at = None;
         }
-        let is_first = self.spec.last_valid().is_none();
+        let is_first = !self.spec.has_been_valid();
         let parsed = match env.pod_cache() {
             _ if is_deleted && is_first => return Reconciled::idle(Next::Forget(Ending::NeverServed)),
             CacheStatus::Listing => return Reconciled::idle(Next::WhenWoken),
-            CacheStatus::Failing(problem) => Err(problem),
+            CacheStatus::Failing(problem) => Parsed::Blocked(problem),
             CacheStatus::Synced => self.spec.parse(stored, env).await,
         };
-        let pool = match (parsed, self.spec.last_valid()) {
-            (Ok(pool), _) => pool,
-            (Err(_), Some(last_valid)) if is_deleted => Pool { mode: Mode::Deleted, ..Pool::clone(last_valid) }.into(),
-            (Err(problem), _) => return self.block(stored, problem, env).await,
-        };
-        if is_first && was_template_checked(stored) {
-            self.state.trust_template(&pool);
+        match parsed {
+            Parsed::Valid(pool) => {
+                if is_first && was_template_checked(stored) {
+                    self.state.trust_template(&pool);
+                }
+                self.run(pool, None, env).await
+            }
+            Parsed::StandIn(pool, problem) => self.run(pool, Some(problem), env).await,
+            Parsed::Blocked(problem) => self.block(stored, problem, env),
         }
-        self.run(pool, env).await
     }
 
-    async fn run(&mut self, pool: Arc<Pool>, env: &mut impl Environment) -> Reconciled {
+    /// `invalid` is what is wrong with the stored spec, if `pool` stands in for it.
+    async fn run(&mut self, pool: Arc<Pool>, invalid: Option<Problem>, env: &mut impl Environment) -> Reconciled {
         self.connect(&pool, env).await;
+        // Nothing waits from here on, so the outcomes, the caches and the plan are of one moment.
+        let outcomes = self.take_outcomes(env);
+        self.run_listeners(&pool, env);
         let inputs = self.inputs(&pool, env);
-        let (demand, began) = (DemandSource::of(&pool, inputs.feed.as_ref()), env.now());
+        let set = self.state.scale_sets.current().cloned();
+        let assigned_by_messages = set.as_ref().map_or(0, |id| env.assigned_by_messages(id));
+        let demand = DemandSource::of(&pool, inputs.feed.as_ref(), assigned_by_messages);
+        let clock = Clock::with_wall_time(env.now(), env.wall_time());
         let retired_sets = self.state.scale_sets.retired().len();
-        let (snapshot, plan) = decide(&pool, &inputs, demand, &mut self.state, began, &mut env.random());
+        let (snapshot, plan) = decide(&pool, &inputs, demand, &mut self.state, clock, &mut env.random());
+
         env.list_within(plan.look_within);
         if snapshot.retired_scale_sets.len() < retired_sets {
             // The listener of a set that was let go must not live on to make it.
-            self.run_listeners(&pool, env).await;
+            self.run_listeners(&pool, env);
         }
-
-        let outcomes = env.execute(&pool, &plan).await;
-        self.state.record(&pool, &outcomes, env.now());
-        if outcomes.iter().any(was_rejected) {
-            self.credential.invalidate();
+        if let Some(id) = set.filter(|_| snapshot.needs_new_session) {
+            env.reopen_session(&id);
+            env.list_now();
         }
+        self.begin(&pool, &plan.actions, snapshot.taken_at);
+        env.start(&pool, &plan);
 
-        // What was done changes what is to do, so the next reconcile follows at once.
-        let wake_at = if outcomes.is_empty() { plan.wake_at } else { began };
         let (status, next) = if pool.mode == Mode::Deleted {
-            (None, self.clean_up(&pool, &inputs, &snapshot, wake_at, env.now()))
+            (None, self.clean_up(&pool, &inputs, &snapshot, plan.wake_at, snapshot.taken_at))
         } else {
-            let next_read = self.credential.next_read(&pool, inputs.reading(&pool.runner_scope()));
-            (self.status(&pool, &inputs, &snapshot, &plan, env), Next::At(wake_at.min(next_read)))
+            let clock = Clock::new(snapshot.taken_at);
+            clock.wake_at(plan.wake_at.min(self.credential.next_read(&pool, inputs.reading(&pool.runner_scope()))));
+            let problems = self.problems(&pool, invalid, &inputs, &snapshot, &plan, env);
+            let status = self
+                .await_first_listing(&pool, &inputs, problems, &clock)
+                .map(|problems| report::status(&pool, &snapshot, &plan, problems, env.status(), snapshot.wall_time));
+            (status, Next::At(clock.next_deadline()))
         };
         let work = Work { pool, target: plan.target, events: snapshot.happenings, outcomes };
         Reconciled { work: Some(work), status, next }
     }
 
-    /// Brings the credential, the runner pollers and the listeners in line with the pool.
+    fn take_outcomes(&mut self, env: &mut impl Environment) -> Vec<Outcome> {
+        let (mut outcomes, now) = (Vec::new(), env.now());
+        for (pool, outcome) in env.take_outcomes() {
+            self.state.take_in(&pool, &outcome, now);
+            if was_rejected(&outcome) {
+                self.credential.invalidate();
+            }
+            outcomes.push(outcome);
+        }
+        outcomes
+    }
+
+    fn begin(&mut self, pool: &Pool, actions: &[Action], now: Timestamp) {
+        for action in actions {
+            match action {
+                Action::CreatePods { pods, .. } => {
+                    pods.iter().for_each(|pod| self.state.begin_creation(pool, &pod.name, now));
+                }
+                other => drop(self.state.in_flight.actions.insert(other.subject())),
+            }
+        }
+    }
+
+    /// Brings the credential and the runner pollers in line with the pool.
     async fn connect(&mut self, pool: &Pool, env: &mut impl Environment) {
         let (change, now) = (self.state.follow_spec(pool), env.now());
         if change != SpecChange::None {
@@ -156,12 +196,10 @@ impl Reconciler {
         if change == SpecChange::Refreshed {
             env.list_now();
         }
-        self.run_listeners(pool, env).await;
     }
 
-    async fn run_listeners(&mut self, pool: &Pool, env: &mut impl Environment) {
-        let listeners = listeners::wanted(pool, self.credential.bars_registration(), &mut self.state, env, env.now());
-        env.run_listeners(listeners).await;
+    fn run_listeners(&mut self, pool: &Pool, env: &mut impl Environment) {
+        env.run_listeners(listeners::wanted(pool, self.credential.bars_registration(), &mut self.state, env));
     }
 
     fn inputs(&mut self, pool: &Pool, env: &mut impl Environment) -> Inputs {
@@ -171,26 +209,46 @@ impl Reconciler {
         Inputs { feed, barred: self.credential.bars_registration(), ..env.take_inputs(pool) }
     }
 
-    fn status(
+    fn problems(
         &self,
         pool: &Pool,
+        invalid: Option<Problem>,
         inputs: &Inputs,
         snapshot: &Snapshot,
         plan: &Plan,
         env: &impl Environment,
-    ) -> Option<PoolStatus> {
+    ) -> Vec<Problem> {
         let mut problems: Vec<_> = self.credential.problem().into_iter().chain(env.problems()).collect();
         if let (Some(id), Some(listener)) = (self.state.scale_sets.current(), &inputs.feed) {
             problems.extend(report::wrong_labels(pool, &listener.dropped_labels, &env.surplus_labels(id)));
         }
         problems.extend(report::problems(pool, inputs, snapshot, plan, snapshot.taken_at));
-        // Until GitHub's first answer every runner looks offline, which is not worth writing down.
-        let awaits_first_listing =
-            !inputs.barred && inputs.reading(&pool.runner_scope()).is_some_and(|reading| reading.listing.is_none());
-        if awaits_first_listing && !problems.iter().any(|problem| problem.reason.fails_reconcile()) {
-            return None;
+        if let Some(invalid) = invalid {
+            problems.retain(|problem| problem.reason != Reason::Paused);
+            problems.push(invalid);
         }
-        Some(report::status(pool, snapshot, plan, problems, env.status(), snapshot.taken_at))
+        problems
+    }
+
+    /// Until GitHub's first answer every runner looks offline, which is not worth writing down unless it is slow to
+    /// come. Returns the problems to write, if a status is to be written.
+    fn await_first_listing(
+        &mut self,
+        pool: &Pool,
+        inputs: &Inputs,
+        mut problems: Vec<Problem>,
+        clock: &Clock,
+    ) -> Option<Vec<Problem>> {
+        let reading = inputs.reading(&pool.runner_scope());
+        let is_unlisted = !inputs.barred && reading.is_some_and(|reading| reading.listing.is_none());
+        self.unlisted_since = is_unlisted.then(|| self.unlisted_since.unwrap_or(clock.now));
+        match self.unlisted_since {
+            Some(since) if !problems.iter().any(|problem| problem.reason.fails_reconcile()) => {
+                problems.push(report::slow_listing());
+                clock.has_reached(since + report::ORDINARY_LISTING).then_some(problems)
+            }
+            _ => Some(problems),
+        }
     }
 
     /// A deleted pool waits for its runners to go, then deletes its scale set, and then is forgotten.
@@ -218,13 +276,13 @@ impl Reconciler {
         }
     }
 
-    /// A pool whose spec is invalid, or whose pods cannot be listed, keeps its pods, takes no more jobs and says why.
-    async fn block(&self, stored: &StoredPool, problem: Problem, env: &mut impl Environment) -> Reconciled {
-        env.run_listeners(listeners::draining(&self.state)).await;
+    /// A pool with no valid spec to go by, or whose pods cannot be listed, keeps its pods, takes no more jobs and says why.
+    fn block(&self, stored: &StoredPool, problem: Problem, env: &mut impl Environment) -> Reconciled {
+        env.run_listeners(listeners::draining(&self.state));
         env.list_within(PERIOD_WHEN_BLOCKED);
         let problems = [problem].into_iter().chain(env.problems()).collect();
         let (generation, now) = (stored.metadata.generation.unwrap_or_default(), env.now());
-        let status = report::blocked_status(generation, live_pods(env), problems, env.status(), now);
+        let status = report::blocked_status(generation, live_pods(env), problems, env.status(), env.wall_time());
         Reconciled { work: None, status: Some(status), next: Next::At(now + RETRY_WHEN_BLOCKED) }
     }
 }
@@ -247,11 +305,11 @@ fn decide(
     inputs: &Inputs,
     demand: DemandSource,
     state: &mut PoolState,
-    now: Timestamp,
+    clock: Clock,
     random: &mut fastrand::Rng,
 ) -> (Snapshot, Plan) {
-    let snapshot = observe::snapshot(pool, inputs, demand, state, now);
-    let plan = Plan::new(pool, &snapshot, now, random);
+    let snapshot = observe::snapshot(pool, inputs, demand, state, clock);
+    let plan = Plan::new(pool, &snapshot, snapshot.taken_at, random);
     (snapshot, plan)
 }
 

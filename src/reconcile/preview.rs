@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::decide;
 use crate::{
-    observe::{DemandSource, Inputs, Queue, Snapshot},
+    observe::{Clock, DemandSource, Inputs, Queue, Snapshot},
     plan::Plan,
     pod::secrets::TokenSecret,
     pool::Pool,
@@ -13,8 +13,8 @@ use crate::{
 
 /// What an operator that had just started would see and plan.
 pub(crate) fn first_look(pool: &Pool, inputs: &Inputs, now: Timestamp) -> (Snapshot, Plan) {
-    let demand = DemandSource::of(pool, inputs.feed.as_ref());
-    decide(pool, inputs, demand, &mut PoolState::default(), now, &mut fastrand::Rng::new())
+    let demand = DemandSource::of(pool, inputs.feed.as_ref(), 0);
+    decide(pool, inputs, demand, &mut PoolState::default(), Clock::new(now), &mut fastrand::Rng::new())
 }
 
 /// A run of reconciles whose actions nobody carries out.
@@ -34,6 +34,6 @@ impl DryRun {
         let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token)];
         self.0.record(pool, &[Outcome { subject: RetryKey::Token, effects, fault: None }], now);
         self.0.trust_template(pool);
-        decide(pool, inputs, DemandSource::Reported(queue), &mut self.0, now, &mut fastrand::Rng::new())
+        decide(pool, inputs, DemandSource::Reported(queue), &mut self.0, Clock::new(now), &mut fastrand::Rng::new())
     }
 }

@@ -4,5 +4,5 @@ pub mod events;
 mod problems;
 mod status;
 
-pub use problems::{distinct, problems, unknown_fields, wrong_labels};
+pub use problems::{ORDINARY_LISTING, distinct, problems, slow_listing, unknown_fields, wrong_labels};
 pub use status::{blocked_status, status};

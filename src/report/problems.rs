@@ -5,12 +5,12 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     fault::FaultKind,
     github::scale_set::ListenerState,
-    observe::{Inputs, RunnerPod, Snapshot, State, patience},
+    observe::{ALTERATION_MEMORY, Inputs, RunnerPod, Snapshot, State, patience},
     plan::Plan,
     pod::{Obstacle, secrets::TokenSecret},
     pool::{Mode, Pool},
     problem::{Problem, Reason, Severity, some_of},
-    state::{PodFailure, RetryKey, StrayKind, TemplateCheck},
+    state::{Mismatch, PodFailure, RetryKey, StrayKind, TemplateCheck},
 };
 
 /// How long failed starts stay on a pool that no longer lacks runners.
@@ -18,6 +18,9 @@ const FAILURE_MEMORY: SignedDuration = SignedDuration::from_mins(1);
 const OUT_OF_MEMORY_MEMORY: SignedDuration = SignedDuration::from_hours(1);
 /// Pods that are merely stopping hold creation back for less than this.
 const ORDINARY_STOP: SignedDuration = SignedDuration::from_secs(40);
+
+/// A listing of a thousand runners takes a few seconds.
+pub const ORDINARY_LISTING: SignedDuration = SignedDuration::from_secs(10);
 
 /// Messages hold no clock or count that moves by itself, so a pool at rest writes no status.
 pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Vec<Problem> {
@@ -27,6 +30,9 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
     problems.extend(failed_actions(snapshot, plan));
     problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
     problems.extend(failed_starts(snapshot, plan, now));
+    problems.extend(snapshot.members.iter().filter_map(|member| Some(member.stall?.problem(&member.pod.name))));
+    problems.extend(snapshot.mismatch.map(Mismatch::problem));
+    problems.extend(alteration(snapshot, now));
     problems.extend(strays(pool, snapshot));
     problems.extend(undeletable_scale_sets(snapshot));
 
@@ -76,6 +82,9 @@ fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
     if let Some(error) = &reading.error {
         return reading.keeps_failing().then(|| error.problem());
     }
+    if reading.listed_at?.duration_since(reading.listing.as_ref()?.taken_at) > pool.period.max(ORDINARY_LISTING) {
+        return Some(slow_listing());
+    }
     let wait = reading.next_allowed?.duration_since(reading.listed_at?);
     (wait > pool.period).then(|| {
         Reason::PollingStretched.because(
@@ -83,6 +92,21 @@ fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
              reacts late. Use a narrower scope, or a credential with a higher limit.",
         )
     })
+}
+
+pub fn slow_listing() -> Problem {
+    Reason::ListingSlow.because(
+        "GitHub is slow to list the scope's runners, so the counts of idle and busy runners lag, and a Token or JIT pool \
+         grows late. Remove runners that are no longer used, or give the pool a narrower scope.",
+    )
+}
+
+/// One that has been mended is still worth knowing of for a while, since its cause remains.
+fn alteration(snapshot: &Snapshot, now: Timestamp) -> Option<Problem> {
+    let mut altered = snapshot.members.iter().filter(|member| member.stays_altered && !member.is_leaving());
+    let lasting = altered.find_map(|member| Some(member.alteration?.problem(&member.pod.name)));
+    let recent = snapshot.last_alteration.as_ref().filter(|(.., at)| now < *at + ALTERATION_MEMORY);
+    lasting.or_else(|| recent.map(|(pod, alteration, _)| alteration.problem(pod).as_notice()))
 }
 
 fn listener(pool: &Pool, inputs: &Inputs) -> Option<Problem> {

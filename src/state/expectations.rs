@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Creator;
 use crate::{
-    fault::{Fault, FaultKind},
     github::RunnerScope,
+    pod::PodFacts,
     pool::{Pool, names::Origin},
 };
 
@@ -30,30 +30,31 @@ pub(crate) struct Expectation {
     pub scope: RunnerScope,
     pub since: Timestamp,
     pub creator: Creator,
+    /// The pod before admission, if this process sent it.
+    pub sent: Option<Arc<PodFacts>>,
     verify_at: Timestamp,
 }
 
-impl Expectation {
-    fn new(pool: &Pool, creator: Creator, now: Timestamp, wait: SignedDuration) -> Self {
-        Self { scope: pool.runner_scope(), since: now, creator, verify_at: now + wait }
-    }
-}
-
 impl Expectations {
-    pub fn expect_created(&mut self, pool: &Pool, name: &Arc<str>, now: Timestamp) {
-        self.pods.insert(name.clone(), Expectation::new(pool, Creator::ThisProcess, now, WATCH_LAG));
+    /// The pod's creation begins, so the watch may show it at any moment.
+    pub fn expect(&mut self, pool: &Pool, name: &Arc<str>, sent: Option<Arc<PodFacts>>, now: Timestamp) {
+        let (scope, creator) = (pool.runner_scope(), Creator::ThisProcess);
+        self.pods.insert(name.clone(), Expectation { scope, since: now, creator, sent, verify_at: Timestamp::MAX });
     }
 
-    pub fn expect_unfinished(&mut self, pool: &Pool, name: &Arc<str>, fault: Option<&Fault>, now: Timestamp) {
-        let was_throttled = matches!(fault, Some(Fault { kind: FaultKind::Throttled { .. }, .. }));
-        let creator = if was_throttled { Creator::Throttled } else { Creator::Unknown };
-        self.pods.insert(name.clone(), Expectation::new(pool, creator, now, MAX_TIME_IN_FLIGHT));
+    /// The pod's creation has ended, and may have made it.
+    pub fn await_pod(&mut self, name: &str, creator: Creator, now: Timestamp) {
+        if let Some(pod) = self.pods.get_mut(name) {
+            pod.creator = creator;
+            pod.verify_at = now + if creator == Creator::ThisProcess { WATCH_LAG } else { MAX_TIME_IN_FLIGHT };
+        }
     }
 
     pub fn inherit<'a>(&mut self, pool: &Pool, names: impl Iterator<Item = &'a Arc<str>>, now: Timestamp) {
         self.include_inherited = true;
         for name in names.filter(|name| matches!(pool.names.origin(name), Origin::ThisNamespace { .. })) {
-            self.pods.entry(name.clone()).or_insert_with(|| Expectation::new(pool, Creator::Unknown, now, WATCH_LAG));
+            let (scope, creator, verify_at) = (pool.runner_scope(), Creator::Unknown, now + WATCH_LAG);
+            self.pods.entry(name.clone()).or_insert(Expectation { scope, since: now, creator, sent: None, verify_at });
         }
     }
 

@@ -1,5 +1,6 @@
 //! Why a pod gives no runner, and what to do about it.
 
+use super::Stall;
 use crate::{
     pod::{Exit, Life, Obstacle},
     problem::{Problem, Reason},
@@ -23,7 +24,7 @@ pub enum PodFailure {
     EndedWithoutJob,
     /// It ended well and soon, and no listing can say whether it had a job.
     EndedUnseen,
-    /// Someone else deleted it before its runner was online.
+    /// Someone else deleted it before its runner was online, or just after.
     DeletedEarly,
     /// The Secret with its JIT config was never written. No call returns a config twice.
     ConfigLost,
@@ -31,6 +32,8 @@ pub enum PodFailure {
     ConfigThrottled,
     /// GitHub no longer lists the runner that the operator registered for it.
     RegistrationGone,
+    /// It has stalled for so long that two sources agree.
+    Stalled(Stall),
 }
 
 impl PodFailure {
@@ -87,7 +90,7 @@ impl PodFailure {
                 "The runner in pod {pod} ended within seconds, and GitHub cannot be asked whether it had a job."
             )),
             Self::DeletedEarly => Reason::PodsFailing.because(format!(
-                "Pod {pod} was deleted before its runner came online. If this recurs, check what deletes pods here."
+                "Pod {pod} was deleted before its runner came online, or just after. If this recurs, check what deletes pods here."
             )),
             Self::ConfigLost => Reason::PodsFailing.because(format!(
                 "Pod {pod} never got the Secret with its JIT config. If this recurs, check what refuses or deletes Secrets here."
@@ -97,6 +100,7 @@ impl PodFailure {
             Self::RegistrationGone => Reason::RunnerNeverRegistered.because(format!(
                 "GitHub dropped the runner of pod {pod} before it started. If this recurs, make pods start sooner."
             )),
+            Self::Stalled(stall) => stall.problem(pod),
         }
     }
 }

@@ -3,10 +3,13 @@
 //!
 //! All of it is in memory. Losing it restarts some waits, and never costs a pod, a runner or a job.
 
+mod alteration;
+mod effects;
 mod estimate;
 mod event;
 mod expectations;
 mod failure;
+mod in_flight;
 mod outcome;
 mod pod_record;
 mod progress;
@@ -14,9 +17,11 @@ mod retry;
 mod runner_record;
 mod scale_sets;
 mod spec_version;
+mod stall;
 mod start;
 mod stray;
 mod templates;
+mod unwatched;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,40 +30,56 @@ use std::{
 
 use jiff::Timestamp;
 
-pub(crate) use self::{
-    estimate::Estimate,
-    pod_record::{Creator, PodRecord},
-    progress::{Pickup, Startup},
-    runner_record::{Activity, RunnerRecord},
-    spec_version::SpecChange,
-    start::{PodEnd, StartResult},
-    stray::{Departure, OrphanTimer, UndecidedStart},
-    templates::Lineage,
-};
 pub use self::{
+    alteration::Alteration,
     event::PoolEvent,
     failure::PodFailure,
     outcome::{Cause, Effect, Outcome, TemplateCheck},
     retry::{Retry, RetryKey},
     scale_sets::{RetiredScaleSet, ScaleSetId},
+    stall::{Mismatch, Stall},
     start::Starts,
     stray::StrayKind,
+};
+pub(crate) use self::{
+    alteration::SentPatch,
+    estimate::Estimate,
+    in_flight::InFlight,
+    pod_record::{Creator, PodRecord},
+    progress::{Pickup, Startup},
+    runner_record::{Activity, RunnerRecord},
+    spec_version::SpecChange,
+    stall::{Lasting, StatisticsRecord},
+    start::{Attempt, PodEnd, StartResult},
+    stray::{Departure, OrphanTimer, UndecidedStart},
+    templates::Lineage,
+    unwatched::UnwatchedPod,
 };
 use self::{
     expectations::Expectations, retry::Retries, scale_sets::ScaleSets, spec_version::SpecVersion, templates::Templates,
 };
-use crate::{fault::Fault, github::RunnerScope, pod::secrets::TokenSecret, pool::Pool};
+use crate::{
+    github::RunnerScope,
+    pod::{self, PodFacts, secrets::TokenSecret},
+    pool::Pool,
+};
 
 #[derive(Debug, Default)]
 pub struct PoolState {
     spec: Option<SpecVersion>,
+    pub(crate) first_observed: Option<Timestamp>,
     /// Boxed, because half of a map's slots are empty.
     pub(crate) pods: BTreeMap<Arc<str>, Box<PodRecord>>,
+    pub(crate) unwatched: BTreeMap<Arc<str>, UnwatchedPod>,
     pub(crate) expectations: Expectations,
+    /// A pod of the present spec before admission, once one has been made.
+    sent: Option<Arc<PodFacts>>,
+    pub(crate) in_flight: InFlight,
     pub(crate) departures: BTreeMap<Arc<str>, Departure>,
     pub(crate) orphan_timers: BTreeMap<Arc<str>, OrphanTimer>,
     pub(crate) templates: Templates,
     pub(crate) scale_sets: ScaleSets,
+    pub(crate) statistics: StatisticsRecord,
     pub(crate) retries: Retries,
     pub(crate) estimate: Estimate,
     pub(crate) token: Option<TokenKnowledge>,
@@ -103,104 +124,30 @@ impl PoolState {
         let change = SpecChange::between(self.spec.as_ref(), pool);
         if change != SpecChange::None {
             self.spec = Some(SpecVersion::of(pool));
+            self.sent = None;
             self.retry_now();
         }
-        if matches!(change, SpecChange::NewTemplate | SpecChange::Refreshed) {
+        if change.starts_afresh() {
             self.templates.restart(pool);
             self.token = None;
         }
         change
     }
 
-    /// Takes in what a reconcile did. `now` is when it ended.
-    pub fn record(&mut self, pool: &Pool, outcomes: &[Outcome], now: Timestamp) {
-        self.follow_spec(pool);
-        for Outcome { effects, fault, .. } in outcomes {
-            effects.iter().for_each(|effect| self.apply(pool, effect, fault.as_ref(), now));
-        }
-        if outcomes.iter().any(|outcome| outcome.subject == RetryKey::Creation && outcome.fault.is_some()) {
-            self.templates.update(&pool.revision, |template| template.creation_works = false);
-        }
-        self.retries.record(pool, outcomes, now);
+    /// From now on the pod counts against `maxRunners`.
+    pub(crate) fn begin_creation(&mut self, pool: &Pool, name: &Arc<str>, now: Timestamp) {
+        // A template that gives no pod fails its creation, which says why.
+        self.sent = self.sent.take().or_else(|| pod::as_sent(pool).ok().map(Arc::new));
+        self.expectations.expect(pool, name, self.sent.clone(), now);
+        self.in_flight.creations.insert(name.clone());
     }
 
-    fn apply(&mut self, pool: &Pool, effect: &Effect, fault: Option<&Fault>, now: Timestamp) {
-        match effect {
-            Effect::Inherited(names) => {
-                let unknown = names.iter().filter(|name| !self.pods.contains_key(*name));
-                self.expectations.inherit(pool, unknown, now);
-            }
-            Effect::Created(name) => {
-                self.templates.update(&pool.revision, |template| template.creation_works = true);
-                self.expectations.expect_created(pool, name, now);
-            }
-            Effect::PerhapsCreated(name) => self.expectations.expect_unfinished(pool, name, fault, now),
-            Effect::NotCreated(name) => {
-                let scope = self.expectations.remove(name).map_or_else(|| pool.runner_scope(), |pod| pod.scope);
-                self.departures.insert(name.clone(), Departure::new(scope, now));
-            }
-            Effect::PodExists(name) => {
-                self.expectations.confirm(name, now);
-                self.departures.remove(name);
-                self.orphan_timers.entry(name.clone()).and_modify(|timer| timer.reset(now));
-            }
-            Effect::Adopted(name) => self.update_pod(name, |record| record.adopted_at = Some(now)),
-            Effect::MatchNoted(name) => self.update_pod(name, |record| record.runner.note_match()),
-            Effect::Marked { pod, marking } => self.update_pod(pod, |record| record.marked = Some((*marking, now))),
-            Effect::Spared { pod, runner } => self.update_pod(pod, |record| match runner {
-                Some(runner) => record.runner.read(Some(runner), now),
-                None => record.runner.read_refusal(now),
-            }),
-            Effect::Deregistered(name) => self.update_pod(name, |record| record.runner.deregister()),
-            Effect::Stopped { pod, failed_start, .. } => {
-                let Some(record) = self.pods.get_mut(pod) else { return };
-                record.termination.begin(now);
-                if let Some(failure) = failed_start {
-                    let created_at = record.first_seen;
-                    self.fail_start(pod, &pool.revision, created_at, failure.clone(), now);
-                }
-            }
-            Effect::Pruned { runner, .. } => {
-                self.departures.remove(runner);
-                self.orphan_timers.insert(runner.clone(), OrphanTimer::pruned(now));
-            }
-            Effect::StillBusy(runner) => {
-                self.departures.entry(runner.clone()).and_modify(|departure| departure.since = now);
-                self.orphan_timers.entry(runner.clone()).and_modify(|timer| timer.reset(now));
-            }
-            Effect::TokenRead(secret) => {
-                let renewed_at = self.token.filter(|known| known.secret == *secret).and_then(|known| known.renewed_at);
-                self.token = Some(TokenKnowledge { secret: *secret, read_at: now, renewed_at });
-            }
-            Effect::TokenRenewed(secret) => {
-                self.token = Some(TokenKnowledge { secret: *secret, read_at: now, renewed_at: Some(now) });
-            }
-            Effect::TemplateChecked(check) => {
-                self.templates.update(&pool.revision, |template| template.check = check.clone());
-            }
-            Effect::ScaleSetDeleted(id) => self.scale_sets.forget(id),
-        }
-    }
-
-    fn update_pod(&mut self, pod: &str, change: impl FnOnce(&mut PodRecord)) {
-        if let Some(record) = self.pods.get_mut(pod) {
-            change(record);
-        }
-    }
-
-    /// Backs off the template with this revision, if the pool still makes pods from it.
-    pub(crate) fn fail_start(
-        &mut self,
-        pod: &Arc<str>,
-        revision: &str,
-        created_at: Timestamp,
-        failure: PodFailure,
-        now: Timestamp,
-    ) {
-        let Some(template) = self.templates.get_mut(revision) else { return };
-        template.starts.fail(pod, created_at, &failure, now);
+    /// Backs off the attempt's template, if the pool still makes pods from it.
+    pub(crate) fn fail_start(&mut self, attempt: &Attempt, failure: PodFailure, now: Timestamp) {
+        let Some(template) = self.templates.get_mut(attempt.revision) else { return };
+        template.starts.fail(attempt, &failure, now);
         if !matches!(failure, PodFailure::DeletedEarly | PodFailure::EndedUnseen) {
-            self.report_failure(pod, failure);
+            self.report_failure(&attempt.pod, failure);
         }
     }
 

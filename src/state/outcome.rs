@@ -6,7 +6,7 @@ use super::{PodFailure, RetryKey, ScaleSetId};
 use crate::{
     fault::Fault,
     github::Runner,
-    pod::{marks::Marking, secrets::TokenSecret},
+    pod::{PodFacts, marks::Marking, secrets::TokenSecret},
 };
 
 /// An action has several steps, so it can have effects and still fail.
@@ -27,7 +27,11 @@ pub enum Effect {
     PerhapsCreated(Arc<str>),
     /// No pod has this name, but a runner may.
     NotCreated(Arc<str>),
+    /// Neither a pod nor a runner was made under this name.
+    NotStarted(Arc<str>),
     PodExists(Arc<str>),
+    /// The pod as the API server has it.
+    PodRead(Arc<PodFacts>),
     Adopted(Arc<str>),
     MatchNoted(Arc<str>),
     Marked {
@@ -82,6 +86,9 @@ pub enum Cause {
     PodGone,
     Orphan,
     Unclaimed,
+    NodeLost,
+    /// Its runner stayed busy after its job, or took none while one waited.
+    Stalled,
 }
 
 impl Cause {

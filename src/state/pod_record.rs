@@ -1,20 +1,29 @@
 //! What has been seen of one pod over time.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{
-    Lineage, RunnerRecord,
+    Alteration, Attempt, Lasting, Lineage, RunnerRecord, SentPatch, Stall,
     progress::{Container, Pickup, Startup, Termination},
 };
 use crate::{
     crd::Registration,
     github::RunnerScope,
-    pod::{PodFacts, marks::Marking},
+    pod::{self, Owner, PodFacts, marks::Marking},
     pool::{Pool, names::Origin},
 };
 
 #[derive(Debug)]
 pub(crate) struct PodRecord {
+    /// As last seen, but with the annotations that the operator gave it.
+    pub facts: Arc<PodFacts>,
+    pub alteration: Option<Alteration>,
+    altered_at_admission: Option<Alteration>,
+    /// Whether the API server has said that it is gone.
+    pub is_gone: bool,
+
     pub scope: RunnerScope,
     pub lineage: Lineage,
     pub creator: Creator,
@@ -23,17 +32,21 @@ pub(crate) struct PodRecord {
 
     pub runner: RunnerRecord,
     pub startup: Startup,
+    pub online_at: Option<Timestamp>,
     pub pickup: Pickup,
     pub container: Container,
     pub termination: Termination,
+    pub stall: Option<Lasting<Stall>>,
+    /// Whether it is to be replaced for taking no job.
+    pub takes_no_job: bool,
 
     /// Since when its runner has been in a scope that the pool has left and cannot read.
     pub unreadable_since: Option<Timestamp>,
     /// The container's restart count when it last ran out of memory.
     pub last_out_of_memory: Option<u32>,
-    /// The marks last written, and when. The watch may not show them yet.
-    pub marked: Option<(Marking, Timestamp)>,
-    pub adopted_at: Option<Timestamp>,
+    /// The marks last written. The watch may not show them yet.
+    pub marked: Option<(Marking, SentPatch)>,
+    pub adopted: Option<SentPatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +59,21 @@ pub(crate) enum Creator {
 }
 
 impl PodRecord {
-    pub fn new(pool: &Pool, pod: &PodFacts, creator: Creator, first_seen: Timestamp) -> Self {
+    /// `sent` is the pod before admission, if that is known.
+    pub fn new(
+        pool: &Pool,
+        seen: &Arc<PodFacts>,
+        sent: Option<&PodFacts>,
+        creator: Creator,
+        first_seen: Timestamp,
+    ) -> Self {
+        let pod = match sent {
+            Some(sent) => seen.with_stamp_of(sent),
+            None if seen.stamp.is_none() && pool.names.is_own(&seen.name) => {
+                pod::with_presumed_stamp(pool, seen).into()
+            }
+            None => seen.clone(),
+        };
         let (scope, registration) = match &pod.stamp {
             Some(stamp) => (stamp.registry.clone(), stamp.registration),
             None => (RunnerScope::new(pool.endpoint.scope_url(&pool.scope), Registration::Token), Registration::Token),
@@ -62,19 +89,51 @@ impl PodRecord {
         // An earlier process has reported what a live pod suffered before this one began.
         let is_reported = creator == Creator::Unknown && !pod.life.is_over();
         Self {
+            alteration: None,
+            altered_at_admission: sent.and_then(|sent| Alteration::at_admission(sent, seen)),
+            is_gone: false,
             scope,
             lineage,
             creator,
             first_seen,
             runner,
             startup: Startup::Launched,
+            online_at: None,
             pickup: Pickup::Undecided,
             container: Container::Waiting,
             termination: Termination::NotRequested,
+            stall: None,
+            takes_no_job: false,
             unreadable_since: None,
             last_out_of_memory: if is_reported { pod.out_of_memory.map(|(restarts, _)| restarts) } else { None },
             marked: None,
-            adopted_at: None,
+            adopted: None,
+            facts: pod,
         }
+    }
+
+    /// Takes in the pod as it now is.
+    pub fn follow(&mut self, pool: &Pool, seen: &Arc<PodFacts>) {
+        self.facts = if self.lineage == Lineage::Garo { seen.clone() } else { seen.with_stamp_of(&self.facts) };
+        self.is_gone = false;
+        self.altered_at_admission.take_if(|it| *it == Alteration::Owner && matches!(seen.owner, Owner::Pool { .. }));
+        self.alteration = if *seen.pool_label != pool.names.label {
+            Some(Alteration::Label)
+        } else if !Arc::ptr_eq(seen, &self.facts) {
+            Some(Alteration::Annotations)
+        } else if pool.names.origin(&seen.name) == Origin::OtherNamespace {
+            Some(Alteration::Restored)
+        } else {
+            self.altered_at_admission
+        };
+    }
+
+    /// Whether the watch may have dropped it for want of its label, and not because it was deleted.
+    pub fn may_still_exist(&self) -> bool {
+        !self.is_gone && !self.facts.terminating && !self.termination.is_requested()
+    }
+
+    pub fn attempt<'a>(&self, revision: &'a str) -> Attempt<'a> {
+        Attempt { pod: self.facts.name.clone(), revision, created_at: self.first_seen, reached: self.startup }
     }
 }

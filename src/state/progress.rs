@@ -6,13 +6,15 @@ use jiff::{SignedDuration, Timestamp};
 use crate::pod::Life;
 
 /// How far the pod has come towards showing that its template works.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Startup {
     Launched,
     /// GitHub may yet turn its version away.
     Online,
     /// It has taken a job, or has stayed online.
     Proven,
+    /// The cluster has let it run for a while since it came online, or to its end.
+    Lasted,
 }
 
 impl Startup {
@@ -22,6 +24,10 @@ impl Startup {
 
     pub fn prove(&mut self) -> bool {
         transition(self, Self::Online, Self::Proven)
+    }
+
+    pub fn last(&mut self) -> bool {
+        transition(self, Self::Proven, Self::Lasted)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Effect, Outcome, ScaleSetId};
+use super::{Effect, InFlight, Outcome, ScaleSetId};
 use crate::{
     backoff::backoff,
     fault::{Fault, FaultKind},
@@ -24,6 +24,7 @@ pub enum RetryKey {
     Pod(Arc<str>),
     Runner(Arc<str>),
     ScaleSet(ScaleSetId),
+    Verification(Arc<str>),
 }
 
 #[derive(Clone, Debug)]
@@ -46,26 +47,29 @@ impl Retries {
         self.0.clear();
     }
 
-    pub fn expire(&mut self, now: Timestamp) {
-        self.0.retain(|_, retry| now < retry.at + MAX_OVERDUE);
+    pub fn expire(&mut self, in_flight: &InFlight, now: Timestamp) {
+        let is_running = |key: &RetryKey| {
+            in_flight.actions.contains(key) || (*key == RetryKey::Creation && !in_flight.creations.is_empty())
+        };
+        self.0.retain(|key, retry| now < retry.at + MAX_OVERDUE || is_running(key));
     }
 
-    /// Actions with one key, as creations have, count as one failure if any of them failed.
-    pub fn record(&mut self, pool: &Pool, outcomes: &[Outcome], now: Timestamp) {
-        let was_spared = |outcome: &Outcome| outcome.effects.iter().any(|it| matches!(it, Effect::Spared { .. }));
-        let failed = outcomes.iter().filter(|outcome| outcome.fault.is_some() || was_spared(outcome));
-        let failed: BTreeMap<_, _> = failed.map(|outcome| (&outcome.subject, &outcome.fault)).collect();
-        for outcome in outcomes.iter().filter(|outcome| !failed.contains_key(&outcome.subject)) {
-            self.0.remove(&outcome.subject);
+    /// Creations that run together end together, so those that end during a back-off change nothing.
+    pub fn is_settled(&self, key: &RetryKey, now: Timestamp) -> bool {
+        *key == RetryKey::Creation && self.0.get(key).is_some_and(|retry| now < retry.at)
+    }
+
+    pub fn record(&mut self, pool: &Pool, Outcome { subject, effects, fault }: &Outcome, now: Timestamp) {
+        if fault.is_none() && !effects.iter().any(|effect| matches!(effect, Effect::Spared { .. })) {
+            self.0.remove(subject);
+            return;
         }
-        for (key, fault) in failed {
-            let failures = self.0.get(key).map_or(1, |retry| retry.failures.saturating_add(1));
-            let at = match fault.as_ref().map(|fault| fault.kind) {
-                Some(FaultKind::Throttled { until }) => until,
-                _ => now + backoff(failures, max_backoff(pool, key)),
-            };
-            self.0.insert(key.clone(), Retry { failures, at, fault: fault.clone() });
-        }
+        let failures = self.0.get(subject).map_or(1, |retry| retry.failures.saturating_add(1));
+        let at = match fault.as_ref().map(|fault| fault.kind) {
+            Some(FaultKind::Throttled { until }) => until,
+            _ => now + backoff(failures, max_backoff(pool, subject)),
+        };
+        self.0.insert(subject.clone(), Retry { failures, at, fault: fault.clone() });
     }
 }
 

@@ -58,7 +58,7 @@ pub(crate) enum Activity {
 enum JobProgress {
     Unknown,
     Started(Box<Job>),
-    Completed(Option<Box<Job>>),
+    Completed { job: Option<Box<Job>>, at: Timestamp },
 }
 
 /// How recent and how complete GitHub's word is.
@@ -68,7 +68,6 @@ struct Readings {
     relevant_from: Timestamp,
     /// Of any kind: a listing, a look-up or a refusal.
     last_at: Timestamp,
-    last_listing_at: Timestamp,
     /// Readings in a row that lacked the runner.
     misses: u32,
     have_busy_flag: bool,
@@ -84,24 +83,13 @@ impl RunnerRecord {
             last_busy: None,
             job: JobProgress::Unknown,
             was_ephemeral: false,
-            readings: Readings {
-                relevant_from: first_seen,
-                last_at: Timestamp::MIN,
-                last_listing_at: Timestamp::MIN,
-                misses: 0,
-                have_busy_flag: true,
-            },
+            readings: Readings { relevant_from: first_seen, last_at: Timestamp::MIN, misses: 0, have_busy_flag: true },
             offline_since: None,
             no_jobs_since: None,
         }
     }
 
     pub fn read_listing(&mut self, listing: &Listing, name: &str) {
-        // A listing can be older than the one before it only if the clock was set back.
-        if listing.taken_at < self.readings.last_listing_at {
-            self.readings.last_at = Timestamp::MIN;
-        }
-        self.readings.last_listing_at = listing.taken_at;
         self.readings.have_busy_flag = listing.has_busy_flags();
         self.read(listing.get(name), listing.taken_at);
     }
@@ -155,7 +143,7 @@ impl RunnerRecord {
     /// The runner still counts as busy: the message has been known to come while the job ran.
     pub fn complete_job(&mut self, now: Timestamp) {
         self.saw_busy(now);
-        self.job = JobProgress::Completed(self.job().cloned().map(Box::new));
+        self.job = JobProgress::Completed { job: self.job().cloned().map(Box::new), at: now };
     }
 
     /// Any evidence of a job: the flag, a job message, a refusal, or the pod's mark.
@@ -196,12 +184,23 @@ impl RunnerRecord {
         match &self.job {
             JobProgress::Unknown => None,
             JobProgress::Started(job) => Some(job),
-            JobProgress::Completed(job) => job.as_deref(),
+            JobProgress::Completed { job, .. } => job.as_deref(),
         }
     }
 
     pub fn job_is_over(&self) -> bool {
-        matches!(self.job, JobProgress::Completed(_))
+        matches!(self.job, JobProgress::Completed { .. })
+    }
+
+    /// Whether GitHub holds it to be busy, though its one job is over by a message or by GitHub's limit on time.
+    pub fn is_busy_after_job(&self) -> bool {
+        let Some((runner, last_busy)) = self.last.as_ref().zip(self.last_busy) else { return false };
+        match (&self.job, self.activity) {
+            // Where there is no flag, only a refusal says so, and not at every reading.
+            (JobProgress::Completed { at, .. }, _) => last_busy > *at && (runner.busy || !self.readings.have_busy_flag),
+            (_, Activity::Busy { since }) => runner.ephemeral && last_busy > since + MAX_JOB_TIME,
+            _ => false,
+        }
     }
 
     /// When GitHub last spoke of it. [`Timestamp::MIN`] if it has not.

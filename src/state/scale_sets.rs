@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{
-    github::scale_set::{Demand, ListenerState, ListenerStatus},
-    pool::Pool,
-};
+use crate::{github::scale_set::ListenerStatus, pool::Pool};
 
 /// After this a set that cannot be deleted is left to GitHub, which deletes an unused one after seven days.
 const MAX_TIME_TO_DELETE: SignedDuration = SignedDuration::from_hours(1);
@@ -70,7 +67,7 @@ impl ScaleSets {
     pub fn observe(&mut self, has_former_pods: bool, expects_pods: bool, now: Timestamp) {
         self.retired.retain_mut(|set| {
             // Another cluster's runners may have jobs in it too.
-            let has_jobs = matches!(set.listener.state, ListenerState::Live(Demand { running: 1.., .. }));
+            let has_jobs = set.listener.has_running_jobs();
             if has_former_pods || has_jobs {
                 set.empty_since = None;
             } else if !expects_pods {

@@ -34,6 +34,11 @@ pub(crate) enum SpecChange {
 }
 
 impl SpecChange {
+    /// Whether what was learnt about the template and the token no longer holds.
+    pub(super) fn starts_afresh(self) -> bool {
+        matches!(self, Self::NewTemplate | Self::Refreshed)
+    }
+
     pub(super) fn between(last: Option<&SpecVersion>, pool: &Pool) -> Self {
         match last {
             None => Self::NewTemplate,

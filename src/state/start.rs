@@ -1,5 +1,7 @@
 //! What a failed start is, and the back-off that follows one.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Creator, PodFailure, Startup};
@@ -41,7 +43,7 @@ impl StartResult {
     /// The one place that decides what a failed start is.
     pub fn of(end: PodEnd) -> Self {
         match end {
-            PodEnd::Deleted { creator: Creator::ThisProcess, startup: Startup::Launched } => {
+            PodEnd::Deleted { creator: Creator::ThisProcess, startup: Startup::Launched | Startup::Online } => {
                 Self::Failed(PodFailure::DeletedEarly)
             }
             PodEnd::Deleted { .. } => Self::Irrelevant,
@@ -49,7 +51,9 @@ impl StartResult {
                 match PodFailure::of_ended(life) {
                     // GitHub turns away an outdated version however long the runner has been up.
                     Some(failure) if failure.is_outdated_version() => Self::Failed(failure),
-                    _ if startup == Startup::Proven => Self::Irrelevant,
+                    // A job that it took at once does not show that the cluster lets such pods run.
+                    Some(failure @ PodFailure::PodFailed { .. }) if startup == Startup::Proven => Self::Failed(failure),
+                    _ if startup >= Startup::Proven => Self::Irrelevant,
                     Some(failure) => Self::Failed(failure),
                     // `run.sh` exits with 0 after a fatal error too.
                     None if !was_registered => Self::Failed(PodFailure::EndedWithoutJob),
@@ -62,7 +66,7 @@ impl StartResult {
             PodEnd::Listed(_) => Self::Succeeded,
             // It was judged when it exited.
             PodEnd::Removed { life, .. } if life.is_over() => Self::Irrelevant,
-            PodEnd::Removed { failure: PodFailure::ConfigThrottled, .. } => Self::Irrelevant,
+            PodEnd::Removed { failure: PodFailure::ConfigThrottled | PodFailure::Stalled(_), .. } => Self::Irrelevant,
             // It is ordinary for GitHub to drop a runner that has run.
             PodEnd::Removed { failure: PodFailure::RegistrationGone, life: Life::Running } => Self::Irrelevant,
             PodEnd::Removed { failure, .. } => Self::Failed(failure.clone()),
@@ -90,24 +94,39 @@ pub struct Starts {
 pub struct FailedStart {
     pub at: Timestamp,
     pub problem: Problem,
-    /// An outdated runner comes online before it gives up, so coming online disproves nothing.
-    after_coming_online: bool,
+    /// A pod has to get further than those that failed.
+    disproved_by: Startup,
+}
+
+/// The pod whose start has failed.
+pub(crate) struct Attempt<'a> {
+    pub pod: Arc<str>,
+    pub revision: &'a str,
+    pub created_at: Timestamp,
+    pub reached: Startup,
 }
 
 impl Starts {
     /// Pods that were started together fail together, and count as one failure.
-    pub(super) fn fail(&mut self, pod: &str, created_at: Timestamp, failure: &PodFailure, now: Timestamp) {
-        if self.last.as_ref().is_none_or(|last| created_at >= last.at) {
-            self.failures = self.failures.saturating_add(1);
-            let after_coming_online =
-                matches!(failure, PodFailure::EndedWithoutJob | PodFailure::EndedUnseen | PodFailure::Crashed(_))
-                    || self.last.as_ref().is_some_and(|last| last.after_coming_online);
-            self.last = Some(FailedStart { at: now, problem: failure.problem(pod), after_coming_online });
+    pub(super) fn fail(&mut self, attempt: &Attempt, failure: &PodFailure, now: Timestamp) {
+        if self.last.as_ref().is_some_and(|last| attempt.created_at < last.at) {
+            return;
         }
+        let disproved_by = match (failure, attempt.reached) {
+            (PodFailure::PodFailed { .. }, Startup::Proven) => Startup::Lasted,
+            // An outdated runner comes online before it gives up, and no listing need have shown that.
+            (PodFailure::EndedWithoutJob | PodFailure::EndedUnseen | PodFailure::Crashed(_), _) => Startup::Proven,
+            (PodFailure::PodFailed { .. } | PodFailure::DeletedEarly, Startup::Online) => Startup::Proven,
+            _ => Startup::Online,
+        };
+        let disproved_by = self.last.as_ref().map_or(disproved_by, |last| last.disproved_by.max(disproved_by));
+        self.failures = self.failures.saturating_add(1);
+        self.last = Some(FailedStart { at: now, problem: failure.problem(&attempt.pod), disproved_by });
     }
 
-    pub(crate) fn came_online(&mut self) {
-        if self.last.as_ref().is_some_and(|last| !last.after_coming_online) {
+    /// A pod has come this far.
+    pub(crate) fn reach(&mut self, stage: Startup) {
+        if self.last.as_ref().is_some_and(|last| stage >= last.disproved_by) {
             self.succeed();
         }
     }
@@ -117,7 +136,11 @@ impl Starts {
     }
 
     pub fn resumes_at(&self) -> Option<Timestamp> {
-        Some(self.last.as_ref()?.at + backoff(self.failures, MAX_BACKOFF))
+        Some(self.last.as_ref()?.at + self.backoff())
+    }
+
+    pub(crate) fn backoff(&self) -> SignedDuration {
+        backoff(self.failures, MAX_BACKOFF)
     }
 }
 
@@ -139,7 +162,8 @@ mod tests {
     fn a_deletion_fails_only_a_start_that_this_process_saw_from_the_beginning() {
         let deleted = |creator, startup| StartResult::of(PodEnd::Deleted { creator, startup });
         assert_eq!(deleted(Creator::ThisProcess, Startup::Launched), Failed(DeletedEarly));
-        assert_eq!(deleted(Creator::ThisProcess, Startup::Online), Irrelevant);
+        assert_eq!(deleted(Creator::ThisProcess, Startup::Online), Failed(DeletedEarly));
+        assert_eq!(deleted(Creator::ThisProcess, Startup::Proven), Irrelevant);
         assert_eq!(deleted(Creator::Unknown, Startup::Launched), Irrelevant);
     }
 

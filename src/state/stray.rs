@@ -84,8 +84,7 @@ impl OrphanTimer {
 
     /// Takes in a listing of `listed_at` that shows the runner as of this kind.
     pub fn read(&mut self, kind: StrayKind, is_busy: bool, listed_at: Timestamp, now: Timestamp) {
-        // A listing is from the future only if the clock was set back, and may then be older than what was done.
-        if listed_at <= self.valid_after || listed_at > now {
+        if listed_at <= self.valid_after {
             return;
         }
         self.state = match self.state {
@@ -104,12 +103,4 @@ impl OrphanTimer {
     pub fn running_since(&self) -> Option<Timestamp> {
         if let TimerState::Running { since, .. } = self.state { Some(since) } else { None }
     }
-}
-
-#[test]
-fn a_listing_from_before_the_clock_was_set_back_does_not_revive_a_pruned_runner() {
-    let second = |number| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(number);
-    let mut timer = OrphanTimer::pruned(second(10));
-    timer.read(StrayKind::Orphan, false, second(60), second(11));
-    assert!(timer.is_pruned());
 }

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Starts, TemplateCheck};
+use super::{Alteration, Starts, TemplateCheck};
 use crate::{pod::Exit, pool::Pool};
 
 #[derive(Debug, Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Templates {
     /// Revisions whose hook let an idle pod use up its grace period.
     pub broken_hooks: BTreeSet<String>,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
+    /// With the first pod that showed it, and when one last did.
+    pub last_alteration: Option<(Arc<str>, Alteration, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +29,7 @@ pub(crate) struct TemplateState {
     pub check: TemplateCheck,
     /// Whether the last attempt to create a pod from it succeeded.
     pub creation_works: bool,
+    pub last_created_at: Option<Timestamp>,
 }
 
 /// Pods of one lineage name their runners alike: by the pod's name, or all by names of their own.
@@ -42,6 +45,7 @@ impl Templates {
     pub fn restart(&mut self, pool: &Pool) {
         self.in_use = BTreeMap::from([(pool.revision.as_str().into(), Box::default())]);
         self.last_out_of_memory = None;
+        self.last_alteration = None;
     }
 
     pub fn get(&self, revision: &str) -> Option<&TemplateState> {

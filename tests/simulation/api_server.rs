@@ -65,6 +65,7 @@ impl Model {
             here.status = Default::default();
         }
         here.stored = StoredSpec::new(spec, here.name, here.namespace_uid, &uid, generation);
+        here.pace.edits += 1;
         here.versions.insert(here.stored.pool.generation, here.stored.clone());
         self.announce_spec(site);
     }
@@ -115,13 +116,17 @@ impl Model {
         change(facts);
         facts.resource_version = version.to_string();
         let (site, facts) = (pod.site, pod.facts.clone());
-        self.announce_pod(site, name, Some(facts));
+        // To the watch, a pod without the label does not exist.
+        self.announce_pod(site, name, Some(facts).filter(|facts| !facts.pool_label.is_empty()));
     }
 
     pub fn patch_pod(&mut self, name: &Name, metadata: &Value) -> Result<(), FaultKind> {
         self.pods.get(name).filter(|pod| metadata["uid"] == pod.facts.uid).ok_or(FaultKind::Overtaken)?;
         let annotation = |key: &str| metadata["annotations"][key].as_str().map(String::from);
+        let mutation = Some(self.mutation(true)).filter(|_| self.is_made_by_its_pool(name));
         self.update_pod(name, |facts| {
+            facts.pool_label = metadata["labels"][keys::POOL].as_str().map_or(facts.pool_label.clone(), Into::into);
+            facts.scale_set = annotation(keys::SCALE_SET).map(Into::into).or(facts.scale_set.take());
             facts.marks.busy = metadata["labels"].get(keys::BUSY).map_or(facts.marks.busy, Value::is_string);
             facts.noted_as_matched |= annotation(keys::MATCHED).is_some();
             facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
@@ -134,6 +139,7 @@ impl Model {
             if let (Some(uid), Some(name)) = (owner("uid"), owner("name")) {
                 facts.owner = Owner::Pool { uid: uid.into(), name: name.into() };
             }
+            mutation.inspect(|mutate| mutate(facts));
         });
         if self.has_lost_owner(&self.pods[name]) {
             self.collect_garbage_soon(self.pods[name].site);
@@ -179,6 +185,7 @@ impl Model {
         let watch = &mut self.sites[site].watch;
         match watch.backlog.pop_front() {
             Some((name, Some(facts))) => watch.cache.insert(name, facts),
+            Some((name, None)) if !watch.cache.contains_key(&name) => return true,
             Some((name, None)) => watch.cache.remove(&name),
             None => return false,
         };

@@ -23,7 +23,7 @@ use crate::{
     kubelet::Pod,
     listener::scope_of,
     model::{Millis, Model, Name, SECOND, SiteId},
-    process::Process,
+    process::Reconcile,
     spec::Spec,
 };
 
@@ -35,6 +35,8 @@ pub struct Calls {
     pub site: SiteId,
     /// The spec that the reconcile goes by.
     pub spec: Spec,
+    /// The one that planned the action. `None` for the calls of a reconcile itself.
+    pub reconcile: Option<Rc<RefCell<Reconcile>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,12 +74,13 @@ impl Model {
         }
     }
 
-    fn create_pod(&mut self, pod: Pod, max: usize, asked_at: Millis) {
+    fn create_pod(&mut self, mut pod: Pod, generation: i64) {
+        self.mutation(false)(Arc::make_mut(&mut pod.facts));
         let (name, site) = (pod.facts.name.clone(), pod.site);
         self.note(format_args!("pod {name} is created"));
         self.tally.pods += 1;
         self.insert_pod(pod);
-        self.judge_creation(site, max, asked_at);
+        self.judge_creation(site, generation);
         let slowest = if self.one_in(8) { 40 * SECOND } else { 5 * SECOND };
         self.in_pod(&name, 50..=slowest, Model::start_container);
     }
@@ -90,7 +93,16 @@ impl Calls {
         land: impl FnOnce(&mut Model) -> Result<T, CallFault> + 'static,
     ) -> Result<T, CallFault> {
         let (site, (reply, answer)) = (self.site, oneshot::channel());
-        let latency = self.model.borrow().latency();
+        let (latency, reconcile) = (self.model.borrow().latency(), self.reconcile.clone());
+        let land = move |model: &mut Model| {
+            let swap = |model: &mut Model| {
+                reconcile.iter().for_each(|it| std::mem::swap(&mut model.sites[site].reconcile, &mut it.borrow_mut()));
+            };
+            swap(model);
+            let result = land(model);
+            swap(model);
+            result
+        };
         self.model.borrow_mut().after(latency, move |model| {
             model.count_call(site, access == Access::Write);
             let is_lost = model.lasts(Fault::LostReplies) && model.one_in(3);
@@ -105,6 +117,18 @@ impl Calls {
             });
         });
         answer.await.unwrap()
+    }
+
+    /// If the fault lasts, waits as for a server that is slow to take a call. Returns whether it did.
+    async fn is_held_by(&self, fault: Fault) -> bool {
+        let (site, (reply, answer)) = (self.site, oneshot::channel());
+        if !self.model.borrow().lasts(fault) {
+            return false;
+        }
+        self.model.borrow_mut().after(5 * SECOND..=10 * SECOND, move |model| {
+            model.sites[site].process.has_answer |= reply.send(()).is_ok();
+        });
+        answer.await.is_ok()
     }
 
     pub async fn kubernetes<T: 'static>(
@@ -123,7 +147,7 @@ impl Calls {
         scope: &RunnerScope,
         land: impl FnOnce(&mut Model, &RunnerScope) -> Result<T, Failure> + 'static,
     ) -> Result<T, CallFault> {
-        if !self.model.borrow().sites[self.site].process.pollers.contains_key(scope) {
+        if !self.reconcile.as_ref().unwrap().borrow().inputs.registries.contains_key(scope) {
             return Err(fault(FaultKind::Overtaken));
         }
         self.github_unchecked(access, scope, land).await
@@ -172,26 +196,28 @@ impl World for Calls {
     async fn create_pod(&self, manifest: Value) -> Result<String, CallFault> {
         let mut facts = PodFacts::from(&WatchedPod::deserialize(&manifest).unwrap());
         facts.uid = format!("uid-{}", facts.name);
-        let (uid, max, asked_at) = (facts.uid.clone(), self.spec.max, self.model.borrow().now);
+        let (uid, reconcile) = (facts.uid.clone(), self.reconcile.clone().unwrap());
+        let generation = reconcile.borrow().told.as_ref().unwrap().pool.generation;
         let has_hook = manifest["spec"]["containers"][0]["lifecycle"]["preStop"].is_object();
-        let mut pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
+        let pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
+        self.is_held_by(Fault::SlowAdmission).await;
         self.kubernetes(Access::Write, move |model| {
             if model.lasts(Fault::RefusedPods) {
                 return Err(FaultKind::Refused);
             }
             if model.lasts(Fault::LateCreations) && model.random.bool() {
-                let Process { id, skew, .. } = model.sites[pod.site].process;
+                let (site, id) = (pod.site, model.sites[pod.site].process.id);
                 model.after(SECOND..=DEADLINE, move |model| {
                     // A successor takes the Lease only after the requests of the last leader have timed out.
-                    let process = &model.sites[pod.site].process;
-                    if process.id == id {
-                        pod.is_unforeseen = process.skew > skew;
-                        model.create_pod(pod, max, asked_at);
+                    if model.sites[site].process.id == id {
+                        let latest = std::mem::replace(&mut model.sites[site].reconcile, reconcile.borrow().clone());
+                        model.create_pod(pod, generation);
+                        model.sites[site].reconcile = latest;
                     }
                 });
                 return Err(FaultKind::Unsure);
             }
-            model.create_pod(pod, max, asked_at);
+            model.create_pod(pod, generation);
             Ok(uid)
         })
         .await
@@ -206,8 +232,10 @@ impl World for Calls {
         let shape = self.spec.shape;
         self.kubernetes(Access::Write, move |model| {
             model.judge_patch(site, &name, metadata["labels"].get(keys::BUSY).map(Value::is_string));
+            let is_garos =
+                model.pods.get(&name).is_some_and(|pod| pod.facts.stamp.is_none()) && !model.is_made_by_its_pool(&name);
             model.patch_pod(&name, &metadata)?;
-            if metadata["annotations"][keys::REVISION].is_string() && shape.kind.uses_token() {
+            if is_garos && metadata["annotations"][keys::REVISION].is_string() && shape.kind.uses_token() {
                 model.pod(&name).counts_as = shape;
             }
             Ok(())
@@ -281,9 +309,13 @@ impl World for Calls {
     }
 
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, CallFault> {
-        let site = self.site;
+        let (site, has_hung) = (self.site, self.is_held_by(Fault::HangingDeletes).await);
         self.github(Access::Write, scope, move |model, scope| {
-            if model.lasts(Fault::FailingDeletes) { Err(no_answer()) } else { model.delete_runner(site, scope, id) }
+            if has_hung || model.lasts(Fault::FailingDeletes) {
+                Err(no_answer())
+            } else {
+                model.delete_runner(site, scope, id)
+            }
         })
         .await
     }

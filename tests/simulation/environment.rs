@@ -2,9 +2,9 @@
 
 use std::{cell::RefCell, collections::BTreeSet, mem::take, rc::Rc, sync::Arc};
 
+use futures::FutureExt;
 use gar_operator::{
     crd::PoolStatus,
-    execute::execute,
     fault::Fault as CallFault,
     github::{RunnerScope, poller::Reading, scale_set::ListenerStatus},
     observe::{Inputs, ScopeView},
@@ -13,7 +13,7 @@ use gar_operator::{
     pool::{Defaults, Pool},
     problem::{Problem, Reason},
     state::{Outcome, ScaleSetId},
-    testing::{CacheStatus, ConnectError, Connected, Environment, Listeners, Next, Reconciled},
+    testing::{CacheStatus, ConnectError, Connected, Environment, Listeners, Next, Reconciled, perform},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -22,7 +22,7 @@ use crate::{
     calls::{Access, Calls},
     faults::Fault,
     model::{Millis, Model, SiteId},
-    process::{NextReconcile, Reconcile},
+    process::{NextReconcile, Reconcile, Task},
     spec::defaults,
 };
 
@@ -40,7 +40,7 @@ pub async fn reconcile(model: Rc<RefCell<Model>>, site: SiteId) {
         let Model { now, sites, .. } = &mut *model.borrow_mut();
         let here = &mut sites[site];
         let seen = here.process.seen.clone().unwrap();
-        let calls = Calls { model: model.clone(), site, spec: seen.spec };
+        let calls = Calls { model: model.clone(), site, spec: seen.spec, reconcile: None };
         let unprompted_at = (take(&mut here.process.next_reconcile) == NextReconcile::Unprompted).then_some(*now);
         let status = here.status.clone();
         (take(&mut here.process.reconciler), Simulated { calls, seen, defaults: defaults(), status, unprompted_at })
@@ -72,6 +72,10 @@ impl Simulated {
 impl Environment for Simulated {
     fn now(&self) -> Timestamp {
         self.with(Model::operator_clock)
+    }
+
+    fn wall_time(&self) -> Timestamp {
+        self.with(|model, site| model.clock(model.sites[site].wall_clock_skew))
     }
 
     fn random(&self) -> fastrand::Rng {
@@ -141,7 +145,7 @@ impl Environment for Simulated {
         self.with(|model, site| model.sites[site].process.pollers.values_mut().for_each(|it| it.schedule.list_now()));
     }
 
-    async fn run_listeners(&mut self, listeners: Listeners) {
+    fn run_listeners(&mut self, listeners: Listeners) {
         self.with(|model, site| model.run_listeners(site, listeners));
     }
 
@@ -153,40 +157,70 @@ impl Environment for Simulated {
         Vec::new()
     }
 
+    fn assigned_by_messages(&self, id: &ScaleSetId) -> usize {
+        self.with(|model, site| model.sites[site].process.listeners.get(id).map_or(0, |it| it.assigned_by_messages))
+    }
+
+    fn reopen_session(&mut self, id: &ScaleSetId) {
+        self.with(|model, site| {
+            model.note(format_args!("site {site} opens a new session"));
+            model.count_call(site, true);
+            model.sites[site].process.listeners.get_mut(id).unwrap().miscount = None;
+            model.poll_soon(site);
+        });
+    }
+
     fn take_inputs(&mut self, pool: &Pool) -> Inputs {
         let (inputs, spec) = self.with(|model, site| {
-            // It is the spec that was seen, unless that is invalid.
-            let told = model.sites[site].versions[&pool.generation].clone();
+            let here = &mut model.sites[site];
+            let seen = Some(&here.versions[&pool.generation])
+                .filter(|seen| !seen.spec.is_invalid && seen.pool.uid == pool.uid);
+            let told = seen.or(here.process.last_valid.as_ref()).unwrap().clone();
+            here.process.last_valid = Some(told.clone());
             let inputs = model.inputs(site).into();
             model.sites[site].reconcile =
                 Reconcile { began: model.now, told: Some(told.clone()), inputs, ..Reconcile::default() };
             model.record_sightings(site);
             let listeners = model.sites[site].process.listeners.values_mut();
-            let job_events = listeners.flat_map(|listener| take(&mut listener.events)).collect();
+            let job_events: Vec<_> = listeners.flat_map(|listener| take(&mut listener.events)).collect();
+            model.record_completions(site, &job_events);
             (Inputs { job_events, neighbours: model.neighbours(site).collect(), ..model.inputs(site) }, told.spec)
         });
         self.calls.spec = spec;
         inputs
     }
 
-    async fn execute(&self, pool: &Pool, plan: &Plan) -> Vec<Outcome> {
+    fn start(&mut self, pool: &Arc<Pool>, plan: &Plan) {
         self.with(|model, site| {
             model.note(format_args!("site {site} has a target of {}", plan.target));
             plan.actions.iter().for_each(|action| model.note(format_args!("site {site} plans {}", Brief(action))));
             model.judge_plan(site, &self.seen, self.unprompted_at == Some(model.now), &plan.actions);
             model.race_removals(&plan.actions);
-        });
-        let outcomes = execute(pool, &plan.actions, &self.calls).await;
-        self.with(|model, site| {
-            for Outcome { subject, fault, .. } in &outcomes {
-                if let Some(fault) = fault {
-                    model.note(format_args!("site {site} fails at {subject:?}: {:?}", fault.kind));
-                }
+            for action in &plan.actions {
+                let reconcile = Some(Rc::new(model.sites[site].reconcile.clone().into()));
+                let calls = Calls { model: self.calls.model.clone(), reconcile, ..self.calls };
+                let life = Rc::downgrade(&model.sites[site].process.life);
+                model.begun.push(Task { site, life, future: act(pool.clone(), action.clone(), calls).boxed_local() });
             }
-            model.judge_outcomes(site, &outcomes);
         });
-        outcomes
     }
+
+    fn take_outcomes(&mut self) -> Vec<(Arc<Pool>, Outcome)> {
+        self.with(|model, site| take(&mut model.sites[site].process.outcomes))
+    }
+}
+
+async fn act(pool: Arc<Pool>, action: Action, calls: Calls) {
+    let report = |outcome: Outcome| {
+        let (model, site) = (&mut *calls.model.borrow_mut(), calls.site);
+        if let Some(fault) = &outcome.fault {
+            model.note(format_args!("site {site} fails at {:?}: {:?}", outcome.subject, fault.kind));
+        }
+        model.judge_outcome(&calls.reconcile.as_ref().unwrap().borrow(), &outcome);
+        model.sites[site].process.outcomes.push((pool.clone(), outcome));
+        model.wake(site);
+    };
+    perform(&pool, action, &calls, report).await;
 }
 
 impl Model {
@@ -200,7 +234,9 @@ impl Model {
     }
 
     fn neighbours(&self, site: SiteId) -> impl Iterator<Item = Arc<str>> {
-        let pods = self.pods.values().filter(move |pod| pod.site != site && self.share_namespace(pod.site, site));
+        let pods = self.pods.values().filter(move |pod| {
+            pod.site != site && self.share_namespace(pod.site, site) && !pod.facts.pool_label.is_empty()
+        });
         pods.map(|pod| pod.facts.name.clone())
     }
 }

@@ -1,11 +1,16 @@
 //! Everything that goes wrong, and everything that people do to a pool.
 
-use gar_operator::{github::RunnerScope, plan::Action};
+use gar_operator::{
+    github::{Api, RunnerScope},
+    plan::Action,
+};
 use strum::EnumCount;
 
 use crate::{
+    admission::replace_labels,
     github::Job,
     kubelet::Program,
+    listener::Miscount,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     spec::ORGANIZATIONS,
 };
@@ -29,6 +34,17 @@ pub enum Fault {
     RegistrationDropped,
     LooksOffline,
     LooksIdle,
+    LabelStripped,
+    /// These are there from the start.
+    RestoredPods,
+    /// Nothing deletes the pod, and its runner's busy flag never clears.
+    NodeLostForGood,
+    /// The runner is online, and takes no job.
+    DeafRunner,
+    /// A message says that a job is complete while it runs.
+    FalseCompletion,
+    /// Until the next session.
+    WrongStatistics,
     // These last for a while, and are asked about where they bite.
     CrashAfterWrite,
     LostReplies,
@@ -53,6 +69,17 @@ pub enum Fault {
     LostJobMessages,
     /// A job reaches a runner just as the operator decides to remove it.
     JobsAtTheWorstMoment,
+    WebhookReplacesLabels,
+    WebhookReplacesAnnotations,
+    WebhookDropsOwner,
+    /// GitHub completes the job and drops the runner, and the container does not end.
+    HangingWorkers,
+    /// A scale set's job completes, and its runner stays busy.
+    StickyBusyFlag,
+    EarlyEvictions,
+    HangingDeletes,
+    SlowAdmission,
+    SlowListings,
 }
 
 impl Fault {
@@ -64,13 +91,14 @@ impl Fault {
 pub struct Weather {
     ends: [Millis; Fault::COUNT],
     pub api_server_skew: Millis,
+    pub webhook_sees_patches: bool,
     /// Whether the faults have stopped for good.
     pub is_calm: bool,
 }
 
 impl Default for Weather {
     fn default() -> Self {
-        Self { ends: [Millis::MIN; Fault::COUNT], api_server_skew: 0, is_calm: false }
+        Self { ends: [Millis::MIN; Fault::COUNT], api_server_skew: 0, webhook_sees_patches: false, is_calm: false }
     }
 }
 
@@ -112,11 +140,12 @@ impl Model {
             Fault::PoolDeleted => self.delete_pool(site),
             Fault::PoolRecreated => self.recreate_pool(site, until),
             Fault::Crash => self.crash(site),
-            Fault::ClockStep => {
-                self.sites[site].process.skew += self.random.i64(-MINUTE..=MINUTE);
-                self.wake(site);
-                // A back-off is a wait by that clock.
-                self.forgive_failed_starts(site);
+            Fault::ClockStep => self.sites[site].wall_clock_skew = self.random.i64(-70 * MINUTE..=70 * MINUTE),
+            Fault::RestoredPods => return,
+            Fault::WrongStatistics => {
+                let error = self.pick(&[Miscount::OneMoreWaiting, Miscount::OneMoreRunning, Miscount::NoneWaiting]);
+                self.sites[site].process.listeners.values_mut().for_each(|listener| listener.miscount = Some(error));
+                self.poll_soon(site);
             }
             Fault::StaleWatch | Fault::MissedEvents => self.stall_watch(site, until, fault == Fault::MissedEvents),
             Fault::ApiServerOutage => (0..self.sites.len()).for_each(|site| self.stall_watch(site, until, true)),
@@ -147,12 +176,20 @@ impl Model {
 
     /// Returns whether it did anything to the pod or its runner.
     fn strike(&mut self, fault: Fault, name: &Name, until: Millis) -> bool {
+        let (is_own, is_listening) = (self.is_made_by_its_pool(name), self.pods[name].program == Program::Listening);
         match (fault, self.runners.get_mut(name)) {
             (Fault::PodDeleted, _) => self.terminate(name, None),
             (Fault::PodForceDeleted, _) => self.vanish(name),
             (Fault::PodEvicted, _) => self.evict(name),
             (Fault::ContainerKilled, _) => self.exit(name, 137),
             (Fault::NodeLost, _) => self.lose_node(name),
+            (Fault::NodeLostForGood, Some(runner)) if is_listening => {
+                runner.sticks_busy = runner.holds_job;
+                self.silence_node(name);
+            }
+            (Fault::LabelStripped, _) if is_own => self.update_pod(name, replace_labels),
+            (Fault::DeafRunner, Some(runner)) if runner.scope.api == Api::ScaleSet => self.pod(name).is_deaf = true,
+            (Fault::FalseCompletion, Some(runner)) if runner.holds_job => self.post_job_end(self.pods[name].site, name),
             (Fault::RegistrationDropped, Some(runner)) if !runner.holds_job => self.drop_registration(name),
             (Fault::LooksOffline, Some(runner)) => runner.looks_offline_until = until,
             (Fault::LooksIdle, Some(runner)) => runner.looks_idle_until = until.min(self.now + 90 * SECOND),

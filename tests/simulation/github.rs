@@ -6,7 +6,7 @@ use gar_operator::github::{Api, Deregistration, Failure, Runner, RunnerScope};
 
 use crate::{
     faults::Fault,
-    kubelet::Program,
+    kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     spec::Kind,
 };
@@ -27,6 +27,8 @@ pub struct Registered {
     pub connected: bool,
     /// Whether GitHub has given it a job and not heard of the end.
     pub holds_job: bool,
+    /// Whether it is shown busy, and cannot be deleted, for ever.
+    pub sticks_busy: bool,
     pub looks_idle_until: Millis,
     pub looks_offline_until: Millis,
     pub is_undeletable: bool,
@@ -46,6 +48,8 @@ pub enum Maker {
     /// Someone who gave it the labels of the first site's pool.
     Lookalike,
     Stranger,
+    /// The pool from which a pod of the first site was restored.
+    Backup,
 }
 
 impl Registered {
@@ -58,7 +62,7 @@ impl Registered {
     }
 
     pub fn looks_busy(&self, now: Millis) -> bool {
-        self.holds_job && now >= self.looks_idle_until
+        (self.holds_job || self.sticks_busy) && now >= self.looks_idle_until
     }
 
     /// The scale-set service has no busy flag.
@@ -79,7 +83,7 @@ impl Model {
     pub fn register(&mut self, name: &Name, scope: RunnerScope, maker: Maker, ephemeral: bool) -> &mut Registered {
         let label = match maker {
             Maker::Pool(site) => Some(self.sites[site].name),
-            Maker::Garo | Maker::Lookalike => Some(self.sites[0].name),
+            Maker::Garo | Maker::Lookalike | Maker::Backup => Some(self.sites[0].name),
             Maker::Stranger => None,
         };
         let labels = label.into_iter().collect();
@@ -90,6 +94,7 @@ impl Model {
             since: self.now,
             connected: false,
             holds_job: false,
+            sticks_busy: false,
             looks_idle_until: 0,
             looks_offline_until: 0,
             is_undeletable: false,
@@ -183,13 +188,18 @@ impl Model {
 
     pub fn can_take_job(&self, name: &Name) -> bool {
         let is_free = self.runners.get(name).is_some_and(|runner| !runner.holds_job);
-        is_free && self.pods.get(name).is_some_and(|pod| pod.program == Program::Listening && pod.job.is_none())
+        is_free
+            && self
+                .pods
+                .get(name)
+                .is_some_and(|pod| pod.program == Program::Listening && pod.job.is_none() && !pod.is_deaf)
     }
 
     pub fn start_job(&mut self, name: &Name, job: Job) {
         let lag = if self.lasts(Fault::LaggingBusyFlag) { self.random.i64(20 * SECOND..=90 * SECOND) } else { 0 };
         self.note(format_args!("runner {name} takes a job, and looks idle for {} s", lag / SECOND));
         self.pod(name).job = Some(Job { started_at: self.now, ..job });
+        self.pod(name).has_had_job = true;
         let runner = self.runners.get_mut(name).unwrap();
         runner.holds_job = true;
         runner.looks_idle_until = self.now + lag;
@@ -207,7 +217,9 @@ impl Model {
         }
         self.note(format_args!("runner {name} ends its job"));
         self.post_job_end(site, name);
+        self.forgive_failed_starts(site);
         match kind {
+            Kind::ScaleSet if self.lasts(Fault::StickyBusyFlag) => return self.stick_busy_flag(name),
             Kind::Persistent => self.runners.get_mut(name).unwrap().holds_job = false,
             _ => drop(self.runners.remove(name)),
         }
@@ -227,6 +239,8 @@ impl Model {
             self.sites[site].pace.writes -= 1;
             return Err(Failure::Refused { status: 422, message: "no".into() });
         }
+        self.sites[site].pace.writes -=
+            u32::from(self.runners[&name].sticks_busy && !self.pods.get(&name).is_some_and(Pod::is_live));
         self.record_answer(site, &name, is_refused);
         if is_refused {
             return Ok(Deregistration::RefusedBusy);

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::FutureExt;
 use gar_operator::{github::RunnerScope, state::ScaleSetId};
 use strum::IntoEnumIterator;
 
@@ -15,9 +15,10 @@ use crate::{
     environment,
     faults::Fault,
     model::{MINUTE, Millis, Model, SECOND, SiteId, Tally, Trace},
-    process::NextReconcile,
+    process::{NextReconcile, Task},
     safety::{Breach, Check},
     spec::Image,
+    waits::TIME_TO_END_A_WAIT,
 };
 
 /// For working off the queue, every time-out in a row, and the longest back-off.
@@ -36,7 +37,11 @@ pub fn play(seed: u64, trace: Trace) -> Ending {
     let mut model = Model::new(seed, trace);
     model.set_up();
     let calm_at = model.plan_storm();
-    let mut history = History { reconciles: model.sites.iter().map(|_| None).collect(), model: Rc::new(model.into()) };
+    let mut history = History {
+        reconciles: model.sites.iter().map(|_| None).collect(),
+        actions: Vec::new(),
+        model: Rc::new(model.into()),
+    };
     history.run_until(calm_at);
     if history.model.borrow().breach.is_none() {
         history.model.borrow_mut().calm_down();
@@ -74,6 +79,7 @@ impl Model {
     fn calm_down(&mut self) {
         self.note(format_args!("CALM"));
         self.weather.is_calm = true;
+        self.after(TIME_TO_END_A_WAIT..=TIME_TO_END_A_WAIT, Self::end_waits);
         for site in 0..self.sites.len() {
             let mut spec = self.sites[site].stored.spec;
             let rules_out_rest = spec.is_invalid || spec.paused || spec.max_age > 0 || !spec.shape.image.works();
@@ -104,8 +110,9 @@ impl Model {
 
 struct History {
     model: Rc<RefCell<Model>>,
-    /// For each site, the reconcile in progress and the process that runs it.
-    reconciles: Vec<Option<(u64, LocalBoxFuture<'static, ()>)>>,
+    /// By site.
+    reconciles: Vec<Option<Task>>,
+    actions: Vec<Task>,
 }
 
 enum Step {
@@ -155,8 +162,8 @@ impl History {
                 Step::Reconcile(site) => {
                     let process = &mut model.sites[site].process;
                     process.has_answer = true;
-                    self.reconciles[site] =
-                        Some((process.id, environment::reconcile(self.model.clone(), site).boxed_local()));
+                    let future = environment::reconcile(self.model.clone(), site).boxed_local();
+                    self.reconciles[site] = Some(Task { site, life: Rc::downgrade(&process.life), future });
                 }
             }
             drop(model);
@@ -192,16 +199,17 @@ impl History {
         next
     }
 
-    /// Lets a reconcile go on if one of its calls has been answered. That of a dead process ends where it is.
+    /// Lets a site's tasks go on if one of their calls has been answered. Those of a dead process end where they are.
     fn resume(&mut self, site: SiteId) {
-        let Some((owner, reconcile)) = &mut self.reconciles[site] else { return };
-        let (id, has_answer) = {
-            let process = &mut self.model.borrow_mut().sites[site].process;
-            (process.id, take(&mut process.has_answer))
+        let has_answer = take(&mut self.model.borrow_mut().sites[site].process.has_answer);
+        let has_ended = |task: &mut Task| {
+            let context = &mut Context::from_waker(Waker::noop());
+            task.life.strong_count() == 0
+                || (has_answer && task.site == site && task.future.poll_unpin(context).is_ready())
         };
-        if *owner != id || (has_answer && reconcile.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready()) {
-            self.reconciles[site] = None;
-        }
+        self.reconciles[site].take_if(has_ended);
+        self.actions.append(&mut self.model.borrow_mut().begun);
+        self.actions.retain_mut(|task| !has_ended(task));
     }
 
     /// A reconcile that nothing has asked for shows whether the last one slept through something.

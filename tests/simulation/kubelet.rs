@@ -19,8 +19,10 @@ pub struct Pod {
     /// The shape that it stands in for: garo's pods are adopted as they are.
     pub counts_as: Shape,
     pub has_hook: bool,
-    /// Whether it came after the operator, misled by its clock, had stopped waiting for it.
-    pub is_unforeseen: bool,
+    pub is_deaf: bool,
+    pub has_had_job: bool,
+    /// Whether its worker has outlived its job, so that the hook waits for it.
+    is_hung: bool,
     pub program: Program,
     pub job: Option<Job>,
     pub stop: Option<Stop>,
@@ -55,7 +57,9 @@ impl Pod {
             shape,
             counts_as: shape,
             has_hook,
-            is_unforeseen: false,
+            is_deaf: false,
+            has_had_job: false,
+            is_hung: false,
             program: Program::NotRunning,
             job: None,
             stop: None,
@@ -155,7 +159,11 @@ impl Model {
             Image::Outdated(code) => self.in_pod(name, SECOND..=5 * SECOND, move |model, name| model.exit(name, code)),
             _ => {
                 self.pod(name).program = Program::Listening;
-                self.forgive_failed_starts(self.pods[name].site);
+                if self.lasts(Fault::EarlyEvictions) {
+                    self.in_pod(name, SECOND..=10 * SECOND, Self::evict);
+                } else {
+                    self.forgive_failed_starts(self.pods[name].site);
+                }
                 self.dispatch_soon(self.pods[name].site);
             }
         }
@@ -163,10 +171,14 @@ impl Model {
 
     /// What the runner does once its job has ended.
     pub fn after_job(&mut self, name: &Name) {
+        let hangs = self.lasts(Fault::HangingWorkers);
         let pod = self.pod(name);
         if pod.shape.kind != Kind::Persistent {
             pod.program = Program::Unconnected;
-            self.in_pod(name, 100..=3 * SECOND, |model, name| model.exit(name, 0));
+            pod.is_hung = hangs;
+            if !hangs {
+                self.in_pod(name, 100..=3 * SECOND, |model, name| model.exit(name, 0));
+            }
         } else if pod.stop.is_some_and(|stop| stop.is_draining) {
             self.exit(name, 0);
         }
@@ -176,6 +188,7 @@ impl Model {
         self.disconnect(name, says_goodbye);
         let pod = self.pod(name);
         pod.program = then;
+        pod.is_hung = false;
         pod.run += 1;
     }
 
@@ -218,7 +231,7 @@ impl Model {
 
     fn ask_to_stop(&mut self, name: &Name) {
         let pod = self.pod(name);
-        match (pod.is_running(), pod.has_working_hook() && pod.job.is_some(), &mut pod.stop) {
+        match (pod.is_running(), pod.has_working_hook() && (pod.job.is_some() || pod.is_hung), &mut pod.stop) {
             (false, ..) => self.erase_pod(name),
             _ if pod.shape.image == Image::Deaf => {}
             (_, true, Some(stop)) => stop.is_draining = true,
@@ -243,12 +256,21 @@ impl Model {
     pub fn evict(&mut self, name: &Name) {
         self.end_program(name, Program::NotRunning, false);
         self.set_life(name, Life::Failed { evicted: true, why: "Evicted".into() });
+        if self.pods[name].facts.terminating {
+            self.in_pod(name, 100..=2 * SECOND, Self::erase_pod);
+        }
     }
 
-    /// The node controller marks the pod unready, then deletes it. The object may stay for ever.
-    pub fn lose_node(&mut self, name: &Name) {
+    /// The node controller marks the pod unready.
+    pub fn silence_node(&mut self, name: &Name) {
         self.end_program(name, Program::Lost, false);
-        self.in_pod(name, 40 * SECOND..=50 * SECOND, |model, name| model.update_pod(name, |facts| facts.ready = false));
+        let mark = |facts: &mut PodFacts| (facts.ready, facts.is_unreachable) = (false, true);
+        self.in_pod(name, 40 * SECOND..=50 * SECOND, move |model, name| model.update_pod(name, mark));
+    }
+
+    /// The same, and then it deletes the pod. The object may stay for ever.
+    pub fn lose_node(&mut self, name: &Name) {
+        self.silence_node(name);
         self.in_pod(name, 340 * SECOND..=350 * SECOND, |model, name| model.terminate(name, None));
         if self.random.bool() {
             self.in_pod(name, MINUTE..=8 * MINUTE, Self::erase_pod);

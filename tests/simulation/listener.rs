@@ -35,10 +35,19 @@ pub struct ScaleSet {
 pub struct Listener {
     pub status: ListenerStatus,
     pub events: Vec<JobEvent>,
+    pub assigned_by_messages: usize,
+    pub miscount: Option<Miscount>,
     pub capacity: usize,
     pub poll_at: Millis,
     /// Meanwhile it makes no set.
     pub is_deleting: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Miscount {
+    OneMoreWaiting,
+    OneMoreRunning,
+    NoneWaiting,
 }
 
 pub fn scope_of(scope_url: &Arc<str>) -> RunnerScope {
@@ -67,6 +76,16 @@ impl Model {
 
     pub fn post_job_end(&mut self, site: SiteId, runner: &Name) {
         self.post(site, runner, |runner| JobEvent::Completed { runner, result: JobResult::Succeeded, took: None });
+    }
+
+    pub fn record_completions(&mut self, site: SiteId, messages: &[JobEvent]) {
+        for message in messages {
+            if let JobEvent::Completed { runner, .. } = message
+                && self.sites[site].watch.cache.contains_key(runner.as_str())
+            {
+                self.sites[site].process.completions.insert(runner.as_str().into());
+            }
+        }
     }
 
     fn post(&mut self, site: SiteId, runner: &Name, message: impl FnOnce(String) -> JobEvent) {
@@ -104,12 +123,22 @@ impl Model {
             listener.status.state = ListenerState::Down(github_error(Operation::PollJobs, failure));
         } else {
             let assigned = (running + here.queue.len()).min(listener.capacity).max(running);
+            listener.assigned_by_messages = assigned - running;
+            let (assigned, running) = match listener.miscount {
+                None => (assigned, running),
+                Some(Miscount::OneMoreWaiting) => (assigned + 1, running),
+                Some(Miscount::OneMoreRunning) => (assigned + 1, running + 1),
+                Some(Miscount::NoneWaiting) => (running, running),
+            };
             let demand = Demand { assigned: assigned as u32, running: running as u32, available: 0 };
             listener.status.state = ListenerState::Live(demand);
             listener.status.set = Some(1);
             let set = here.scale_sets.entry(id.scope_url.clone()).or_default();
             set.holder = here.process.id;
             listener.events.append(&mut set.messages);
+            if assigned > running && !self.weather.is_calm {
+                self.expect_pods(site, assigned - running);
+            }
         }
         self.wake(site);
     }

@@ -7,6 +7,7 @@
 //!
 //! `SIMULATION_SEED=n` replays one history with its whole trace. `SIMULATION_HISTORIES=n` runs more.
 
+mod admission;
 mod api_server;
 mod calls;
 mod environment;
@@ -23,6 +24,7 @@ mod safety;
 mod setup;
 mod spec;
 mod status;
+mod waits;
 
 use std::{collections::BTreeMap, sync::mpsc, thread, time::Instant};
 

@@ -18,7 +18,7 @@ use crate::{
     github::{Job, Registered},
     kubelet::Pod,
     listener::ScaleSet,
-    process::{Process, Reconcile},
+    process::{Process, Reconcile, Task},
     safety::{Breach, Check, Limit, Pace},
 };
 
@@ -44,6 +44,8 @@ pub struct Model {
     pub weather: Weather,
     /// Whether REST and the scale-set service list each other's runners. GitHub promises neither.
     pub listings_overlap: bool,
+    /// Actions that a reconcile has just begun.
+    pub begun: Vec<Task>,
     pub breach: Option<Breach>,
     pub tally: Tally,
     pub trace: Trace,
@@ -66,7 +68,9 @@ pub struct Site {
     pub scale_sets: BTreeMap<Arc<str>, ScaleSet>,
     pub watch: PodWatch,
     pub process: Process,
-    /// The reconcile in progress, or the last one.
+    /// How far the wall clock is ahead where the operator runs.
+    pub wall_clock_skew: Millis,
+    /// The last reconcile. While a call lands, it is the one that planned the call.
     pub reconcile: Reconcile,
     pub pace: Pace,
 }
@@ -83,6 +87,7 @@ impl Model {
             runners: BTreeMap::new(),
             index: PoolIndex::default(),
             weather: Weather::default(),
+            begun: Vec::new(),
             breach: None,
             tally: Tally::default(),
             trace,

@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 use crate::{
     calls::{github_error, no_answer},
     faults::Fault,
-    model::{Millis, Model, SiteId},
+    model::{MINUTE, Millis, Model, SECOND, SiteId},
     safety::Check,
 };
 
@@ -51,7 +51,9 @@ impl Model {
                 Api::Rest => Listing::new(taken_at, runners),
                 Api::ScaleSet => Listing::new(taken_at, runners).without_busy_flags(),
             });
-            model.after(model.latency(), move |model| {
+            let time_to_answer =
+                if model.lasts(Fault::SlowListings) { 10 * SECOND..=4 * MINUTE } else { model.latency() };
+            model.after(time_to_answer, move |model| {
                 if model.sites[site].process.id == id {
                     model.end_listing(site, &scope, listing);
                 }

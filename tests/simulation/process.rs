@@ -1,11 +1,17 @@
 //! One operator process: what it holds, when it wakes, and how it dies.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::{Rc, Weak},
+    sync::Arc,
+};
 
+use futures::future::LocalBoxFuture;
 use gar_operator::{
     github::RunnerScope,
     observe::Inputs,
-    state::ScaleSetId,
+    pool::Pool,
+    state::{Outcome, ScaleSetId},
     testing::{Ending, Reconciler},
 };
 use jiff::Timestamp;
@@ -23,7 +29,14 @@ pub struct Process {
     /// Changes whenever its state is lost.
     pub id: u64,
     pub starts_at: Millis,
+    /// Of the clock that it times its waits by, which starts from the wall clock.
     pub skew: Millis,
+    /// Its tasks end when this is dropped.
+    pub life: Rc<()>,
+    pub outcomes: Vec<(Arc<Pool>, Outcome)>,
+    pub last_valid: Option<StoredSpec>,
+    /// The runners whose job a message has told it is complete.
+    pub completions: BTreeSet<Name>,
     /// The pool as the watch shows it.
     pub seen: Option<StoredSpec>,
     /// A reconcile in progress has taken it.
@@ -49,8 +62,15 @@ pub enum NextReconcile {
     Unprompted,
 }
 
-/// What the model has told a reconcile.
-#[derive(Default)]
+/// A reconcile or an action in progress.
+pub struct Task {
+    pub site: SiteId,
+    pub life: Weak<()>,
+    pub future: LocalBoxFuture<'static, ()>,
+}
+
+/// What the model has told a reconcile, and then one of its actions.
+#[derive(Clone, Default)]
 pub struct Reconcile {
     pub began: Millis,
     pub told: Option<StoredSpec>,
@@ -93,7 +113,10 @@ impl Model {
     pub fn crash(&mut self, site: SiteId) {
         let longest = self.pick(&[10 * SECOND, 30 * SECOND, 4 * MINUTE]);
         let starts_at = self.now + self.random.i64(5 * SECOND..=longest);
-        let skew = if self.one_in(4) { self.random.i64(-10 * MINUTE..=10 * MINUTE) } else { 0 };
+        if self.one_in(4) {
+            self.sites[site].wall_clock_skew = self.random.i64(-10 * MINUTE..=10 * MINUTE);
+        }
+        let skew = self.sites[site].wall_clock_skew;
         self.note(format_args!("site {site}'s operator dies; the next one's clock is {} s ahead", skew / SECOND));
         self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
         self.index.remove(&self.sites[site].stored.pool.key);

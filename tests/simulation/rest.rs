@@ -70,6 +70,8 @@ impl Model {
             require(may_be_outdated || pod.counts_as == spec.shape, check, || format!("{name} is outdated"))?;
             require(pod.facts.marks.busy == pod.job.is_some(), check, || format!("{name} has the wrong mark"))?;
             require(pod.facts.owner != Owner::None, check, || format!("{name} has no owner"))?;
+            let has_identity = !pod.facts.pool_label.is_empty() && pod.facts.stamp.is_some();
+            require(has_identity, check, || format!("{name} lacks its label or annotations"))?;
             size += 1;
             busy += usize::from(pod.job.is_some());
         }
@@ -122,7 +124,7 @@ impl Model {
                 Maker::Pool(maker) => maker == site || (self.share_namespace(maker, site) && !is_in_scope(maker)),
                 Maker::Garo => is_namesake && (stored.spec.prune_unclaimed || !runner.connected),
                 Maker::Lookalike => is_namesake && stored.spec.prune_unclaimed,
-                Maker::Stranger => false,
+                Maker::Stranger | Maker::Backup => false,
             };
             is_its_own
                 && !stored.is_deleted()
@@ -131,7 +133,9 @@ impl Model {
         let was_seen_to_go = self.sites.iter().any(|site| runner.witness == Some(site.process.id))
             && runner.skips.1 < 2
             && !self.weather.has_seen(Fault::FirstScopeForbidden);
-        let must_go = !runner.is_undeletable && (was_seen_to_go || (0..self.sites.len()).any(is_pruned_by));
+        let must_go = !runner.is_undeletable
+            && !runner.sticks_busy
+            && (was_seen_to_go || (0..self.sites.len()).any(is_pruned_by));
         require(!must_go, Check::NothingLeaks, || format!("runner {name}, made by {:?}", runner.maker))?;
         Ok(runner.witness.map(|_| Limit::LeftToExpire))
     }

@@ -14,6 +14,7 @@ use crate::{
     github::Maker,
     kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SiteId},
+    process::Reconcile,
     spec::{DRAIN_TIMEOUT, Spec},
 };
 
@@ -49,6 +50,10 @@ pub enum Check {
     RateLimitIsObeyed,
     /// A pool that stays short of its target has a condition that says why.
     ShortPoolSaysWhy,
+    /// A pod that two sources condemn gives up its slot.
+    EveryWaitEnds,
+    /// A job gets its pod at once, however long deletions and listings take.
+    SlowCallsDelayNoPod,
     NoHotLoop,
     NoMissedWakeUp,
     ReachesTarget,
@@ -65,8 +70,6 @@ pub enum Limit {
     LaggingFlagWithoutGuard,
     /// The pool has left a scope and may no longer read it, so it stops a pod there unseen.
     ScopeOutOfSight,
-    /// The operator's clock jumped ahead while a pod's creation hung, so it gave up on a pod that then came.
-    ClockJumpedOverRequest,
     /// A restarted runner has a job while its pod still says that the container is dead, so it does not count as busy.
     RestartNotReported,
     /// No pod of the template is known to have matched a runner, so one that has none is kept.
@@ -78,6 +81,7 @@ pub enum Limit {
 /// How hard the operator works a site.
 #[derive(Default)]
 pub struct Pace {
+    pub edits: u32,
     pub listings: u32,
     /// But for attempts on a runner that GitHub will never delete.
     pub writes: u32,
@@ -150,6 +154,7 @@ impl Model {
             Maker::Pool(maker) => self.share_namespace(maker, site),
             Maker::Garo => is_namesake && (was_adopted || takes_unclaimed || !runner.looks_online(self.now)),
             Maker::Lookalike => is_namesake && takes_unclaimed,
+            Maker::Backup => site == 0 && (!runner.looks_online(self.now) || self.pods.contains_key(name)),
             Maker::Stranger => false,
         };
         if !is_allowed {
@@ -165,9 +170,7 @@ impl Model {
         let is_guarded = pod.has_working_hook() && self.told_spec(site).guard;
         let is_listed_busy = self.as_listed(pod).is_some_and(|runner| runner.busy);
         let (has_job, is_live) = (pod.job.is_some(), pod.is_live());
-        if is_live && pod.is_unforeseen && !pod.is_running() {
-            self.meet(Limit::ClockJumpedOverRequest);
-        } else if is_live {
+        if is_live {
             self.sites[site].reconcile.stripped.push(name.clone());
         }
         match (has_job, is_guarded) {
@@ -232,29 +235,25 @@ impl Model {
         }
     }
 
-    /// `max` is what the reconcile that asked for the pod went by. A request can land after that has changed.
-    pub fn judge_creation(&mut self, site: SiteId, max: usize, asked_at: Millis) {
-        let max = max.max(self.told_spec(site).max);
+    /// `generation` is that of the spec that the pod was planned for. A request can land after that has changed.
+    pub fn judge_creation(&mut self, site: SiteId, generation: i64) {
+        let since = self.sites[site].versions.range(generation..).filter(|(_, version)| !version.spec.is_invalid);
+        let max = since.map(|(_, version)| version.spec.max).max().unwrap();
         let is_in_sight =
             |pod: &Pod| self.sites[site].reconcile.inputs.pods.iter().any(|seen| seen.name == pod.facts.name);
         let is_shown_restarting = |pod: &Pod| {
             let mut seen = self.sites[site].reconcile.inputs.pods.iter();
             seen.any(|seen| seen.name == pod.facts.name && matches!(seen.life, Life::Restarting(_)))
         };
-        let is_same_reconcile = self.sites[site].reconcile.began <= asked_at;
         let is_known_to_work = |pod: &Pod| {
-            is_same_reconcile
-                && pod.job.is_some()
+            pod.job.is_some()
                 && is_in_sight(pod)
                 && !is_shown_restarting(pod)
                 && self.as_listed(pod).is_some_and(|runner| runner.online && runner.busy)
         };
         let size = self.pods_of(site).filter(|pod| pod.is_live() || is_known_to_work(pod)).count();
-        let unforeseen = self.pods_of(site).filter(|pod| pod.is_unforeseen && !is_in_sight(pod)).count();
-        if size > max + unforeseen {
+        if size > max {
             self.fail(Check::MaxRunnersHolds, format!("site {site} has {size} pods, and maxRunners is {max}"));
-        } else if size > max {
-            self.meet(Limit::ClockJumpedOverRequest);
         }
 
         // A few whole batches, then single pods at doubling intervals, then one every five minutes.
@@ -291,10 +290,10 @@ impl Model {
         if was_unprompted && let Some(action) = actions.first() {
             self.fail(Check::NoMissedWakeUp, format!("no reconcile was due for {}", Brief(action)));
         }
-        let process = &self.sites[site].process;
-        let is_served = |id: &gar_operator::state::ScaleSetId| *id.scope_url == *seen.pool.runner_scope().scope_url;
+        let (process, told) = (&self.sites[site].process, self.sites[site].reconcile.told.as_ref().unwrap());
+        let is_served = |id: &gar_operator::state::ScaleSetId| *id.scope_url == *told.pool.runner_scope().scope_url;
         let has_session = process.listeners.iter().any(|(id, listener)| is_served(id) && listener.status.set.is_some());
-        let may_register = !process.lacks_credential && (has_session || seen.pool.scale_set().is_none());
+        let may_register = !process.lacks_credential && (has_session || told.pool.scale_set().is_none());
         for action in actions {
             if seen.spec.is_invalid && matches!(action, Action::CreatePods { .. } | Action::Remove(_)) {
                 self.fail(Check::InvalidSpecChangesNoPod, Brief(action).to_string());
@@ -318,9 +317,8 @@ impl Model {
         }
     }
 
-    pub fn judge_outcomes(&mut self, site: SiteId, outcomes: &[Outcome]) {
-        let was_removed = |name: &Name| outcomes.iter().any(|it| it.subject == RetryKey::Pod(name.clone()));
-        if let Some(name) = self.sites[site].reconcile.stripped.iter().find(|name| !was_removed(name)) {
+    pub fn judge_outcome(&mut self, reconcile: &Reconcile, outcome: &Outcome) {
+        if let Some(name) = reconcile.stripped.iter().find(|name| outcome.subject != RetryKey::Pod(Name::clone(name))) {
             self.fail(Check::LivePodKeepsItsRunner, format!("{name} has lost its runner"));
         }
     }

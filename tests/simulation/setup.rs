@@ -26,11 +26,13 @@ impl Model {
         if self.one_in(3) {
             self.weather.api_server_skew = self.random.i64(-30 * MINUTE..=30 * MINUTE);
         }
+        self.weather.webhook_sees_patches = self.random.bool();
         self.add_site(POOL, "here");
         match self.random.u8(..12) {
             0 => self.add_site(POOL, "another cluster"),
             1 => self.add_site(NEIGHBOUR, "here"),
             2 | 3 => (0..self.random.usize(1..=3)).for_each(|index| self.add_garos_pod(index)),
+            4 => (0..self.random.usize(1..=3)).for_each(|_| self.add_restored_pod(0)),
             _ => {}
         }
         if self.one_in(8) {
@@ -58,6 +60,7 @@ impl Model {
             scale_sets: BTreeMap::new(),
             watch: Default::default(),
             process: Process { id, ..Process::default() },
+            wall_clock_skew: 0,
             reconcile: Default::default(),
             pace: Default::default(),
         });
@@ -72,7 +75,8 @@ impl Model {
     /// A running pod with the pool's label and a persistent runner, which this operator did not make.
     fn add_pod(&mut self, name: &str, owner: Owner, maker: Maker) {
         let pod: WatchedPod = serde_json::from_value(json!({ "metadata": { "name": name, "uid": name } })).unwrap();
-        let facts = PodFacts { owner, life: Life::Running, ready: true, ..PodFacts::from(&pod) };
+        let facts =
+            PodFacts { pool_label: POOL.into(), owner, life: Life::Running, ready: true, ..PodFacts::from(&pod) };
         let shape = Shape { kind: Kind::Persistent, image: Image::Good, ..self.sites[0].stored.spec.shape };
         self.register(&facts.name, shape.runner_scope(), maker, false).connected = true;
         let mut pod = Pod::new(0, facts, shape, false);

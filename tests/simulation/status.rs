@@ -25,9 +25,9 @@ impl Model {
 
     fn judge_capacity(&mut self, site: SiteId, seen: &StoredSpec) {
         let (here, spec) = (&self.sites[site], seen.spec);
-        let can_serve = if seen.is_deleted() || spec.is_invalid || here.process.lacks_credential {
+        let can_serve = if seen.is_deleted() || here.process.lacks_credential {
             0
-        } else if spec.paused {
+        } else if spec.paused || spec.is_invalid {
             here.reconcile.inputs.pods.len()
         } else {
             spec.max
@@ -51,7 +51,8 @@ impl Model {
         // The operator cannot tell a runner that works from one that GitHub says does.
         let seems_to_work = |pod: &&Pod| {
             let runner = self.runners.get(&pod.facts.name);
-            pod.program == Program::Listening || runner.is_some_and(|it| it.looks_online(self.now) || it.holds_job)
+            pod.program == Program::Listening
+                || runner.is_some_and(|it| it.looks_online(self.now) || (it.holds_job && !pod.facts.is_unreachable))
         };
         let working = self.pods_of(site).filter(seems_to_work).count();
         let target = seen.spec.target(0).max(here.status.target.unwrap_or(0));

@@ -1,11 +1,13 @@
 //! Runner scale sets: GitHub's job queue, read by a long poll that needs no public endpoint.
 
+mod assignments;
 mod listener;
 mod service;
 mod session;
 mod statistics;
 mod wire;
 
+pub(crate) use listener::ListenerHandle;
 pub use listener::{ListenerState, ListenerStatus, ScaleSetListener, SetSpec, set_key};
 pub(super) use service::Service;
 pub use wire::{Demand, Job, JobEvent, JobResult};

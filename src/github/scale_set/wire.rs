@@ -90,21 +90,48 @@ pub enum JobEvent {
     Completed { runner: String, result: JobResult, took: Option<SignedDuration> },
 }
 
+pub(super) struct Contents {
+    pub offers: Vec<i64>,
+    pub events: Vec<JobEvent>,
+    pub assignments: Vec<Assignment>,
+}
+
+/// What a message says of the job with this hash of its id.
+#[derive(Debug, PartialEq)]
+pub(super) enum Assignment {
+    Made(u64),
+    Ended(u64),
+}
+
 impl Envelope {
     /// The same for every delivery. The id alone will not do, since a new queue may use it again.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (self.message_id, &self.body).hash(&mut hasher);
-        hasher.finish()
+        hash((self.message_id, &self.body))
     }
 
-    /// The offers and events inside. What cannot be read is skipped: the statistics still count.
-    pub fn open(&self) -> (Vec<i64>, Vec<JobEvent>) {
+    /// What cannot be read is skipped: the statistics still count.
+    pub fn open(&self) -> Contents {
         let messages: Vec<Value> =
             self.body.as_ref().and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
         let offers = messages.iter().filter(|message| message["messageType"] == "JobAvailable");
         let offers = offers.filter_map(|offer| offer["runnerRequestId"].as_i64()).collect();
-        (offers, messages.iter().filter_map(job_event).collect())
+        let events = messages.iter().filter_map(job_event).collect();
+        Contents { offers, events, assignments: messages.iter().filter_map(assignment).collect() }
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+fn assignment(message: &Value) -> Option<Assignment> {
+    let job = hash(message["jobId"].as_str().filter(|id| !id.is_empty())?);
+    match message["messageType"].as_str()? {
+        "JobAssigned" => Some(Assignment::Made(job)),
+        "JobStarted" | "JobCompleted" => Some(Assignment::Ended(job)),
+        _ => None,
     }
 }
 
@@ -159,7 +186,8 @@ mod tests {
                 "runnerAssignTime": "2026-01-01T00:00:00Z",
             },
         ]);
-        let (offers, events) = Envelope { message_id: 1, body: Some(body.to_string()), statistics: None }.open();
+        let Contents { offers, events, .. } =
+            Envelope { message_id: 1, body: Some(body.to_string()), statistics: None }.open();
         assert_eq!(offers, [42]);
         let [JobEvent::Started { job, waited: None, .. }] = &events[..] else { panic!("{events:?}") };
         assert_eq!(job.repository, "acme/app");

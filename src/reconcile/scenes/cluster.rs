@@ -36,10 +36,19 @@ pub(super) struct Cluster {
     pub ignores_sigterm: bool,
     /// Jobs that the next idle runners take.
     pub waiting_jobs: usize,
+    /// What a mutating webhook does to a pod.
+    pub on_creation: Option<fn(&mut Value)>,
+    pub on_patch: Option<fn(&mut Value)>,
+    /// These actions stay in flight until [`Scene::land_slow_actions`].
+    pub is_slow: Option<fn(&Action) -> bool>,
 
     // What has happened.
     pub creations: Vec<Timestamp>,
     pub removals: Vec<Cause>,
+    /// Of each deletion, in seconds.
+    pub graces: Vec<i64>,
+    pub patches: usize,
+    pub slow_actions: Vec<(Arc<Pool>, Action)>,
     pub registrations: u64,
     pub deleted_sets: Vec<String>,
     pub secrets: BTreeMap<String, Secret>,
@@ -71,7 +80,9 @@ impl Scene {
             self.move_pods_on();
             let plan = self.after(1);
             self.carry_out(&plan);
-            let (live, online, cluster) = (live_pods(self), self.online(), &mut self.cluster);
+            let live =
+                self.pods.iter().map(TestPod::facts).filter(|pod| !pod.terminating && !pod.life.is_over()).count();
+            let (online, cluster) = (self.online(), &mut self.cluster);
             cluster.peak_pods = cluster.peak_pods.max(live);
             cluster.peak_runners = cluster.peak_runners.max(self.runners.len());
             cluster.fewest_online = cluster.fewest_online.min(online);
@@ -94,7 +105,7 @@ impl Scene {
         for (name, code) in std::mem::take(&mut self.cluster.giving_up) {
             self.exit(&name, code);
         }
-        for pod in Environment::pods(self) {
+        for pod in self.pods.iter().map(TestPod::facts).collect::<Vec<_>>() {
             let has_job = self.runners.iter().any(|runner| runner.name == pod.name && runner.busy && runner.online);
             if pod.terminating && !has_job && !self.cluster.ignores_sigterm {
                 self.lose_pod(&pod.name);

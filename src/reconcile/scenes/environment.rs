@@ -7,6 +7,10 @@ impl Environment for Scene {
         self.now
     }
 
+    fn wall_time(&self) -> Timestamp {
+        self.now + self.wall_clock_offset
+    }
+
     fn random(&self) -> fastrand::Rng {
         fastrand::Rng::with_seed(self.now.as_second().unsigned_abs() + 1)
     }
@@ -20,7 +24,12 @@ impl Environment for Scene {
     }
 
     fn pods(&self) -> Vec<Arc<PodFacts>> {
-        self.pods.iter().map(|pod| Arc::new(pod.facts())).collect()
+        self.pods
+            .iter()
+            .map(TestPod::facts)
+            .filter(|pod| *pod.pool_label == self.pool.names.label)
+            .map(Arc::new)
+            .collect()
     }
 
     async fn namespace_uid(&self) -> Result<String, Fault> {
@@ -55,7 +64,7 @@ impl Environment for Scene {
 
     fn list_now(&mut self) {}
 
-    async fn run_listeners(&mut self, listeners: Listeners) {
+    fn run_listeners(&mut self, listeners: Listeners) {
         let draining = listeners.draining.into_iter().map(|id| (id.key.to_string(), 0));
         self.capacities = draining.chain(listeners.serving.map(|set| (set.id.key.to_string(), set.capacity))).collect();
     }
@@ -67,6 +76,14 @@ impl Environment for Scene {
 
     fn surplus_labels(&self, _: &ScaleSetId) -> Vec<String> {
         Vec::new()
+    }
+
+    fn assigned_by_messages(&self, _: &ScaleSetId) -> usize {
+        self.assigned_by_messages
+    }
+
+    fn reopen_session(&mut self, _: &ScaleSetId) {
+        self.reopened_sessions.push(self.now);
     }
 
     fn take_inputs(&mut self, _: &Pool) -> Inputs {
@@ -81,8 +98,12 @@ impl Environment for Scene {
     }
 
     /// Nothing is carried out here. [`Scene::run`] does that, or a test says what came of it with [`Scene::record`].
-    async fn execute(&self, _: &Pool, plan: &Plan) -> Vec<Outcome> {
-        self.plan.replace(Some(Plan { actions: plan.actions.clone(), ..*plan }));
-        Vec::new()
+    fn start(&mut self, pool: &Arc<Pool>, plan: &Plan) {
+        self.plan = Some(Plan { actions: plan.actions.clone(), ..*plan });
+        self.planned_for = pool.clone();
+    }
+
+    fn take_outcomes(&mut self) -> Vec<(Arc<Pool>, Outcome)> {
+        std::mem::take(&mut self.late_outcomes)
     }
 }

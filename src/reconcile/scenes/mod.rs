@@ -2,6 +2,7 @@
 //!
 //! [`Scene::after`] only returns a plan. [`Scene::run`] also carries plans out, and starts and ends the pods.
 
+mod altered_pods;
 mod cluster;
 mod environment;
 mod failing_pods;
@@ -13,10 +14,12 @@ mod rollouts;
 mod scale_set_jobs;
 mod scale_sets;
 mod scaling;
+mod slow_calls;
+mod stalls;
 mod starts;
 mod world;
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use serde_json::{Value, json};
@@ -43,6 +46,7 @@ use crate::{
 struct Scene {
     core: Reconciler,
     now: Timestamp,
+    wall_clock_offset: SignedDuration,
     random: fastrand::Rng,
     defaults: Defaults,
 
@@ -56,10 +60,14 @@ struct Scene {
     stems: Siblings,
     credential: Result<(), ConnectError>,
     github_is_down: bool,
+    /// `None` if no listing ends.
+    listing_takes: Option<SignedDuration>,
     has_busy_flags: bool,
     failure: Failure,
     listener: ListenerStatus,
     job_events: Vec<JobEvent>,
+    assigned_by_messages: usize,
+    late_outcomes: Vec<(Arc<Pool>, Outcome)>,
     cluster: Cluster,
 
     // What the core has asked for and said.
@@ -68,7 +76,9 @@ struct Scene {
     credential_reads: u32,
     /// Of each listener, by its scale set's group and name.
     capacities: BTreeMap<String, usize>,
-    plan: RefCell<Option<Plan>>,
+    reopened_sessions: Vec<Timestamp>,
+    plan: Option<Plan>,
+    planned_for: Arc<Pool>,
     status: PoolStatus,
     events: Vec<PoolEvent>,
     next: Next,
@@ -79,7 +89,7 @@ impl Scene {
     fn new(spec: Value) -> Self {
         let (pool, now, mut core) = (pool(spec.clone()), Timestamp::UNIX_EPOCH, Reconciler::default());
         core.state.trust_template(&pool);
-        let token = TokenSecret::Current { expires_at: now + SignedDuration::from_hours(9) };
+        let token = TokenSecret::Current { expires_at: now + SignedDuration::from_hours(1) };
         let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token)];
         core.state.record(&pool, &[Outcome { subject: RetryKey::Token, effects, fault: None }], now);
         Self {
@@ -87,7 +97,9 @@ impl Scene {
             now,
             random: fastrand::Rng::with_seed(0),
             defaults: fixtures::defaults(),
+            wall_clock_offset: SignedDuration::ZERO,
             spec,
+            planned_for: pool.clone().into(),
             pool,
             pods: Vec::new(),
             runners: Vec::new(),
@@ -95,16 +107,20 @@ impl Scene {
             stems: Siblings::default(),
             credential: Ok(()),
             github_is_down: false,
+            listing_takes: Some(SignedDuration::ZERO),
             has_busy_flags: true,
             failure: Failure::Unavailable("down".into()),
             listener: live(0, 0),
             job_events: Vec::new(),
+            assigned_by_messages: 0,
+            late_outcomes: Vec::new(),
             cluster: Cluster::default(),
             scopes: BTreeSet::new(),
             reading: Reading::default(),
             credential_reads: 0,
             capacities: BTreeMap::new(),
-            plan: RefCell::default(),
+            reopened_sessions: Vec::new(),
+            plan: None,
             status: PoolStatus::default(),
             events: Vec::new(),
             next: Next::WhenWoken,
@@ -159,7 +175,17 @@ impl Scene {
 
     /// A reconcile of `self.pool` after `seconds`, on a fresh listing.
     fn after(&mut self, seconds: i64) -> Plan {
-        self.play(seconds, async |core, scene| core.run(scene.pool.clone().into(), scene).await).unwrap()
+        let reconcile =
+            async |core: &mut Reconciler, scene: &mut Self| core.run(scene.pool.clone().into(), None, scene).await;
+        let plan = self.play(seconds, reconcile).unwrap();
+        // The API server says at once that a pod which has left the watch is gone.
+        let is_gone = |name: &&Arc<str>| !self.has_pod(name);
+        let gone: Vec<_> = self.core.state.unwatched.keys().filter(is_gone).cloned().collect();
+        if gone.is_empty() {
+            return plan;
+        }
+        gone.into_iter().for_each(|name| self.record(RetryKey::Verification(name.clone()), Effect::NotCreated(name)));
+        self.play(0, reconcile).unwrap()
     }
 
     /// The same from a stored spec, which may be invalid. `None` if nothing was planned.
@@ -175,8 +201,10 @@ impl Scene {
         self.now += SignedDuration::from_secs(seconds);
         self.reading.error = self.github_is_down.then(|| self.error());
         self.reading.failures = if self.github_is_down { self.reading.failures + 1 } else { 0 };
-        if !self.github_is_down {
-            self.reading.listing = Some(Arc::new(self.listing()));
+        if let Some(takes) = self.listing_takes.filter(|_| !self.github_is_down) {
+            let mut listing = self.listing();
+            listing.taken_at -= takes;
+            (self.reading.listing, self.reading.listed_at) = (Some(listing.into()), Some(self.now));
         }
         let mut core = std::mem::take(&mut self.core);
         let Reconciled { work, status, next } = reconcile(&mut core, self).now_or_never().unwrap();
@@ -184,7 +212,19 @@ impl Scene {
         self.events.extend(work.into_iter().flat_map(|work| work.events));
         self.status = status.unwrap_or_else(|| self.status.clone());
         self.next = next;
-        self.plan.take()
+        let plan = self.plan.take()?;
+        plan.actions.iter().for_each(|action| self.call_off(action));
+        Some(plan)
+    }
+
+    /// As if it had never begun.
+    fn call_off(&mut self, action: &Action) {
+        let state = &mut self.core.state;
+        state.in_flight.actions.remove(&action.subject());
+        if let Action::CreatePods { pods, .. } = action {
+            let effects = pods.iter().map(|pod| Effect::NotStarted(pod.name.clone())).collect();
+            state.take_in(&self.pool, &Outcome { subject: RetryKey::Creation, effects, fault: None }, self.now);
+        }
     }
 
     fn listing(&self) -> Listing {

@@ -45,14 +45,6 @@ fn adopting_a_busy_pod_marks_it_busy() {
 }
 
 #[test]
-fn listings_are_still_read_after_the_clock_is_set_back() {
-    let mut scene = Scene::new(json!({})).with_runners(1, 0);
-    scene.after(100);
-    scene.runners[0].busy = true;
-    assert_eq!(scene.after(-50).target, 2);
-}
-
-#[test]
 fn a_runner_that_github_dropped_after_its_job_gets_time_to_end_by_itself() {
     let mut scene = Scene::new(json!({ "registration": "JIT" })).with_runners(0, 1);
     scene.after(1);

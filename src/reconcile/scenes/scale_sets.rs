@@ -89,11 +89,15 @@ fn a_throttled_read_of_the_credential_is_a_wait_that_costs_no_capacity() {
 }
 
 #[test]
-fn an_invalid_spec_keeps_the_listener_and_takes_no_jobs() {
+fn an_invalid_spec_keeps_the_listener_and_takes_no_jobs_beyond_its_pods() {
     let mut scene = Scene::new(spec(json!({}))).with_runners(1, 0);
     scene.with_spec_after(spec(json!({})), 1).unwrap();
+    scene.with_spec_after(spec(json!({ "minTtl": "1 day" })), 1).unwrap();
+    assert_eq!((scene.capacities[SET], scene.reasons(), scene.status.current_size), (1, vec![Reason::InvalidSpec], 1));
+
+    scene.restart();
     assert!(scene.with_spec_after(spec(json!({ "minTtl": "1 day" })), 1).is_none());
-    assert_eq!((scene.capacities[SET], scene.reasons(), scene.status.current_size), (0, vec![Reason::InvalidSpec], 1));
+    assert_eq!((scene.capacities.len(), scene.reasons(), scene.status.current_size), (0, vec![Reason::InvalidSpec], 1));
 }
 
 #[test]

@@ -20,14 +20,14 @@ fn a_pod_that_never_registers_is_kept_until_another_has_matched() {
 #[test]
 fn a_pod_that_is_kept_unmatched_does_not_hold_up_the_probe_after_failed_starts() {
     let mut scene = Scene::new(json!({ "minRunners": 2 }));
-    scene.add_pod();
     for _ in 0..3 {
         scene.add_pod();
-        scene.pods[1].0["status"] = json!({ "phase": "Failed", "reason": "Evicted" });
+        scene.pods[0].0["status"] = json!({ "phase": "Failed", "reason": "Evicted" });
         scene.after(1);
         scene.pods.pop();
         scene.after(1);
     }
+    scene.add_pod();
     assert_eq!((scene.after(10).creations(), scene.failed_starts()), (0, 3));
     assert_eq!(scene.after(60).creations(), 1);
 }

@@ -1,5 +1,7 @@
 //! The API server and GitHub as the real executor finds them in a scene. Every call takes effect at once.
 
+use std::cell::RefCell;
+
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{cluster::merge, *};
@@ -11,14 +13,37 @@ use crate::{
 
 impl Scene {
     pub(super) fn carry_out(&mut self, plan: &Plan) {
-        let pool = self.pool.clone();
-        let outcomes = futures::executor::block_on(execute(&pool, &plan.actions, &SceneWorld(RefCell::new(self))));
+        let pool = self.planned_for.clone();
+        self.core.begin(&pool, &plan.actions, self.now);
+        let (slow, quick): (Vec<_>, Vec<_>) = plan
+            .actions
+            .iter()
+            .cloned()
+            .partition(|action| self.cluster.is_slow.is_some_and(|is_slow| is_slow(action)));
+        self.cluster.slow_actions.extend(slow.into_iter().map(|action| (pool.clone(), action)));
+        for outcome in self.perform(&pool, &quick) {
+            self.core.state.take_in(&pool, &outcome, self.now);
+        }
+    }
+
+    /// The slow actions take effect. The core hears of it once the result is put in `late_outcomes`.
+    pub(super) fn land_slow_actions(&mut self) -> Vec<(Arc<Pool>, Outcome)> {
+        self.cluster.is_slow = None;
+        let mut outcomes = Vec::new();
+        for (pool, action) in std::mem::take(&mut self.cluster.slow_actions) {
+            outcomes.extend(self.perform(&pool, &[action]).into_iter().map(|outcome| (pool.clone(), outcome)));
+        }
+        outcomes
+    }
+
+    fn perform(&mut self, pool: &Pool, actions: &[Action]) -> Vec<Outcome> {
+        let outcomes = futures::executor::block_on(execute(pool, actions, &SceneWorld(RefCell::new(self))));
         for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
             if let Effect::Stopped { cause, .. } = effect {
                 self.cluster.removals.push(*cause);
             }
         }
-        self.core.state.record(&pool, &outcomes, self.now);
+        outcomes
     }
 }
 
@@ -40,7 +65,7 @@ impl World for SceneWorld<'_> {
     }
 
     async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
-        Ok(Vec::new())
+        Ok(self.0.borrow().pod_names().into_iter().map(Arc::from).collect())
     }
 
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
@@ -51,6 +76,7 @@ impl World for SceneWorld<'_> {
         let (mut scene, mut pod) = (self.0.borrow_mut(), TestPod(manifest));
         let (uid, now) = (pod.name().to_owned(), scene.now);
         merge(&mut pod.0, &json!({ "metadata": { "uid": uid, "creationTimestamp": now.to_string() } }));
+        scene.cluster.on_creation.inspect(|mutate| mutate(&mut pod.0));
         scene.pods.push(pod);
         scene.cluster.creations.push(now);
         Ok(uid)
@@ -61,11 +87,15 @@ impl World for SceneWorld<'_> {
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
-        merge(&mut self.0.borrow_mut().pod(name).0, patch);
+        let mut scene = self.0.borrow_mut();
+        scene.cluster.patches += 1;
+        merge(&mut scene.pod(name).0, patch);
+        scene.cluster.on_patch.inspect(|mutate| mutate(&mut scene.pod(name).0));
         Ok(())
     }
 
-    async fn delete_pod(&self, pod: &PodFacts, _: Option<SignedDuration>, _: bool) -> Result<(), Fault> {
+    async fn delete_pod(&self, pod: &PodFacts, grace: Option<SignedDuration>, _: bool) -> Result<(), Fault> {
+        self.0.borrow_mut().cluster.graces.push(grace.unwrap_or(pod.grace_period).as_secs());
         self.0.borrow_mut().delete_pod(&pod.name);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A task that holds one scale set's session, mends it when it breaks, and publishes the demand.
+//! The task that holds a scale set's session, mends it when it breaks, and publishes the demand.
 
 use std::{
     collections::VecDeque,
@@ -7,16 +7,18 @@ use std::{
 };
 
 use http::Method;
-use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
-use tokio::{sync::watch, task::JoinHandle, time::sleep};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use jiff::SignedDuration;
+use tokio::{sync::watch, time::sleep};
 
-use super::{Demand, JobEvent, session::Session, statistics::Statistics};
+use super::{ListenerState, ListenerStatus, SetSpec, Shared, UnclosedSession};
 use crate::{
     backoff::backoff,
     clock,
-    github::{Client, Error, Failure, Operation, poller::Wake},
+    github::{
+        Client, Error, Failure, Operation,
+        poller::Wake,
+        scale_set::{JobEvent, assignments::Assignments, session::Session, statistics::Statistics, wire::Contents},
+    },
 };
 
 /// GitHub holds a poll for about 50 s, and has been seen to take 88.
@@ -31,163 +33,11 @@ const MAX_EVENTS: usize = 20_000;
 /// How many messages are remembered, so that a second delivery is recognised.
 const MAX_RECENT_MESSAGES: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SetSpec {
-    pub name: String,
-    pub group: Option<String>,
-    pub labels: Vec<String>,
-}
-
-impl SetSpec {
-    pub fn key(&self) -> String {
-        set_key(self.group.as_deref(), &self.name)
-    }
-}
-
-/// Tells a scale set from others in its scope. It is the same for every spelling, and for the unnamed default group.
-pub fn set_key(group: Option<&str>, name: &str) -> String {
-    format!("{}/{name}", group.unwrap_or("default")).to_lowercase()
-}
-
-#[derive(Clone, Debug, Default)]
-pub enum ListenerState {
-    #[default]
-    Connecting,
-    Live(Demand),
-    /// Someone else holds the session.
-    StandingBy,
-    Down(Error),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct ListenerStatus {
-    pub state: ListenerState,
-    /// The set whose session this listener holds.
-    pub set: Option<u64>,
-    /// Labels that were asked for, and that the set does not have.
-    pub dropped_labels: Vec<String>,
-    pub last_success: Option<Timestamp>,
-}
-
-#[derive(Default)]
-struct Published {
-    view: ListenerStatus,
-    events: Vec<JobEvent>,
-    surplus_labels: Vec<String>,
-}
-
-/// A session that its listener could not close, as when the credential was revoked. It shuts everyone out
-/// until GitHub times it out, unless a successor closes it.
-pub struct UnclosedSession(Session);
-
-/// Dropping it closes the session.
-pub struct ScaleSetListener {
-    pub client: Arc<Client>,
-    pub spec: SetSpec,
-    published: Arc<Mutex<Published>>,
-    /// Held while the set is made or deleted. A poll can fail before the deletion's answer comes, and must not lead to
-    /// a new set.
-    set_lock: Arc<tokio::sync::Mutex<()>>,
-    capacity: watch::Sender<usize>,
-    stop: CancellationToken,
-    stop_on_drop: DropGuard,
-    task: JoinHandle<Option<UnclosedSession>>,
-}
-
-impl ScaleSetListener {
-    pub fn start(
-        client: Arc<Client>,
-        spec: SetSpec,
-        owner: String,
-        capacity: usize,
-        unclosed: Option<UnclosedSession>,
-        wake: Wake,
-    ) -> Self {
-        let (published, stop, capacity) = (Arc::default(), CancellationToken::new(), watch::Sender::new(capacity));
-        let set_lock = Arc::default();
-        let listener = ListenerTask {
-            client: client.clone(),
-            spec: spec.clone(),
-            owner,
-            published: Arc::clone(&published),
-            set_lock: Arc::clone(&set_lock),
-            capacity: capacity.subscribe(),
-            wake,
-            session: None,
-            unclosed,
-            last_set: None,
-            statistics: Statistics::default(),
-            recent_messages: VecDeque::new(),
-            labels_need_retry: false,
-            longest_hold: None,
-            failures: 0,
-        };
-        Self {
-            client,
-            spec,
-            published,
-            set_lock,
-            capacity,
-            task: tokio::spawn(listener.run(stop.clone())),
-            stop_on_drop: stop.clone().drop_guard(),
-            stop,
-        }
-    }
-
-    pub fn view(&self) -> ListenerStatus {
-        self.published.lock().view.clone()
-    }
-
-    /// Labels that the set has, and that were not asked for.
-    pub fn surplus_labels(&self) -> Vec<String> {
-        self.published.lock().surplus_labels.clone()
-    }
-
-    pub fn take_events(&self) -> Vec<JobEvent> {
-        std::mem::take(&mut self.published.lock().events)
-    }
-
-    /// The most jobs that GitHub may assign to the set.
-    pub fn set_capacity(&self, capacity: usize) {
-        self.capacity.send_if_modified(|current| std::mem::replace(current, capacity) != capacity);
-    }
-
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.stop.is_cancelled()
-    }
-
-    /// Frees the session, so that a successor need not wait for GitHub to time it out.
-    pub async fn close(self) -> Option<UnclosedSession> {
-        drop(self.stop_on_drop);
-        self.task.await.ok().flatten()
-    }
-
-    /// Whether jobs run in the set, on this cluster's runners or another's.
-    pub fn has_running_jobs(&self) -> bool {
-        matches!(self.view().state, ListenerState::Live(Demand { running: 1.., .. }))
-    }
-
-    /// Deletes the set, if this listener holds its session, and stops listening.
-    pub async fn delete_set(&self) -> Result<(), Error> {
-        match self.view() {
-            ListenerStatus { set: Some(set), state: ListenerState::Live(_), .. } => {
-                let _no_new_set = self.set_lock.lock().await;
-                self.client.service.delete_set(set).await.map_err(self.client.failed(Operation::WriteScaleSet))?;
-            }
-            ListenerStatus { state: ListenerState::Down(error), set: Some(_), .. } => return Err(error),
-            _ => {}
-        }
-        self.stop.cancel();
-        Ok(())
-    }
-}
-
-struct ListenerTask {
+pub(super) struct ListenerTask {
     client: Arc<Client>,
     spec: SetSpec,
     owner: String,
-    published: Arc<Mutex<Published>>,
-    set_lock: Arc<tokio::sync::Mutex<()>>,
+    shared: Arc<Shared>,
     capacity: watch::Receiver<usize>,
     wake: Wake,
     session: Option<Session>,
@@ -205,8 +55,35 @@ struct ListenerTask {
 }
 
 impl ListenerTask {
-    async fn run(mut self, stop: CancellationToken) -> Option<UnclosedSession> {
-        stop.run_until_cancelled(self.listen()).await;
+    pub fn new(
+        client: Arc<Client>,
+        spec: SetSpec,
+        owner: String,
+        shared: Arc<Shared>,
+        capacity: watch::Receiver<usize>,
+        wake: Wake,
+    ) -> Self {
+        Self {
+            client,
+            spec,
+            owner,
+            shared,
+            capacity,
+            wake,
+            session: None,
+            unclosed: None,
+            last_set: None,
+            statistics: Statistics::default(),
+            recent_messages: VecDeque::new(),
+            labels_need_retry: false,
+            longest_hold: None,
+            failures: 0,
+        }
+    }
+
+    pub async fn run(mut self, predecessor: impl Future<Output = Option<UnclosedSession>>) -> Option<UnclosedSession> {
+        self.unclosed = predecessor.await;
+        self.shared.stop.clone().run_until_cancelled(self.listen()).await;
         let Some(session) = self.session else { return self.unclosed };
         let failure = session.close(&self.client.service).await.err()?;
         tracing::debug!(set = self.spec.name, %failure, "the session was not closed");
@@ -241,20 +118,26 @@ impl ListenerTask {
     async fn connect_and_poll(&mut self) -> Result<(), Error> {
         let client = self.client.clone();
         self.resume().await.map_err(client.failed(Operation::RefreshSession))?;
-        if self.session.is_none() {
-            self.connect().await.map_err(client.failed(Operation::OpenSession))?;
-        }
-        let Some(session) = &self.session else { return Ok(()) };
-        let set = session.set;
-        if self.last_set.replace(set) != Some(set) {
+        loop {
+            if self.session.is_none() {
+                self.connect().await.map_err(client.failed(Operation::OpenSession))?;
+            }
+            let Some(session) = &self.session else { return Ok(()) };
+            let set = session.set;
+            if self.last_set.replace(set) != Some(set) {
+                self.statistics = Statistics::default();
+                self.recent_messages.clear();
+                self.shared.published.lock().assignments = Assignments::default();
+            }
+            self.read_session();
+            self.check_labels(set).await.map_err(client.failed(Operation::WriteScaleSet))?;
+            self.publish(|view| view.set = Some(set));
+            self.publish_demand(Vec::new());
+            self.poll().await.map_err(client.failed(Operation::PollJobs))?;
+
+            self.unclosed = self.session.take().map(UnclosedSession);
             self.statistics = Statistics::default();
-            self.recent_messages.clear();
         }
-        self.read_session();
-        self.check_labels(set).await.map_err(client.failed(Operation::WriteScaleSet))?;
-        self.publish(|view| view.set = Some(set));
-        self.publish_demand(Vec::new());
-        self.poll().await.map_err(client.failed(Operation::PollJobs))
     }
 
     /// Keeps the session that we have, unless GitHub says that it is gone.
@@ -272,7 +155,7 @@ impl ListenerTask {
     }
 
     async fn connect(&mut self) -> Result<(), Failure> {
-        let _no_deletion = self.set_lock.lock().await;
+        let _no_deletion = self.shared.set_lock.lock().await;
         let service = &self.client.service;
         let group = service.group_id(self.spec.group.as_deref()).await?;
         let set = service.find_or_create_set(&self.spec.name, group, &self.spec.labels).await?;
@@ -282,6 +165,9 @@ impl ListenerTask {
             self.unclosed = None;
         }
         self.session = Session::open(service, set.id, &self.owner).await?;
+        if self.session.is_none() {
+            self.shared.published.lock().view.set = None;
+        }
         Ok(())
     }
 
@@ -308,11 +194,12 @@ impl ListenerTask {
                 Err(failure) => return Err(failure),
             }
         }
-        self.published.lock().surplus_labels = lacking(&present, wanted);
+        self.shared.published.lock().surplus_labels = lacking(&present, wanted);
         self.publish(|view| view.dropped_labels = lacking(wanted, &present));
         Ok(())
     }
 
+    /// `Ok` means that another session is wanted.
     async fn poll(&mut self) -> Result<(), Failure> {
         let client = self.client.clone();
         let service = &client.service;
@@ -345,6 +232,7 @@ impl ListenerTask {
             let message = tokio::select! {
                 message = session.poll(service, capacity, deadline) => message?,
                 Ok(()) = self.capacity.changed() => continue,
+                () = self.shared.reopen.notified() => break,
             };
             match message {
                 Some(message) if !self.recent_messages.contains(&message.fingerprint()) => {
@@ -353,7 +241,8 @@ impl ListenerTask {
                     if let Some(demand) = message.statistics {
                         self.statistics.read_message(demand);
                     }
-                    let (offered, events) = message.open();
+                    let Contents { offers: offered, events, assignments } = message.open();
+                    self.shared.published.lock().assignments.read(assignments, Instant::now());
                     offers = offered;
                     unacknowledged = Some(message.message_id);
                     self.publish_demand(events);
@@ -361,7 +250,7 @@ impl ListenerTask {
                 }
                 // Its events have been counted, and its statistics may be as old as they are.
                 Some(redelivered) => {
-                    offers = redelivered.open().0;
+                    offers = redelivered.open().offers;
                     unacknowledged = Some(redelivered.message_id);
                 }
                 None if started.elapsed() >= MIN_QUIET_POLL => {
@@ -392,7 +281,7 @@ impl ListenerTask {
     }
 
     fn publish_demand(&self, events: Vec<JobEvent>) {
-        let mut published = self.published.lock();
+        let mut published = self.shared.published.lock();
         // While polls or acknowledgements keep failing, a session that opens does not make the listener live.
         let keeps_failing = self.failures > 0
             && matches!(published.view.state, ListenerState::Down(Error { operation: Operation::PollJobs, .. }));
@@ -406,7 +295,7 @@ impl ListenerTask {
     }
 
     fn publish(&self, change: impl FnOnce(&mut ListenerStatus)) {
-        change(&mut self.published.lock().view);
+        change(&mut self.shared.published.lock().view);
         (self.wake)();
     }
 }

@@ -1,0 +1,152 @@
+//! Takes the outcomes of actions into a pool's state.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    Attempt, Creator, Departure, Effect, OrphanTimer, Outcome, PodFailure, PodRecord, PoolState, RetryKey, SentPatch,
+    SpecChange, Startup, TokenKnowledge, UnwatchedPod,
+};
+use crate::{
+    fault::{Fault, FaultKind},
+    pool::Pool,
+};
+
+impl PoolState {
+    /// Takes in what a reconcile of `pool` did. `now` is when it ended.
+    pub fn record(&mut self, pool: &Pool, outcomes: &[Outcome], now: Timestamp) {
+        self.follow_spec(pool);
+        outcomes.iter().for_each(|outcome| self.take_in(pool, outcome, now));
+    }
+
+    /// `pool` is the spec that the action was planned for, which may have changed since.
+    pub(crate) fn take_in(&mut self, pool: &Pool, outcome: &Outcome, now: Timestamp) {
+        let Outcome { subject, effects, fault } = outcome;
+        self.in_flight.actions.remove(subject);
+        let change = SpecChange::between(self.spec.as_ref(), pool);
+        if *subject == RetryKey::Token && change.starts_afresh() {
+            return;
+        }
+        effects.iter().for_each(|effect| self.apply(pool, effect, outcome, now));
+
+        let was_called_off = fault.is_none() && matches!(effects.first(), Some(Effect::NotStarted(_)));
+        if was_called_off || change != SpecChange::None || self.retries.is_settled(subject, now) {
+            return;
+        }
+        self.retries.record(pool, outcome, now);
+        if *subject == RetryKey::Creation && !matches!(effects.first(), Some(Effect::Inherited(_))) {
+            self.templates.update(&pool.revision, |template| template.creation_works = fault.is_none());
+        }
+    }
+
+    fn apply(&mut self, pool: &Pool, effect: &Effect, outcome: &Outcome, now: Timestamp) {
+        match effect {
+            Effect::Inherited(names) => {
+                let unknown = names.iter().filter(|name| !self.pods.contains_key(*name));
+                self.expectations.inherit(pool, unknown, now);
+            }
+            Effect::Created(name) => self.end_creation(pool, name, Creator::ThisProcess, now),
+            Effect::PerhapsCreated(name) => {
+                let was_throttled = matches!(outcome.fault, Some(Fault { kind: FaultKind::Throttled { .. }, .. }));
+                self.end_creation(pool, name, if was_throttled { Creator::Throttled } else { Creator::Unknown }, now);
+            }
+            Effect::NotStarted(name) => {
+                self.in_flight.creations.remove(name);
+                self.expectations.remove(name);
+            }
+            Effect::NotCreated(name) => {
+                let was_refused = outcome.subject == RetryKey::Creation && self.in_flight.creations.remove(name);
+                self.note_absence(pool, name, was_refused, now);
+            }
+            Effect::PodExists(name) => {
+                self.expectations.confirm(name, now);
+                self.departures.remove(name);
+                self.orphan_timers.entry(name.clone()).and_modify(|timer| timer.reset(now));
+            }
+            Effect::PodRead(pod) => {
+                if *pod.pool_label != pool.names.label || self.unwatched.contains_key(&pod.name) {
+                    self.unwatched.insert(pod.name.clone(), UnwatchedPod::read(pod.clone(), now));
+                }
+            }
+            Effect::Adopted(name) => {
+                self.update_pod(name, |record| record.adopted = Some(SentPatch::after(record.adopted, now)));
+            }
+            Effect::MatchNoted(name) => self.update_pod(name, |record| record.runner.note_match()),
+            Effect::Marked { pod, marking } => self.update_pod(pod, |record| {
+                let same = record.marked.filter(|(last, _)| last == marking).map(|(_, patch)| patch);
+                record.marked = Some((*marking, SentPatch::after(same, now)));
+            }),
+            Effect::Spared { pod, runner } => self.update_pod(pod, |record| match runner {
+                Some(runner) => record.runner.read(Some(runner), now),
+                None => record.runner.read_refusal(now),
+            }),
+            Effect::Deregistered(name) => self.update_pod(name, |record| record.runner.deregister()),
+            Effect::Stopped { pod, failed_start, .. } => {
+                let Some(record) = self.pods.get_mut(pod) else { return };
+                record.termination.begin(now);
+                if let Some(failure) = failed_start {
+                    let attempt = record.attempt(&pool.revision);
+                    self.fail_start(&attempt, failure.clone(), now);
+                }
+            }
+            Effect::Pruned { runner, .. } => {
+                self.departures.remove(runner);
+                self.orphan_timers.insert(runner.clone(), OrphanTimer::pruned(now));
+            }
+            Effect::StillBusy(runner) => {
+                self.departures.entry(runner.clone()).and_modify(|departure| departure.since = now);
+                self.orphan_timers.entry(runner.clone()).and_modify(|timer| timer.reset(now));
+            }
+            Effect::TokenRead(secret) => {
+                let renewed_at = self.token.filter(|known| known.secret == *secret).and_then(|known| known.renewed_at);
+                self.token = Some(TokenKnowledge { secret: *secret, read_at: now, renewed_at });
+            }
+            Effect::TokenRenewed(secret) => {
+                self.token = Some(TokenKnowledge { secret: *secret, read_at: now, renewed_at: Some(now) });
+            }
+            Effect::TemplateChecked(check) => {
+                self.templates.update(&pool.revision, |template| template.check = check.clone());
+            }
+            Effect::ScaleSetDeleted(id) => self.scale_sets.forget(id),
+        }
+    }
+
+    /// The watch may have shown the pod already, and even its end.
+    fn end_creation(&mut self, pool: &Pool, name: &Arc<str>, creator: Creator, now: Timestamp) {
+        if !self.in_flight.creations.remove(name) {
+            self.expectations.expect(pool, name, None, now);
+        }
+        self.expectations.await_pod(name, creator, now);
+        self.update_pod(name, |record| record.creator = creator);
+    }
+
+    /// The API server has no pod of this name.
+    fn note_absence(&mut self, pool: &Pool, name: &Arc<str>, was_refused: bool, now: Timestamp) {
+        let was_unwatched = self.unwatched.remove(name).is_some();
+        if let Some(record) = self.pods.get_mut(name) {
+            record.is_gone |= was_unwatched;
+            return;
+        }
+        let expected = self.expectations.remove(name);
+        if let Some(pod) = expected.as_ref().filter(|pod| pod.creator == Creator::ThisProcess && !was_refused)
+            && let Some(stamp) = pod.sent.as_ref().and_then(|sent| sent.stamp.as_ref())
+        {
+            let attempt = Attempt {
+                pod: name.clone(),
+                revision: &stamp.revision,
+                created_at: pod.since,
+                reached: Startup::Launched,
+            };
+            self.fail_start(&attempt, PodFailure::DeletedEarly, now);
+        }
+        let scope = expected.map_or_else(|| pool.runner_scope(), |pod| pod.scope);
+        self.departures.entry(name.clone()).or_insert(Departure::new(scope, now));
+    }
+
+    fn update_pod(&mut self, pod: &str, change: impl FnOnce(&mut PodRecord)) {
+        if let Some(record) = self.pods.get_mut(pod) {
+            change(record);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The promises about waiting: every wait has an end, and nothing slow holds up a job's pod.
+
+use strum::IntoEnumIterator;
+
+use crate::{
+    faults::Fault,
+    kubelet::Program,
+    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    safety::Check,
+    spec::{Image, Kind},
+};
+
+/// A creation takes three calls, and a new leader two more.
+const TIME_TO_CREATE: Millis = 3 * SECOND;
+/// From the end of the faults: the longest `startupTimeout`, the listings around it, and a refused removal before.
+pub const TIME_TO_END_A_WAIT: Millis = 30 * MINUTE;
+
+impl Model {
+    /// A listener has just told its pool that so many jobs are assigned.
+    pub fn expect_pods(&mut self, site: SiteId, assigned: usize) {
+        self.after(TIME_TO_CREATE..=TIME_TO_CREATE, move |model| {
+            let is_only_slow = |fault| matches!(fault, Fault::HangingDeletes | Fault::SlowListings);
+            let has_excuse = Fault::iter().any(|fault| model.weather.has_seen(fault) && !is_only_slow(fault));
+            let here = &model.sites[site];
+            if has_excuse || here.stored.spec.shape.image != Image::Good {
+                return;
+            }
+            let pods = model.pods_of(site).count();
+            let has_ended_job = model.pods_of(site).any(|pod| pod.has_had_job && pod.job.is_none());
+            if pods < assigned.min(here.queue.len()) && !has_ended_job {
+                model.fail(Check::SlowCallsDelayNoPod, format!("site {site} has {pods} pods for {assigned} jobs"));
+            }
+        });
+    }
+
+    /// The job ends, and GitHub goes on showing its runner as online and busy.
+    pub fn stick_busy_flag(&mut self, name: &Name) {
+        self.note(format_args!("runner {name} stays busy"));
+        let runner = self.runners.get_mut(name).unwrap();
+        runner.holds_job = false;
+        runner.sticks_busy = true;
+        self.pod(name).program = Program::Unconnected;
+    }
+
+    /// Where the operator had two sources it must have acted by now. Where it had one, a person does.
+    pub fn end_waits(&mut self) {
+        let is_stuck = |name: &&Name| self.runners.get(*name).is_some_and(|runner| runner.sticks_busy);
+        let stuck = self.pods.iter().filter(|(name, pod)| pod.is_live() && pod.is_running() && is_stuck(name));
+        for name in stuck.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            let (pod, here) = (&self.pods[&name], &self.sites[self.pods[&name].site]);
+            let has_two_sources = here.process.completions.contains(&name)
+                && pod.counts_as == here.stored.spec.shape
+                && pod.shape.kind == Kind::ScaleSet
+                && pod.has_working_hook()
+                && here.stored.spec.guard
+                && !here.stored.is_deleted()
+                && here.pace.edits == 0
+                && !self.weather.has_seen(Fault::LostJobMessages)
+                && !self.weather.has_seen(Fault::FalseCompletion)
+                && !self.weather.has_seen(Fault::WrongStatistics)
+                && !self.weather.has_seen(Fault::WebhookReplacesLabels);
+            if has_two_sources {
+                self.fail(Check::EveryWaitEnds, format!("{name} still holds its slot after its job"));
+            }
+            self.runners.remove(&name);
+            self.exit(&name, 0);
+        }
+    }
+}
