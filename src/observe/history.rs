@@ -232,7 +232,7 @@ impl<'a> PodUpdate<'a> {
         if pod.life != Life::Running {
             return;
         }
-        if record.runner.is_busy() {
+        if record.runner.is_busy() && record.runner.is_connected() {
             return record.termination.wait_for_job(self.now);
         }
         // A later reading must agree, or the pod may be waiting for a job that the operator cannot see.

@@ -201,12 +201,13 @@ fn not_online(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out:
     if seen_for(offline_since) >= pool.startup_timeout && !is_kept {
         return State::Failed(failure);
     }
-    let has_error = match &failure {
-        PodFailure::NotStarting(obstacle) => !matches!(obstacle, Obstacle::None | Obstacle::ConfigAwaited),
-        other => matches!(other, PodFailure::Crashed(_)),
-    };
     // The kubelet makes a container that ends after each job wait ever longer. That is no fault.
     let is_between_jobs = member.reuses_disk && record.runner.was_matched();
+    let has_error = match &failure {
+        PodFailure::NotStarting(obstacle) => !matches!(obstacle, Obstacle::None | Obstacle::ConfigAwaited),
+        PodFailure::EndedWithoutJob => !member.reuses_disk,
+        other => matches!(other, PodFailure::Crashed(_)),
+    };
     let usual = if *life == Life::Running { ORDINARY_REGISTRATION.min(patience(pool)) } else { patience(pool) };
     let is_late = seen_for(since) >= usual && !is_between_jobs;
     State::Starting { since, trouble: (has_error || is_late).then_some(failure) }

@@ -69,6 +69,14 @@ impl Plan {
             }
             let can_replace = can_create && create::resumes_at(snapshot).is_none_or(|at| clock.has_reached(at));
             remove(pool, scale.removals(can_replace), &mut queue);
+            if queue
+                .actions
+                .iter()
+                .any(|action| matches!(action, Action::Remove(removal) if !removal.pod.life.is_over()))
+            {
+                // The pool counts on these pods no more, however long their removal takes.
+                clock.wake_at(now);
+            }
         }
         prune::add_runners(pool, &mut queue);
         prune::add_scale_sets(&mut queue);

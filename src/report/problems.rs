@@ -165,10 +165,13 @@ fn lacks_runners(snapshot: &Snapshot, plan: &Plan) -> bool {
 fn of_pod(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<Problem> {
     let State::Starting { since, trouble: Some(trouble) } = &member.state else { return None };
     let problem = trouble.problem(&member.pod.name);
-    // Waiting a while for a node is how a cluster scales up, and some images first download the runner.
+    // Waiting a while for a node is how a cluster scales up, and some images download the runner or restart to update it.
     let may_pass = matches!(
         trouble,
-        PodFailure::NotStarting(Obstacle::Unschedulable(_)) | PodFailure::NotOnline | PodFailure::NeverMatched
+        PodFailure::NotStarting(Obstacle::Unschedulable(_))
+            | PodFailure::EndedWithoutJob
+            | PodFailure::NotOnline
+            | PodFailure::NeverMatched
     );
     Some(if may_pass && now < *since + patience(pool) { problem.as_notice() } else { problem })
 }
