@@ -151,16 +151,17 @@ impl<'a> PodUpdate<'a> {
 
     fn read_github<'m>(&mut self, demand: DemandSource, messages: impl Iterator<Item = &'m JobEvent>) {
         // Only the statistics of the pool's present set are known.
-        let set_has_no_jobs = demand.statistics().is_some_and(|statistics| statistics.running == 0)
-            && self.record.scope == self.pool.runner_scope()
+        let is_in_set = self.record.scope == self.pool.runner_scope()
             && self.pod.scale_set.as_deref() == self.pool.scale_set().as_deref();
+        let set_has_no_jobs = is_in_set && demand.statistics().is_some_and(|statistics| statistics.running == 0);
+        let may_be_counted = is_in_set && self.state.statistics.all_placed.is_none();
         let runner = &mut self.record.runner;
         // Until GitHub says otherwise, an earlier process's mark is the best knowledge. The watch may show it late.
         if self.pod.marks.busy && !runner.was_busy() {
             runner.saw_busy(self.now);
         }
         let before = runner.activity;
-        runner.read_statistics(set_has_no_jobs, self.now);
+        runner.read_statistics(set_has_no_jobs, may_be_counted, self.now);
         if let Some(listing) = self.inputs.listing(&self.record.scope) {
             runner.read_listing(listing, &self.pod.name);
         }

@@ -150,6 +150,7 @@ impl<'a> Scale<'a> {
                 (Some(Outdated::Age), _) => Cause::TooOld,
                 (None, Some(Stall::NodeLost)) => Cause::NodeLost,
                 (None, Some(Stall::TakesNoJob)) => Cause::Stalled,
+                (None, _) if member.job_is_over => Cause::Stalled,
                 (None, _) => return None,
             };
             removal::of_idle(self.pool, self.snapshot, member, cause, SignedDuration::ZERO)
@@ -189,6 +190,10 @@ fn is_superseded(member: &RunnerPod) -> bool {
     match member.outdated {
         Some(Outdated::Revision) => member.is_idle() || member.is_starting(),
         Some(Outdated::Age) => member.is_idle(),
-        None => member.is_idle() && matches!(member.stall, Some(Stall::NodeLost | Stall::TakesNoJob)),
+        // A runner is made for one job, and need not take another even if that one was withdrawn.
+        None => {
+            member.is_idle()
+                && (member.job_is_over || matches!(member.stall, Some(Stall::NodeLost | Stall::TakesNoJob)))
+        }
     }
 }

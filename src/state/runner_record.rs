@@ -33,6 +33,8 @@ pub(crate) struct RunnerRecord {
     offline_since: Option<Timestamp>,
     /// Since when the statistics of its scale set have counted no running job.
     no_jobs_since: Option<Timestamp>,
+    /// Whether they may count a job that no runner is known to have.
+    may_be_counted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +88,7 @@ impl RunnerRecord {
             readings: Readings { relevant_from: first_seen, last_at: Timestamp::MIN, misses: 0, have_busy_flag: true },
             offline_since: None,
             no_jobs_since: None,
+            may_be_counted: false,
         }
     }
 
@@ -131,7 +134,8 @@ impl RunnerRecord {
         self.readings.last_at = at;
     }
 
-    pub fn read_statistics(&mut self, set_has_no_jobs: bool, now: Timestamp) {
+    pub fn read_statistics(&mut self, set_has_no_jobs: bool, may_be_counted: bool, now: Timestamp) {
+        self.may_be_counted = may_be_counted;
         self.no_jobs_since = if set_has_no_jobs { self.no_jobs_since.or(Some(now)) } else { None };
     }
 
@@ -176,7 +180,9 @@ impl RunnerRecord {
         // Statistics can be zero by mistake, so they do not overrule the message that a job has started.
         let set_has_jobs =
             self.job().is_some() || self.no_jobs_since.is_none() || is_within(BUSY_FLAG_LAG, self.no_jobs_since);
-        let job_runs = seems_to_work && set_has_jobs && !self.job_is_over() && is_within(MAX_JOB_TIME, self.last_busy);
+        // The message that a job is over has been known to come while it ran, so a flag or the statistics must agree.
+        let job_is_over = self.job_is_over() && (self.readings.have_busy_flag || !self.may_be_counted);
+        let job_runs = seems_to_work && set_has_jobs && !job_is_over && is_within(MAX_JOB_TIME, self.last_busy);
         self.registration.is_ephemeral() && (job_runs || is_within(BUSY_FLAG_LAG, self.last_busy))
     }
 
@@ -286,7 +292,7 @@ mod tests {
         completed.complete_job(minute(0));
         assert!(!is_busy_without_flag(&mut completed, 3, true));
         let mut uncounted = marked_busy();
-        uncounted.read_statistics(true, minute(10));
+        uncounted.read_statistics(true, false, minute(10));
         assert_eq!([11, 12].map(|at| is_busy_without_flag(&mut uncounted, at, true)), [true, false]);
         assert!(!is_busy_without_flag(&mut marked_busy(), 5 * 24 * 60, true));
     }
@@ -295,7 +301,7 @@ mod tests {
     fn statistics_of_zero_do_not_end_a_job_that_was_seen_to_start() {
         let mut record = marked_busy();
         record.start_job(&Job::default(), minute(0));
-        record.read_statistics(true, minute(1));
+        record.read_statistics(true, false, minute(1));
         assert!(is_busy_without_flag(&mut record, 30, true));
     }
 

@@ -113,11 +113,12 @@ impl Starts {
             return;
         }
         let disproved_by = match (failure, attempt.reached) {
-            (PodFailure::PodFailed { .. }, Startup::Proven) => Startup::Lasted,
+            (PodFailure::PodFailed { evicted: true, .. }, _) | (PodFailure::PodFailed { .. }, Startup::Proven) => {
+                Startup::Lasted
+            }
             // An outdated runner comes online before it gives up, and no listing need have shown that.
             (PodFailure::EndedWithoutJob | PodFailure::EndedUnseen | PodFailure::Crashed(_), _) => Startup::Proven,
-            (PodFailure::PodFailed { evicted: true, .. }, _)
-            | (PodFailure::PodFailed { .. } | PodFailure::DeletedEarly, Startup::Online) => Startup::Proven,
+            (PodFailure::PodFailed { .. } | PodFailure::DeletedEarly, Startup::Online) => Startup::Proven,
             _ => Startup::Online,
         };
         let disproved_by = self.last.as_ref().map_or(disproved_by, |last| last.disproved_by.max(disproved_by));

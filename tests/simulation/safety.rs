@@ -72,6 +72,8 @@ pub enum Limit {
     ScopeOutOfSight,
     /// A restarted runner has a job while its pod still says that the container is dead, so it does not count as busy.
     RestartNotReported,
+    /// A message said that a running job was over, and no statistics could contradict it, so the pod lost its busy mark.
+    FalseCompletionUnchecked,
     /// No pod of the template is known to have matched a runner, so one that has none is kept.
     NeverMatched,
     /// A runner with no pod is left where no pool looks any more, for GitHub to expire.
@@ -230,6 +232,9 @@ impl Model {
         {
             if matches!(pod.facts.life, Life::Restarting(_)) {
                 return self.meet(Limit::RestartNotReported);
+            }
+            if self.is_misled_twice(site, name) {
+                return self.meet(Limit::FalseCompletionUnchecked);
             }
             self.fail(Check::BusyPodKeepsItsMark, format!("{name} is marked idle, though not listed as idle"));
         }

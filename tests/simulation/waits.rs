@@ -42,6 +42,14 @@ impl Model {
         self.pod(name).program = Program::Unconnected;
     }
 
+    /// Whether the operator was told that the pod's job is over, with the set's statistics out of its sight or wrong.
+    pub fn is_misled_twice(&self, site: SiteId, name: &Name) -> bool {
+        let here = &self.sites[site];
+        let has_left_set =
+            here.reconcile.told.as_ref().is_some_and(|told| told.pool.runner_scope() != self.runners[name].scope);
+        here.process.completions.contains(name) && (has_left_set || self.weather.has_seen(Fault::LostJobMessages))
+    }
+
     /// Where the operator had two sources it must have acted by now. Where it had one, a person does.
     pub fn end_waits(&mut self) {
         let is_stuck = |name: &&Name| self.runners.get(*name).is_some_and(|runner| runner.sticks_busy);

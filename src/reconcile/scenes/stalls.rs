@@ -110,10 +110,14 @@ fn a_runner_that_stays_busy_after_its_job_is_named_and_then_left_to_its_guard() 
 
 #[test]
 fn a_message_alone_does_not_end_a_job() {
-    let (mut scene, name) = in_a_job("ScaleSet");
-    complete_job(&mut scene, &name);
-    scene.run(HOUR);
-    assert!(scene.pod_names() == [name] && scene.says(Reason::RunnerStalled, "is over"));
+    for (has_busy_flags, reason) in [(true, Reason::RunnerStalled), (false, Reason::StatisticsMismatch)] {
+        let (mut scene, name) = in_a_job("ScaleSet");
+        scene.has_busy_flags = has_busy_flags;
+        complete_job(&mut scene, &name);
+        scene.run(HOUR);
+        assert!(scene.pod_names() == [name] && scene.reasons().contains(&reason), "{:?}", scene.status);
+        assert!(scene.pods[0].facts().marks.busy);
+    }
 }
 
 #[test]
