@@ -19,6 +19,7 @@ mod compat;
 
 mod access;
 mod backoff;
+mod bounded;
 pub mod cli;
 mod clock;
 mod cluster;

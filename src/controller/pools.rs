@@ -75,7 +75,8 @@ impl PoolCache {
     }
 
     fn put(&self, mut pool: StoredPool, triggers: &Triggers) {
-        // Other annotations can hold a whole copy of the object.
+        // No other label or annotation of a pool is read, and there can be thousands.
+        pool.metadata.labels = None;
         pool.annotations_mut().retain(|key, _| [keys::REFRESH, keys::RESTART].contains(&key.as_str()));
         let (key, reference) = (PoolKey::of(&pool.metadata), ObjectRef::from_obj(&pool));
         let label = names::label_value(&key.name);

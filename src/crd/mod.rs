@@ -1,5 +1,6 @@
 //! The `GithubActionRunner` resource as users write it, and the CRD generated from it.
 
+mod oversize;
 mod spec;
 mod status;
 mod stored;
@@ -8,6 +9,7 @@ mod values;
 use kube::CustomResourceExt;
 use serde_json::Value;
 
+pub(crate) use oversize::{Oversize, count_values};
 pub use spec::*;
 pub use status::{DEGRADED, PoolStatus, READY};
 pub use stored::StoredPool;

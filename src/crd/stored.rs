@@ -6,8 +6,11 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{GithubActionRunner, PoolStatus};
+use super::{GithubActionRunner, Oversize, PoolStatus};
 use crate::lean_metadata;
+
+/// The operator writes less. A larger status is someone else's, and is written over.
+const MAX_STATUS_BYTES: usize = 64 << 10;
 
 /// Decoding this never fails on the spec or status: one object that did would stop the list for
 /// every pool.
@@ -16,7 +19,8 @@ use crate::lean_metadata;
 pub struct StoredPool {
     #[serde(deserialize_with = "lean_metadata::deserialize")]
     pub metadata: ObjectMeta,
-    /// JSON text, which is far smaller than its tree and can be of any depth.
+    /// JSON text, which is far smaller than its tree and can be of any depth. A spec that is over the limits
+    /// is replaced by a note of that.
     #[serde(default, deserialize_with = "as_text")]
     pub spec: Arc<str>,
     #[serde(default, deserialize_with = "or_empty")]
@@ -24,9 +28,20 @@ pub struct StoredPool {
 }
 
 fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::Error> {
-    Ok(Box::<RawValue>::deserialize(deserializer)?.get().into())
+    let spec = Box::<RawValue>::deserialize(deserializer)?;
+    Ok(Oversize::stand_in(spec.get()).map_or_else(|| spec.get().into(), Arc::from))
 }
 
 fn or_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PoolStatus, D::Error> {
-    Ok(serde_json::from_str(&as_text(deserializer)?).unwrap_or_default())
+    let status = Some(Box::<RawValue>::deserialize(deserializer)?).filter(|text| text.get().len() <= MAX_STATUS_BYTES);
+    Ok(status.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default())
+}
+
+#[test]
+fn an_oversized_status_is_not_held() {
+    let held = |bytes| {
+        let pool = serde_json::json!({ "metadata": {}, "status": { "activeSchedule": "x".repeat(bytes) } });
+        serde_json::from_value::<StoredPool>(pool).unwrap().status.active_schedule.is_some()
+    };
+    assert_eq!([60_000, 70_000].map(held), [true, false]);
 }

@@ -1,5 +1,7 @@
 //! Docker-in-Docker as a native sidecar: up before the runner, and stopped only after it.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::template::Spec;
@@ -30,7 +32,9 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
     spec.add_empty_dir("dind-socket");
     spec.add_empty_dir("dind-externals");
     let mounts = spec.runner().volume_mounts.clone();
-    let is_taken = mounts.iter().any(|mount| takes_default_socket(mount, &spec.volumes));
+    let empty_dirs = spec.volumes.iter().filter(|volume| volume["emptyDir"].is_object());
+    let empty_dirs: HashSet<_> = empty_dirs.map(|volume| volume["name"].as_str()).collect();
+    let is_taken = mounts.iter().any(|mount| takes_default_socket(mount, &empty_dirs));
     let runner = spec.runner();
     runner.mount("dind-socket", SOCKET_DIRECTORY);
     if !is_taken {
@@ -90,8 +94,8 @@ fn is_default_socket(path: &str) -> bool {
 
 /// Whether a mount of the template's leaves no room for ours. A mount point inside a volume is a
 /// new file in it, which a read-only volume refuses and which must not be left on a node or a disk.
-fn takes_default_socket(mount: &Value, volumes: &[Value]) -> bool {
-    let is_empty_dir = volumes.iter().any(|volume| volume["name"] == mount["name"] && volume["emptyDir"].is_object());
+fn takes_default_socket(mount: &Value, empty_dirs: &HashSet<Option<&str>>) -> bool {
+    let is_empty_dir = empty_dirs.contains(&mount["name"].as_str());
     match mount_path(mount) {
         "/var" | "/var/run" | "/run" => !is_empty_dir || mount["readOnly"] == true,
         path => is_default_socket(path),

@@ -1,9 +1,14 @@
 //! The job guard: `preStop` hooks that let a deleted pod finish its job.
 
+use std::collections::HashSet;
+
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::template::{Container, Spec, Template};
+use super::{
+    template::{Container, Spec, Template},
+    wire::Lifecycle,
+};
 use crate::crd::keys;
 
 /// The scripts' `$0`, by which a guarded pod is known again, and the name of their volume.
@@ -17,7 +22,8 @@ const HTTP_GET_SCRIPT: &str = r#"if command -v curl >/dev/null; then exec curl -
 pub(super) fn add(Template { metadata, spec, .. }: &mut Template, drain_timeout: SignedDuration) {
     // The guard would replace a working hook with one that needs a shell, so a container can opt out.
     let opted_out = metadata.annotations.get(keys::UNGUARDED_CONTAINERS).map_or("", String::as_str);
-    let is_guarded = |container: &Container| !opted_out.split(',').any(|name| name.trim() == container.name);
+    let opted_out: HashSet<_> = opted_out.split(',').map(str::trim).collect();
+    let is_guarded = |container: &Container| !opted_out.contains(container.name.as_str());
     if drain_timeout.is_zero() || is_windows(spec) || !is_guarded(spec.runner()) {
         return;
     }
@@ -42,8 +48,8 @@ pub(super) fn add(Template { metadata, spec, .. }: &mut Template, drain_timeout:
 }
 
 /// Whether a container's `lifecycle` has the hook that [`add`] writes.
-pub(super) fn is_in(lifecycle: &Value) -> bool {
-    lifecycle["preStop"]["exec"]["command"][3] == NAME
+pub(super) fn is_in(lifecycle: &Option<Lifecycle>) -> bool {
+    lifecycle.as_ref().and_then(Lifecycle::script_name) == Some(NAME)
 }
 
 fn is_windows(spec: &Spec) -> bool {

@@ -6,6 +6,8 @@ mod guard;
 mod life;
 mod manifest;
 pub mod marks;
+#[cfg(test)]
+mod proportion;
 pub mod secrets;
 mod wire;
 

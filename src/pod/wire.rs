@@ -3,9 +3,12 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ObjectMeta};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use crate::{crd::keys, lean_metadata};
+use crate::{bounded, crd::keys, lean_metadata};
+
+/// More than a condition on the pool has room for.
+const MAX_TEXT: usize = 1024;
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
@@ -37,14 +40,50 @@ pub(super) struct Spec {
 #[serde(default)]
 pub(super) struct Container {
     pub name: String,
+    /// Only those that can make a runner ephemeral.
+    #[serde(deserialize_with = "about_ephemeral")]
     pub env: Vec<Variable>,
-    pub lifecycle: serde_json::Value,
+    pub lifecycle: Option<Lifecycle>,
+}
+
+fn about_ephemeral<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
+    bounded::matching(deserializer, 16, |variable: &Variable| {
+        matches!(variable.name.as_str(), "EPHEMERAL" | "ACTIONS_RUNNER_INPUT_EPHEMERAL")
+    })
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Lifecycle {
+    pre_stop: Option<Hook>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Hook {
+    exec: Option<Exec>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Exec {
+    #[serde(default, deserialize_with = "bounded::first_or_none::<4, _, _>")]
+    command: Vec<Word>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Word(#[serde(deserialize_with = "bounded::text::<64, _>")] String);
+
+impl Lifecycle {
+    /// The `$0` of a `preStop` hook of the form `sh -c SCRIPT NAME`.
+    pub fn script_name(&self) -> Option<&str> {
+        Some(&self.pre_stop.as_ref()?.exec.as_ref()?.command.get(3)?.0)
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Variable {
     pub name: String,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub value: String,
 }
 
@@ -52,7 +91,9 @@ pub(super) struct Variable {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     pub phase: String,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub reason: String,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub message: String,
     pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -65,12 +106,14 @@ pub(super) struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub message: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ContainerStatus {
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub name: String,
     pub state: ContainerState,
     pub last_state: ContainerState,
@@ -88,7 +131,9 @@ pub(super) struct ContainerState {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Detail {
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub reason: String,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub message: String,
     pub exit_code: i32,
 }
@@ -101,4 +146,29 @@ impl Status {
     pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.init_container_statuses.iter().chain(&self.container_statuses)
     }
+}
+
+#[test]
+fn little_is_kept_of_a_huge_pod() {
+    use serde_json::{Map, Value, json};
+
+    let (long, mut env) = ("x".repeat(100_000), vec![json!({ "name": "OTHER", "value": "1" }); 5000]);
+    env.push(json!({ "name": "EPHEMERAL", "value": long }));
+    let mut notes: Map<_, _> = (0..5000).map(|number| (format!("note-{number}"), Value::from(""))).collect();
+    notes.insert(keys::POOL.into(), "pool".into());
+    notes.insert(keys::SCALE_SET.into(), long.as_str().into());
+    let mut owners = vec![json!({ "apiVersion": "v1", "kind": "Other", "name": "other", "uid": "1" }); 5000];
+    owners.push(json!({ "apiVersion": long, "kind": long, "name": long, "uid": long, "controller": true }));
+    let hook = json!({ "exec": { "command": vec![&long; 10] } });
+    let status = json!({ "name": long, "state": { "waiting": { "reason": long, "message": long } } });
+    let pod = json!({
+        "metadata": { "labels": notes, "annotations": notes, "finalizers": vec!["a/b"; 5000], "ownerReferences": owners },
+        "spec": { "containers": [{ "name": "runner", "env": env, "lifecycle": { "preStop": hook, "postStart": hook } }] },
+        "status": { "message": long, "containerStatuses": [status] },
+    });
+    let (text, mut kept) = (pod.to_string(), None);
+    let heap = allocation_counter::measure(|| kept = serde_json::from_str::<WatchedPod>(&text).ok());
+    assert!(heap.bytes_current < 25_000, "{heap:?}");
+    let (label, facts) = kept.map(|pod| (pod.pool_label().to_owned(), super::PodFacts::from(&pod))).unwrap();
+    assert!(label == "pool" && facts.declares_ephemeral && facts.owner == super::Owner::Other);
 }

@@ -1,6 +1,7 @@
 //! A valid pool: its spec with defaults filled in and every value parsed.
 
 pub(crate) mod index;
+mod limits;
 pub mod names;
 mod parse;
 mod size;

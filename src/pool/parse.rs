@@ -1,12 +1,16 @@
 //! From a stored object to a [`Pool`], or to an error that names the field.
 
+use std::collections::HashSet;
+
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{CredentialSource, Defaults, Mode, Names, Pool, PoolKey, Size, SpecError, names, template::check_template};
+use super::{
+    CredentialSource, Defaults, Mode, Names, Pool, PoolKey, Size, SpecError, limits, names, template::check_template,
+};
 use crate::{
-    crd::{GoDuration, PoolSpec, StoredPool, keys},
+    crd::{GoDuration, Oversize, PoolSpec, StoredPool, keys},
     github::{Endpoint, Scope},
 };
 
@@ -14,8 +18,12 @@ const MIN_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
 impl Pool {
     pub fn parse(stored: &StoredPool, namespace_uid: &str, defaults: &Defaults) -> Result<Self, SpecError> {
+        if let Some(Oversize { field, why }) = Oversize::of(&stored.spec) {
+            return Err(SpecError::new(field, why));
+        }
         let spec: PoolSpec = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&stored.spec))
             .map_err(|error| SpecError::new(error.path().to_string(), error.inner()))?;
+        limits::check(&spec)?;
         let key = PoolKey::of(&stored.metadata);
         let credential = credential(&spec)?;
         check_template(&spec.pod_template_spec.0).map_err(|why| SpecError::new("podTemplateSpec", why))?;
@@ -57,6 +65,7 @@ impl Pool {
             max_runner_age: positive("maxRunnerAge", spec.max_runner_age.as_ref())?,
             key,
         };
+        limits::at_most("labels", pool.labels.len(), limits::MAX_LABELS, "labels")?;
         pool.revision = revision(&pool, &spec, stored.annotations().get(keys::RESTART));
         Ok(pool)
     }
@@ -156,13 +165,9 @@ fn scope(spec: &PoolSpec) -> Result<Scope, SpecError> {
 
 /// The runner program splits labels at commas and GitHub ignores their case, so this does too.
 fn labels(written: &[String]) -> Vec<String> {
-    let mut labels: Vec<String> = Vec::new();
-    for label in written.iter().flat_map(|label| label.split(',')).map(str::trim) {
-        if !label.is_empty() && !labels.iter().any(|seen| seen.eq_ignore_ascii_case(label)) {
-            labels.push(label.to_owned());
-        }
-    }
-    labels
+    let mut seen = HashSet::new();
+    let labels = written.iter().flat_map(|label| label.split(',')).map(str::trim);
+    labels.filter(|label| !label.is_empty() && seen.insert(label.to_ascii_lowercase())).map(String::from).collect()
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! The bounds on a pool's size, and the recurring windows that override them.
 
+use std::collections::BTreeSet;
+
 use jiff::{
     SignedDuration, Timestamp, ToSpan,
     civil::{Date, Time, Weekday},
@@ -81,13 +83,29 @@ impl Size {
         // Two weeks, because a weekly window can fall into the hour that a clock change skips.
         const HORIZON_DAYS: i32 = 15;
         let horizon = now + SignedDuration::from_hours(24 * i64::from(HORIZON_DAYS - 1));
-        let openings = self.windows.iter().flat_map(|window| window.openings(now, HORIZON_DAYS));
-        let mut edges: Vec<_> = openings.flat_map(|open| [open.start, open.end]).collect();
-        edges.retain(|edge| (now..horizon).contains(edge));
-        edges.sort();
-        let index_at = |time| self.windows.iter().position(|window| window.is_open(time));
-        let current = index_at(now);
-        edges.into_iter().find(|edge| index_at(*edge) != current)
+        let mut edges = Vec::new();
+        for (index, window) in self.windows.iter().enumerate() {
+            for open in window.openings(now, HORIZON_DAYS).filter(|open| !open.is_empty() && open.end > now) {
+                edges.extend([open.start.max(now), open.end].map(|edge| (edge, (index, open.start))));
+            }
+        }
+        edges.sort_unstable();
+        let (mut open, mut current) = (BTreeSet::new(), None);
+        for together in edges.chunk_by(|one, next| one.0 == next.0) {
+            for (_, opening) in together {
+                // An opening's first edge adds it, and its second removes it.
+                if !open.remove(opening) {
+                    open.insert(*opening);
+                }
+            }
+            let (time, winner) = (together.first()?.0, open.first().map(|(index, _)| *index));
+            if time == now {
+                current = winner;
+            } else if winner != current {
+                return Some(time).filter(|time| *time < horizon);
+            }
+        }
+        None
     }
 
     fn open_window(&self, now: Timestamp) -> Option<&Window> {
@@ -115,12 +133,13 @@ impl Window {
         };
         let zone = schedule.time_zone.as_deref().unwrap_or("UTC");
         let spare = schedule.min_idle.as_ref().map(|spare| Spare::parse(spare, &field("minIdle"))).transpose()?;
+        let is_named = |wanted: &Weekday| schedule.days.iter().flatten().any(|day| weekday(*day) == *wanted);
         Ok(Self {
             name: schedule.name.clone(),
             zone: TimeZone::get(zone).map_err(|_| {
                 SpecError::new(field("timeZone"), format!("{zone:?} is not an IANA time zone such as Europe/Oslo"))
             })?,
-            days: schedule.days.iter().flatten().map(|day| weekday(*day)).collect(),
+            days: Weekday::Monday.cycle_forward().take(7).filter(is_named).collect(),
             start: time("start", &schedule.start)?,
             end: time("end", &schedule.end)?,
             bounds: Bounds {
@@ -223,6 +242,27 @@ mod tests {
     fn a_window_that_never_closes_has_no_next_change() {
         let size = size(json!([{ "name": "always", "start": "00:00", "end": "00:00" }]));
         assert_eq!(size.next_change(at("2026-03-28T12:00:00Z")), None);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config::with_cases(64))]
+
+        #[test]
+        fn the_next_change_is_the_first_moment_with_another_window(
+            windows in proptest::collection::vec(("UTC|Europe/Oslo", "[0-4]:[03]0", "[0-4]:[03]0", "Sat|Sun|Mon"), 1..5),
+            around in "2026-03-28T12:00:00Z|2026-10-24T12:00:00Z",
+            half_hours in 0..100,
+        ) {
+            let window = |(index, (zone, start, end, day)): (usize, &(String, String, String, String))| {
+                json!({ "name": index.to_string(), "timeZone": zone, "start": start, "end": end, "days": [day, "Sun"] })
+            };
+            let size = size(windows.iter().enumerate().map(window).collect());
+            let after = |half_hours| at(&around) + SignedDuration::from_mins(30) * half_hours;
+            let now = after(half_hours);
+            let mut later = (half_hours..half_hours + 14 * 48).map(after);
+            let change = later.find(|time| size.active_schedule(*time) != size.active_schedule(now));
+            proptest::prop_assert_eq!(size.next_change(now), change);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! The watcher opens a new watch in silence when one ends, so both are added below it, on its requests.
 
+mod page_size;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,8 @@ use futures::{
     channel::mpsc::{UnboundedSender, unbounded},
     stream::{PollNext, select_with_strategy},
 };
-use http::{Request, Response, StatusCode, Uri};
+use http::{Request, Response, StatusCode, Uri, request::Parts};
+use http_body_util::BodyExt;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
@@ -24,10 +26,9 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tower::BoxError;
 
+use self::page_size::PageSize;
 use super::{Cause, Cluster, DEADLINE, Error, no_answer_within, retry_after};
 
-/// A page is held as text and decoded, so its size shows in the peak of memory.
-const PER_PAGE: u32 = 200;
 /// To fill a page, the API server may have to read every pod of the cluster. It gives up after a minute.
 const PAGE_DEADLINE: Duration = Duration::from_secs(65);
 const PAGE_RETRIES: usize = 3;
@@ -77,7 +78,12 @@ impl Cluster {
     /// It never ends, and makes no call while it is not polled: the caller backs off by not polling.
     pub fn watcher<K: Listed>(&self, selector: Selector<'_>) -> impl Stream<Item = Watched<K>> + use<K> {
         let (progress, progress_events) = unbounded();
-        let requests = Arc::new(Requests { cluster: self.clone(), last_watch: Mutex::default(), progress });
+        let requests = Arc::new(Requests {
+            cluster: self.clone(),
+            last_watch: Mutex::default(),
+            page_size: Mutex::default(),
+            progress,
+        });
         let client = Client::new(tower::service_fn(move |request| requests.clone().send(request)), "default");
         let (api, place) = match selector.namespace {
             Some(namespace) => (Api::namespaced(client, namespace), format!("namespace {namespace}")),
@@ -85,7 +91,7 @@ impl Cluster {
         };
         let name = format!("{} in {place}", K::plural(&()));
         let label_selector = selector.labels.map(String::from);
-        let config = watcher::Config { label_selector, ..watcher::Config::default().page_size(PER_PAGE) };
+        let config = watcher::Config { label_selector, ..watcher::Config::default().page_size(page_size::MAX_OBJECTS) };
         let events = watcher::watcher(api, config).map(move |event| match event {
             Ok(event) => Watched::Event(event),
             Err(error) => failure(error, &name),
@@ -129,6 +135,7 @@ struct Requests {
     cluster: Cluster,
     /// The last watch that opened since the list, and when. Its URI holds the resource version that it began at.
     last_watch: Mutex<Option<(Uri, Instant)>>,
+    page_size: Mutex<PageSize>,
     progress: UnboundedSender<WatchProgress>,
 }
 
@@ -144,23 +151,43 @@ impl Requests {
         let (head, _) = request.into_parts();
         let retries = if is_later_page { PAGE_RETRIES } else { 0 };
         for _ in 0..retries {
-            let pause = match self.page(Request::from_parts(head.clone(), Body::empty())).await {
+            let pause = match self.page(&head).await {
                 Ok(page) if page.status() == StatusCode::TOO_MANY_REQUESTS => retry_after::of(&page),
                 Ok(page) if !page.status().is_server_error() => return Ok(page),
                 _ => None,
             };
             sleep(pause.unwrap_or(PAGE_RETRY_PAUSE)).await;
         }
-        self.page(Request::from_parts(head, Body::empty())).await
+        self.page(&head).await
     }
 
-    async fn page(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    async fn page(&self, head: &Parts) -> Result<Response<Body>, BoxError> {
         let _turn = self.cluster.turns.acquire().await;
-        let download = async {
-            let (head, body) = self.cluster.client.send(request).await?.into_parts();
-            Ok(Response::from_parts(head, body.collect_bytes().await?.into()))
-        };
-        timeout(PAGE_DEADLINE, download).await.map_err(|_| no_answer_within(PAGE_DEADLINE))?
+        loop {
+            let size = *self.page_size.lock();
+            let download = timeout(PAGE_DEADLINE, self.download(head.clone(), size));
+            match download.await.map_err(|_| no_answer_within(PAGE_DEADLINE))?? {
+                Some(page) => {
+                    *self.page_size.lock() = size.after(page.body().len());
+                    return Ok(page.map(Body::from));
+                }
+                None => *self.page_size.lock() = size.smaller(),
+            }
+        }
+    }
+
+    /// `None` if the page has too many bytes.
+    async fn download(&self, mut head: Parts, size: PageSize) -> Result<Option<Response<Vec<u8>>>, BoxError> {
+        head.uri = size.ask(&head.uri)?;
+        let (head, body) = self.cluster.client.send(Request::from_parts(head, Body::empty())).await?.into_parts();
+        let (mut chunks, mut text) = (body.into_data_stream(), Vec::new());
+        while let Some(chunk) = chunks.next().await.transpose()? {
+            if !size.allows(text.len() + chunk.len()) {
+                return Ok(None);
+            }
+            text.extend_from_slice(&chunk);
+        }
+        Ok(Some(Response::from_parts(head, text)))
     }
 
     async fn open_watch(

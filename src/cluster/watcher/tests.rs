@@ -73,3 +73,27 @@ async fn a_page_that_keeps_failing_fails_the_list() {
         assert_eq!(visited, ["0"]);
     }
 }
+
+#[tokio::test]
+async fn pages_of_large_objects_shrink_and_then_grow_again() {
+    const PODS: usize = 500;
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let log = asked.clone();
+    let server = Router::new().fallback(async move |uri: Uri| {
+        let number = |name| {
+            let mut query = url::form_urlencoded::parse(uri.query().unwrap().as_bytes());
+            query.find(|(key, _)| key == name).map_or(0, |(_, value)| value.parse().unwrap())
+        };
+        let (start, end) = (number("continue"), PODS.min(number("continue") + number("limit")));
+        log.lock().push(number("limit"));
+        // The first pod is larger than a page may be.
+        let padding = |index| " ".repeat(if index == 0 { 9 << 20 } else { 0 });
+        let pods = (start..end).map(|index| format!(r#"{{"metadata":{{"name":"{index}"}}{}}}"#, padding(index)));
+        let metadata = json!({"continue": (end < PODS).then(|| end.to_string()), "resourceVersion": "7"});
+        format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, pods.collect::<Vec<_>>().join(","))
+    });
+    let (all, mut visited) = (Selector { namespace: None, labels: None }, Vec::new());
+    Cluster::answered_by(server).list(all, |pod: Pod| visited.push(pod.name_any())).await.unwrap();
+    assert!(visited.into_iter().eq((0..PODS).map(|index| index.to_string())));
+    assert_eq!(*asked.lock(), [200, 25, 3, 1, 1, 2, 4, 8, 16, 32, 64, 128, 200, 200]);
+}
