@@ -47,7 +47,10 @@ pub mod state;
 pub mod testing {
     pub use crate::{
         execute::perform,
-        github::poller::schedule::ListingSchedule,
+        github::{
+            failure_budget::{FailureBudget, RepeatedCall},
+            poller::schedule::ListingSchedule,
+        },
         pool::index::PoolIndex,
         reconcile::{
             CacheStatus, ConnectError, Connected, Ending, Environment, Listeners, Next, Reconciled, Reconciler,

@@ -8,7 +8,7 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     access::{Access, AllowedOwners},
     controller::{self, Address, LeaseName, Settings},
-    github::Endpoint,
+    github::{Endpoint, open_files},
     pool::Defaults,
 };
 
@@ -72,6 +72,9 @@ impl Options {
         match self.log_format {
             LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        }
+        if let Err(error) = open_files::raise_limit() {
+            tracing::info!(%error, "the limit of open files stays as it is");
         }
         controller::run(self.settings()).await
     }

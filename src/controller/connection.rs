@@ -61,7 +61,7 @@ impl GitHubConnection {
             // A pod's annotation can name any scope, so it gets no further than the pool itself could.
             let scope = pool.endpoint.scope_of(&runner_scope.scope_url);
             let Some(scope) = scope.filter(|scope| context.access.check_owner(pool, scope).is_ok()) else { continue };
-            let account = context.accounts.get(&pool.endpoint, credential, &scope);
+            let account = context.accounts.get_for(pool.credential_namespace(), &pool.endpoint, credential, &scope);
             // The new credential may have no rights in a scope that the pool has left.
             let serves =
                 |held: &Subscription| held.uses(&account) || (*runner_scope != own && held.reading().error.is_none());

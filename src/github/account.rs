@@ -15,7 +15,10 @@ use super::{
     Credential, Endpoint, Failure, Operation, Quota, Scope, Token, Transport,
     budget::Budget,
     credential::{App, Kind},
+    failure_budget::FailureBudget,
     in_flight::InFlight,
+    repeats,
+    share::{Share, Shares},
     transport::{Authorization, Request, Response, take_turn},
 };
 use crate::clock;
@@ -23,6 +26,7 @@ use crate::clock;
 /// Hands out the same [`Account`] for the same credential, for as long as someone holds it.
 pub struct Accounts {
     transport: Transport,
+    shares: Shares,
     live: Mutex<HashMap<AccountKey, Weak<Account>>>,
 }
 
@@ -36,10 +40,21 @@ pub(super) struct AccountKey {
 
 impl Accounts {
     pub fn new(transport: Transport) -> Self {
-        Self { transport, live: Mutex::default() }
+        Self { shares: Shares::new(transport.connections), transport, live: Mutex::default() }
     }
 
     pub fn get(&self, endpoint: &Endpoint, credential: &Credential, scope: &Scope) -> Arc<Account> {
+        self.get_for(None, endpoint, credential, scope)
+    }
+
+    /// A new account draws on the share of `namespace`, which is where its credential is kept.
+    pub(crate) fn get_for(
+        &self,
+        namespace: Option<&str>,
+        endpoint: &Endpoint,
+        credential: &Credential,
+        scope: &Scope,
+    ) -> Arc<Account> {
         let key = AccountKey {
             endpoint: endpoint.clone(),
             fingerprint: credential.fingerprint.clone(),
@@ -49,11 +64,16 @@ impl Accounts {
         if let Some(account) = live.get(&key).and_then(Weak::upgrade) {
             return account;
         }
+        let mut siblings =
+            live.iter().filter(|(other, _)| other.fingerprint == key.fingerprint && other.endpoint == *endpoint);
+        let sibling = siblings.find_map(|(_, account)| account.upgrade());
         let account = Arc::new(Account {
             key: key.clone(),
             credential: credential.kind.clone(),
             transport: self.transport.clone(),
             budget: Mutex::default(),
+            failure_budget: sibling.map(|sibling| sibling.failure_budget.clone()).unwrap_or_default(),
+            share: self.shares.of(namespace, endpoint),
             in_flight: InFlight::default(),
             skew: Mutex::default(),
             installation_token: tokio::sync::Mutex::default(),
@@ -68,6 +88,9 @@ pub struct Account {
     pub(super) key: AccountKey,
     pub(super) transport: Transport,
     pub(super) budget: Mutex<Budget>,
+    /// An App's installations share one, since each misspelt owner would have its own.
+    pub(super) failure_budget: Arc<Mutex<FailureBudget>>,
+    pub(super) share: Share,
     pub(super) in_flight: InFlight,
     credential: Kind,
     skew: Mutex<SignedDuration>,
@@ -112,14 +135,19 @@ impl Account {
         let _room = self.in_flight.admit(request.operation).await?;
         let admitted = self.budget.lock().admit(request.operation, request.method != Method::GET, clock::now());
         admitted.map_err(|until| Failure::RateLimited { until })?;
-        let response = self.transport.send(request, &Authorization::bearer(token)).await?;
+        let response = self.transport.send(request, &Authorization::bearer(token), &self.share).await?;
+        repeats::count(&response);
         let now = clock::now();
         if let Some(date) = response.date() {
             // The header has whole seconds and the answer took time, so a little is no skew.
             let skew = date.duration_since(now);
             *self.skew.lock() = if skew.as_secs().abs() < 5 { SignedDuration::ZERO } else { skew };
         }
-        match self.budget.lock().learn(&response, now) {
+        let refused_until = self.budget.lock().learn(&response, now);
+        if let Some(quota) = self.quota() {
+            self.failure_budget.lock().set_quota(quota.limit);
+        }
+        match refused_until {
             Some(until) => Err(Failure::RateLimited { until }),
             None => Ok(response),
         }

@@ -39,17 +39,27 @@ impl Client {
 
     /// A whole listing or none, and when the rate budget allows the next.
     pub async fn list(&self) -> Result<(Listing, Timestamp), Error> {
-        let taken_at = clock::now();
         let listed = match self.api {
-            Api::Rest => self.rest.list().await.map(|(runners, next)| (Listing::new(taken_at, runners), next)),
-            Api::ScaleSet => self.service.runners(None).await.map(|agents| {
-                let next_allowed = clock::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));
-                let has_flags = agents.iter().all(|agent| agent.has_busy_flag);
-                let listing = Listing::new(taken_at, agents.into_iter().map(|agent| agent.runner));
-                (if has_flags { listing } else { listing.without_busy_flags() }, next_allowed)
-            }),
+            Api::Rest => self.rest.repeats.attempt(Operation::ListRunners, (), self.rest.list()).await,
+            Api::ScaleSet => self.list_at_service().await,
         };
         listed.map_err(self.failed(Operation::ListRunners))
+    }
+
+    async fn list_at_service(&self) -> Result<(Listing, Timestamp), Failure> {
+        let (taken_at, share) = (clock::now(), &self.account.share);
+        let agents = self.service.runners(None).await?;
+        let memory = share.memory(Runner::bytes_of(agents.iter().map(|agent| &agent.runner)))?;
+        let next_allowed = clock::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));
+        let has_flags = agents.iter().all(|agent| agent.has_busy_flag);
+        let listing = Listing::new(taken_at, agents.into_iter().map(|agent| agent.runner));
+        let listing = listing.charged_to(share, vec![memory.into()])?;
+        Ok((if has_flags { listing } else { listing.without_busy_flags() }, next_allowed))
+    }
+
+    /// Lets each call that keeps failing reach GitHub once more, whatever its budget says.
+    pub(super) fn retry_now(&self) {
+        self.rest.repeats.retry_now();
     }
 
     /// The runner of this name, now. Its last known `id` is tried first, since a search by name is
@@ -84,7 +94,8 @@ impl Client {
     }
 
     pub async fn registration_token(&self) -> Result<Token, Error> {
-        self.rest.registration_token().await.map_err(self.failed(Operation::MintRegistrationToken))
+        let operation = Operation::MintRegistrationToken;
+        self.rest.repeats.attempt(operation, (), self.rest.registration_token()).await.map_err(self.failed(operation))
     }
 
     /// The id of the runner group of this name, or of the default one.

@@ -18,6 +18,8 @@ pub const TOKEN_KEY: &str = "GITHUB_TOKEN";
 
 /// How GitHub's own tokens begin. Old ones are forty hex digits.
 const TOKEN_PREFIXES: [&str; 5] = ["ghp_", "github_pat_", "gho_", "ghu_", "ghs_"];
+/// An App's key has under 4 kB, and each pool holds a copy.
+const MAX_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub struct Credential {
@@ -51,6 +53,8 @@ pub enum CredentialError {
     AppId,
     #[error("{APP_KEY_KEY} is not an unencrypted RSA private key in PEM form, as GitHub issues them")]
     AppKey,
+    #[error("the value is over the limit of {MAX_BYTES} bytes")]
+    TooLong,
 }
 
 impl Credential {
@@ -100,6 +104,9 @@ fn fingerprint(secret: &[u8]) -> Vec<u8> {
 
 /// Strips what editors and shells add, and a second layer of base64 if that uncovers what is `expected`.
 fn tidy(value: &[u8], expected: impl Fn(&str) -> bool) -> Result<String, CredentialError> {
+    if value.len() > MAX_BYTES {
+        return Err(CredentialError::TooLong);
+    }
     let text = read_text(value).ok_or(CredentialError::NotText)?;
     if text.is_empty() {
         return Err(CredentialError::Empty);
@@ -210,6 +217,7 @@ mod tests {
     fn what_cannot_be_mended_is_named() {
         assert_eq!(Credential::token(b" \n").unwrap_err(), CredentialError::Empty);
         assert_eq!(Credential::token(b"token: ghp_x").unwrap_err(), CredentialError::Token);
+        assert_eq!(Credential::token(&[b'x'; MAX_BYTES + 1]).unwrap_err(), CredentialError::TooLong);
         assert_eq!(Credential::app(b"my app", b"").unwrap_err(), CredentialError::AppId);
         assert_eq!(Credential::app(b"1", b"ghp_x").unwrap_err(), CredentialError::AppKey);
     }

@@ -145,7 +145,16 @@ impl Error {
                 "Check the pool's labels and group, and the Actions settings of its scope.".into(),
             ),
         };
-        reason.because(format!("{self}. {cure}"))
+        let is_cured_at_github = matches!(
+            self.failure,
+            Failure::SsoRequired
+                | Failure::Forbidden(_)
+                | Failure::NotFound
+                | Failure::AppNotInstalled
+                | Failure::NoSuchGroup { .. }
+        );
+        let hurry = if is_cured_at_github { " `gar-operator refresh` tries again at once." } else { "" };
+        reason.because(format!("{self}. {cure}{hurry}"))
     }
 }
 

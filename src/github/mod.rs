@@ -6,11 +6,16 @@ mod budget;
 mod client;
 mod credential;
 mod error;
+pub(crate) mod failure_budget;
 mod in_flight;
+mod keep_alive;
+pub(crate) mod open_files;
 pub mod poller;
+mod repeats;
 mod rest;
 mod runner;
 pub mod scale_set;
+mod share;
 mod transport;
 
 pub use account::{Account, Accounts};

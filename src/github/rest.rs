@@ -8,16 +8,19 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
+    Account, Deregistration, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
+    repeats::Repeats,
     runner::{LISTING_BYTES, MAX_RUNNERS},
+    share::Memory,
     transport::{Request, Response, take_turn},
 };
-use crate::{clock, problem::some_of};
+use crate::{bounded, clock, problem::some_of};
 
 pub(super) const PER_PAGE: usize = 100;
 const MAX_PAGES: u16 = (MAX_RUNNERS / PER_PAGE) as u16;
 const MAX_GROUP_PAGES: u16 = 30;
 const MAX_GROUP_NAME: usize = 1000;
+const MAX_ETAG: usize = 256;
 /// Repositories have no groups, and their JIT call takes this id too.
 const DEFAULT_GROUP: u64 = 1;
 const GROUP_CACHE_TIME: SignedDuration = SignedDuration::from_mins(10);
@@ -25,9 +28,17 @@ const GROUP_CACHE_TIME: SignedDuration = SignedDuration::from_mins(10);
 pub(super) struct Rest {
     account: Arc<Account>,
     scope: Scope,
-    /// The pages of the last listing. An unchanged page costs no quota.
-    pages: tokio::sync::Mutex<Vec<Page>>,
-    groups: tokio::sync::Mutex<Option<(Timestamp, Vec<Group>)>>,
+    pub repeats: Repeats,
+    pages: tokio::sync::Mutex<Pages>,
+    groups: tokio::sync::Mutex<Option<(Timestamp, Vec<Group>, Memory)>>,
+}
+
+#[derive(Default)]
+struct Pages {
+    /// Those of the last listing. An unchanged page costs no quota.
+    cached: Vec<Page>,
+    /// How many have changed since the last whole listing, in attempts that broke off too.
+    changed: u16,
 }
 
 struct Page {
@@ -35,11 +46,13 @@ struct Page {
     runners: Vec<Arc<Runner>>,
     has_next: bool,
     bytes: usize,
+    memory: Arc<Memory>,
 }
 
 #[derive(Deserialize)]
 struct Runners {
     total_count: usize,
+    #[serde(deserialize_with = "bounded::first::<{ MAX_RUNNERS + 1 }, _, _>")]
     runners: Vec<Arc<Runner>>,
 }
 
@@ -51,7 +64,8 @@ struct Group {
 
 impl Rest {
     pub fn new(account: Arc<Account>, scope: Scope) -> Self {
-        Self { account, scope, pages: Default::default(), groups: Default::default() }
+        let repeats = Repeats::new(account.failure_budget.clone());
+        Self { account, scope, repeats, pages: Default::default(), groups: Default::default() }
     }
 
     fn request(&self, operation: Operation, method: Method, path: &str) -> Request {
@@ -64,13 +78,13 @@ impl Rest {
 
     /// Every runner, and when the budget allows the next listing. Pages are asked for by number:
     /// a `Link` header says whether there is another, and is never followed.
-    pub async fn list(&self) -> Result<(Vec<Arc<Runner>>, Timestamp), Failure> {
-        let mut pages = self.pages.lock().await;
-        let (mut changed, mut bytes) = (0, 0);
+    pub async fn list(&self) -> Result<(Listing, Timestamp), Failure> {
+        let (taken_at, mut bytes) = (clock::now(), 0);
+        let Pages { cached: pages, changed } = &mut *self.pages.lock().await;
         for number in 1..=MAX_PAGES {
             let index = usize::from(number - 1);
             if let Some(page) = self.page_if_changed(number, pages.get(index)).await? {
-                changed += 1;
+                *changed = MAX_PAGES.min(*changed + 1);
                 match pages.get_mut(index) {
                     Some(cached) => *cached = page,
                     None => pages.push(page),
@@ -84,8 +98,11 @@ impl Rest {
             }
             if pages.get(index).is_none_or(|page| !page.has_next) {
                 pages.truncate(index + 1);
-                let runners = pages.iter().flat_map(|page| page.runners.iter().cloned()).collect();
-                return Ok((runners, self.account.budget.lock().charge_listing(number, changed, clock::now())));
+                let runners = pages.iter().flat_map(|page| page.runners.iter().cloned());
+                let memory = pages.iter().map(|page| page.memory.clone()).collect();
+                let listing = Listing::new(taken_at, runners).charged_to(&self.account.share, memory)?;
+                let changed = std::mem::take(changed);
+                return Ok((listing, self.account.budget.lock().charge_listing(number, changed, clock::now())));
             }
         }
         Err(Failure::too_many_runners())
@@ -118,7 +135,8 @@ impl Rest {
         }
         let has_next = links_on(&response) || (counted_more && runners.len() == PER_PAGE);
         Ok(Some(Page {
-            etag: response.header("etag").map(String::from),
+            etag: response.header("etag").filter(|etag| etag.len() <= MAX_ETAG).map(String::from),
+            memory: self.account.share.memory(Runner::bytes_of(runners.iter()))?.into(),
             runners,
             has_next,
             bytes: response.body.len(),
@@ -153,12 +171,16 @@ impl Rest {
     pub async fn register(&self, name: &str, labels: &[String], group: u64) -> Result<JitRunner, Failure> {
         let body = json!({ "name": name, "runner_group_id": group, "labels": labels });
         let request = self.request(Operation::RegisterRunner, Method::POST, "runners/generate-jitconfig").json(body);
-        let registered = self.call(request).await;
-        if matches!(registered, Err(Failure::NotFound | Failure::Refused { .. })) {
-            // The group may have been deleted, or made anew with another id.
-            *self.groups.lock().await = None;
-        }
-        registered?.jit_runner()
+        self.repeats
+            .attempt(Operation::RegisterRunner, (labels, group), async {
+                let registered = self.call(request).await;
+                if matches!(registered, Err(Failure::NotFound | Failure::Refused { .. })) {
+                    // The group may have been deleted, or made anew with another id.
+                    *self.groups.lock().await = None;
+                }
+                registered?.jit_runner()
+            })
+            .await
     }
 
     pub async fn group_id(&self, name: Option<&str>) -> Result<u64, Failure> {
@@ -166,21 +188,31 @@ impl Rest {
         let id_in =
             |groups: &[Group]| groups.iter().find(|group| group.name.eq_ignore_ascii_case(name)).map(|group| group.id);
         let mut cache = take_turn(&self.groups).await?;
-        let recent = cache.as_ref().filter(|(read_at, _)| *read_at + GROUP_CACHE_TIME > clock::now());
-        if let Some(id) = recent.and_then(|(_, groups)| id_in(groups)) {
+        let recent = cache.as_ref().filter(|(read_at, ..)| *read_at + GROUP_CACHE_TIME > clock::now());
+        if let Some(id) = recent.and_then(|(_, groups, _)| id_in(groups)) {
             return Ok(id);
         }
-        let (_, groups) = cache.insert((clock::now(), self.groups().await?));
-        id_in(groups).ok_or_else(|| Failure::NoSuchGroup {
-            wanted: name.to_owned(),
-            existing: some_of(groups.iter().map(|group| &group.name)),
-        })
+        self.repeats
+            .attempt(Operation::ListRunnerGroups, name, async {
+                let groups = self.groups().await?;
+                let memory = self
+                    .account
+                    .share
+                    .memory(groups.iter().map(|group| size_of::<Group>() + group.name.len()).sum())?;
+                let (_, groups, _) = cache.insert((clock::now(), groups, memory));
+                id_in(groups).ok_or_else(|| Failure::NoSuchGroup {
+                    wanted: name.to_owned(),
+                    existing: some_of(groups.iter().map(|group| &group.name)),
+                })
+            })
+            .await
     }
 
     async fn groups(&self) -> Result<Vec<Group>, Failure> {
         #[derive(Deserialize)]
         struct Groups {
             total_count: usize,
+            #[serde(deserialize_with = "bounded::first::<PER_PAGE, _, _>")]
             runner_groups: Vec<Group>,
         }
 
@@ -192,7 +224,7 @@ impl Rest {
             let request = self.request(Operation::ListRunnerGroups, Method::GET, "runner-groups");
             let page: Groups = self.call(request.query("per_page", PER_PAGE).query("page", number)).await?.json()?;
             let is_last = page.runner_groups.len() < PER_PAGE || usize::from(number) * PER_PAGE >= page.total_count;
-            let listed = page.runner_groups.into_iter().take(PER_PAGE);
+            let listed = page.runner_groups.into_iter();
             groups.extend(listed.filter(|group| group.name.len() <= MAX_GROUP_NAME));
             if is_last {
                 return Ok(groups);

@@ -7,12 +7,20 @@ use secrecy::SecretString;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use super::Failure;
+use super::{
+    Failure,
+    share::{Memory, Share},
+};
+use crate::bounded;
 
 /// The most runners that one scope may have: three full runner groups.
 pub(super) const MAX_RUNNERS: usize = 30_000;
 /// The most that all answers of one listing may add up to. A runner takes about 400 bytes.
 pub(super) const LISTING_BYTES: usize = 32 << 20;
+/// No pool has so many, so a runner with more is like no pool's, and is read as having none.
+const MAX_LABELS: usize = 300;
+/// Labels beyond these in one listing are not indexed, so look-alikes that have only those go unseen.
+const MAX_DISTINCT_LABELS: usize = 50_000;
 
 impl Failure {
     pub(super) fn too_many_runners() -> Self {
@@ -30,6 +38,15 @@ pub struct Runner {
     pub busy: bool,
     pub ephemeral: bool,
     pub labels: Labels,
+}
+
+impl Runner {
+    /// About what it takes to hold and index these.
+    pub(super) fn bytes_of<'a>(runners: impl Iterator<Item = &'a Arc<Self>>) -> usize {
+        runners
+            .map(|runner| 128 + runner.name.len() + 2 * runner.labels.0.len() + 16 * runner.labels.iter().count())
+            .sum()
+    }
 }
 
 /// A runner's labels, in lower case. They share one string, since a scope can have tens of thousands of runners.
@@ -65,7 +82,8 @@ struct WireRunner {
     #[serde(rename = "assignedRequest")]
     assigned_request: Option<IgnoredAny>,
     ephemeral: Option<bool>,
-    labels: Option<Vec<Label>>,
+    #[serde(default, deserialize_with = "bounded::first_or_none::<{ MAX_LABELS + 1 }, _, _>")]
+    labels: Vec<Label>,
 }
 
 /// A runner of the scale-set service, which may leave out `busy`.
@@ -95,13 +113,14 @@ impl From<WireRunner> for Runner {
         let status = wire.status.as_deref().map_or("", RawValue::get);
         let offline = status == "1" || status.eq_ignore_ascii_case(r#""offline""#);
         let has_job = status == "3" || status.eq_ignore_ascii_case(r#""busy""#) || wire.assigned_request.is_some();
+        let labels = if wire.labels.len() > MAX_LABELS { Vec::new() } else { wire.labels };
         Self {
             id: wire.id,
             name: wire.name,
             online: !offline,
             busy: has_job || wire.busy.unwrap_or(false),
             ephemeral: wire.ephemeral.unwrap_or(false),
-            labels: wire.labels.into_iter().flatten().map(|label| label.name).collect(),
+            labels: labels.into_iter().map(|label| label.name).collect(),
         }
     }
 }
@@ -115,6 +134,7 @@ pub struct Listing {
     runners: Vec<Arc<Runner>>,
     by_label: BTreeMap<String, Vec<Arc<Runner>>>,
     has_busy_flags: bool,
+    memory: Vec<Arc<Memory>>,
 }
 
 impl Listing {
@@ -126,10 +146,21 @@ impl Listing {
         runners.dedup_by(|a, b| a.name == b.name);
         let mut by_label = BTreeMap::<_, Vec<_>>::new();
         for runner in &runners {
-            runner.labels.iter().for_each(|label| by_label.entry(label).or_default().push(runner.clone()));
+            for label in runner.labels.iter() {
+                if by_label.len() < MAX_DISTINCT_LABELS || by_label.contains_key(label) {
+                    by_label.entry(label).or_default().push(runner.clone());
+                }
+            }
         }
         let by_label = by_label.into_iter().map(|(label, runners)| (label.to_owned(), runners)).collect();
-        Self { taken_at, runners, by_label, has_busy_flags: true }
+        Self { taken_at, runners, by_label, has_busy_flags: true, memory: Vec::new() }
+    }
+
+    /// Holds the `memory` of its runners, and that of its index, for as long as it lives.
+    pub(super) fn charged_to(mut self, share: &Share, memory: Vec<Arc<Memory>>) -> Result<Self, Failure> {
+        self.memory = memory;
+        self.memory.push(share.memory(128 * self.by_label.len())?.into());
+        Ok(self)
     }
 
     /// The same runners, from an answer that lacked the busy flag.
@@ -203,4 +234,14 @@ fn a_runner_that_pages_repeat_is_listed_once_as_its_newest_and_busiest() {
     let with_b: Vec<_> = listing.with_prefix("b").map(|runner| (runner.id, runner.busy)).collect();
     assert_eq!(with_b, [(2, true), (7, false)]);
     assert_eq!(["a", "ab", "d"].map(|name| listing.get(name).map(|runner| runner.id)), [None, Some(5), None]);
+}
+
+#[test]
+fn a_runner_with_too_many_labels_is_read_without_them() {
+    let labels_read = |count| {
+        let runner =
+            serde_json::json!({ "id": 1, "name": "a", "labels": vec![serde_json::json!({ "name": "x" }); count] });
+        serde_json::from_str::<Runner>(&runner.to_string()).unwrap().labels.iter().count()
+    };
+    assert_eq!([300, 301].map(labels_read), [300, 0]);
 }

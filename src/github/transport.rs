@@ -1,6 +1,6 @@
 //! One HTTP exchange with GitHub: sent once, with a deadline, and read up to a limit.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
@@ -13,15 +13,25 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{Failure, Operation};
-use crate::problem::{excerpt, with_causes};
+use super::{
+    Failure, Operation,
+    keep_alive::{IDLE_TIME, KeepAlive},
+    open_files::Connections,
+    share::{Memory, Share},
+};
+use crate::{
+    clock,
+    problem::{excerpt, with_causes},
+};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// Each takes 40 kB or more.
-const MAX_IDLE_CONNECTIONS: usize = 32;
 /// A page of a hundred runners has about 40 kB.
-const BODY_LIMIT: usize = 4 << 20;
+const LIST_BYTES: usize = 4 << 20;
+/// Tokens, sessions, JIT configs and errors have a few kB.
+const OBJECT_BYTES: usize = 128 << 10;
+/// So much of an answer is read even if its tenant has no memory left, so that tokens and removals go on.
+const UNCOUNTED_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
@@ -42,6 +52,8 @@ pub struct Transport {
     /// A connection keeps the buffer that its largest answer needed, so listings have a few of their own.
     listings: Octocrab,
     requests: IntCounterVec,
+    keep_alive: Arc<parking_lot::Mutex<KeepAlive>>,
+    pub(super) connections: Connections,
 }
 
 impl Transport {
@@ -49,21 +61,30 @@ impl Transport {
     /// `requests` counts calls by operation and outcome.
     pub fn new(extra_roots: Option<&Path>, requests: IntCounterVec) -> Result<Self, HttpError> {
         let extra_roots = extra_roots.map(read_roots).transpose()?.unwrap_or_default();
+        let connections = Connections::affordable();
         let client = || -> Result<_, HttpError> {
             let http = reqwest::Client::builder()
                 .connect_timeout(CONNECT_DEADLINE)
-                .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+                .pool_max_idle_per_host(connections.idle_per_host)
+                .pool_idle_timeout(IDLE_TIME.unsigned_abs())
                 .redirect(reqwest::redirect::Policy::none())
                 .tls_certs_merge(extra_roots.clone())
                 .build()?;
             Ok(Octocrab::builder().build_with_reqwest(http).map_err(Box::new)?)
         };
-        Ok(Self { calls: client()?, listings: client()?, requests })
+        let keep_alive = Arc::new(KeepAlive::new(connections.idle_hosts).into());
+        Ok(Self { calls: client()?, listings: client()?, requests, keep_alive, connections })
     }
 
-    pub(super) async fn send(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
+    pub(super) async fn send(
+        &self,
+        request: &Request,
+        authorization: &Authorization,
+        share: &Share,
+    ) -> Result<Response, Failure> {
+        let _connection = share.connection(request.operation).await?;
         // Boxed, or every future that might call GitHub would have room for it.
-        let exchange = tokio::time::timeout(request.deadline, Box::pin(self.exchange(request, authorization)));
+        let exchange = tokio::time::timeout(request.deadline, Box::pin(self.exchange(request, authorization, share)));
         let result = exchange.await.unwrap_or_else(|_| Err(silence(request.deadline)));
         let outcome = match result.as_ref().map(|response| response.status.as_u16()) {
             Ok(200..300) => "ok",
@@ -75,7 +96,12 @@ impl Transport {
         result
     }
 
-    async fn exchange(&self, request: &Request, authorization: &Authorization) -> Result<Response, Failure> {
+    async fn exchange(
+        &self,
+        request: &Request,
+        authorization: &Authorization,
+        share: &Share,
+    ) -> Result<Response, Failure> {
         let unavailable = |error: &dyn std::error::Error| Failure::Unavailable(innermost(error));
         let mut builder = http::Request::builder()
             .method(request.method.clone())
@@ -85,18 +111,25 @@ impl Transport {
         for (name, value) in &request.headers {
             builder = builder.header(*name, value);
         }
+        if !builder.uri_ref().is_some_and(|uri| self.keep_alive.lock().admits(uri, clock::now())) {
+            builder = builder.header(header::CONNECTION, "close");
+        }
         let github = if request.operation == Operation::ListRunners { &self.listings } else { &self.calls };
         let outgoing = github.build_request(builder, request.body.as_ref()).map_err(|error| unavailable(&error))?;
         let (head, body) = github.execute(outgoing).await.map_err(|error| unavailable(&error))?.into_parts();
         let mut response = Response { status: head.status, headers: head.headers, body: Vec::new() };
-        response
-            .body
-            .reserve_exact(response.number("content-length").map_or(0, |bytes| request.body_limit.min(bytes as usize)));
+        let limit = if response.status.is_success() { request.body_limit } else { OBJECT_BYTES };
+        let stated = response.number("content-length").map_or(0, |bytes| limit.min(bytes as usize));
         // Chunk by chunk, so that a listing of megabytes is not held twice.
-        let mut chunks = body.into_data_stream();
+        let (mut chunks, mut memory) = (body.into_data_stream(), Vec::new());
         while let Some(chunk) = chunks.try_next().await.map_err(|error| unavailable(&error))? {
-            if response.body.len() + chunk.len() > request.body_limit {
-                return Err(Failure::Malformed(format!("its body is over {} MiB", request.body_limit >> 20)));
+            let length = response.body.len() + chunk.len();
+            if length > limit {
+                return Err(over_limit(limit));
+            }
+            if length > response.body.capacity() {
+                let room = if length <= stated { stated } else { limit.min(length + length / 4) };
+                memory.push(grow(&mut response.body, room, share)?);
             }
             response.body.extend_from_slice(&chunk);
         }
@@ -108,6 +141,19 @@ impl Transport {
         );
         Ok(response.without(&authorization.token))
     }
+}
+
+/// Makes room in `body` for `needed` bytes in all, out of the tenant's share.
+fn grow(body: &mut Vec<u8>, needed: usize, share: &Share) -> Result<Memory, Failure> {
+    let counted = |bytes: usize| bytes.saturating_sub(UNCOUNTED_BYTES);
+    let memory = share.memory(counted(needed).saturating_sub(counted(body.capacity())))?;
+    body.reserve_exact(needed - body.len());
+    Ok(memory)
+}
+
+fn over_limit(limit: usize) -> Failure {
+    let size = if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+    Failure::Malformed(format!("its body is over {size}"))
 }
 
 /// Locks a cache that its holder fills from GitHub. If GitHub hangs, those who wait give up together,
@@ -166,7 +212,10 @@ pub(super) struct Request {
 
 impl Request {
     pub fn new(operation: Operation, method: Method, url: String) -> Self {
-        Self { operation, method, url, headers: Vec::new(), body: None, deadline: DEADLINE, body_limit: BODY_LIMIT }
+        use Operation::*;
+        let is_list = matches!(operation, ListRunners | LookUpRunner | ListRunnerGroups | PollJobs | AcquireJobs);
+        let body_limit = if is_list { LIST_BYTES } else { OBJECT_BYTES };
+        Self { operation, method, url, headers: Vec::new(), body: None, deadline: DEADLINE, body_limit }
     }
 
     pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
@@ -282,9 +331,13 @@ impl Response {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use axum::serve::ListenerExt;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::github::{Endpoint, share::Shares};
 
     fn answer(status: u16, body: impl Into<Vec<u8>>) -> Response {
         Response { status: status.try_into().unwrap(), headers: HeaderMap::new(), body: body.into() }
@@ -299,6 +352,30 @@ mod tests {
         for anothers in ["default backend - 404", "404 page not found", "<h1>Not Found</h1>"] {
             assert!(matches!(failure(anothers), Some(Failure::Malformed(_))), "{anothers}");
         }
+    }
+
+    #[tokio::test]
+    async fn connections_stay_open_to_so_many_hosts_only() {
+        let requests = IntCounterVec::new(prometheus::Opts::new("requests", "help"), &["operation", "outcome"]);
+        let mut transport = Transport::new(None, requests.unwrap()).unwrap();
+        transport.keep_alive = Arc::new(KeepAlive::new(1).into());
+        let mut connections = Vec::new();
+        for _ in 0..2 {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", listener.local_addr().unwrap());
+            let accepted = Arc::new(AtomicUsize::new(0));
+            connections.push(accepted.clone());
+            let listener = listener.tap_io(move |_| _ = accepted.fetch_add(1, Ordering::Relaxed));
+            tokio::spawn(axum::serve(listener, axum::Router::new()).into_future());
+
+            let share = Shares::new(transport.connections).of(None, &Endpoint::from_web_url(&url).unwrap());
+            let request = Request::new(Operation::ListRunners, Method::GET, url);
+            for _ in 0..10 {
+                transport.send(&request, &Authorization::bearer("token".into()), &share).await.unwrap();
+            }
+        }
+        let connections: Vec<_> = connections.iter().map(|count| count.load(Ordering::Relaxed)).collect();
+        assert!(matches!(connections[..], [0..5, 10]), "{connections:?}");
     }
 
     proptest! {

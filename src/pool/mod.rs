@@ -102,6 +102,11 @@ impl Pool {
             .then(|| set_key(self.runner_group.as_deref(), &self.scale_set_name))
     }
 
+    /// `None` if the pool uses the operator's credential.
+    pub(crate) fn credential_namespace(&self) -> Option<&str> {
+        (self.credential != CredentialSource::Operator).then_some(&self.key.namespace)
+    }
+
     /// Where the pool's new runners register.
     pub fn runner_scope(&self) -> RunnerScope {
         RunnerScope::new(self.endpoint.scope_url(&self.scope), self.registration)

@@ -99,6 +99,7 @@ impl RunnerPollers {
         live.insert(key, Arc::downgrade(&polled));
         let id = self.subscribed.fetch_add(1, Ordering::Relaxed);
         polled.poller.interests.lock().insert(id, Interest { max_age: ListingSchedule::MAX_AGE_ON_JOINING, wake });
+        polled.poller.client.retry_now();
         polled.poller.interests_changed.notify_one();
         Subscription { polled, id }
     }
@@ -156,8 +157,9 @@ impl Subscription {
         }
     }
 
-    /// Asks for a listing as soon as the rate budget allows.
+    /// Asks for a listing as soon as the rate budget allows, and ends the waits of calls that keep failing.
     pub fn list_now(&self) {
+        self.client().retry_now();
         self.polled.poller.schedule.lock().list_now();
         self.polled.poller.interests_changed.notify_one();
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::wire::{Group, List, ScaleSet};
 use crate::{
-    clock,
+    bounded, clock,
     github::{
         Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
         budget::retry_after,
@@ -69,7 +69,7 @@ impl Service {
         {
             return Err(Failure::RateLimited { until });
         }
-        let response = self.account.transport.send(request, &Authorization::bearer(token)).await?;
+        let response = self.account.transport.send(request, &Authorization::bearer(token), &self.account.share).await?;
         if response.status == StatusCode::TOO_MANY_REQUESTS {
             let until = clock::now() + retry_after(&response).unwrap_or(WAIT_WHEN_THROTTLED);
             *self.throttled.lock() = Some((request.operation, until));
@@ -99,7 +99,8 @@ impl Service {
             return Ok(admin.clone());
         }
         *cached = None;
-        Ok(cached.insert(self.sign_in().await?).clone())
+        let admin = self.rest.repeats.attempt(Operation::ReachScaleSetService, (), self.sign_in()).await?;
+        Ok(cached.insert(admin).clone())
     }
 
     async fn sign_in(&self) -> Result<Admin, Failure> {
@@ -115,7 +116,7 @@ impl Service {
             .request(Operation::ReachScaleSetService, Method::POST, "actions/runner-registration")
             .json(json!({ "url": self.account.endpoint().web_url(&self.scope), "runner_event": "register" }));
         let _room = self.account.in_flight.admit(request.operation).await?;
-        let response = self.account.transport.send(&request, &authorization).await?.accepted();
+        let response = self.account.transport.send(&request, &authorization, &self.account.share).await?.accepted();
         let Connection { url, token } = match response {
             // The credential has just minted the token, so this is GitHub not knowing it yet.
             Err(Failure::Unauthorized(why) | Failure::Forbidden(why)) => {
@@ -129,14 +130,23 @@ impl Service {
     }
 
     pub(in crate::github) async fn runners(&self, name: Option<&str>) -> Result<Vec<Agent>, Failure> {
+        #[derive(Deserialize)]
+        struct Agents {
+            #[serde(default, deserialize_with = "bounded::first_or_none::<{ MAX_RUNNERS + 1 }, _, _>")]
+            value: Vec<Agent>,
+            /// Required, so that some other JSON object is not taken for an empty list.
+            #[serde(rename = "count")]
+            _count: usize,
+        }
+
         let request = match name {
             Some(name) => self.request(Operation::LookUpRunner, Method::GET, AGENTS).await?.query("agentName", name),
             None => self.request(Operation::ListRunners, Method::GET, AGENTS).await?,
         };
         let request = request.query(WITH_JOBS, true);
         // The service lists a whole scope in one answer.
-        let listed: List<_> = self.call(Request { body_limit: LISTING_BYTES, ..request }).await?.json()?;
-        let runners = listed.value.unwrap_or_default();
+        let Agents { value: runners, .. } =
+            self.call(Request { body_limit: LISTING_BYTES, ..request }).await?.json()?;
         if runners.len() > MAX_RUNNERS { Err(Failure::too_many_runners()) } else { Ok(runners) }
     }
 

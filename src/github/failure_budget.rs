@@ -1,0 +1,229 @@
+//! How often calls that keep failing are repeated. GitHub counts a 404 against the quota as it does a listing.
+//! It does no I/O and reads no clock.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Failure, Operation};
+
+/// The failures of one lane may spend this share of the hourly quota evenly, and `BURST` of it at once.
+const SHARE: f64 = 0.025;
+const BURST: f64 = 0.01;
+/// Assumed where GitHub states no quota.
+const USUAL_QUOTA: u32 = 5000;
+/// A failure that may pass is followed by this many attempts that wait for no turn.
+const FREE_REPEATS: u32 = 2;
+/// One cure often mends many calls, so all are tried again. A call that comes and goes must not cause that often.
+const MIN_CURE_INTERVAL: SignedDuration = SignedDuration::from_mins(30);
+const MAX_WAIT: SignedDuration = SignedDuration::from_hours(6);
+
+/// One for each credential. Calls that work never wait for it.
+#[derive(Debug, Default)]
+pub struct FailureBudget {
+    lanes: HashMap<(Operation, Outlook), Lane>,
+    quota: Option<u32>,
+}
+
+/// Each has its own lanes, so that misspelt scopes slow no other scope's recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Outlook {
+    /// The call has worked before, or GitHub is unwell.
+    MayPass,
+    NeverWorked,
+}
+
+#[derive(Debug, Default)]
+struct Lane {
+    /// Each failing call holds a copy, so the count falls when its pool is mended or deleted.
+    members: Arc<()>,
+    /// When the failures so far are paid for, at an even rate.
+    paid_at: Option<Timestamp>,
+    cured_at: Option<Timestamp>,
+}
+
+/// One call that is made again and again, such as the listing of one scope.
+#[derive(Debug)]
+pub struct RepeatedCall {
+    operation: Operation,
+    has_worked: bool,
+    failing: Option<Failing>,
+}
+
+#[derive(Debug)]
+struct Failing {
+    failure: Failure,
+    at: Timestamp,
+    outlook: Outlook,
+    in_a_row: u32,
+    /// The requests that it has to wait for.
+    owed: u32,
+    _member: Arc<()>,
+}
+
+impl RepeatedCall {
+    pub fn new(operation: Operation) -> Self {
+        Self { operation, has_worked: false, failing: None }
+    }
+
+    /// Lets the next attempt go at once.
+    pub fn retry_now(&mut self) {
+        if let Some(failing) = &mut self.failing {
+            failing.owed = 0;
+        }
+    }
+}
+
+impl FailureBudget {
+    /// The hourly limit, as GitHub states it.
+    pub fn set_quota(&mut self, limit: u32) {
+        self.quota = Some(limit.max(1));
+    }
+
+    /// While a call has to wait, its last failure is its answer. The calls of a lane take equal turns.
+    pub fn admit(&self, call: &RepeatedCall, now: Timestamp) -> Result<(), Failure> {
+        let Some(failing) = &call.failing else { return Ok(()) };
+        let Some(lane) = self.lanes.get(&(call.operation, failing.outlook)) else { return Ok(()) };
+        let members = Arc::strong_count(&lane.members) - 1;
+        let due = failing.at + self.time_to_pay(f64::from(failing.owed) * members as f64);
+        if now >= due || lane.cured_at > Some(failing.at) { Ok(()) } else { Err(failing.failure.clone()) }
+    }
+
+    pub fn record_success(&mut self, call: &mut RepeatedCall, now: Timestamp) {
+        let is_lasting = |failing: &Failing| failing.outlook == Outlook::NeverWorked || failing.in_a_row > FREE_REPEATS;
+        if let Some(failing) = call.failing.take().filter(is_lasting) {
+            let lane = self.lanes.entry((call.operation, failing.outlook)).or_default();
+            if lane.cured_at.is_none_or(|last| now >= last + MIN_CURE_INTERVAL) {
+                lane.cured_at = Some(now);
+            }
+        }
+        call.has_worked = true;
+    }
+
+    /// Takes in an attempt that made `spent` requests which GitHub counts. One that made none is not held back.
+    pub fn record_failure(
+        &mut self,
+        call: &mut RepeatedCall,
+        failure: &Failure,
+        spent: u32,
+        (began, now): (Timestamp, Timestamp),
+    ) {
+        // Attempts in flight together fail together, and count as one.
+        let is_counted = call.failing.as_ref().is_some_and(|failing| failing.at > began);
+        if spent == 0 || is_counted || matches!(failure, Failure::RateLimited { .. }) {
+            return;
+        }
+        let (cost, burst) = (self.time_to_pay(spent.into()), SignedDuration::from_secs_f64(3600.0 * BURST / SHARE));
+        let may_pass = call.has_worked || matches!(failure, Failure::Unavailable(_));
+        let outlook = if may_pass { Outlook::MayPass } else { Outlook::NeverWorked };
+        let lane = self.lanes.entry((call.operation, outlook)).or_default();
+        let paid_at = lane.paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
+        // Turns alone keep the rate, so a debt need not outlive the calls that made it by long.
+        lane.paid_at = Some(paid_at.min(now + burst * 2));
+        let in_a_row = call.failing.as_ref().map_or(1, |failing| failing.in_a_row.saturating_add(1));
+        let is_free = paid_at <= now + burst || (outlook == Outlook::MayPass && in_a_row <= FREE_REPEATS);
+        let owed = if is_free { 0 } else { spent };
+        call.failing =
+            Some(Failing { failure: failure.clone(), at: now, outlook, in_a_row, owed, _member: lane.members.clone() });
+    }
+
+    fn time_to_pay(&self, requests: f64) -> SignedDuration {
+        let seconds = 3600.0 * requests / (SHARE * f64::from(self.quota.unwrap_or(USUAL_QUOTA)));
+        SignedDuration::from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn listings(count: usize) -> Vec<RepeatedCall> {
+        (0..count).map(|_| RepeatedCall::new(Operation::ListRunners)).collect()
+    }
+
+    /// Each call is wanted every second, and fails after `cost` requests. Returns the attempts of each.
+    fn fail(
+        budget: &mut FailureBudget,
+        calls: &mut [RepeatedCall],
+        cost: u32,
+        seconds: std::ops::Range<i64>,
+    ) -> Vec<u32> {
+        let mut attempts = vec![0; calls.len()];
+        for now in seconds.map(at) {
+            for (call, attempts) in calls.iter_mut().zip(&mut attempts) {
+                if budget.admit(call, now).is_ok() {
+                    budget.record_failure(call, &Failure::NotFound, cost, (now, now));
+                    *attempts += 1;
+                }
+            }
+        }
+        attempts
+    }
+
+    #[test]
+    fn failing_calls_spend_a_small_share_however_many_and_costly_they_are_and_each_gets_turns() {
+        for (count, cost) in [(1, 1), (3, 1), (3, 30), (300, 1)] {
+            let (mut budget, mut calls) = (FailureBudget::default(), listings(count));
+            let attempts = fail(&mut budget, &mut calls, cost, 0..9000);
+            let repeats = (attempts.iter().sum::<u32>() - count as u32) * cost;
+            assert!((250..=450).contains(&repeats), "{count} calls spent {repeats} in 2.5 hours");
+            assert!(attempts.iter().all(|attempts| *attempts > 1));
+        }
+    }
+
+    #[test]
+    fn a_failure_that_cost_nothing_holds_nothing_back() {
+        assert_eq!(fail(&mut FailureBudget::default(), &mut listings(1), 0, 0..500), [500]);
+    }
+
+    #[test]
+    fn a_call_that_has_worked_does_not_wait_for_those_that_never_have() {
+        let (mut budget, mut misspelt, mut healthy) = (FailureBudget::default(), listings(300), listings(1));
+        budget.record_success(&mut healthy[0], at(0));
+        fail(&mut budget, &mut misspelt, 1, 0..10);
+        assert_eq!(fail(&mut budget, &mut healthy, 1, 10..40), [30]);
+    }
+
+    #[test]
+    fn nor_does_a_new_call_that_meets_a_server_error() {
+        let (mut budget, mut misspelt, mut new) = (FailureBudget::default(), listings(300), listings(1));
+        fail(&mut budget, &mut misspelt, 1, 0..10);
+        budget.record_failure(&mut new[0], &Failure::Unavailable("502".into()), 1, (at(10), at(10)));
+        assert_eq!(budget.admit(&new[0], at(11)), Ok(()));
+    }
+
+    #[test]
+    fn a_large_listing_that_breaks_off_is_repeated_at_once_but_not_for_ever() {
+        let (mut budget, mut large) = (FailureBudget::default(), listings(1));
+        budget.record_success(&mut large[0], at(0));
+        assert_eq!(fail(&mut budget, &mut large, 100, 0..3), [3]);
+        assert_eq!(fail(&mut budget, &mut large, 100, 3..600), [0]);
+    }
+
+    #[test]
+    fn a_wait_ends_on_request_when_the_others_go_or_when_one_of_them_is_cured() {
+        let held = || {
+            let (mut budget, mut calls) = (FailureBudget::default(), listings(300));
+            fail(&mut budget, &mut calls, 1, 0..10);
+            assert_eq!(budget.admit(&calls[0], at(100)), Err(Failure::NotFound));
+            (budget, calls)
+        };
+        let (budget, mut calls) = held();
+        calls[0].retry_now();
+        assert!(budget.admit(&calls[0], at(100)).is_ok() && budget.admit(&calls[1], at(100)).is_err());
+
+        let (budget, mut calls) = held();
+        calls.truncate(1);
+        assert!(budget.admit(&calls[0], at(100)).is_ok());
+
+        let (mut budget, mut calls) = held();
+        budget.record_success(&mut calls[0], at(100));
+        assert_eq!(fail(&mut budget, &mut calls[2..], 1, 101..200), [1; 298]);
+        budget.record_success(&mut calls[1], at(200));
+        assert_eq!(fail(&mut budget, &mut calls[2..], 1, 201..300), [0; 298]);
+    }
+}
