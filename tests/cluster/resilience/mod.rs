@@ -4,6 +4,7 @@
 mod answers;
 mod credentials;
 mod leaks;
+mod limits;
 mod rate_limits;
 mod scale_sets;
 mod security;

@@ -48,6 +48,16 @@ impl Launch {
         self.arg("--enable-leader-election")
     }
 
+    /// Sets a hard limit on its heap, past which it aborts, and on its open files.
+    pub fn capped(mut self, heap_bytes: u64, files: u64) -> Self {
+        let mut command = Command::new("prlimit");
+        command.args([format!("--data={heap_bytes}"), format!("--nofile={files}"), "--core=0".into(), "--".into()]);
+        command.arg(self.command.get_program()).args(self.command.get_args());
+        command.env_clear().envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        self.command = command;
+        self
+    }
+
     /// Starts it, and waits until it answers `/healthz`.
     pub async fn start(self) -> Operator {
         let mut operator = self.spawn();
@@ -119,6 +129,10 @@ impl Operator {
     /// The most bytes that it has had in memory, its program's included.
     pub fn peak_memory(&self) -> u64 {
         self.memory_figure("VmHWM:")
+    }
+
+    pub fn open_files(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).expect("a running operator").count()
     }
 
     fn memory_figure(&self, name: &str) -> u64 {
