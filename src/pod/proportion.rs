@@ -5,6 +5,7 @@ use std::{hint::black_box, time::Duration};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
+use super::manifest;
 use crate::{
     crd::keys,
     fixtures::{TestPod, pool},
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// A loop in a loop would cost a hundred times as much.
-const MAX_RATIO: u32 = 25;
+const MAX_RATIO: u32 = 20;
 
 /// This thread's time on a core, which other load does not lengthen. The least of a few runs.
 fn cpu_time(work: impl Fn()) -> Duration {
@@ -39,8 +40,8 @@ fn several(count: usize, entry: impl Fn(String) -> Value) -> Value {
     (0..count).map(|number| entry(format!("entry-{number}"))).collect()
 }
 
-fn listed(count: usize) -> String {
-    (0..count).map(|number| format!("a-long-and-common-beginning-{number:05},")).collect()
+fn listed(count: usize, width: usize) -> String {
+    (0..count).map(|number| format!("{number:0width$},")).collect()
 }
 
 #[test]
@@ -50,12 +51,12 @@ fn a_pool_and_its_pods_cost_in_proportion_to_the_spec() {
     }
     type Spec = fn(usize) -> Value;
     let cases: [(&str, usize, Spec); 4] = [
-        ("labels", 25, |n| json!({ "labels": [listed(n)] })),
+        ("labels", 25, |n| json!({ "labels": [listed(n, 120)] })),
         ("variables", 400, |n| {
             let env = several(n, |name| json!({ "name": name, "value": "some value" }));
             template(json!({ "containers": [{ "name": "runner", "env": env }] }))
         }),
-        ("mounts", 200, |n| {
+        ("mounts", 280, |n| {
             let mounts = several(n, |name| json!({ "name": name, "mountPath": format!("/{name}") }));
             let volumes = several(n, |name| json!({ "name": name, "emptyDir": {} }));
             template(json!({ "containers": [{ "name": "runner", "volumeMounts": mounts }], "volumes": volumes }))
@@ -63,23 +64,29 @@ fn a_pool_and_its_pods_cost_in_proportion_to_the_spec() {
         ("containers", 10, |n| {
             let mut spec = template(json!({ "containers": several(n, |name| json!({ "name": name })) }));
             spec["podTemplateSpec"]["metadata"] =
-                json!({ "annotations": { keys::UNGUARDED_CONTAINERS: listed(n * 50) } });
+                json!({ "annotations": { keys::UNGUARDED_CONTAINERS: listed(n * 200, 5) } });
             spec
         }),
     ];
     for (what, usual, spec) in cases {
-        grows_in_proportion(what, usual, spec, |spec| drop(black_box(TestPod::of(&pool(spec.clone()), "pod").facts())));
+        let (parsed, pod) = (|size| pool(spec(size)), |size| TestPod::of(&pool(spec(size)), "pod"));
+        grows_in_proportion(&format!("{what}, parsed"), usual, spec, |spec| drop(black_box(pool(spec.clone()))));
+        grows_in_proportion(&format!("{what}, made"), usual, parsed, |pool| {
+            drop(black_box(manifest(pool, "pod", None)))
+        });
+        grows_in_proportion(&format!("{what}, read"), usual, pod, |pod| drop(black_box(pod.facts())));
     }
 }
 
 #[test]
 fn the_next_change_costs_in_proportion_to_the_schedules() {
     let size = |count| {
-        // The last window but one is always open, so that no edge is a change and each is looked at.
-        let mut windows =
-            vec![json!({ "name": "never", "timeZone": "Europe/Oslo", "start": "1:00", "end": "2:00" }); count];
-        windows.iter_mut().for_each(|window| window["days"] = json!(["Sun"]));
-        windows.insert(count - 1, json!({ "name": "always", "start": "0:00", "end": "0:00" }));
+        // Until Sunday the middle one wins: each edge of a later one is looked at, past all the earlier ones.
+        let window =
+            |days| json!({ "name": "w", "timeZone": "Europe/Oslo", "days": days, "start": "1:00", "end": "2:00" });
+        let always = json!({ "name": "always", "start": "0:00", "end": "0:00" });
+        let windows =
+            [vec![window(json!(["Sun"])); count / 2], vec![always], vec![window(json!([])); count / 2]].concat();
         pool(json!({ "schedules": windows })).size
     };
     let monday = "2026-01-05T12:00:00Z".parse().unwrap();
