@@ -31,8 +31,12 @@ pub(super) fn count(response: &Response) {
     let status = response.status;
     let is_counted = response.header("x-ratelimit-remaining").is_some() || status.is_client_error();
     if is_counted && status != StatusCode::NOT_MODIFIED {
-        SPENT.try_with(|spent| spent.update(|spent| spent.saturating_add(1))).ok();
+        spend(1);
     }
+}
+
+fn spend(requests: u32) {
+    SPENT.try_with(|spent| spent.update(|spent| spent.saturating_add(requests))).ok();
 }
 
 pub(super) struct Repeats {
@@ -61,6 +65,10 @@ impl Repeats {
             let began = clock::now();
             self.with_call(key, operation, |budget, call| budget.admit(call, began))?;
             let (result, spent) = SPENT.scope(Cell::new(0), async { (attempt.await, SPENT.with(Cell::get)) }).await;
+            if result.is_ok() {
+                // The attempt that this one is part of may yet fail.
+                spend(spent);
+            }
             self.with_call(key, operation, |budget, call| match &result {
                 Ok(_) => budget.record_success(call, clock::now()),
                 Err(failure) => budget.record_failure(call, failure, spent, (began, clock::now())),

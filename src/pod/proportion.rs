@@ -72,7 +72,7 @@ fn a_pool_and_its_pods_cost_in_proportion_to_the_spec() {
         let (parsed, pod) = (|size| pool(spec(size)), |size| TestPod::of(&pool(spec(size)), "pod"));
         grows_in_proportion(&format!("{what}, parsed"), usual, spec, |spec| drop(black_box(pool(spec.clone()))));
         grows_in_proportion(&format!("{what}, made"), usual, parsed, |pool| {
-            drop(black_box(manifest(pool, "pod", None)))
+            drop(black_box(manifest(pool, "pod", None)));
         });
         grows_in_proportion(&format!("{what}, read"), usual, pod, |pod| drop(black_box(pod.facts())));
     }

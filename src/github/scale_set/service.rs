@@ -57,9 +57,17 @@ impl Service {
     pub(super) async fn call(&self, request: Request) -> Result<Response, Failure> {
         let token = self.admin(None).await?.token.value;
         match self.send(&request, token.clone()).await {
-            Err(Failure::Unauthorized(_)) => self.send(&request, self.admin(Some(&token)).await?.token.value).await,
-            other => other,
+            Err(Failure::Unauthorized(_)) => {}
+            other => return other,
         }
+        // A service that rejects every token must not cost a sign-in for each call.
+        let with_new_token = async {
+            match self.send(&request, self.admin(Some(&token)).await?.token.value).await {
+                Err(rejection @ Failure::Unauthorized(_)) => Err(rejection),
+                answer => Ok(answer),
+            }
+        };
+        self.rest.repeats.attempt(Operation::ReachScaleSetService, "after a rejection", with_new_token).await?
     }
 
     pub(super) async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {

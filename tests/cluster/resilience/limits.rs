@@ -184,6 +184,20 @@ async fn calls_that_keep_failing_spend_little_quota_and_a_cure_is_noticed_at_onc
 }
 
 #[tokio::test]
+async fn a_service_that_rejects_every_token_causes_few_sign_ins() {
+    let env = TestEnv::new().await;
+    // This quota allows a burst of one failure.
+    env.github.configure(|github| github.limits.core = Some(100));
+    env.github.inject(Fault::status(401).on(Route::ListAgents));
+    env.apply(&Pool::scale_set("pool")).await;
+    let _operator = capped(&env).start().await;
+
+    env.readings(10).await;
+    let sign_ins = env.github.requests_to(Route::RegistrationToken).len();
+    assert!(sign_ins <= 3, "{sign_ins} sign-ins");
+}
+
+#[tokio::test]
 async fn pools_whose_github_hangs_leave_files_and_connections_for_a_neighbour() {
     const POOLS: usize = 1100;
     let env = TestEnv::private(&env::crd()).await;
