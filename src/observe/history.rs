@@ -130,8 +130,13 @@ fn note_deletion(pool: &Pool, record: &mut PodRecord, state: &mut PoolState, now
     }
 }
 
+/// When it will have been online for long enough that its end is no failed start.
+pub(super) fn lasts_at(record: &PodRecord) -> Option<Timestamp> {
+    Some(record.online_at? + TIME_TO_PROVE)
+}
+
 fn has_been_online_a_while(record: &PodRecord, now: Timestamp) -> bool {
-    record.online_at.is_some_and(|online_at| now >= online_at + TIME_TO_PROVE)
+    lasts_at(record).is_some_and(|at| now >= at)
 }
 
 struct PodUpdate<'a> {

@@ -46,6 +46,8 @@ pub(crate) fn snapshot(
     let unseen = state.expectations.deadlines();
     let has_former_pods = members.iter().any(|member| member.set == Some(WhichSet::Former));
     state.scale_sets.observe(has_former_pods, !unseen.is_empty(), now);
+    let mut sessions_to_reopen = state.scale_sets.take_doubtful(has_former_pods, pool.startup_timeout, now);
+    sessions_to_reopen.extend(state.scale_sets.current().filter(|_| demand_now.needs_new_session).cloned());
 
     let is_unproven = |member: &&RunnerPod| {
         member.is_idle() && state.pods.get(&member.pod.name).is_some_and(|record| record.startup < Startup::Proven)
@@ -61,7 +63,7 @@ pub(crate) fn snapshot(
         strays,
         queue: demand_now.queue,
         mismatch: demand_now.mismatch,
-        needs_new_session: demand_now.needs_new_session,
+        sessions_to_reopen,
         unseen,
         unwatched: state.unwatched.iter().map(|(name, pod)| (name.clone(), pod.verify_at)).collect(),
         in_flight: state.in_flight.actions.clone(),

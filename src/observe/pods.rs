@@ -44,6 +44,9 @@ pub(super) fn observe(
         let is_abandoned = record.scope != own_scope && inputs.reading(&record.scope).is_none_or(Reading::is_refused);
         record.unreadable_since = if is_abandoned { record.unreadable_since.or(Some(clock.now)) } else { None };
     }
+    if state.templates.get(&pool.revision).is_some_and(|template| template.starts.failures > 0) {
+        state.pods.values().filter_map(|record| history::lasts_at(record)).for_each(|at| _ = clock.has_reached(at));
+    }
     let joined = || pods.iter().filter_map(|pod| Some((pod, state.pods.get(&pod.name)?)));
     // One pod of each lineage carries the note of a match. When it leaves, another gets the note.
     let stays = |pod: &PodFacts| !pod.terminating && !pod.life.is_over();

@@ -13,8 +13,8 @@ use crate::{
     pod::{Exit, PodFacts, marks::Marking},
     pool::Bounds,
     state::{
-        Alteration, Mismatch, PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, Stall, Starts, StrayKind,
-        TemplateCheck, TokenKnowledge,
+        Alteration, Mismatch, PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, ScaleSetId, Stall, Starts,
+        StrayKind, TemplateCheck, TokenKnowledge,
     },
 };
 
@@ -31,7 +31,8 @@ pub struct Snapshot {
     pub queue: Queue,
     /// How the scale set's statistics have long differed from its messages and runners.
     pub mismatch: Option<Mismatch>,
-    pub needs_new_session: bool,
+    /// The scale sets whose statistics are to be fetched through a new session.
+    pub sessions_to_reopen: Vec<ScaleSetId>,
     /// The expectations: each pod that the watch has yet to show, and when to ask the API server about it.
     pub unseen: Vec<(Arc<str>, Timestamp)>,
     /// The same for the members that the watch does not show.
@@ -204,6 +205,8 @@ pub struct Stray {
     pub kind: StrayKind,
     /// For how long every reading has shown it so, and not busy. `None` while GitHub cannot be read.
     pub seen_for: Option<SignedDuration>,
+    /// Whether GitHub has refused to prune this orphan as busy, which it may go on doing for hours.
+    pub was_refused: bool,
 }
 
 /// Jobs that wait for a runner.

@@ -52,7 +52,13 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
                     Some(since) if view.reading.error.is_none() => Some(listing.taken_at.duration_since(since)),
                     _ => None,
                 };
-                strays.push(Stray { runner: runner.clone(), registry: scope.clone(), kind, seen_for });
+                strays.push(Stray {
+                    runner: runner.clone(),
+                    registry: scope.clone(),
+                    kind,
+                    seen_for,
+                    was_refused: timer.was_refused,
+                });
             }
             timers.insert(name.clone(), timer);
         }
@@ -93,6 +99,7 @@ fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp)
                 registry: departure.scope.clone(),
                 kind: StrayKind::Departed,
                 seen_for: (!runner.busy).then_some(SignedDuration::ZERO),
+                was_refused: false,
             }),
             None if departure.is_missed => departure.since = listing.taken_at,
             None => continue,

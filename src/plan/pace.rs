@@ -18,7 +18,8 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
     }
     // Three listings during a wait, so that its end is noticed soon.
     let during = |wait: SignedDuration| wait / 3;
-    let awaits_pruning = |stray: &Stray| stray.seen_for.is_some() && stray.seen_for < stray.kind.grace(pool);
+    let awaits_pruning =
+        |stray: &Stray| !stray.was_refused && stray.seen_for.is_some() && stray.seen_for < stray.kind.grace(pool);
     let max_ages = [
         snapshot.unchecked_departures.then_some(SOON),
         (snapshot.starts.failures > 0 && snapshot.unproven + snapshot.awaiting_verdict > 0).then_some(BRISK),

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, Deserializer};
 
+use super::secrets::JIT_CONFIG_KEY;
 use crate::{bounded, crd::keys, lean_metadata};
 
 /// More than a condition on the pool has room for.
@@ -48,7 +49,7 @@ pub(super) struct Container {
 
 fn about_ephemeral<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
     bounded::matching(deserializer, 16, |variable: &Variable| {
-        matches!(variable.name.as_str(), "EPHEMERAL" | "ACTIONS_RUNNER_INPUT_EPHEMERAL")
+        matches!(variable.name.as_str(), "EPHEMERAL" | "ACTIONS_RUNNER_INPUT_EPHEMERAL" | JIT_CONFIG_KEY)
     })
 }
 

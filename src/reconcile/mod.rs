@@ -33,6 +33,8 @@ use crate::{
 };
 
 const RETRY_WHEN_BLOCKED: SignedDuration = SignedDuration::from_secs(10);
+/// Each costs listings, and anyone who can edit a pod can name one. Pods in any further scope are replaced unseen.
+const MAX_SCOPES_OF_PODS: usize = 8;
 /// Stands in for `reconciliationPeriod` while the spec cannot be read.
 pub(crate) const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins(1);
 
@@ -113,8 +115,7 @@ impl Reconciler {
         let outcomes = self.take_outcomes(env);
         self.run_listeners(&pool, env);
         let inputs = self.inputs(&pool, env);
-        let set = self.state.scale_sets.current().cloned();
-        let assigned_by_messages = set.as_ref().map_or(0, |id| env.assigned_by_messages(id));
+        let assigned_by_messages = self.state.scale_sets.current().map_or(0, |id| env.assigned_by_messages(id));
         let demand = DemandSource::of(&pool, inputs.feed.as_ref(), assigned_by_messages);
         let clock = Clock::with_wall_time(env.now(), env.wall_time());
         let retired_sets = self.state.scale_sets.retired().len();
@@ -125,10 +126,7 @@ impl Reconciler {
             // The listener of a set that was let go must not live on to make it.
             self.run_listeners(&pool, env);
         }
-        if let Some(id) = set.filter(|_| snapshot.needs_new_session) {
-            env.reopen_session(&id);
-            env.list_now();
-        }
+        snapshot.sessions_to_reopen.iter().for_each(|id| env.reopen_session(id));
         self.begin(&pool, &plan.actions, snapshot.taken_at);
         env.start(&pool, &plan);
 
@@ -177,11 +175,7 @@ impl Reconciler {
             self.credential.invalidate();
         }
         let known = self.state.runner_scopes();
-        let scopes = if known.is_empty() {
-            first_scopes(pool, &env.pods())
-        } else {
-            known.into_iter().cloned().chain([pool.runner_scope()]).collect()
-        };
+        let scopes = if known.is_empty() { first_scopes(pool, &env.pods()) } else { with_own_scope(pool, known) };
         self.credential.follow_scopes(&scopes);
 
         let own = env.reading(&pool.runner_scope());
@@ -193,7 +187,9 @@ impl Reconciler {
             }
         }
         env.retain_scopes(pool, &scopes);
-        if change == SpecChange::Refreshed {
+        // An edit may be the cure, and calls that keep failing wait long.
+        let is_failing = own.is_some_and(|reading| reading.error.is_some());
+        if change == SpecChange::Refreshed || (change != SpecChange::None && is_failing) {
             env.list_now();
         }
     }
@@ -295,8 +291,11 @@ impl Reconciled {
 
 /// The scopes to list before anything has been observed, when only the pods say where they registered.
 pub(crate) fn first_scopes(pool: &Pool, pods: &[Arc<PodFacts>]) -> BTreeSet<RunnerScope> {
-    let of_pods = pods.iter().filter_map(|pod| Some(pod.stamp.as_ref()?.registry.clone()));
-    of_pods.chain([pool.runner_scope()]).collect()
+    with_own_scope(pool, pods.iter().filter_map(|pod| Some(&pod.stamp.as_ref()?.registry)).collect())
+}
+
+fn with_own_scope(pool: &Pool, of_pods: BTreeSet<&RunnerScope>) -> BTreeSet<RunnerScope> {
+    of_pods.into_iter().take(MAX_SCOPES_OF_PODS).cloned().chain([pool.runner_scope()]).collect()
 }
 
 /// The observe and plan steps.

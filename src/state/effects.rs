@@ -62,7 +62,7 @@ impl PoolState {
             Effect::PodExists(name) => {
                 self.expectations.confirm(name, now);
                 self.departures.remove(name);
-                self.orphan_timers.entry(name.clone()).and_modify(|timer| timer.reset(now));
+                self.orphan_timers.entry(name.clone()).and_modify(|timer| timer.reset(false, now));
             }
             Effect::PodRead(pod) => {
                 if *pod.pool_label != pool.names.label || self.unwatched.contains_key(&pod.name) {
@@ -96,7 +96,7 @@ impl PoolState {
             }
             Effect::StillBusy(runner) => {
                 self.departures.entry(runner.clone()).and_modify(|departure| departure.since = now);
-                self.orphan_timers.entry(runner.clone()).and_modify(|timer| timer.reset(now));
+                self.orphan_timers.entry(runner.clone()).and_modify(|timer| timer.reset(true, now));
             }
             Effect::TokenRead(secret) => {
                 let renewed_at = self.token.filter(|known| known.secret == *secret).and_then(|known| known.renewed_at);

@@ -60,7 +60,9 @@ impl Retries {
     }
 
     pub fn record(&mut self, pool: &Pool, Outcome { subject, effects, fault }: &Outcome, now: Timestamp) {
-        if fault.is_none() && !effects.iter().any(|effect| matches!(effect, Effect::Spared { .. })) {
+        if fault.is_none()
+            && !effects.iter().any(|effect| matches!(effect, Effect::Spared { .. } | Effect::StillBusy(_)))
+        {
             self.0.remove(subject);
             return;
         }
@@ -74,7 +76,9 @@ impl Retries {
 }
 
 fn max_backoff(pool: &Pool, key: &RetryKey) -> SignedDuration {
-    let usual = pool.period.clamp(SignedDuration::from_secs(5), SignedDuration::from_mins(1));
-    // A runner with no pod holds nothing back, so it can wait longer.
-    if matches!(key, RetryKey::Runner(_)) { usual * 5 } else { usual }
+    match key {
+        // A runner with no pod holds nothing back, so it can wait longer.
+        RetryKey::Runner(_) => SignedDuration::from_mins(5),
+        _ => pool.period.clamp(SignedDuration::from_secs(5), SignedDuration::from_mins(1)),
+    }
 }

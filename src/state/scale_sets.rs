@@ -31,6 +31,8 @@ pub struct RetiredScaleSet {
     pub listener: ListenerStatus,
     /// Since when it has had no job, and the pool no pod that may be in it.
     pub empty_since: Option<Timestamp>,
+    /// Since when only the statistics of its present session have kept it.
+    counts_jobs_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +55,12 @@ impl ScaleSets {
         if self.current != next {
             self.retired.retain(|set| Some(&set.id) != next.as_ref());
             let left = std::mem::replace(&mut self.current, next);
-            self.retired.extend(left.map(|id| RetiredScaleSet { id, listener: Default::default(), empty_since: None }));
+            self.retired.extend(left.map(|id| RetiredScaleSet {
+                id,
+                listener: Default::default(),
+                empty_since: None,
+                counts_jobs_since: None,
+            }));
         }
     }
 
@@ -77,6 +84,22 @@ impl ScaleSets {
             let has_session = set.listener.set.is_some();
             set.empty_since.is_none_or(|since| has_session && now < since + MAX_TIME_TO_DELETE)
         });
+    }
+
+    /// The retired sets whose statistics have for long counted jobs that none of the pool's pods can have.
+    pub fn take_doubtful(
+        &mut self,
+        has_former_pods: bool,
+        max_time: SignedDuration,
+        now: Timestamp,
+    ) -> Vec<ScaleSetId> {
+        let mut doubtful = Vec::new();
+        for set in &mut self.retired {
+            let is_kept = !has_former_pods && set.listener.has_running_jobs();
+            set.counts_jobs_since = is_kept.then(|| set.counts_jobs_since.unwrap_or(now));
+            doubtful.extend(set.counts_jobs_since.take_if(|since| now >= *since + max_time).map(|_| set.id.clone()));
+        }
+        doubtful
     }
 
     pub fn forget(&mut self, id: &ScaleSetId) {

@@ -59,6 +59,8 @@ pub(crate) struct OrphanTimer {
     state: TimerState,
     /// Listings older than this are overtaken by what the operator did or saw.
     valid_after: Timestamp,
+    /// Whether GitHub has refused to prune it, though no listing showed it busy.
+    pub was_refused: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,16 +72,16 @@ enum TimerState {
 
 impl OrphanTimer {
     pub fn new() -> Self {
-        Self { state: TimerState::Stopped, valid_after: Timestamp::MIN }
+        Self { state: TimerState::Stopped, valid_after: Timestamp::MIN, was_refused: false }
     }
 
     pub fn pruned(at: Timestamp) -> Self {
-        Self { state: TimerState::Pruned, valid_after: at }
+        Self { state: TimerState::Pruned, valid_after: at, was_refused: false }
     }
 
-    /// The runner turned out to have a pod or a job.
-    pub fn reset(&mut self, at: Timestamp) {
-        *self = Self { state: TimerState::Stopped, valid_after: at };
+    /// The runner turned out to have a pod, or by GitHub's refusal, a job.
+    pub fn reset(&mut self, was_refused: bool, at: Timestamp) {
+        *self = Self { state: TimerState::Stopped, valid_after: at, was_refused };
     }
 
     /// Takes in a listing of `listed_at` that shows the runner as of this kind.

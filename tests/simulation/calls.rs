@@ -24,7 +24,7 @@ use crate::{
     listener::scope_of,
     model::{Millis, Model, Name, SECOND, SiteId},
     process::Reconcile,
-    spec::Spec,
+    spec::{MISSPELT, Spec},
 };
 
 /// How long the operator waits for an answer.
@@ -69,6 +69,8 @@ impl Model {
         } else if self.lasts(Fault::RateLimit) {
             let wait = SignedDuration::from_millis(self.weather.end_of(Fault::RateLimit) - self.now);
             Some(Failure::RateLimited { until: self.operator_clock(site) + wait })
+        } else if scope.scope_url.ends_with(MISSPELT) {
+            Some(Failure::NotFound)
         } else {
             self.is_forbidden(scope).then(|| Failure::Forbidden("no access".into()))
         }

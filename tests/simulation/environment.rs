@@ -142,7 +142,12 @@ impl Environment for Simulated {
     }
 
     fn list_now(&mut self) {
-        self.with(|model, site| model.sites[site].process.pollers.values_mut().for_each(|it| it.schedule.list_now()));
+        self.with(|model, site| {
+            for poller in model.sites[site].process.pollers.values_mut() {
+                poller.call.retry_now();
+                poller.schedule.list_now();
+            }
+        });
     }
 
     fn run_listeners(&mut self, listeners: Listeners) {

@@ -12,13 +12,16 @@ use crate::{
     kubelet::Program,
     listener::Miscount,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
-    spec::ORGANIZATIONS,
+    spec::{MISSPELT, ORGANIZATIONS, Shape, Spec},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::EnumCount)]
 pub enum Fault {
     // These happen at one moment.
     SpecEdit,
+    OversizedSpec,
+    /// With a period of a second.
+    MisspeltScope,
     PoolDeleted,
     PoolRecreated,
     Crash,
@@ -136,6 +139,17 @@ impl Model {
             Fault::SpecEdit => {
                 let spec = self.any_edit(self.sites[site].stored.spec);
                 self.store_spec(site, spec);
+            }
+            Fault::OversizedSpec => {
+                self.store_spec(site, Spec { is_invalid: true, is_oversized: true, ..self.sites[site].stored.spec });
+            }
+            Fault::MisspeltScope if self.has_unstamped_pods() => return,
+            Fault::MisspeltScope => {
+                let spec = self.sites[site].stored.spec;
+                self.store_spec(
+                    site,
+                    Spec { shape: Shape { organization: MISSPELT, ..spec.shape }, period: SECOND, ..spec },
+                );
             }
             Fault::PoolDeleted => self.delete_pool(site),
             Fault::PoolRecreated => self.recreate_pool(site, until),

@@ -17,14 +17,14 @@ use crate::{
     model::{MINUTE, Millis, Model, SECOND, SiteId, Tally, Trace},
     process::{NextReconcile, Task},
     safety::{Breach, Check},
-    spec::Image,
+    spec::{Image, MISSPELT, ORGANIZATIONS},
     waits::TIME_TO_END_A_WAIT,
 };
 
 /// For working off the queue, every time-out in a row, and the longest back-off.
 const TIME_TO_RECOVER: Millis = 90 * MINUTE;
 const TIME_AT_REST: Millis = 4 * MINUTE;
-/// No pool has a shorter period.
+/// No pool at rest has a shorter period.
 const BETWEEN_LOOKS: Millis = 30 * SECOND;
 
 pub struct Ending {
@@ -82,11 +82,19 @@ impl Model {
         self.after(TIME_TO_END_A_WAIT..=TIME_TO_END_A_WAIT, Self::end_waits);
         for site in 0..self.sites.len() {
             let mut spec = self.sites[site].stored.spec;
-            let rules_out_rest = spec.is_invalid || spec.paused || spec.max_age > 0 || !spec.shape.image.works();
+            let rules_out_rest = spec.is_invalid
+                || spec.paused
+                || spec.max_age > 0
+                || !spec.shape.image.works()
+                || spec.period < BETWEEN_LOOKS;
             if !self.sites[site].stored.is_deleted() && rules_out_rest {
                 spec.is_invalid = false;
                 spec.paused = false;
                 spec.max_age = 0;
+                spec.period = spec.period.max(BETWEEN_LOOKS);
+                if spec.shape.organization == MISSPELT {
+                    spec.shape.organization = ORGANIZATIONS[0];
+                }
                 spec.shape.image = Image::Good;
                 self.store_spec(site, spec);
             }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use gar_operator::{
     github::{Api, Failure, Listing, Operation, Runner, RunnerScope},
-    testing::ListingSchedule,
+    testing::{ListingSchedule, RepeatedCall},
 };
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     calls::{github_error, no_answer},
@@ -18,15 +18,19 @@ use crate::{
 pub struct Poller {
     pub schedule: ListingSchedule,
     pub max_age: SignedDuration,
+    pub call: RepeatedCall,
+    /// How many listings GitHub has answered with 404, and when it first did.
+    not_found: (Millis, Option<Millis>),
     is_listing: bool,
     /// The end of the last rate limit that it was told of, by the operator's clock.
-    told_to_wait_until: Option<jiff::Timestamp>,
+    told_to_wait_until: Option<Timestamp>,
 }
 
 impl Default for Poller {
     fn default() -> Self {
         let (schedule, max_age) = (ListingSchedule::default(), ListingSchedule::MAX_AGE_ON_JOINING);
-        Self { schedule, max_age, is_listing: false, told_to_wait_until: None }
+        let call = RepeatedCall::new(Operation::ListRunners);
+        Self { schedule, max_age, call, not_found: (0, None), is_listing: false, told_to_wait_until: None }
     }
 }
 
@@ -45,6 +49,10 @@ impl Model {
         if poller.told_to_wait_until.take().is_some_and(|until| taken_at < until) {
             self.fail(Check::RateLimitIsObeyed, format!("site {site} lists before the limit has ended"));
         }
+        let process = &self.sites[site].process;
+        if let Err(last) = process.failure_budget.admit(&process.pollers[&scope].call, taken_at) {
+            return self.end_listing(site, &scope, Err(last));
+        }
         self.sites[site].pace.listings += 1;
         self.after(self.latency(), move |model| {
             let listing = model.list_runners(site, &scope).map(|runners| match scope.api {
@@ -55,10 +63,38 @@ impl Model {
                 if model.lasts(Fault::SlowListings) { 10 * SECOND..=4 * MINUTE } else { model.latency() };
             model.after(time_to_answer, move |model| {
                 if model.sites[site].process.id == id {
+                    model.charge_listing(site, &scope, listing.as_ref().err(), taken_at);
                     model.end_listing(site, &scope, listing);
                 }
             });
         });
+    }
+
+    fn charge_listing(&mut self, site: SiteId, scope: &RunnerScope, failure: Option<&Failure>, began: Timestamp) {
+        let (now, here) = (self.operator_clock(site), &mut self.sites[site]);
+        let (budget, Some(poller)) = (&mut here.process.failure_budget, here.process.pollers.get_mut(scope)) else {
+            return;
+        };
+        match failure {
+            None => budget.record_success(&mut poller.call, now),
+            // A call that got no answer costs no quota.
+            Some(failure) => {
+                budget.record_failure(&mut poller.call, failure, u32::from(*failure != no_answer()), (began, now));
+            }
+        }
+        if failure == Some(&Failure::NotFound) {
+            let (count, since) = &mut poller.not_found;
+            *count += 1;
+            // The manual's 1% of the quota at once and 2.5% an hour, and one attempt after each edit.
+            let allowed =
+                55 + (self.now - *since.get_or_insert(self.now)) * 125 / (60 * MINUTE) + Millis::from(here.pace.edits);
+            if *count > allowed {
+                self.fail(
+                    Check::FailingCallsAreBudgeted,
+                    format!("site {site} has spent over {allowed} calls on 404s"),
+                );
+            }
+        }
     }
 
     fn list_runners(&mut self, site: SiteId, scope: &RunnerScope) -> Result<Vec<Arc<Runner>>, Failure> {

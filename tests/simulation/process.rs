@@ -12,7 +12,7 @@ use gar_operator::{
     observe::Inputs,
     pool::Pool,
     state::{Outcome, ScaleSetId},
-    testing::{Ending, Reconciler},
+    testing::{Ending, FailureBudget, Reconciler},
 };
 use jiff::Timestamp;
 
@@ -42,6 +42,7 @@ pub struct Process {
     /// A reconcile in progress has taken it.
     pub reconciler: Reconciler,
     pub pollers: BTreeMap<RunnerScope, Poller>,
+    pub failure_budget: FailureBudget,
     pub listeners: BTreeMap<ScaleSetId, Listener>,
     pub has_answer: bool,
     /// Whether it was last told that the pool's credential is gone.

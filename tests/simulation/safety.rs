@@ -48,6 +48,7 @@ pub enum Check {
     /// While the spec is invalid, no pod is made or removed, and the status says why.
     InvalidSpecChangesNoPod,
     RateLimitIsObeyed,
+    FailingCallsAreBudgeted,
     /// A pool that stays short of its target has a condition that says why.
     ShortPoolSaysWhy,
     /// A pod that two sources condemn gives up its slot.

@@ -14,6 +14,8 @@ use crate::model::{MINUTE, Millis, Model, SECOND};
 
 pub const DRAIN_TIMEOUT: Millis = 10 * MINUTE;
 pub const ORGANIZATIONS: [&str; 2] = ["acme", "other"];
+/// GitHub has no such organization.
+pub const MISSPELT: &str = "amce";
 const GITHUB: &str = "https://github.test";
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +30,8 @@ pub struct Spec {
     pub paused: bool,
     /// One of its fields cannot be parsed.
     pub is_invalid: bool,
+    /// Whether that is for its size.
+    pub is_oversized: bool,
     pub prune_unclaimed: bool,
     pub period: Millis,
     pub min_ttl: Millis,
@@ -132,7 +136,7 @@ impl Spec {
         let spec = json!({
             "organization": organization,
             "registration": kind.registration(),
-            "labels": [name],
+            "labels": [if self.is_invalid && self.is_oversized { (0..300).map(|label| format!("{label},")).collect() } else { name.to_owned() }],
             "minRunners": self.min,
             "maxRunners": self.max,
             "minIdle": match self.spare {
@@ -142,7 +146,7 @@ impl Spec {
             "paused": self.paused,
             "pruneUnclaimed": self.prune_unclaimed,
             "reconciliationPeriod": duration(self.period),
-            "minTtl": if self.is_invalid { "1 day".into() } else { duration(self.min_ttl) },
+            "minTtl": if self.is_invalid && !self.is_oversized { "1 day".into() } else { duration(self.min_ttl) },
             "scaleDownDelay": duration(self.scale_down_delay),
             "startupTimeout": duration(self.startup_timeout),
             "orphanGracePeriod": duration(self.orphan_grace_period),
@@ -171,6 +175,7 @@ impl Model {
             drain_timeout: DRAIN_TIMEOUT,
             paused: false,
             is_invalid: false,
+            is_oversized: false,
             prune_unclaimed: self.one_in(4),
             period: self.pick(&[30 * SECOND, MINUTE, MINUTE, 2 * MINUTE]),
             min_ttl: self.pick(&[0, 0, 0, 3 * MINUTE]),
@@ -188,8 +193,7 @@ impl Model {
             5 => spec.shape.tag += 1,
             6 | 7 => spec.shape.image = self.any_image(),
             8 => spec.shape.kind = self.any_kind(),
-            // Until it is adopted, nothing on a pod of garo's says where it is registered.
-            9 if self.pods.values().any(|pod| pod.facts.stamp.is_none() && pod.facts.owner != Owner::Other) => {}
+            9 if self.has_unstamped_pods() => {}
             9 => spec.shape.organization = ORGANIZATIONS[usize::from(spec.shape.organization == ORGANIZATIONS[0])],
             10 => spec.paused = !spec.paused,
             11 => spec.drain_timeout += MINUTE,
@@ -197,6 +201,11 @@ impl Model {
             _ => spec.guard = !spec.guard,
         }
         spec
+    }
+
+    /// Nothing on such a pod says where it is registered, so its pool may not move to another scope.
+    pub fn has_unstamped_pods(&self) -> bool {
+        self.pods.values().any(|pod| pod.facts.stamp.is_none() && pod.facts.owner != Owner::Other)
     }
 
     fn any_size(&mut self) -> (usize, usize, Spare) {

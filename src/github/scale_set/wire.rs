@@ -4,9 +4,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-use crate::{github::runner::Label, problem::excerpt};
+use crate::{bounded, github::runner::Label, problem::excerpt};
+
+/// GitHub sends at most 50 at once, of about 1 kB each.
+const MAX_MESSAGES: usize = 10_000;
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]
 pub(super) struct List<T> {
@@ -90,6 +94,7 @@ pub enum JobEvent {
     Completed { runner: String, result: JobResult, took: Option<SignedDuration> },
 }
 
+#[derive(Default)]
 pub(super) struct Contents {
     pub offers: Vec<i64>,
     pub events: Vec<JobEvent>,
@@ -111,12 +116,19 @@ impl Envelope {
 
     /// What cannot be read is skipped: the statistics still count.
     pub fn open(&self) -> Contents {
-        let messages: Vec<Value> =
-            self.body.as_ref().and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
-        let offers = messages.iter().filter(|message| message["messageType"] == "JobAvailable");
-        let offers = offers.filter_map(|offer| offer["runnerRequestId"].as_i64()).collect();
-        let events = messages.iter().filter_map(job_event).collect();
-        Contents { offers, events, assignments: messages.iter().filter_map(assignment).collect() }
+        let mut body = serde_json::Deserializer::from_str(self.body.as_deref().unwrap_or_default());
+        let messages = bounded::first::<MAX_MESSAGES, _, &RawValue>(&mut body).unwrap_or_default();
+        let mut contents = Contents::default();
+        // One at a time, since a tree of values takes many times the memory of its text.
+        for message in messages.into_iter().filter(|message| message.get().len() <= MAX_MESSAGE_BYTES) {
+            let Ok(message) = serde_json::from_str::<Value>(message.get()) else { continue };
+            contents
+                .offers
+                .extend(message["runnerRequestId"].as_i64().filter(|_| message["messageType"] == "JobAvailable"));
+            contents.events.extend(job_event(&message));
+            contents.assignments.extend(assignment(&message));
+        }
+        contents
     }
 }
 
@@ -192,5 +204,13 @@ mod tests {
         let [JobEvent::Started { job, waited: None, .. }] = &events[..] else { panic!("{events:?}") };
         assert_eq!(job.repository, "acme/app");
         assert!(job.name.starts_with("x [2J y") && job.name.len() == 250);
+    }
+
+    #[test]
+    fn the_largest_body_takes_little_memory() {
+        let values = vec![json!({ "": 0 }); 250_000];
+        let envelope = Envelope { message_id: 1, body: Some(json!([values, values]).to_string()), statistics: None };
+        let heap = allocation_counter::measure(|| drop(envelope.open()));
+        assert!(heap.bytes_max < 1 << 20, "{heap:?}");
     }
 }

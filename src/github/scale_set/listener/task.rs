@@ -29,7 +29,7 @@ const MAX_RETRY: SignedDuration = SignedDuration::from_secs(30);
 const MAX_STANDBY_RETRY: SignedDuration = SignedDuration::from_secs(8);
 const MAX_UNREPORTED_WAIT: SignedDuration = SignedDuration::from_secs(10);
 /// Events only speed up what listings show anyway, so a backlog beyond this is dropped.
-const MAX_EVENTS: usize = 20_000;
+const MAX_EVENTS: usize = 2000;
 /// How many messages are remembered, so that a second delivery is recognised.
 const MAX_RECENT_MESSAGES: usize = 64;
 
