@@ -1,5 +1,5 @@
 //! The test bed of gar-operator: a real [`control_plane`], a simulated [`github`] and a stand-in
-//! [`kubelet`]. A [`TestEnv`] puts them together for one test.
+//! [`kubelet`]. A [`TestEnv`] puts them together for one test, which may add an admission [`webhook`].
 
 pub mod control_plane;
 pub mod env;
@@ -10,7 +10,9 @@ pub mod network_namespace;
 pub mod pki;
 pub mod process;
 pub mod repository;
+mod tls;
 pub mod wait;
+pub mod webhook;
 
 pub use env::{Operator, Pool, PoolView, TestEnv};
 

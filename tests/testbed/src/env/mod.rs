@@ -39,6 +39,7 @@ use crate::control_plane::{AuditEntry, ControlPlane, Kubectl, Options, User};
 use crate::github::{self, App, GitHub};
 use crate::kubelet::{Kubelet, POOL_LABEL};
 use crate::process::Scratch;
+use crate::webhook::Webhook;
 use crate::{random_text, repository};
 
 /// Every environment has a Secret of this name, with [`github::TOKEN`] under [`TOKEN_KEY`].
@@ -144,6 +145,11 @@ impl TestEnv {
             .env("KUBECONFIG", kubeconfig)
             .env("WATCH_NAMESPACE", &self.namespace)
             .env("GITHUB_V3_API_URL", self.github.api_url())
+    }
+
+    /// A mutating webhook for this namespace's pods, which changes nothing until it is told to.
+    pub async fn webhook(&self) -> Webhook {
+        Webhook::install(&self.plane, &self.namespace).await.expect("a webhook")
     }
 
     /// Writes `<name>.kubeconfig` for this token and this namespace, and returns its path.

@@ -178,9 +178,10 @@ impl Connection {
         let mut world = self.github.world.lock();
         let Some(runner) = world.runners.by_id.get_mut(&self.id) else { return };
         let Some(job) = runner.job.take() else { return };
-        runner.busy = false;
+        runner.busy = runner.stays_busy;
+        let is_spent = self.ephemeral && !runner.stays_busy;
         world.end_job(job, None);
-        if self.ephemeral {
+        if is_spent {
             world.remove_runner(self.id);
         }
     }

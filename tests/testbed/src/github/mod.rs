@@ -50,6 +50,8 @@ pub use wire::Reply;
 pub use world::LoggedRequest;
 
 use crate::pki::ServerIdentity;
+use crate::random_text;
+use crate::tls::TlsListener;
 use auth::Installation;
 use world::{Group, World};
 
@@ -96,9 +98,9 @@ impl GitHub {
 
     /// Also serves HTTPS, on a free loopback port. Returns that web URL.
     pub async fn serve_tls(&self, identity: &ServerIdentity) -> Result<String> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let url = format!("https://{}", listener.local_addr()?);
-        server::serve_tls(self, listener, identity)?;
+        let listener = TlsListener::on_loopback(identity).await?;
+        let url = listener.url()?;
+        server::serve_tls(self, listener);
         Ok(url)
     }
 
@@ -199,6 +201,19 @@ impl GitHub {
     /// Adds a registration that has no program behind it, and returns its id.
     pub fn add_runner(&self, runner: Runner) -> u64 {
         self.world.lock().add_runner(runner).expect("a runner that GitHub accepts").id
+    }
+
+    /// Adds offline registrations that differ from `like` only in the last part of their names.
+    pub fn add_orphans(&self, like: &Runner, count: usize) -> Vec<String> {
+        let (stem, _) = like.name.rsplit_once('-').expect("a generated name");
+        let Runner { group, scale_set, ephemeral, jit, undeletable, .. } = *like;
+        let add = || {
+            let name = format!("{stem}-{}", random_text(6));
+            let (labels, new) = (like.labels.clone(), Runner::new(like.scope.clone(), &name));
+            self.add_runner(Runner { labels, group, scale_set, ephemeral, jit, undeletable, ..new });
+            name
+        };
+        std::iter::repeat_with(add).take(count).collect()
     }
 
     /// Oldest first.

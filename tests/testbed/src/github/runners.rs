@@ -42,6 +42,8 @@ pub struct Runner {
     pub shown_offline: bool,
     /// Fault: it is shown idle, and can be deleted, while it runs a job.
     pub shown_idle: bool,
+    /// Fault: it stays registered and busy after its job has ended.
+    pub stays_busy: bool,
 
     #[serde(skip)]
     pub(super) registered: Instant,
@@ -77,6 +79,7 @@ impl Runner {
             unlisted: false,
             shown_offline: false,
             shown_idle: false,
+            stays_busy: false,
             registered: Instant::now(),
             changed: Instant::now(),
             died_busy: false,

@@ -2,70 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{Query, State};
 use axum::http::request::Parts;
 use axum::response::Response;
-use axum::serve::{Listener, ListenerExt};
+use axum::serve::ListenerExt;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
 
 use super::route::{Call, Target};
 use super::wire::{Reply, Request};
 use super::{Effect, GitHub, LoggedRequest, Route, control_api, runner_api, scale_set};
-use crate::pki::ServerIdentity;
+use crate::tls::TlsListener;
 
 pub(super) fn serve(github: &GitHub, listener: TcpListener) {
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     tokio::spawn(axum::serve(listener, router(github, "http")).into_future());
 }
 
-pub(super) fn serve_tls(github: &GitHub, tcp: TcpListener, identity: &ServerIdentity) -> Result<()> {
-    let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes())?;
-    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
-    let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], key)?;
-    let listener = TlsListener { tcp, tls: Arc::new(config).into() };
+pub(super) fn serve_tls(github: &GitHub, listener: TlsListener) {
     tokio::spawn(axum::serve(listener, router(github, "https")).into_future());
-    Ok(())
-}
-
-struct TlsListener {
-    tcp: TcpListener,
-    tls: TlsAcceptor,
-}
-
-impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, peer) = Listener::accept(&mut self.tcp).await;
-            if let Ok(Ok(stream)) = timeout(Duration::from_secs(10), self.tls.accept(stream)).await {
-                return (stream, peer);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
-    }
 }
 
 fn router(github: &GitHub, scheme: &'static str) -> Router {

@@ -83,7 +83,7 @@ impl Lifecycle {
         self.bind().await;
         let end = self.live().await.unwrap_or(Stage::Stopped(Exit::with(KILLED)));
         self.report(&end).await;
-        if matches!(end, Stage::NodeLost) {
+        if matches!(end, Stage::NodeLost { .. }) {
             return;
         }
         self.deletion.begun().await;
@@ -168,15 +168,23 @@ impl Lifecycle {
             }
         };
         let (github, pod, play) = (&self.github, &self.pod, self.play);
+        let eviction = async {
+            match play {
+                Play::EvictedAfter(life) => sleep(life).await,
+                _ => std::future::pending().await,
+            }
+        };
         let program = Program { github, pod, play, environment, restarted: self.history.restarts > 0 };
         Stage::RunnerEnded(tokio::select! {
             biased;
             code = kill => Exit::with(code),
             code = program.run(stop) => Exit::with(code),
+            () = eviction => return Stage::Evicted,
             Some(mishap) = self.mishaps.recv() => match mishap {
                 Mishap::OutOfMemory => Exit { reason: "OOMKilled", ..Exit::with(KILLED) },
                 Mishap::Eviction => return Stage::Evicted,
-                Mishap::NodeLoss => return Stage::NodeLost,
+                Mishap::NodeLoss => return Stage::NodeLost { phase: "Running" },
+                Mishap::NodeLossWithUnknownPhase => return Stage::NodeLost { phase: "Unknown" },
             },
         })
     }

@@ -51,6 +51,12 @@ pub enum Play {
     Exits(i32),
     /// Comes online, then exits 0 without a job.
     ExitsIdle,
+    /// Comes online, and never asks for a job.
+    TakesNoJob,
+    /// Its worker reports the job's end and then hangs, so only SIGKILL ends the container.
+    HangsAfterJob,
+    /// Works as usual, until the kubelet evicts it this long after its runner started.
+    EvictedAfter(Duration),
 }
 
 /// What can befall a pod whose runner container runs.
@@ -61,6 +67,8 @@ pub enum Mishap {
     Eviction,
     /// Its runner vanishes, it turns unready, and only force deletes it.
     NodeLoss,
+    /// The same, and its phase turns `Unknown`.
+    NodeLossWithUnknownPhase,
 }
 
 /// A pool's pods, counted at every change that the API server reports.
@@ -84,7 +92,7 @@ struct State {
     plays_by_image: HashMap<String, Play>,
     /// By UID.
     pods: HashMap<String, Tracked>,
-    /// By the pool label.
+    /// By [`pool_of`].
     counts: HashMap<String, PodCounts>,
 }
 
@@ -172,7 +180,7 @@ impl State {
         let (mishaps, struck) = mpsc::unbounded_channel();
         let lifecycle = Lifecycle::new(pod.clone(), *play, client, github, deleted, struck);
 
-        let pool = pod.labels().get(POOL_LABEL).cloned().unwrap_or_default();
+        let pool = pool_of(pod).to_owned();
         self.counts.entry(pool.clone()).or_default().created += 1;
         let tracked = Tracked { name: pod.name_any(), pool, is_live: false, deletion, mishaps };
         self.pods.insert(pod.uid().unwrap_or_default(), tracked);
@@ -194,6 +202,13 @@ impl State {
         self.update(uid, Some(Duration::ZERO), true);
         self.pods.remove(uid);
     }
+}
+
+/// By its label, else its owner, else its name, since admission may have removed the first two.
+fn pool_of(pod: &Pod) -> &str {
+    let owner = || pod.owner_references().iter().find(|owner| owner.kind == "GithubActionRunner");
+    let named = pod.labels().get(POOL_LABEL).or_else(|| Some(&owner()?.name)).map(String::as_str);
+    named.or_else(|| pod.metadata.name.as_ref()?.rsplitn(3, '-').nth(2)).unwrap_or_default()
 }
 
 /// The container named `runner`, else the first.

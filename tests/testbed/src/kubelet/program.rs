@@ -50,6 +50,9 @@ impl Program<'_> {
         if self.play == Play::ExitsIdle {
             tokio::time::sleep(BRIEFLY).await;
             return 0;
+        } else if self.play == Play::TakesNoJob {
+            stop.await;
+            return TERMINATED;
         }
 
         loop {
@@ -60,7 +63,9 @@ impl Program<'_> {
             }
             connection.work().await;
             connection.finish();
-            if connection.ephemeral {
+            if self.play == Play::HangsAfterJob {
+                return std::future::pending().await;
+            } else if connection.ephemeral {
                 return 0;
             }
         }

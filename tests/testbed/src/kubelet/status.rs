@@ -38,7 +38,9 @@ pub(super) enum Stage {
     /// All containers have ended.
     Stopped(Exit),
     Evicted,
-    NodeLost,
+    NodeLost {
+        phase: &'static str,
+    },
 }
 
 /// What the status remembers from stage to stage.
@@ -91,6 +93,7 @@ impl History {
             Stage::RunnerEnded(_) if spec.containers.len() > 1 => "Running",
             Stage::RunnerEnded(exit) | Stage::Stopped(exit) if exit.code == 0 => "Succeeded",
             Stage::RunnerEnded(_) | Stage::Stopped(_) => "Failed",
+            Stage::NodeLost { phase } => phase,
             _ => "Running",
         };
         let is_over = matches!(phase, "Succeeded" | "Failed");
@@ -120,7 +123,7 @@ impl History {
             "conditions": [
                 condition("PodScheduled", true, self.admitted),
                 condition("Initialized", !matches!(stage, Stage::InitFailed), self.admitted),
-                condition("ContainersReady", ready || matches!(stage, Stage::NodeLost), since),
+                condition("ContainersReady", ready || matches!(stage, Stage::NodeLost { .. }), since),
                 condition("Ready", ready, since),
             ],
             "initContainerStatuses": inits.collect::<Vec<_>>(),

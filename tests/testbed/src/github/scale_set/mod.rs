@@ -107,6 +107,13 @@ impl GitHub {
         self.alter_set(name, |set| set.loses_next_message = true);
     }
 
+    /// The statistics stay as they are now for as long as this session lasts. Its messages stay right.
+    pub fn freeze_statistics(&self, name: &str) {
+        let id = self.alter_set(name, |set| set.id);
+        let statistics = self.world.lock().statistics(id);
+        self.alter_set(name, |set| set.session.as_mut().expect("a session").frozen_statistics = Some(statistics));
+    }
+
     fn alter_set<T>(&self, name: &str, change: impl FnOnce(&mut ScaleSet) -> T) -> T {
         let mut world = self.world.lock();
         world.poll_bell.notify_waiters();
@@ -195,6 +202,10 @@ impl World {
     }
 
     fn statistics(&self, id: u64) -> Value {
+        let session = self.scale_sets.get(&id).and_then(|set| set.session.as_ref());
+        if let Some(frozen) = session.and_then(|session| session.frozen_statistics.clone()) {
+            return frozen;
+        }
         let load = self.load(id);
         let runners = || self.runners.by_id.values().filter(|runner| runner.scale_set == Some(id));
         json!({

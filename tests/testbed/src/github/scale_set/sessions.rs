@@ -21,6 +21,7 @@ pub(super) struct Session {
     last_seen: Option<Instant>,
     /// Each open poll holds a clone.
     pub polls: Arc<()>,
+    pub frozen_statistics: Option<Value>,
 }
 
 impl Session {
@@ -35,6 +36,7 @@ impl Session {
             tokens: Issued::default(),
             last_seen: None,
             polls: Arc::default(),
+            frozen_statistics: None,
         }
     }
 

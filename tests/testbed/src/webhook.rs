@@ -1,0 +1,177 @@
+//! A mutating admission webhook that the real API server calls for the pods of one namespace.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use base64::prelude::*;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::PostParams;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::task::AbortHandle;
+
+use crate::control_plane::{ControlPlane, Kubectl};
+use crate::pki::ServerIdentity;
+use crate::random_text;
+use crate::tls::TlsListener;
+use crate::wait::{PATIENCE, until};
+
+/// The only key of a map that the webhook has replaced.
+pub const INJECTED: &str = "example.com/injected";
+
+/// What the webhook does to a pod. A JSON patch that adds a whole map replaces the one that was there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    ReplaceAnnotations,
+    ReplaceLabels,
+    DropOwners,
+    /// A name cannot be updated, so this is for [`Writes::Creations`].
+    Rename,
+}
+
+/// Which writes of a pod it changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writes {
+    Creations,
+    CreationsAndUpdates,
+}
+
+/// The API server's calls so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reviews {
+    pub changed: usize,
+    /// Those that were made to wait.
+    pub delayed: usize,
+    /// Those whose wait is over.
+    pub released: usize,
+}
+
+/// Dropping it removes it from the cluster.
+#[must_use = "dropping the webhook removes it"]
+pub struct Webhook {
+    shared: Arc<Mutex<Shared>>,
+    name: String,
+    kubectl: Kubectl,
+    server: AbortHandle,
+}
+
+#[derive(Default)]
+struct Shared {
+    change: Option<(Change, Writes)>,
+    delay: Option<Duration>,
+    reviews: Reviews,
+    was_called: bool,
+}
+
+impl Webhook {
+    /// Returns once the API server calls it.
+    pub async fn install(plane: &ControlPlane, namespace: &str) -> Result<Self> {
+        let identity = ServerIdentity::generate(["127.0.0.1"])?;
+        let listener = TlsListener::on_loopback(&identity).await?;
+        let name = format!("{}.webhook.example.com", random_text(8));
+        let configuration = configuration(&name, namespace, &listener.url()?, &identity.authority)?;
+
+        let shared = Arc::<Mutex<Shared>>::default();
+        let router = Router::new().route("/", post(review)).with_state(shared.clone());
+        let server = tokio::spawn(axum::serve(listener, router).into_future()).abort_handle();
+        let webhook = Self { shared, name, kubectl: plane.kubectl(), server };
+
+        let client = plane.client().await?;
+        Api::all(client.clone()).create(&PostParams::default(), &configuration).await?;
+        let probe = json!({"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+        let (probe, pods) = (serde_json::from_value::<Pod>(probe)?, Api::namespaced(client, namespace));
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let in_force = until(PATIENCE, async || {
+            pods.create(&dry_run, &probe).await.ok().filter(|_| webhook.shared.lock().was_called)
+        });
+        in_force.await.context("the API server never called the webhook")?;
+        Ok(webhook)
+    }
+
+    pub fn change(&self, change: Change, writes: Writes) {
+        self.shared.lock().change = Some((change, writes));
+    }
+
+    /// Makes each creation wait.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.lock().delay = Some(delay);
+    }
+
+    /// From now on it admits every pod at once and as it is.
+    pub fn mend(&self) {
+        let mut shared = self.shared.lock();
+        (shared.change, shared.delay) = (None, None);
+    }
+
+    pub fn reviews(&self) -> Reviews {
+        self.shared.lock().reviews
+    }
+}
+
+impl Drop for Webhook {
+    fn drop(&mut self) {
+        self.server.abort();
+        let removal = ["delete", "mutatingwebhookconfiguration", &self.name, "--ignore-not-found", "--wait=false"];
+        if let Err(error) = self.kubectl.run_blocking(&removal) {
+            eprintln!("removing the webhook: {error:#}");
+        }
+    }
+}
+
+fn configuration(name: &str, namespace: &str, url: &str, authority: &str) -> Result<MutatingWebhookConfiguration> {
+    Ok(serde_json::from_value(json!({
+        "metadata": {"name": name},
+        "webhooks": [{
+            "name": name,
+            "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(authority)},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "UPDATE"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "timeoutSeconds": 30,
+        }],
+    }))?)
+}
+
+async fn review(State(shared): State<Arc<Mutex<Shared>>>, Json(review): Json<Value>) -> Json<Value> {
+    let request = &review["request"];
+    let is_creation = request["operation"] == "CREATE";
+    let (change, delay) = {
+        let mut shared = shared.lock();
+        let change = shared.change.filter(|(_, writes)| is_creation || *writes == Writes::CreationsAndUpdates);
+        let delay = shared.delay.filter(|_| is_creation);
+        shared.was_called = true;
+        shared.reviews.changed += usize::from(change.is_some());
+        shared.reviews.delayed += usize::from(delay.is_some());
+        (change, delay)
+    };
+    if let Some(delay) = delay {
+        tokio::time::sleep(delay).await;
+        shared.lock().reviews.released += 1;
+    }
+    let mut response = json!({"uid": request["uid"], "allowed": true});
+    if let Some((change, _)) = change {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = BASE64_STANDARD.encode(change.patch().to_string()).into();
+    }
+    Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+impl Change {
+    fn patch(self) -> Value {
+        let (field, value) = match self {
+            Self::ReplaceAnnotations => ("annotations", json!({INJECTED: "true"})),
+            Self::ReplaceLabels => ("labels", json!({INJECTED: "true"})),
+            Self::DropOwners => ("ownerReferences", json!([])),
+            Self::Rename => ("name", json!(format!("renamed-{}", random_text(8)))),
+        };
+        json!([{"op": "add", "path": format!("/metadata/{field}"), "value": value}])
+    }
+}
