@@ -21,7 +21,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 test: ## Run the unit tests, and the cluster tests on a real control plane (FILTER=name for some)
-	@for group in control-plane helm3 helm4 argocd redis prometheus; do $(tools) $$group >/dev/null; done
+	@for group in control-plane helm3 helm4 argocd redis prometheus faketime; do $(tools) $$group >/dev/null; done
 	cargo test --workspace --locked -- --test-threads=$(THREADS) $(FILTER)
 
 test-versions: ## Install the CRD and the chart and run pools on each supported Kubernetes (VERSIONS="1.29 1.31" for some)

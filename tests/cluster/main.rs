@@ -9,6 +9,7 @@ mod manual;
 mod metric_series;
 mod packaging;
 mod pools;
+mod promises;
 mod proxy;
 mod resilience;
 mod test_bed;

@@ -12,6 +12,7 @@ HELM4=4.2.0
 ARGOCD=3.4.3
 REDIS=8.8.0
 PROMETHEUS=2.42.0
+FAKETIME=0.9.8
 CARGO_DENY=0.19.0
 SHELLCHECK=0.11.0
 ACTIONLINT=1.7.12
@@ -61,13 +62,14 @@ helm4) programs=(helm) packages=("kubernetes-helm=$HELM4") ;;
 argocd) programs=(argocd) packages=("argocd-cli=$ARGOCD") ;;
 redis) programs=(redis-server) packages=("redis-server=$REDIS") ;;
 prometheus) programs=(prometheus promtool) packages=("prometheus=$PROMETHEUS") ;;
+faketime) programs=(faketime) packages=("libfaketime=$FAKETIME") ;;
 rust) programs=(cargo cargo-clippy cargo-fmt) packages=("rust=$RUST") ;;
 linters)
     programs=(cargo-deny shellcheck actionlint)
     packages=("cargo-deny=$CARGO_DENY" "shellcheck=$SHELLCHECK" "actionlint=$ACTIONLINT")
     ;;
 *)
-    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|redis|prometheus|linters|rust|kubernetes-versions"
+    say "usage: tools.sh control-plane|node|helm3|helm4|argocd|redis|prometheus|faketime|linters|rust|kubernetes-versions"
     exit 2
     ;;
 esac

@@ -111,15 +111,3 @@ async fn free_text_reaches_github_as_it_was_written() {
     assert_eq!((set.name.as_str(), set.group), (text, group));
     assert!(env.github.requests_to(Route::Unknown).is_empty());
 }
-
-#[tokio::test]
-async fn a_pool_whose_spec_turns_invalid_stops_listing_briskly() {
-    let (env, _operator, _) =
-        TestEnv::running(Pool::token("pool").with(json!({"reconciliationPeriod": "1s"})), 1).await;
-    env.edit("pool", json!({"repository": ".."})).await;
-    env.reports("pool", "InvalidSpec").await;
-    let listings = || env.github.requests_to(Route::ListRunners).len();
-    // One may have been due already.
-    let at_most = listings() + 1;
-    env.holds("listings are a minute apart", std::time::Duration::from_secs(4), async || listings() <= at_most).await;
-}
