@@ -9,6 +9,7 @@ mod limit;
 mod memory;
 mod neighbour;
 mod rest;
+mod slow;
 
 use std::fmt;
 
@@ -27,6 +28,8 @@ pub enum Row {
     Latency,
     /// The same while another pool bursts.
     Neighbour,
+    /// The same while deletions at GitHub, or another namespace's pods, take 10 s.
+    Slow,
     /// From 0 to 1,000 pods.
     Burst,
     /// Memory, CPU per job and restart with 500 pools and 10,000 pods.
@@ -50,13 +53,17 @@ impl Row {
     }
 
     pub fn depends_on_load(self) -> bool {
-        matches!(self, Self::Latency | Self::Neighbour | Self::Burst | Self::Fleet | Self::Jobs | Self::Rest)
+        matches!(
+            self,
+            Self::Latency | Self::Neighbour | Self::Slow | Self::Burst | Self::Fleet | Self::Jobs | Self::Rest
+        )
     }
 
     pub async fn measure(self, effort: Effort) -> Result<Vec<Figure>> {
         match self {
             Self::Latency => latency::measure(&plane().await, effort).await,
             Self::Neighbour => neighbour::measure(&plane().await, effort).await,
+            Self::Slow => slow::measure(&plane().await, effort).await,
             Self::Burst => burst::measure(effort).await,
             Self::Fleet => fleet::measure(&plane().await, effort).await,
             Self::Jobs => jobs::measure(&plane().await, effort).await,
