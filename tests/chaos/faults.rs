@@ -7,9 +7,11 @@ use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
 use serde_json::json;
 use testbed::TestEnv;
-use testbed::github::{Effect, Fault, Reply};
+use testbed::github::{Effect, Fault, JobSpec, Reply, Route};
+use testbed::webhook::{Change, Webhook, Writes};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::POOLS;
 use crate::credentials::Credentials;
 use crate::replicas::Replicas;
 
@@ -17,6 +19,8 @@ use crate::replicas::Replicas;
 const INTERVAL: Duration = Duration::from_secs(20);
 const SPELL: Duration = Duration::from_secs(8);
 const LONGER_THAN_THE_LEASE: Duration = Duration::from_secs(18);
+/// For each pool, when deletions hang.
+const ORPHANS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Mishap {
@@ -31,44 +35,58 @@ enum Mishap {
     GitHubFails,
     GitHubLosesReplies,
     GitHubThrottles,
+    DeletionsHang,
+    WebhookReplacesAnnotations,
+    WebhookReplacesLabels,
 }
 
 use Mishap::*;
 
 /// These can end a leader's term, and a new leader starts with new memory.
-const IN_THE_CLUSTER: [Mishap; 5] = [KillLeader, StopLeader, FreezeLeader, RestartApiServer, CompactWatches];
-const AT_GITHUB: [Mishap; 6] =
-    [RotateCredentials, RevokeCredentials, GitHubHangs, GitHubFails, GitHubLosesReplies, GitHubThrottles];
+const ENDING_A_TERM: [Mishap; 5] = [KillLeader, StopLeader, FreezeLeader, RestartApiServer, CompactWatches];
+const WITHIN_A_TERM: [Mishap; 9] = [
+    RotateCredentials,
+    RevokeCredentials,
+    GitHubHangs,
+    GitHubFails,
+    GitHubLosesReplies,
+    GitHubThrottles,
+    DeletionsHang,
+    WebhookReplacesAnnotations,
+    WebhookReplacesLabels,
+];
 
 pub struct Chaos<'a> {
     env: &'a TestEnv,
     credentials: Credentials,
     pub replicas: Replicas,
+    webhook: Webhook,
     random: fastrand::Rng,
     began: Instant,
     struck: BTreeMap<Mishap, usize>,
 }
 
 impl<'a> Chaos<'a> {
-    pub fn new(env: &'a TestEnv, credentials: Credentials, replicas: Replicas, seed: u64) -> Self {
+    pub async fn new(env: &'a TestEnv, credentials: Credentials, replicas: Replicas, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { env, credentials, replicas, random, began: Instant::now(), struck: BTreeMap::new() }
+        let webhook = env.webhook().await;
+        Self { env, credentials, replicas, webhook, random, began: Instant::now(), struck: BTreeMap::new() }
     }
 
     /// Every fault strikes at least once, however short the run. The last two fifths have only those
-    /// at GitHub, so that one leader lasts; returns its memory, in bytes, after each of them.
+    /// that one leader outlasts; returns its memory, in bytes, after each of them.
     pub async fn run(&mut self, duration: Duration) -> Vec<u64> {
         let mut deck = Vec::new();
-        let mut to_come: Vec<_> = IN_THE_CLUSTER.into();
+        let mut to_come: Vec<_> = ENDING_A_TERM.into();
         while !to_come.is_empty() || self.began.elapsed() < duration * 3 / 5 {
-            let mishap = self.draw(&mut deck, &[&[KillLeader][..], &IN_THE_CLUSTER, &AT_GITHUB].concat());
+            let mishap = self.draw(&mut deck, &[&[KillLeader][..], &ENDING_A_TERM, &WITHIN_A_TERM].concat());
             to_come.retain(|other| *other != mishap);
             self.strike(mishap, duration).await;
         }
 
         let (mut deck, mut memory) = (Vec::new(), Vec::new());
-        while memory.len() < AT_GITHUB.len() || self.began.elapsed() < duration {
-            let mishap = self.draw(&mut deck, &AT_GITHUB);
+        while memory.len() < WITHIN_A_TERM.len() || self.began.elapsed() < duration {
+            let mishap = self.draw(&mut deck, &WITHIN_A_TERM);
             self.strike(mishap, duration).await;
             memory.push(self.replicas.leader().await.heap());
         }
@@ -120,9 +138,41 @@ impl<'a> Chaos<'a> {
             GitHubFails => spell_of(Fault::status(502)).await,
             GitHubLosesReplies => spell_of(Fault::new(Effect::LoseReply)).await,
             GitHubThrottles => spell_of(Fault::answer(Reply::error(429, "Slow down").header("retry-after", 5))).await,
+            DeletionsHang => self.hang_deletions().await,
+            WebhookReplacesAnnotations => self.alter_pods(Change::ReplaceAnnotations).await,
+            WebhookReplacesLabels => self.alter_pods(Change::ReplaceLabels).await,
         }
         self.replicas.replace_ended(self.env, usize::from(matches!(mishap, KillLeader | StopLeader))).await;
         sleep_until(next).await;
+    }
+
+    /// Orphans give every pool something to delete, whatever the load.
+    async fn hang_deletions(&self) {
+        const ROUTES: [Route; 2] = [Route::DeleteRunner, Route::DeleteAgent];
+        let github = &self.env.github;
+        for pool in POOLS {
+            let runner = self.env.wait_for(pool, "a runner", |pool| !pool.runners.is_empty()).await.runners.remove(0);
+            github.add_orphans(&runner, ORPHANS);
+        }
+        github.inject(ROUTES.into_iter().fold(Fault::new(Effect::Hang), Fault::on));
+        let deletions = || ROUTES.map(|route| github.requests_to(route).len());
+        let before = deletions();
+        self.env.eventually("a deletion hangs", async || deletions() != before).await;
+        sleep(SPELL).await;
+        github.heal();
+    }
+
+    /// Jobs make every pool write pods, whatever the load.
+    async fn alter_pods(&mut self, change: Change) {
+        let writes = if self.random.bool() { Writes::Creations } else { Writes::CreationsAndUpdates };
+        let before = self.webhook.reviews().changed;
+        self.webhook.change(change, writes);
+        for pool in POOLS {
+            self.env.github.queue_jobs(4, JobSpec::on(&[pool]).lasting(SPELL / 2));
+        }
+        self.env.eventually("a pod is altered", async || self.webhook.reviews().changed > before).await;
+        sleep(SPELL).await;
+        self.webhook.mend();
     }
 
     /// Drops etcd's history while no watch is connected, so that none can resume.

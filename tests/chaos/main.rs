@@ -51,7 +51,7 @@ async fn main() -> ExitCode {
         env.settled(pool, MIN_RUNNERS).await;
     }
 
-    let mut chaos = Chaos::new(&env, credentials, replicas, seed);
+    let mut chaos = Chaos::new(&env, credentials, replicas, seed).await;
     let (memory, ()) = tokio::join!(chaos.run(duration), load::queue_jobs(&env.github, duration, seed));
     let checks = verdict::check(&env, &mut chaos.replicas, &memory, Instant::now()).await;
     println!("\n{}", chaos.summary());
