@@ -25,7 +25,7 @@ async fn listings_and_jobs_go_on_when_the_clock_is_set_back_an_hour() {
         .env("DONT_FAKE_MONOTONIC", "1")
         .start()
         .await;
-    env.apply(&Pool::jit("pool").with(json!({"minIdle": 1}))).await;
+    env.apply(&Pool::jit("pool").with(json!({"minIdle": 1, "scaleDownDelay": "1s"}))).await;
     env.settled("pool", 1).await;
 
     std::fs::rename(env.scratch.write("staged", "-3600").unwrap(), offset).unwrap();

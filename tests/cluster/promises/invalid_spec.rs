@@ -11,7 +11,7 @@ const SECRET: &str = "pool-regtoken";
 
 #[tokio::test]
 async fn the_last_valid_spec_goes_on_as_if_paused() {
-    let pool = Pool::token("pool").with(json!({"minIdle": 1, "orphanGracePeriod": "1s"}));
+    let pool = Pool::token("pool").with(json!({"minIdle": 1, "orphanGracePeriod": "1s", "scaleDownDelay": "1s"}));
     let (env, _operator, before) = TestEnv::running(pool, 1).await;
     env.edit("pool", json!({"repository": ".."})).await;
     env.reports("pool", "InvalidSpec").await;

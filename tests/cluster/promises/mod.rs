@@ -60,6 +60,6 @@ fn metadata_patch(metadata: Value) -> Patch<Value> {
 /// The seconds from each creation of a pod to the next, by the API server's audit log.
 fn pauses_between_pods(env: &TestEnv) -> Vec<f64> {
     let creations = env.audit().into_iter().filter(|call| call.object.resource == "pods" && call.response.code == 201);
-    let times: Vec<_> = creations.map(|call| call.at).collect();
+    let times: Vec<_> = creations.filter(|call| !call.is_dry_run()).map(|call| call.at).collect();
     times.windows(2).map(|pair| pair[1].duration_since(pair[0]).as_secs_f64()).collect()
 }

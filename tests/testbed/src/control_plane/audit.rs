@@ -22,6 +22,8 @@ pub(super) fn policy() -> Value {
 #[serde(rename_all = "camelCase")]
 pub struct AuditEntry {
     pub verb: String,
+    #[serde(default, rename = "requestURI")]
+    pub uri: String,
     #[serde(default, rename = "objectRef")]
     pub object: AuditedObject,
     #[serde(default, rename = "responseStatus")]
@@ -47,6 +49,10 @@ pub struct AuditedResponse {
 impl AuditEntry {
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.uri.contains("dryRun=")
     }
 }
 
