@@ -47,7 +47,7 @@ macro_rules! deprecated_paths {
         }
 
         #[deprecated = "the reconcile core runs the steps"]
-        pub fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: jiff::Timestamp) -> Snapshot {
+        pub fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Snapshot {
             snapshot(pool, inputs, DemandSource::of(pool, inputs.feed.as_ref(), 0), state, Clock::new(now))
         }
     };

@@ -22,9 +22,6 @@ const TIME_TO_PROVE: SignedDuration = SignedDuration::from_secs(30);
 /// lags longer than this.
 const TIME_TO_LINGER: SignedDuration = SignedDuration::from_mins(1);
 
-/// For how long the pool says that a pod was altered, after it has been mended or has gone.
-pub(crate) const ALTERATION_MEMORY: SignedDuration = SignedDuration::from_mins(10);
-
 /// When a terminating pod with no job has stayed too long.
 pub fn lingers_at(pool: &Pool, idle_since: Timestamp) -> Timestamp {
     idle_since + (pool.drain_timeout / 2).clamp(TIME_TO_LINGER / 3, TIME_TO_LINGER)
@@ -46,7 +43,6 @@ pub(super) fn update(
         let known = previous.remove(&pod.name).filter(|record| record.facts.uid == pod.uid);
         let mut record = known.unwrap_or_else(|| new_record(pool, pod, state, now).into());
         record.follow(pool, pod);
-        note_alteration(&record, state, now);
         let first = messages.partition_point(|message| runner_of(message) < &*pod.name);
         let own_messages = messages[first..].iter().copied().take_while(|message| runner_of(message) == &*pod.name);
         let (pod, is_being_removed) = (&record.facts.clone(), state.in_flight.is_removing(&pod.name));
@@ -72,6 +68,9 @@ pub(super) fn update(
     }
     // A job's messages count even when its pod has already gone.
     for message in &inputs.job_events {
+        if !state.pods.contains_key(runner_of(message)) {
+            state.early_jobs.read(message, now);
+        }
         state.events.extend(match *message {
             JobEvent::Started { waited, .. } => waited.map(|waited| PoolEvent::JobStarted { waited }),
             JobEvent::Completed { result, took, .. } => Some(PoolEvent::JobEnded { took, result }),
@@ -86,26 +85,17 @@ fn runner_of(message: &JobEvent) -> &str {
 
 fn new_record(pool: &Pool, pod: &Arc<PodFacts>, state: &mut PoolState, now: Timestamp) -> PodRecord {
     state.departures.remove(&pod.name);
-    let record = match state.expectations.remove(&pod.name) {
+    let mut record = match state.expectations.remove(&pod.name) {
         Some(expected) => PodRecord::new(pool, pod, expected.sent.as_deref(), expected.creator, expected.since),
         None => PodRecord::new(pool, pod, None, Creator::Unknown, now),
     };
+    if let Some(job) = state.early_jobs.take(&pod.name) {
+        record.runner.start_job(&job, now);
+    }
     if let Lineage::Revision(revision) = &record.lineage {
         state.templates.update(revision, |it| it.last_created_at = it.last_created_at.max(Some(record.first_seen)));
     }
     record
-}
-
-/// The first pod that was altered in one way stays the example, so that the others cost no status write.
-fn note_alteration(record: &PodRecord, state: &mut PoolState, now: Timestamp) {
-    let Some(alteration) = record.alteration else { return };
-    let last = state
-        .templates
-        .last_alteration
-        .take()
-        .filter(|(_, last, at)| *last == alteration && now < *at + ALTERATION_MEMORY);
-    state.templates.last_alteration =
-        Some((last.map_or_else(|| record.facts.name.clone(), |(pod, ..)| pod), alteration, now));
 }
 
 /// The pod has gone, and its container was not seen to end.
@@ -235,7 +225,7 @@ impl<'a> PodUpdate<'a> {
             record.termination.begin(self.now);
         }
         let Some(idle_since) = record.termination.idle_since() else { return };
-        if pod.life != Life::Running {
+        if pod.life != Life::Running || record.has_no_job {
             return;
         }
         if record.runner.is_busy() && record.runner.is_connected() {

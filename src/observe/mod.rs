@@ -21,10 +21,12 @@ pub use self::{
     pods::patience,
     snapshot::*,
 };
-pub(crate) use self::{demand::DemandSource, history::ALTERATION_MEMORY};
+use jiff::Timestamp;
+
+pub(crate) use self::demand::DemandSource;
 use crate::{
     pool::Pool,
-    state::{PoolState, Startup},
+    state::{Mismatch, PoolState, Startup},
 };
 
 deprecated_paths!(observe);
@@ -43,6 +45,7 @@ pub(crate) fn snapshot(
     let strays = strays::observe(pool, inputs, state, now);
     let demand_now = demand.read(pool, inputs, bounds, &members, state, &clock);
     stalls::observe(pool, &mut members, demand_now.queue, state, &clock);
+    note_problems(&members, demand_now.mismatch, state, now);
     let unseen = state.expectations.deadlines();
     let has_former_pods = members.iter().any(|member| member.set == Some(WhichSet::Former));
     state.scale_sets.observe(has_former_pods, !unseen.is_empty(), now);
@@ -80,9 +83,17 @@ pub(crate) fn snapshot(
         last_created_at: template.last_created_at,
         template_check: template.check,
         last_out_of_memory: state.templates.last_out_of_memory.clone(),
-        last_alteration: state.templates.last_alteration.clone(),
+        recent_problems: state.recent.notices(now),
         retired_scale_sets: state.scale_sets.retired().to_vec(),
         happenings: std::mem::take(&mut state.events),
         holds_until: clock.next_deadline(),
+    }
+}
+
+fn note_problems(members: &[RunnerPod], mismatch: Option<Mismatch>, state: &mut PoolState, now: Timestamp) {
+    let altered = members.iter().find_map(|member| Some(member.alteration?.problem(&member.pod.name)));
+    let stalled = members.iter().find_map(|member| Some(member.stall?.problem(&member.pod.name)));
+    for problem in [altered, stalled, mismatch.map(Mismatch::problem)].into_iter().flatten() {
+        state.recent.note(problem, now);
     }
 }

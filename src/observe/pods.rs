@@ -120,6 +120,7 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         reuses_disk: pod.restarts_in_place && (pod.declares_ephemeral || record.runner.was_ephemeral),
         job: record.runner.job().cloned(),
         job_is_over: record.runner.job_is_over(),
+        has_outlived_job: record.has_no_job || (record.runner.was_busy() && record.runner.is_absent()),
         marking: match record.marked {
             Some((marking, patch)) if marking != pod.marks.marking() && is_recent(patch) => marking,
             _ => pod.marks.marking(),
@@ -152,7 +153,7 @@ fn pod_state(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out: 
     if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if **uid != pool.uid) {
         return State::Leaving {
             // A lost node never confirms the end of its pods, so going offline has to do.
-            busy: is_busy && runner.is_connected(),
+            busy: is_busy && runner.is_connected() && !record.has_no_job,
             since: record.termination.idle_since().unwrap_or(clock.now),
             stopped,
         };

@@ -12,6 +12,7 @@ use crate::{
     github::{Runner, RunnerScope, scale_set::Job},
     pod::{Exit, PodFacts, marks::Marking},
     pool::Bounds,
+    problem::Problem,
     state::{
         Alteration, Mismatch, PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, ScaleSetId, Stall, Starts,
         StrayKind, TemplateCheck, TokenKnowledge,
@@ -59,7 +60,8 @@ pub struct Snapshot {
     pub last_created_at: Option<Timestamp>,
     pub template_check: TemplateCheck,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
-    pub last_alteration: Option<(Arc<str>, Alteration, Timestamp)>,
+    /// As notices. They may be over.
+    pub recent_problems: Vec<Problem>,
     pub retired_scale_sets: Vec<RetiredScaleSet>,
     pub happenings: Vec<PoolEvent>,
     /// When time alone will change it.
@@ -115,6 +117,8 @@ pub struct RunnerPod {
     pub reuses_disk: bool,
     pub job: Option<Job>,
     pub job_is_over: bool,
+    /// Whether its runner has had its one job, and can take no other.
+    pub has_outlived_job: bool,
     /// The marks that the pod has, or was just given.
     pub marking: Marking,
 }

@@ -125,7 +125,7 @@ fn mark(member: &RunnerPod) -> Option<Action> {
     let pod = member.pod.clone();
     let known_busy = match member.state {
         State::Finished | State::Failed(_) | State::Leaving { .. } => return None,
-        State::Busy if member.job_is_over && !member.needs_adoption => return None,
+        State::Busy if member.job_is_over && member.stall.is_none() && !member.needs_adoption => return None,
         State::Busy => Some(true),
         State::Idle { .. } => Some(false),
         State::Starting { .. } => {

@@ -24,7 +24,7 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
         snapshot.unchecked_departures.then_some(SOON),
         (snapshot.starts.failures > 0 && snapshot.unproven + snapshot.awaiting_verdict > 0).then_some(BRISK),
         (matches!(snapshot.queue, Queue::Estimated(1..)) && scale.can_grow()).then_some(BRISK),
-        matches!(snapshot.queue, Queue::Known { unplaced: 1.., .. }).then_some(BRISK),
+        (matches!(snapshot.queue, Queue::Known { unplaced: 1.., .. }) && snapshot.mismatch.is_none()).then_some(BRISK),
         scale.has_excess().then(|| during(pool.scale_down_delay)),
         snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),
     ];

@@ -86,11 +86,10 @@ impl<'a> Scale<'a> {
     }
 
     /// Whether so many pods are terminating and still Ready that no more are made. A pod with a failed hook takes jobs
-    /// until it is killed. One whose runner is gone cannot, and counts for half.
+    /// until it is killed. One whose only job is over cannot, and counts for half.
     pub fn has_too_many_terminating(&self) -> bool {
         let terminating = self.snapshot.members.iter().filter(|member| member.is_leaving() && member.pod.ready);
-        let has_hung = |member: &RunnerPod| member.runner.is_none() && member.marking.busy;
-        terminating.map(|member| if has_hung(member) { 1 } else { 2 }).sum::<usize>() >= 2 * self.max
+        terminating.map(|member| if member.has_outlived_job { 1 } else { 2 }).sum::<usize>() >= 2 * self.max
     }
 
     /// Whether some pod should go as soon as it has been idle for long enough.

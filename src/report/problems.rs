@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     fault::FaultKind,
     github::scale_set::ListenerState,
-    observe::{ALTERATION_MEMORY, Inputs, RunnerPod, Snapshot, State, patience},
+    observe::{Inputs, RunnerPod, Snapshot, State, patience},
     plan::Plan,
     pod::{Obstacle, secrets::TokenSecret},
     pool::{Mode, Pool},
@@ -30,9 +30,11 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
     problems.extend(failed_actions(snapshot, plan));
     problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
     problems.extend(failed_starts(snapshot, plan, now));
-    problems.extend(snapshot.members.iter().filter_map(|member| Some(member.stall?.problem(&member.pod.name))));
+    problems.extend(snapshot.members.iter().find_map(|member| Some(member.stall?.problem(&member.pod.name))));
     problems.extend(snapshot.mismatch.map(Mismatch::problem));
-    problems.extend(alteration(snapshot, now));
+    let mut altered = snapshot.members.iter().filter(|member| member.stays_altered && !member.is_leaving());
+    problems.extend(altered.find_map(|member| Some(member.alteration?.problem(&member.pod.name))));
+    problems.extend(snapshot.recent_problems.iter().cloned());
     problems.extend(strays(pool, snapshot));
     problems.extend(undeletable_scale_sets(snapshot));
 
@@ -99,14 +101,6 @@ pub fn slow_listing() -> Problem {
         "GitHub is slow to list the scope's runners, so the counts of idle and busy runners lag, and a Token or JIT pool \
          grows late. Remove runners that are no longer used, or give the pool a narrower scope.",
     )
-}
-
-/// One that has been mended is still worth knowing of for a while, since its cause remains.
-fn alteration(snapshot: &Snapshot, now: Timestamp) -> Option<Problem> {
-    let mut altered = snapshot.members.iter().filter(|member| member.stays_altered && !member.is_leaving());
-    let lasting = altered.find_map(|member| Some(member.alteration?.problem(&member.pod.name)));
-    let recent = snapshot.last_alteration.as_ref().filter(|(.., at)| now < *at + ALTERATION_MEMORY);
-    lasting.or_else(|| recent.map(|(pod, alteration, _)| alteration.problem(pod).as_notice()))
 }
 
 fn listener(pool: &Pool, inputs: &Inputs) -> Option<Problem> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Attempt, Creator, Departure, Effect, OrphanTimer, Outcome, PodFailure, PodRecord, PoolState, RetryKey, SentPatch,
-    SpecChange, Startup, TokenKnowledge, UnwatchedPod,
+    Attempt, Cause, Creator, Departure, Effect, OrphanTimer, Outcome, PodFailure, PodRecord, PoolState, RetryKey,
+    SentPatch, SpecChange, Startup, TokenKnowledge, UnwatchedPod,
 };
 use crate::{
     fault::{Fault, FaultKind},
@@ -82,9 +82,10 @@ impl PoolState {
                 None => record.runner.read_refusal(now),
             }),
             Effect::Deregistered(name) => self.update_pod(name, |record| record.runner.deregister()),
-            Effect::Stopped { pod, failed_start, .. } => {
+            Effect::Stopped { pod, cause, failed_start } => {
                 let Some(record) = self.pods.get_mut(pod) else { return };
                 record.termination.begin(now);
+                record.has_no_job = *cause == Cause::Stalled && record.runner.is_busy_after_job();
                 if let Some(failure) = failed_start {
                     let attempt = record.attempt(&pool.revision);
                     self.fail_start(&attempt, failure.clone(), now);

@@ -4,6 +4,7 @@
 //! All of it is in memory. Losing it restarts some waits, and never costs a pod, a runner or a job.
 
 mod alteration;
+mod early_jobs;
 mod effects;
 mod estimate;
 mod event;
@@ -13,6 +14,7 @@ mod in_flight;
 mod outcome;
 mod pod_record;
 mod progress;
+mod recent;
 mod retry;
 mod runner_record;
 mod scale_sets;
@@ -56,7 +58,8 @@ pub(crate) use self::{
     unwatched::UnwatchedPod,
 };
 use self::{
-    expectations::Expectations, retry::Retries, scale_sets::ScaleSets, spec_version::SpecVersion, templates::Templates,
+    early_jobs::EarlyJobs, expectations::Expectations, recent::RecentProblems, retry::Retries, scale_sets::ScaleSets,
+    spec_version::SpecVersion, templates::Templates,
 };
 use crate::{
     github::RunnerScope,
@@ -75,11 +78,13 @@ pub struct PoolState {
     /// A pod of the present spec before admission, once one has been made.
     sent: Option<Arc<PodFacts>>,
     pub(crate) in_flight: InFlight,
+    pub(crate) early_jobs: EarlyJobs,
     pub(crate) departures: BTreeMap<Arc<str>, Departure>,
     pub(crate) orphan_timers: BTreeMap<Arc<str>, OrphanTimer>,
     pub(crate) templates: Templates,
     pub(crate) scale_sets: ScaleSets,
     pub(crate) statistics: StatisticsRecord,
+    pub(crate) recent: RecentProblems,
     pub(crate) retries: Retries,
     pub(crate) estimate: Estimate,
     pub(crate) token: Option<TokenKnowledge>,
@@ -130,6 +135,7 @@ impl PoolState {
         if change.starts_afresh() {
             self.templates.restart(pool);
             self.token = None;
+            self.recent = RecentProblems::default();
         }
         change
     }

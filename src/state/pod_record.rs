@@ -39,6 +39,8 @@ pub(crate) struct PodRecord {
     pub stall: Option<Lasting<Stall>>,
     /// Whether it is to be replaced for taking no job.
     pub takes_no_job: bool,
+    /// Whether it was removed because two sources said so, whatever its busy flag says.
+    pub has_no_job: bool,
 
     /// Since when its runner has been in a scope that the pool has left and cannot read.
     pub unreadable_since: Option<Timestamp>,
@@ -104,6 +106,7 @@ impl PodRecord {
             termination: Termination::NotRequested,
             stall: None,
             takes_no_job: false,
+            has_no_job: false,
             unreadable_since: None,
             last_out_of_memory: if is_reported { pod.out_of_memory.map(|(restarts, _)| restarts) } else { None },
             marked: None,

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Alteration, Starts, TemplateCheck};
+use super::{Starts, TemplateCheck};
 use crate::{pod::Exit, pool::Pool};
 
 #[derive(Debug, Default)]
@@ -19,8 +19,6 @@ pub(crate) struct Templates {
     /// Revisions whose hook let an idle pod use up its grace period.
     pub broken_hooks: BTreeSet<String>,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
-    /// With the first pod that showed it, and when one last did.
-    pub last_alteration: Option<(Arc<str>, Alteration, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,7 +43,6 @@ impl Templates {
     pub fn restart(&mut self, pool: &Pool) {
         self.in_use = BTreeMap::from([(pool.revision.as_str().into(), Box::default())]);
         self.last_out_of_memory = None;
-        self.last_alteration = None;
     }
 
     pub fn get(&self, revision: &str) -> Option<&TemplateState> {

@@ -147,3 +147,14 @@ fn draining_restored_pods_leaves_the_runners_that_their_originals_keep_online() 
     }
     assert_eq!((scene.pods.len(), scene.online(), scene.status.orphans), (0, 3, Some(0)));
 }
+
+#[test]
+fn a_job_that_starts_before_its_pod_is_found_still_marks_it() {
+    let mut scene = Scene::new(json!({ "registration": "ScaleSet" }));
+    scene.has_busy_flags = false;
+    scene.cluster.on_creation = Some(replace_labels);
+    scene.run(2);
+    let runner = scene.pod_names().remove(0);
+    scene.job_events.push(JobEvent::Started { runner, job: Default::default(), waited: None });
+    scene.run_until(10, |scene| scene.pods[0].facts().marks.busy);
+}

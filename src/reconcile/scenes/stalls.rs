@@ -104,6 +104,7 @@ fn a_runner_that_stays_busy_after_its_job_is_named_and_then_left_to_its_guard() 
         scene.listener = live(1, 0);
         scene.run_until(400, |scene| scene.says(Reason::RunnerStalled, "is over"));
         scene.run_until(490, |scene| !scene.cluster.removals.is_empty());
+        scene.run_until(2, |scene| scene.has_pod(&name) && has_another_pod(scene, &name));
         assert_eq!((scene.cluster.removals, scene.cluster.graces), (vec![Cause::Stalled], vec![HOUR]));
     }
 }
@@ -139,7 +140,9 @@ fn a_runner_that_takes_no_job_is_joined_or_replaced() {
         scene.run(1);
         scene.runners.last_mut().unwrap().busy = true;
         scene.listener = live(1, 1);
-        scene.run_until(3, |scene| !scene.has_pod(&deaf) && scene.reasons().is_empty());
+        scene.run_until(3, |scene| {
+            !scene.has_pod(&deaf) && !scene.is(DEGRADED) && scene.reasons() == [Reason::RunnerStalled]
+        });
         assert_eq!((scene.cluster.removals, scene.cluster.peak_pods), (vec![Cause::Stalled], max));
     }
 }
@@ -157,7 +160,8 @@ fn a_waiting_job_that_does_not_exist_costs_ever_fewer_pods_and_sessions() {
     assert!(scene.says(Reason::StatisticsMismatch, "no runner takes"), "{:?}", scene.status);
     assert_eq!((scene.cluster.creations.len(), minutes_of_new_sessions(&scene, start)), (6, vec![10, 30, 70]));
     scene.listener = live(0, 0);
-    scene.run_until(130, |scene| scene.has_settled_at(0) && scene.reasons().is_empty());
+    scene.run_until(130, |scene| scene.has_settled_at(0));
+    scene.run_until(600, |scene| scene.reasons().is_empty());
 }
 
 #[test]
