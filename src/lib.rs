@@ -31,7 +31,6 @@ pub mod fault;
 #[cfg(test)]
 mod fixtures;
 pub mod github;
-mod lean_metadata;
 mod metrics;
 pub mod observe;
 pub mod plan;

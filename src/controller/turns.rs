@@ -14,6 +14,8 @@ use crate::{plan::Action, pool::PoolKey};
 /// Each kind of work has turns of its own, and so waits for no other kind.
 pub(super) struct AllTurns {
     creations: Turns,
+    /// Those of pools whose GitHub has not answered, which may well hang.
+    doubtful_creations: Turns,
     /// A creation that waits for GitHub costs the API server nothing, so fewer write than are in flight. That keeps
     /// the API server busy, and its queue short.
     pub creation_writes: Turns,
@@ -30,7 +32,8 @@ impl AllTurns {
             |per_pool, shared, per_namespace, total| Turns::new(Limits { per_pool, shared, per_namespace, total });
         Self {
             creations: turns(8, 64, 128, 384),
-            creation_writes: turns(2, 14, 32, 64),
+            doubtful_creations: turns(8, 64, 128, 256),
+            creation_writes: turns(2, 14, 32, 96),
             removals: turns(2, 14, 24, 48),
             prunes: turns(1, 11, 16, 24),
             other_actions: turns(2, 14, 24, 48),
@@ -39,8 +42,9 @@ impl AllTurns {
         }
     }
 
-    pub fn of(&self, action: &Action) -> &Turns {
+    pub fn of(&self, action: &Action, github_answers: bool) -> &Turns {
         match action {
+            Action::CreatePods { .. } if !github_answers => &self.doubtful_creations,
             Action::CreatePods { .. } | Action::Create { .. } | Action::FindInheritedPods => &self.creations,
             Action::Remove(_) => &self.removals,
             Action::Prune { .. } | Action::DeleteScaleSet(_) => &self.prunes,

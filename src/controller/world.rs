@@ -27,7 +27,7 @@ use crate::{
     state::{ScaleSetId, TemplateCheck},
 };
 
-/// A creation that has not begun by then is planned anew, since the spec or the demand may have changed.
+/// A creation or removal that has not begun by then is planned anew, since the spec or the demand may have changed.
 const MAX_PLAN_AGE: Duration = Duration::from_secs(3);
 /// Under the 15 s for which a pod may lack its JIT config.
 const MAX_THROTTLED_WAIT: SignedDuration = SignedDuration::from_secs(12);

@@ -1,5 +1,6 @@
 //! The `GithubActionRunner` resource as users write it, and the CRD generated from it.
 
+pub(crate) mod lean_metadata;
 mod oversize;
 mod spec;
 mod status;
@@ -54,6 +55,32 @@ pub mod keys {
     pub const RESTART: &str = "garo.tietoevry.com/restart";
     /// The finalizer that garo puts on pods. This operator only ever lifts it.
     pub const GARO_FINALIZER: &str = "garo.tietoevry.com/runner-registration";
+    /// On a pod, for the node autoscalers.
+    pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+    /// All that is kept of a watched pod's or pool's keys.
+    pub(super) const READ: &[&str] = &[
+        POOL,
+        BUSY,
+        REVISION,
+        REGISTRATION,
+        SCOPE,
+        RUNNER_ID,
+        SCALE_SET,
+        MATCHED,
+        RUNNER_CONTAINER,
+        USER_MARKS,
+        JOB_REPOSITORY,
+        JOB_WORKFLOW,
+        JOB_NAME,
+        JOB_RUN,
+        REFRESH,
+        RESTART,
+        GARO_FINALIZER,
+        SAFE_TO_EVICT,
+        DO_NOT_DISRUPT,
+    ];
 }
 
 /// The CustomResourceDefinition, as JSON.

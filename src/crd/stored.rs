@@ -6,8 +6,8 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::lean_metadata;
 use super::{GithubActionRunner, Oversize, PoolStatus};
-use crate::lean_metadata;
 
 /// The operator writes less. A larger status is someone else's, and is written over.
 const MAX_STATUS_BYTES: usize = 64 << 10;

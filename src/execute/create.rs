@@ -31,7 +31,7 @@ pub(super) async fn many(
             && let Some(pod) = pods.pop()
         {
             running.push(in_turn(world, || async {
-                if must_stop() { called_off([pod]) } else { one(pool, pod, world).await }
+                if must_stop() && !pod.keeps_its_place { called_off([pod]) } else { one(pool, pod, world).await }
             }));
         }
         let Some(outcome) = running.next().await else { return };
@@ -49,7 +49,7 @@ fn called_off(pods: impl IntoIterator<Item = PlannedPod>) -> Outcome {
     Outcome { subject: RetryKey::Creation, effects, fault: None }
 }
 
-async fn one(pool: &Pool, PlannedPod { name, template }: PlannedPod, world: &impl World) -> Outcome {
+async fn one(pool: &Pool, PlannedPod { name, template, .. }: PlannedPod, world: &impl World) -> Outcome {
     let (effect, fault) = match steps(pool, &name, &template, world).await {
         Ok(()) => (Effect::Created(name), None),
         Err((Left::Nothing, fault)) => (Effect::NotStarted(name), Some(fault)),

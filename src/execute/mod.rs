@@ -34,7 +34,11 @@ pub async fn perform(pool: &Pool, action: Action, world: &impl World, report: im
         Action::CreatePods { pods, ramp } => create::many(pool, pods, ramp, world, report).await,
         Action::Create { count, ramp } => {
             let template = Arc::new(pool.pod_template());
-            let pod = |_| PlannedPod { name: world.new_pod_name().into(), template: template.clone() };
+            let pod = |_| PlannedPod {
+                name: world.new_pod_name().into(),
+                template: template.clone(),
+                keeps_its_place: false,
+            };
             create::many(pool, (0..count).map(pod).collect(), ramp, world, report).await;
         }
         other => report(in_turn(world, || steps::perform(pool, &other, world)).await),

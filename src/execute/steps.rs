@@ -38,6 +38,8 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
             world.patch_pod(&pod.name, &pod::marks::patch(pod, *busy, job.as_ref())).await?;
             Effect::Marked { pod: pod.name.clone(), marking: Marking { busy: *busy, names_job: job.is_some() } }
         }
+        // Its pod or the spec may have changed while it waited for its turn.
+        Action::Remove(_) if world.is_overdue() => return Ok(()),
         Action::Remove(removal) => remove(removal, world, effects).await?,
         Action::Prune { runner, registry, cause } => prune(runner, registry, *cause, world, effects).await?,
         Action::ReadToken => {

@@ -20,7 +20,7 @@ pub trait World {
     /// For a pod that the plan does not name, such as that of a dry run.
     fn new_pod_name(&self) -> String;
 
-    /// Whether the plan is so old that further creations should be left to a new one.
+    /// Whether the plan is so old that further creations and removals should be left to a new one.
     fn is_overdue(&self) -> bool {
         false
     }

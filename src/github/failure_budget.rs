@@ -14,8 +14,9 @@ const BURST: f64 = 0.01;
 const USUAL_QUOTA: u32 = 5000;
 /// A failure that may pass is followed by this many attempts that wait for no turn.
 const FREE_REPEATS: u32 = 2;
-/// One cure often mends many calls, so all are tried again. A call that comes and goes must not cause that often.
-const MIN_CURE_INTERVAL: SignedDuration = SignedDuration::from_mins(30);
+/// One cure often mends many calls, so all are tried again. The next waits until those that still failed are paid
+/// for, but no longer than this.
+const MAX_CURE_INTERVAL: SignedDuration = SignedDuration::from_mins(30);
 const MAX_WAIT: SignedDuration = SignedDuration::from_hours(6);
 
 /// One for each credential. Calls that work never wait for it.
@@ -40,6 +41,10 @@ struct Lane {
     /// When the failures so far are paid for, at an even rate.
     paid_at: Option<Timestamp>,
     cured_at: Option<Timestamp>,
+    /// The calls that were tried again for that cure, and still failed.
+    uncured: u32,
+    /// When a call that had to wait was last let through.
+    probed_at: Option<Timestamp>,
 }
 
 /// One call that is made again and again, such as the listing of one scope.
@@ -81,20 +86,33 @@ impl FailureBudget {
     }
 
     /// While a call has to wait, its last failure is its answer. The calls of a lane take equal turns.
-    pub fn admit(&self, call: &RepeatedCall, now: Timestamp) -> Result<(), Failure> {
-        let Some(failing) = &call.failing else { return Ok(()) };
-        let Some(lane) = self.lanes.get(&(call.operation, failing.outlook)) else { return Ok(()) };
-        let members = Arc::strong_count(&lane.members) - 1;
-        let due = failing.at + self.time_to_pay(f64::from(failing.owed) * members as f64);
-        if now >= due || lane.cured_at > Some(failing.at) { Ok(()) } else { Err(failing.failure.clone()) }
+    pub fn admit(&mut self, call: &RepeatedCall, now: Timestamp) -> Result<(), Failure> {
+        let Some(failing) = call.failing.as_ref().filter(|failing| failing.owed > 0) else { return Ok(()) };
+        let turn = self.time_to_pay(failing.owed.into());
+        let Some(lane) = self.lanes.get_mut(&(call.operation, failing.outlook)) else { return Ok(()) };
+        let members = i32::try_from(Arc::strong_count(&lane.members) - 1).unwrap_or(i32::MAX);
+        let is_due = now >= failing.at + turn.saturating_mul(members).min(MAX_WAIT) || lane.cured_at > Some(failing.at);
+        // Calls that failed together would all wait together, and none would find out that the outage is over.
+        let is_probe = failing.outlook == Outlook::MayPass
+            && lane.probed_at.is_none_or(|last| now >= last + turn && (failing.at < last || now >= last + turn * 2))
+            && now >= failing.at + turn;
+        if !is_due && !is_probe {
+            return Err(failing.failure.clone());
+        }
+        lane.probed_at = Some(now);
+        Ok(())
     }
 
     pub fn record_success(&mut self, call: &mut RepeatedCall, now: Timestamp) {
         let is_lasting = |failing: &Failing| failing.outlook == Outlook::NeverWorked || failing.in_a_row > FREE_REPEATS;
         if let Some(failing) = call.failing.take().filter(is_lasting) {
+            let turn = self.time_to_pay(1.0);
             let lane = self.lanes.entry((call.operation, failing.outlook)).or_default();
-            if lane.cured_at.is_none_or(|last| now >= last + MIN_CURE_INTERVAL) {
-                lane.cured_at = Some(now);
+            let interval = turn
+                .saturating_mul(i32::try_from(lane.uncured).unwrap_or(i32::MAX))
+                .clamp(turn, MAX_CURE_INTERVAL.max(turn));
+            if lane.cured_at.is_none_or(|last| now >= last + interval) {
+                (lane.cured_at, lane.uncured) = (Some(now), 0);
             }
         }
         call.has_worked = true;
@@ -120,6 +138,7 @@ impl FailureBudget {
         let paid_at = lane.paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
         // Turns alone keep the rate, so a debt need not outlive the calls that made it by long.
         lane.paid_at = Some(paid_at.min(now + burst * 2));
+        lane.uncured += u32::from(call.failing.as_ref().is_some_and(|failing| Some(failing.at) < lane.cured_at));
         let in_a_row = call.failing.as_ref().map_or(1, |failing| failing.in_a_row.saturating_add(1));
         let is_free = paid_at <= now + burst || (outlook == Outlook::MayPass && in_a_row <= FREE_REPEATS);
         let owed = if is_free { 0 } else { spent };
@@ -205,6 +224,24 @@ mod tests {
     }
 
     #[test]
+    fn calls_that_an_outage_failed_together_all_go_on_soon_after_it_and_after_the_next() {
+        let (mut budget, mut calls) = (FailureBudget::default(), listings(100));
+        calls.iter_mut().for_each(|call| budget.record_success(call, at(0)));
+        for start in [0, 600] {
+            let attempts: u32 = fail(&mut budget, &mut calls, 1, start..start + 300).iter().sum();
+            assert!(attempts < 320, "{attempts} attempts");
+            for now in (start + 300..start + 360).map(at) {
+                for call in &mut calls {
+                    if budget.admit(call, now).is_ok() {
+                        budget.record_success(call, now);
+                    }
+                }
+            }
+            assert!(calls.iter().all(|call| call.failing.is_none()));
+        }
+    }
+
+    #[test]
     fn a_wait_ends_on_request_when_the_others_go_or_when_one_of_them_is_cured() {
         let held = || {
             let (mut budget, mut calls) = (FailureBudget::default(), listings(300));
@@ -212,11 +249,11 @@ mod tests {
             assert_eq!(budget.admit(&calls[0], at(100)), Err(Failure::NotFound));
             (budget, calls)
         };
-        let (budget, mut calls) = held();
+        let (mut budget, mut calls) = held();
         calls[0].retry_now();
         assert!(budget.admit(&calls[0], at(100)).is_ok() && budget.admit(&calls[1], at(100)).is_err());
 
-        let (budget, mut calls) = held();
+        let (mut budget, mut calls) = held();
         calls.truncate(1);
         assert!(budget.admit(&calls[0], at(100)).is_ok());
 

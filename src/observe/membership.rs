@@ -29,15 +29,10 @@ fn belongs(pool: &Pool, pod: &PodFacts) -> bool {
     match &pod.owner {
         Owner::Pool { name, .. } if **name == pool.key.name => true,
         _ if pool.names.is_own(&pod.name) => true,
-        Owner::None if *pod.pool_label == pool.names.label => match pool.names.origin(&pod.name) {
-            Origin::Garo => true,
-            // A restore from a backup drops the owners, and gives the namespace a new UID.
-            Origin::OtherNamespace => {
-                let stem = pod.name.rsplitn(3, '-').last();
-                pod.stamp.is_some() && stem.is_some_and(|stem| pool.names.stems().contains(&stem))
-            }
-            Origin::ThisNamespace { .. } | Origin::Unknown => false,
-        },
+        // A restore from a backup drops the owners.
+        Owner::None if *pod.pool_label == pool.names.label => {
+            pool.names.origin(&pod.name) == Origin::Garo || (pod.stamp.is_some() && pool.names.is_restored(&pod.name))
+        }
         _ => false,
     }
 }

@@ -26,7 +26,7 @@ use jiff::Timestamp;
 pub(crate) use self::demand::DemandSource;
 use crate::{
     pool::Pool,
-    state::{Mismatch, PoolState, Startup},
+    state::{Mismatch, PoolState, Stall, Startup},
 };
 
 deprecated_paths!(observe);
@@ -92,7 +92,8 @@ pub(crate) fn snapshot(
 
 fn note_problems(members: &[RunnerPod], mismatch: Option<Mismatch>, state: &mut PoolState, now: Timestamp) {
     let altered = members.iter().find_map(|member| Some(member.alteration?.problem(&member.pod.name)));
-    let stalled = members.iter().find_map(|member| Some(member.stall?.problem(&member.pod.name)));
+    let is_mended = |member: &&RunnerPod| !matches!(member.stall, Some(Stall::OfflineInJob | Stall::NotCollected));
+    let stalled = members.iter().filter(is_mended).find_map(|member| Some(member.stall?.problem(&member.pod.name)));
     for problem in [altered, stalled, mismatch.map(Mismatch::problem)].into_iter().flatten() {
         state.recent.note(problem, now);
     }

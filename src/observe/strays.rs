@@ -89,7 +89,7 @@ fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp)
         }
         match runner {
             // The pod that it was restored from may still run, in another cluster.
-            Some(runner) if runner.online && pool.names.origin(&name) == Origin::OtherNamespace => {
+            Some(runner) if runner.online && pool.names.is_restored(&name) => {
                 if now > departure.since + pool.orphan_grace_period {
                     continue;
                 }

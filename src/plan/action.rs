@@ -22,6 +22,8 @@ pub struct Ramp {
 pub struct PlannedPod {
     pub name: Arc<str>,
     pub template: Arc<PodTemplateVersion>,
+    /// Whether it is made however long it waits for its turn. One of each pool is, so that no pool starves.
+    pub keeps_its_place: bool,
 }
 
 #[derive(Clone, Debug)]

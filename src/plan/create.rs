@@ -36,13 +36,18 @@ pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, que
         return queue.add(Action::FindInheritedPods);
     }
     let template = Arc::new(pool.pod_template());
-    let pod = || PlannedPod { name: pool.names.new_pod(random).into(), template: template.clone() };
+    // The last is begun first.
+    let pod = |number| PlannedPod {
+        name: pool.names.new_pod(random).into(),
+        template: template.clone(),
+        keeps_its_place: number == count && snapshot.creations_in_flight == 0,
+    };
     let ramp = Ramp {
         at_first: if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 },
         // At a quota, each creation under way costs a registration at GitHub and its removal.
         more_per_success: if snapshot.retries.contains_key(&RetryKey::Creation) { 1 } else { FAST_GROWTH },
     };
-    queue.add(Action::CreatePods { pods: std::iter::repeat_with(pod).take(count).collect(), ramp });
+    queue.add(Action::CreatePods { pods: (1..=count).map(pod).collect(), ramp });
 }
 
 /// A pool that needs no pod looks for inherited ones too, since no watch shows those that lack their label.

@@ -43,10 +43,13 @@ fn deregister_first(member: &RunnerPod, removal: Removal) -> Removal {
 
 /// Whether to deregister before deleting the pod: GitHub's refusal is the freshest word on a one-job runner.
 fn relies_on_refusal(snapshot: &Snapshot, member: &RunnerPod) -> bool {
-    // The runner of a restored pod may be that of the original, in another cluster.
-    let is_restored = member.alteration == Some(Alteration::Restored);
-    member.registration.is_ephemeral()
-        && !(member.guarded && (is_restored || exhausted_retry(snapshot, member).is_some()))
+    let has_given_up = member.guarded && exhausted_retry(snapshot, member).is_some();
+    member.registration.is_ephemeral() && !has_given_up && !is_restored(member)
+}
+
+/// Its runner may be that of the original pod, in another cluster, and so is not deregistered.
+fn is_restored(member: &RunnerPod) -> bool {
+    member.alteration == Some(Alteration::Restored)
 }
 
 fn exhausted_retry<'a>(snapshot: &'a Snapshot, member: &RunnerPod) -> Option<&'a Retry> {
@@ -103,7 +106,7 @@ fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal 
         // The busy flag can outlive a dead container by hours, and GitHub refuses to deregister meanwhile.
         let is_flagged = member.runner.as_ref().is_some_and(|runner| runner.busy);
         let keeps_failing = exhausted_retry(snapshot, member).is_some_and(|retry| retry.fault.is_some());
-        let deregister = !member.relies_on_hook && !is_flagged && !keeps_failing;
+        let deregister = !member.relies_on_hook && !is_flagged && !keeps_failing && !is_restored(member);
         let removal = plain(member, cause);
         return Removal { spare_if: Some(SpareIf::Online), deregister, if_unchanged: !deregister, ..removal };
     }
@@ -112,7 +115,7 @@ fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal 
         deregister_first(member, looked_up)
     } else {
         // It can register and take a job between the look-up and the delete, so it keeps its grace period.
-        Removal { deregister: !member.relies_on_hook, ..looked_up }
+        Removal { deregister: !member.relies_on_hook && !is_restored(member), ..looked_up }
     }
 }
 
@@ -120,7 +123,10 @@ fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal 
 pub(super) fn of_starting(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Option<Removal> {
     // Under another name it may be in a job that only the guard can see.
     let is_visible = matches!(member.sight, Sight::Current(_)) && (member.name_is_trusted || member.guarded);
-    (is_visible || member.pod.life != Life::Running).then(|| of_offline(snapshot, member, cause))
+    (is_visible || member.pod.life != Life::Running).then(|| {
+        let removal = of_offline(snapshot, member, cause);
+        Removal { if_unchanged: removal.if_unchanged || !is_visible, ..removal }
+    })
 }
 
 /// The removal of an idle runner's pod, if that is safe now and it has been idle for `delay`.
@@ -145,7 +151,7 @@ pub(super) fn of_idle(
     }
     let looked_up = Removal { spare_if: Some(SpareIf::Busy), ..plain(member, cause) };
     // DELETE can succeed while the busy flag lags, so a hook decides if there is one, and the runner goes after.
-    Some(if member.relies_on_hook { looked_up } else { deregister_first(member, looked_up) })
+    Some(if member.relies_on_hook || is_restored(member) { looked_up } else { deregister_first(member, looked_up) })
 }
 
 /// The removal of a pod whose runner the pool can no longer see, once any job has had time to end.

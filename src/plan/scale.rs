@@ -32,7 +32,7 @@ pub(super) struct Scale<'a> {
     online: usize,
     /// The part of `size` that is due to be replaced.
     superseded: usize,
-    /// Pods that have failed by the listing alone, and that a look-up may yet find working.
+    /// Pods that have failed by the listing alone, and that a look-up may yet find working. A job does not wait for that.
     suspect: usize,
     /// Pods that count against `maxRunners`. One that still runs anything counts until it is deleted.
     slots: usize,
@@ -52,6 +52,7 @@ impl<'a> Scale<'a> {
             matches!(member.state, State::Failed(_))
                 && member.pod.life == Life::Running
                 && retry.is_none_or(|retry| retry.fault.is_none())
+                && !(member.is_being_removed && matches!(snapshot.queue, Queue::Known { waiting: 1.., .. }))
         };
         let mut candidates: Vec<_> =
             snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();

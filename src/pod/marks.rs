@@ -14,8 +14,8 @@ struct Mark {
 }
 
 const MARKS: [Mark; 2] = [
-    Mark { key: "cluster-autoscaler.kubernetes.io/safe-to-evict", when_busy: "false", when_idle: Some("true") },
-    Mark { key: "karpenter.sh/do-not-disrupt", when_busy: "true", when_idle: None },
+    Mark { key: keys::SAFE_TO_EVICT, when_busy: "false", when_idle: Some("true") },
+    Mark { key: keys::DO_NOT_DISRUPT, when_busy: "true", when_idle: None },
 ];
 
 impl Mark {

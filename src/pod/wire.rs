@@ -6,7 +6,10 @@ use kube::{ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, Deserializer};
 
 use super::secrets::JIT_CONFIG_KEY;
-use crate::{bounded, crd::keys, lean_metadata};
+use crate::{
+    bounded,
+    crd::{keys, lean_metadata},
+};
 
 /// More than a condition on the pool has room for.
 const MAX_TEXT: usize = 1024;
@@ -155,7 +158,8 @@ fn little_is_kept_of_a_huge_pod() {
 
     let (long, mut env) = ("x".repeat(100_000), vec![json!({ "name": "OTHER", "value": "1" }); 5000]);
     env.push(json!({ "name": "EPHEMERAL", "value": long }));
-    let mut notes: Map<_, _> = (0..5000).map(|number| (format!("note-{number}"), Value::from(""))).collect();
+    let mut notes: Map<_, _> =
+        (0..5000).map(|number| (format!("garo.tietoevry.com/{number}"), Value::from(""))).collect();
     notes.insert(keys::POOL.into(), "pool".into());
     notes.insert(keys::SCALE_SET.into(), long.as_str().into());
     let mut owners = vec![json!({ "apiVersion": "v1", "kind": "Other", "name": "other", "uid": "1" }); 5000];

@@ -66,6 +66,8 @@ pub struct Names {
     /// The stem of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `stem`.
     long_stem: String,
     tag: String,
+    /// False for a command that may not read the namespace.
+    knows_tag: bool,
     garo_prefix: String,
 }
 
@@ -78,6 +80,7 @@ impl Names {
             stem: stem(pool, MAX_POD_NAME),
             long_stem: stem(pool, MAX_LABEL),
             tag: hash(namespace_uid, TAG_LENGTH),
+            knows_tag: !namespace_uid.is_empty(),
             // The API server cuts `generateName` to 58 characters.
             garo_prefix: format!("{pool}-pod-").chars().take(58).collect(),
         }
@@ -103,6 +106,12 @@ impl Names {
     /// Whether the pool gave this name. Unlike all else on a pod, its name cannot change.
     pub(crate) fn is_own(&self, name: &str) -> bool {
         matches!(self.origin(name), Origin::ThisNamespace { stem } if self.stems().contains(&stem))
+    }
+
+    /// Whether a pool like this one gave the name in a namespace with another UID, as before a restore from a backup.
+    pub(crate) fn is_restored(&self, name: &str) -> bool {
+        let has_own_stem = name.rsplitn(3, '-').last().is_some_and(|stem| self.stems().contains(&stem));
+        self.knows_tag && has_own_stem && self.origin(name) == Origin::OtherNamespace
     }
 
     pub fn origin<'a>(&self, name: &'a str) -> Origin<'a> {

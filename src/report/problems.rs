@@ -171,7 +171,7 @@ fn of_pod(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<Problem> {
 }
 
 fn failed_starts(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Option<Problem> {
-    let (starts, last) = (&snapshot.starts, snapshot.starts.last.as_ref()?);
+    let (starts, last) = (&snapshot.starts, snapshot.starts.last.as_ref().filter(|last| !last.is_routine)?);
     if !lacks_runners(snapshot, plan) && now > starts.resumes_at()? + FAILURE_MEMORY {
         return None;
     }

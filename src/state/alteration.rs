@@ -18,6 +18,8 @@ pub enum Alteration {
     Label,
     Annotations,
     Owner,
+    /// Something else has become its controller.
+    Controller,
     Guard,
     RestartPolicy,
     /// It was made for a namespace with another UID.
@@ -32,13 +34,17 @@ impl Alteration {
         } else if admitted.restarts_in_place && !sent.restarts_in_place {
             Some(Self::RestartPolicy)
         } else {
-            (!matches!(admitted.owner, Owner::Pool { .. })).then_some(Self::Owner)
+            match admitted.owner {
+                Owner::Pool { .. } => None,
+                Owner::None => Some(Self::Owner),
+                Owner::Other => Some(Self::Controller),
+            }
         }
     }
 
     /// Whether no patch can undo it.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Guard | Self::RestartPolicy)
+        matches!(self, Self::Controller | Self::Guard | Self::RestartPolicy)
     }
 
     pub fn problem(self, pod: &str) -> Problem {
@@ -49,6 +55,9 @@ impl Alteration {
             Self::Label => put_back("its pool label"),
             Self::Annotations => put_back("the operator's annotations"),
             Self::Owner => put_back("its owner reference"),
+            Self::Controller => format!(
+                "Pod {pod} was admitted with another controller. It still counts, but does not go with the pool. {CURE}"
+            ),
             Self::Guard => format!(
                 "Pod {pod} was admitted without the job guard's preStop hook or grace period, so deleting it can kill \
                  its job. {CURE}"

@@ -124,7 +124,7 @@ impl PodRecord {
             Some(Alteration::Label)
         } else if !Arc::ptr_eq(seen, &self.facts) {
             Some(Alteration::Annotations)
-        } else if pool.names.origin(&seen.name) == Origin::OtherNamespace {
+        } else if pool.names.is_restored(&seen.name) {
             Some(Alteration::Restored)
         } else {
             self.altered_at_admission

@@ -94,6 +94,8 @@ pub struct Starts {
 pub struct FailedStart {
     pub at: Timestamp,
     pub problem: Problem,
+    /// Whether it is no more than someone deleting one new pod, as people and drains do.
+    pub(crate) is_routine: bool,
     /// A pod has to get further than those that failed.
     disproved_by: Startup,
 }
@@ -123,7 +125,9 @@ impl Starts {
         };
         let disproved_by = self.last.as_ref().map_or(disproved_by, |last| last.disproved_by.max(disproved_by));
         self.failures = self.failures.saturating_add(1);
-        self.last = Some(FailedStart { at: now, problem: failure.problem(&attempt.pod), disproved_by });
+        let is_routine =
+            self.failures == 1 && *failure == PodFailure::DeletedEarly && attempt.reached == Startup::Online;
+        self.last = Some(FailedStart { at: now, is_routine, problem: failure.problem(&attempt.pod), disproved_by });
     }
 
     /// A pod has come this far.

@@ -153,7 +153,7 @@ async fn a_successor_whose_watch_has_stalled_does_not_make_the_leaders_pods_agai
 }
 
 #[tokio::test]
-async fn only_a_successor_lists_a_namespace_past_its_watch_and_once_for_all_pools() {
+async fn each_leader_lists_a_namespace_past_its_watch_and_once_for_all_pools() {
     let env = TestEnv::new().await;
     let grow = async |pools: &[&str]| {
         for pool in pools {
@@ -162,9 +162,9 @@ async fn only_a_successor_lists_a_namespace_past_its_watch_and_once_for_all_pool
         }
     };
     let (mut leader, _standby) = pair(&env, env.operator().elected()).await;
-    grow(&["a"]).await;
-    assert_eq!(env.calls_on_pods("list"), 2, "one for each replica's watch");
+    grow(&["a", "e"]).await;
+    assert_eq!(env.calls_on_pods("list"), 3, "one for each replica's watch, and one for pods without the label");
     leader.terminate().await;
     grow(&["b", "c", "d"]).await;
-    assert_eq!(env.calls_on_pods("list"), 3);
+    assert_eq!(env.calls_on_pods("list"), 4);
 }

@@ -3,9 +3,8 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// Each module may import only from the layers before its own.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 13] = [
     &["backoff", "bounded", "clock", "problem"],
-    &["lean_metadata"],
     &["crd", "fault"],
     &["cluster", "github"],
     &["pool"],

@@ -49,7 +49,7 @@ impl Model {
         if poller.told_to_wait_until.take().is_some_and(|until| taken_at < until) {
             self.fail(Check::RateLimitIsObeyed, format!("site {site} lists before the limit has ended"));
         }
-        let process = &self.sites[site].process;
+        let process = &mut self.sites[site].process;
         if let Err(last) = process.failure_budget.admit(&process.pollers[&scope].call, taken_at) {
             return self.end_listing(site, &scope, Err(last));
         }

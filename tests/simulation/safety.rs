@@ -157,7 +157,7 @@ impl Model {
             Maker::Pool(maker) => self.share_namespace(maker, site),
             Maker::Garo => is_namesake && (was_adopted || takes_unclaimed || !runner.looks_online(self.now)),
             Maker::Lookalike => is_namesake && takes_unclaimed,
-            Maker::Backup => site == 0 && (!runner.looks_online(self.now) || self.pods.contains_key(name)),
+            Maker::Backup => site == 0 && !runner.looks_online(self.now),
             Maker::Stranger => false,
         };
         if !is_allowed {
@@ -202,6 +202,7 @@ impl Model {
             self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deleted in a job; GitHub said {answer:?}"));
         } else if !pod.has_hook
             && !pod.facts.terminating
+            && runner.maker != Maker::Backup
             && runner.since < answer.map_or(reconcile.began, |(_, at)| *at)
         {
             self.fail(Check::UnguardedRunnerIsDeregisteredFirst, format!("{name} is deleted while it can take jobs"));

@@ -10,7 +10,7 @@ use crate::{bounded, github::runner::Label, problem::excerpt};
 
 /// GitHub sends at most 50 at once, of about 1 kB each.
 const MAX_MESSAGES: usize = 10_000;
-const MAX_MESSAGE_BYTES: usize = 64 << 10;
+const MAX_VALUES_IN_MESSAGE: usize = 2000;
 
 #[derive(Deserialize)]
 pub(super) struct List<T> {
@@ -120,7 +120,8 @@ impl Envelope {
         let messages = bounded::first::<MAX_MESSAGES, _, &RawValue>(&mut body).unwrap_or_default();
         let mut contents = Contents::default();
         // One at a time, since a tree of values takes many times the memory of its text.
-        for message in messages.into_iter().filter(|message| message.get().len() <= MAX_MESSAGE_BYTES) {
+        let is_small = |message: &&RawValue| message.get().matches(['{', '[', ',']).count() <= MAX_VALUES_IN_MESSAGE;
+        for message in messages.into_iter().filter(is_small) {
             let Ok(message) = serde_json::from_str::<Value>(message.get()) else { continue };
             contents
                 .offers

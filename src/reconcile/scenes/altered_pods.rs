@@ -139,13 +139,16 @@ fn restored_pods_count_and_are_replaced() {
 
 #[test]
 fn draining_restored_pods_leaves_the_runners_that_their_originals_keep_online() {
-    let (mut scene, _) = restored(json!({ "registration": "JIT", "minRunners": 0, "maxRunners": 0 }), 3);
-    for _ in 0..600 {
-        let plan = scene.after(1);
-        scene.carry_out(&plan);
-        scene.pods.retain(|pod| !pod.facts().terminating);
+    for drain_timeout in ["1h", "0s"] {
+        let spec = json!({ "registration": "JIT", "minRunners": 0, "maxRunners": 0, "drainTimeout": drain_timeout });
+        let (mut scene, _) = restored(spec, 3);
+        for _ in 0..600 {
+            let plan = scene.after(1);
+            scene.carry_out(&plan);
+            scene.pods.retain(|pod| !pod.facts().terminating);
+        }
+        assert_eq!((scene.pods.len(), scene.online(), scene.status.orphans), (0, 3, Some(0)));
     }
-    assert_eq!((scene.pods.len(), scene.online(), scene.status.orphans), (0, 3, Some(0)));
 }
 
 #[test]

@@ -125,3 +125,14 @@ fn a_first_listing_that_is_slow_holds_up_neither_pods_nor_status() {
     scene.listing_takes = Some(SignedDuration::ZERO);
     scene.run_until(1, |scene| scene.reasons().is_empty());
 }
+
+#[test]
+fn a_job_does_not_wait_for_the_removal_of_a_pod_that_has_lost_its_runner() {
+    let mut scene = from_zero();
+    scene.listener = live(1, 0);
+    scene.run(3);
+    scene.cluster.is_slow = Some(|action| matches!(action, Action::Remove(_)));
+    scene.runners.clear();
+    scene.run_until(4, |scene| scene.cluster.creations.len() == 2);
+    assert_eq!(scene.cluster.slow_actions.len(), 1);
+}

@@ -99,7 +99,8 @@ async fn a_job_gets_past_a_runner_that_takes_none(max: usize) {
     // The stall ends when the job is taken, and has to last until it is seen.
     env.kubelet.play(Play::SlowStart(Duration::from_secs(3)));
 
-    is_named(&env, &deaf).await;
+    // In a full pool the runner is replaced at once, and only the notice remains.
+    assert!(env.says("pool", "RunnerStalled", &deaf).await.is("Degraded") || max == 1);
     env.eventually("the job runs", async || env.github.job(job).state == JobState::Running).await;
     is_gone(&env, &deaf).await;
     env.is_well("pool", 1).await;

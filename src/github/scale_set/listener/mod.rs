@@ -143,7 +143,7 @@ impl ScaleSetListener {
         self.capacity.send_if_modified(|current| std::mem::replace(current, capacity) != capacity);
     }
 
-    /// Closes the session and opens another, whose statistics are believed at once.
+    /// Closes the session and opens another, for fresh statistics.
     pub(crate) fn reopen_session(&self) {
         self.shared.reopen.notify_one();
     }

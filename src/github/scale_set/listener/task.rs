@@ -118,12 +118,20 @@ impl ListenerTask {
     async fn connect_and_poll(&mut self) -> Result<(), Error> {
         let client = self.client.clone();
         self.resume().await.map_err(client.failed(Operation::RefreshSession))?;
+        let mut is_reopened = false;
         loop {
             if self.session.is_none() {
                 self.connect().await.map_err(client.failed(Operation::OpenSession))?;
             }
             let Some(session) = &self.session else { return Ok(()) };
             let set = session.set;
+            // A set that takes no jobs may be deleted once it counts none, so there a lower count has to last.
+            if is_reopened
+                && *self.capacity.borrow() > 0
+                && let Some(fresh) = session.demand()
+            {
+                self.statistics.read_message(fresh);
+            }
             if self.last_set.replace(set) != Some(set) {
                 self.statistics = Statistics::default();
                 self.recent_messages.clear();
@@ -136,7 +144,7 @@ impl ListenerTask {
             self.poll().await.map_err(client.failed(Operation::PollJobs))?;
 
             self.unclosed = self.session.take().map(UnclosedSession);
-            self.statistics = Statistics::default();
+            is_reopened = true;
         }
     }
 

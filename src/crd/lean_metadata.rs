@@ -10,10 +10,9 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
+use super::keys;
 use crate::bounded;
 
-/// The operator's own keys, and those of the node autoscalers that it marks pods for.
-const PREFIXES: [&str; 3] = ["garo.tietoevry.com/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/"];
 /// The operator writes no value of half this length.
 const MAX_VALUE: usize = 2048;
 const MAX_FINALIZERS: usize = 16;
@@ -55,7 +54,7 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
 }
 
 fn is_known(key: &str) -> bool {
-    PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+    keys::READ.contains(&key)
 }
 
 fn known_finalizers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
