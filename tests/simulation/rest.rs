@@ -132,6 +132,8 @@ impl Model {
         };
         let was_seen_to_go = self.sites.iter().any(|site| runner.witness == Some(site.process.id))
             && runner.skips.1 < 2
+            // One that stayed online after its pod may be the original's.
+            && runner.maker != Maker::Backup
             && !self.weather.has_seen(Fault::FirstScopeForbidden);
         let must_go = !runner.is_undeletable
             && !runner.sticks_busy
