@@ -31,6 +31,7 @@ pub mod fault;
 #[cfg(test)]
 mod fixtures;
 pub mod github;
+mod jobs;
 mod metrics;
 pub mod observe;
 pub mod plan;

@@ -60,6 +60,8 @@ pub enum Reason {
     PollingStretched,
     ListingSlow,
     StatisticsMismatch,
+    RerunRefused,
+    RunnerVersionExpiring,
     KubernetesThrottled,
     EphemeralRestartsInPlace,
     LabelsDropped,

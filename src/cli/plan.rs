@@ -164,6 +164,7 @@ impl Report {
             }
             Action::Mark { pod, busy: true, .. } => ("mark busy", pod.name.to_string(), "its runner has a job"),
             Action::Mark { pod, busy: false, .. } => ("mark idle", pod.name.to_string(), "its runner has no job"),
+            Action::Keep { pod, .. } => ("keep", pod.name.to_string(), "it failed, and keepFailedPods is set"),
             Action::Remove(removal) => ("remove", removal.pod.name.to_string(), explain(removal.cause)),
             Action::Prune { runner, cause, .. } => ("deregister", runner.name.to_string(), explain(*cause)),
             Action::RenewToken => {

@@ -36,6 +36,7 @@ pub(super) struct LiveEnvironment<'a> {
     pub key: &'a PoolKey,
     pub stored: &'a StoredPool,
     pub reporter: &'a Reporter,
+    pub job_problems: &'a [Problem],
     pub github: &'a mut GitHubConnection,
     pub actions: &'a mut Background<(Arc<Pool>, Outcome)>,
     /// When the reconcile last waited for anything.
@@ -79,7 +80,8 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     fn problems(&self) -> Vec<Problem> {
-        self.reporter.stale_crd().into_iter().chain(self.context.watches.problem(&self.key.namespace)).collect()
+        let of_watches = self.context.watches.problem(&self.key.namespace);
+        self.reporter.stale_crd().into_iter().chain(of_watches).chain(self.job_problems.iter().cloned()).collect()
     }
 
     async fn connect(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError> {

@@ -6,6 +6,7 @@ mod connection;
 mod environment;
 mod finalizers;
 mod follow;
+mod job_watch;
 mod leader;
 mod new_pod;
 mod pods;

@@ -1,11 +1,12 @@
 //! The pods that carry a pool label, reduced to their facts and indexed by pool.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
     sync::Arc,
 };
 
+use jiff::{SignedDuration, Timestamp};
 use kube::{ResourceExt, runtime::watcher::Event};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -13,8 +14,12 @@ use tokio::sync::Notify;
 use super::watches::WatchScope;
 use crate::{
     observe::Neighbours,
-    pod::{PodFacts, WatchedPod},
+    pod::{Life, PodFacts, WatchedPod},
 };
+
+/// GitHub names a lost job after ten minutes.
+const DELETED_POD_MEMORY: SignedDuration = SignedDuration::from_mins(15);
+const MAX_DELETED_PODS: usize = 2000;
 
 /// A namespace, and a value of the pool label.
 type Group = (String, String);
@@ -23,7 +28,22 @@ type Index = HashMap<Group, BTreeMap<Arc<str>, Arc<PodFacts>>>;
 #[derive(Default)]
 pub(super) struct PodCache {
     index: Arc<Mutex<Index>>,
+    /// Pods that may have taken a job with them, as they last were. A standby keeps them for the time that it leads.
+    deleted: Mutex<VecDeque<DeletedPod>>,
     pub saw_garo_finalizer: Notify,
+}
+
+struct DeletedPod {
+    group: Group,
+    facts: Arc<PodFacts>,
+    /// By the wall clock.
+    gone_at: Timestamp,
+}
+
+impl DeletedPod {
+    fn is_recent(&self) -> bool {
+        Timestamp::now() < self.gone_at + DELETED_POD_MEMORY
+    }
 }
 
 /// A list in progress. It replaces the cached pods only when it is whole.
@@ -37,6 +57,31 @@ impl PodCache {
             .get(&(namespace.to_owned(), label.to_owned()))
             .map(|pods| pods.values().cloned().collect())
             .unwrap_or_default()
+    }
+
+    /// With when each went.
+    pub fn take_deleted(&self, namespace: &str, label: &str) -> Vec<(Arc<PodFacts>, Timestamp)> {
+        let (mut deleted, mut taken) = (self.deleted.lock(), Vec::new());
+        deleted.retain(|pod| {
+            let is_wanted = pod.group.0 == namespace && pod.group.1 == label;
+            taken.extend(is_wanted.then(|| (pod.facts.clone(), pod.gone_at)).filter(|_| pod.is_recent()));
+            !is_wanted
+        });
+        taken
+    }
+
+    /// The watch event is the last word on a pod, and a reconcile may never see the states before it.
+    fn note_deleted(&self, pod: &WatchedPod) {
+        let facts = PodFacts::from(pod);
+        let has_ended_well = matches!(facts.life, Life::Exited(exit) if exit.is_clean());
+        if !facts.terminating || facts.node.is_none() || has_ended_well || facts.kept_since.is_some() {
+            return;
+        }
+        let mut deleted = self.deleted.lock();
+        while deleted.len() >= MAX_DELETED_PODS || deleted.front().is_some_and(|oldest| !oldest.is_recent()) {
+            deleted.pop_front();
+        }
+        deleted.push_back(DeletedPod { group: group_of(pod), facts: facts.into(), gone_at: Timestamp::now() });
     }
 
     pub fn contains(&self, namespace: &str, label: &str, name: &str) -> bool {
@@ -85,6 +130,7 @@ impl PodCache {
                 }
             }
             Event::Delete(pod) => {
+                self.note_deleted(pod);
                 let group = group_of(pod);
                 let mut index = self.index.lock();
                 let Some(pods) = index.get_mut(&group) else { return };

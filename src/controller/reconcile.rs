@@ -6,12 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::SignedDuration;
+use futures::future::OptionFuture;
+use jiff::{SignedDuration, Timestamp};
 use kube::runtime::controller::Action;
 use tracing::Instrument;
 
 use super::{
-    Context, background::Background, connection::GitHubConnection, environment::LiveEnvironment, reporter::Reporter,
+    Context, background::Background, connection::GitHubConnection, environment::LiveEnvironment, job_watch::JobWatch,
+    reporter::Reporter,
 };
 use crate::{
     clock,
@@ -36,6 +38,7 @@ pub(super) struct PoolContext {
     reconciler: Reconciler,
     pub github: GitHubConnection,
     actions: Background<(Arc<Pool>, Outcome)>,
+    jobs: Option<JobWatch>,
     reporter: Reporter,
 }
 
@@ -53,22 +56,31 @@ impl PoolContext {
     /// Lets the writes in flight end, for as long as `deadline` allows, and ends the rest.
     pub async fn wind_down(&mut self, deadline: tokio::time::Instant) {
         let (mut actions, mut reporter) = (std::mem::take(&mut self.actions), std::mem::take(&mut self.reporter));
-        tokio::time::timeout_at(deadline, async { tokio::join!(actions.finish(), reporter.finish()) }).await.ok();
+        let jobs = async { OptionFuture::from(self.jobs.take().as_mut().map(JobWatch::finish)).await };
+        tokio::time::timeout_at(deadline, async { tokio::join!(actions.finish(), reporter.finish(), jobs) }).await.ok();
     }
 
     async fn reconcile(&mut self, context: &Arc<Context>, key: &PoolKey, stored: &Arc<StoredPool>) -> Action {
         let began = Instant::now();
         self.reporter.follow(stored);
-        let Self { reconciler, github, actions, reporter } = self;
-        let mut env = LiveEnvironment { context, key, stored, reporter, github, actions, resumed_at: began };
+        let Self { reconciler, github, actions, jobs, reporter } = self;
+        let job_watch = JobWatch::of(jobs, stored);
+        let job_problems = job_watch.jobs.problems();
+        let mut env =
+            LiveEnvironment { context, key, stored, reporter, job_problems, github, actions, resumed_at: began };
         let Reconciled { work, status, next } = reconciler.reconcile(stored, &mut env).await;
-        let rest = if work.is_some() { env.resumed_at.elapsed() * REST_FACTOR } else { Duration::ZERO };
+        let resumed_at = env.resumed_at;
 
+        let (mut rest, mut wake_at) = (Duration::ZERO, None);
         if let Some(work) = &work {
-            self.reporter.note(work);
+            let news = job_watch.follow(context, github, work);
+            reporter.note(work);
+            reporter.note_jobs(&work.pool, &news);
+            (rest, wake_at) = (resumed_at.elapsed() * REST_FACTOR, news.wake_at);
         }
         let mut write_at = None;
-        if let Some(status) = status {
+        if let Some(mut status) = status {
+            job_watch.jobs.write_to(&mut status);
             context.metrics.set_status(key, &status);
             let period = work.as_ref().map_or(PERIOD_WHEN_BLOCKED, |work| work.pool.period);
             write_at = self.reporter.publish(context, stored, status, period);
@@ -93,7 +105,7 @@ impl PoolContext {
         }
         match next {
             Next::At(time) => {
-                let wait = write_at.map_or(time, |write_at| write_at.min(time)).duration_since(clock::now());
+                let wait = write_at.into_iter().chain(wake_at).fold(time, Timestamp::min).duration_since(clock::now());
                 Action::requeue(wait.max(SignedDuration::ZERO).unsigned_abs())
             }
             Next::WhenWoken => Action::await_change(),

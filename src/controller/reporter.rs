@@ -18,20 +18,24 @@ use crate::{
     clock,
     cluster::{self, Cluster},
     crd::{HOW_TO_INSTALL, PoolStatus, StoredPool},
-    pool::{PoolKey, names},
+    jobs::News,
+    pool::{Pool, PoolKey, names},
     problem::{Problem, Reason, Severity, excerpt},
     reconcile::Work,
-    report::events::{self, Note},
+    report::{
+        events::{self, Note},
+        jobs,
+    },
 };
 
 /// Counts that change faster than this are written together.
 const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 /// How long the watch may take to show our own write.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
-/// A busy pool gets one Event of each reason in this time. The log has them all.
+/// A busy pool gets one Event of each reason in this time, but for those about jobs. The log has them all.
 const EVENT_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 /// Further Events are dropped while so many wait to be written.
-const MAX_UNSENT_EVENTS: usize = 32;
+const MAX_UNSENT_EVENTS: usize = 256;
 
 #[derive(Default)]
 pub struct Reporter {
@@ -99,6 +103,12 @@ impl Reporter {
         })
     }
 
+    pub fn note_jobs(&mut self, pool: &Pool, news: &News) {
+        news.ended.iter().for_each(|record| jobs::log(pool, record));
+        self.notes
+            .extend(news.failed.iter().map(jobs::of_failure).chain(news.settled.iter().filter_map(jobs::of_rerun)));
+    }
+
     pub fn note(&mut self, work: &Work) {
         self.notes.extend(work.events.iter().filter_map(|event| events::of_event(&work.pool, event)));
         self.notes.extend(events::of_outcomes(&work.outcomes, work.target));
@@ -115,7 +125,7 @@ impl Reporter {
         let now = clock::now();
         for note in std::mem::take(&mut self.notes) {
             let is_due = self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL);
-            if is_due && self.event_writes.len() < MAX_UNSENT_EVENTS {
+            if (is_due || !note.may_be_dropped) && self.event_writes.len() < MAX_UNSENT_EVENTS {
                 self.last_events.insert(note.reason, now);
                 let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
                 self.event_writes.spawn(context.waker(&key), async move |_| {
@@ -147,6 +157,8 @@ impl Reporter {
         let due = match &self.written {
             None => (*status != stored.status).then_some(Timestamp::MIN),
             Some(written) if written.status.conditions != status.conditions => Some(Timestamp::MIN),
+            // A re-run that is owed has no other record.
+            Some(written) if written.status.failed_jobs != status.failed_jobs => Some(Timestamp::MIN),
             Some(written) if written.status != *status => Some(written.at + STATUS_INTERVAL),
             // Only another write can show that the CRD has been upgraded.
             Some(written) if written.was_pruned => Some(written.at + period),

@@ -22,6 +22,7 @@ pub(super) struct AllTurns {
     removals: Turns,
     prunes: Turns,
     other_actions: Turns,
+    pub job_calls: Turns,
     pub statuses: Turns,
     pub events: Turns,
 }
@@ -37,6 +38,7 @@ impl AllTurns {
             removals: turns(2, 14, 24, 48),
             prunes: turns(1, 11, 16, 24),
             other_actions: turns(2, 14, 24, 48),
+            job_calls: turns(1, 7, 8, 16),
             statuses: turns(1, 0, 8, 24),
             events: turns(1, 0, 4, 12),
         }

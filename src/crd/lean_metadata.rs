@@ -27,6 +27,7 @@ struct Metadata {
     generation: Option<i64>,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
     labels: Option<KnownKeys>,
     annotations: Option<KnownKeys>,
     #[serde(deserialize_with = "known_finalizers")]
@@ -45,6 +46,7 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         generation: lean.generation,
         creation_timestamp: lean.creation_timestamp,
         deletion_timestamp: lean.deletion_timestamp,
+        deletion_grace_period_seconds: lean.deletion_grace_period_seconds,
         labels: lean.labels.map(|known| known.0),
         annotations: lean.annotations.map(|known| known.0),
         finalizers: Some(lean.finalizers).filter(|kept| !kept.is_empty()),

@@ -1,5 +1,6 @@
 //! The `GithubActionRunner` resource as users write it, and the CRD generated from it.
 
+mod failed_job;
 pub(crate) mod lean_metadata;
 mod oversize;
 mod spec;
@@ -10,9 +11,10 @@ mod values;
 use kube::CustomResourceExt;
 use serde_json::Value;
 
+pub use failed_job::{FailedJob, JobCause, Rerun, RerunState};
 pub(crate) use oversize::{Oversize, count_values};
 pub use spec::*;
-pub use status::{DEGRADED, PoolStatus, READY};
+pub use status::{DEGRADED, PoolStatus, READY, RunnerVersionStatus};
 pub use stored::StoredPool;
 pub use values::{GoDuration, MinIdle, PodTemplate};
 
@@ -47,6 +49,8 @@ pub mod keys {
     pub const JOB_WORKFLOW: &str = "garo.tietoevry.com/job-workflow";
     pub const JOB_NAME: &str = "garo.tietoevry.com/job-name";
     pub const JOB_RUN: &str = "garo.tietoevry.com/job-run";
+    /// On a pod that has failed and is kept for its logs: since when.
+    pub const KEPT_SINCE: &str = "garo.tietoevry.com/kept-since";
     /// On the token Secret, in epoch seconds.
     pub const TOKEN_EXPIRY: &str = "garo.tietoevry.com/expiryTimestamp";
     /// On a pool: a new value re-reads the credential and GitHub, and ends every back-off.
@@ -75,6 +79,7 @@ pub mod keys {
         JOB_WORKFLOW,
         JOB_NAME,
         JOB_RUN,
+        KEPT_SINCE,
         REFRESH,
         RESTART,
         GARO_FINALIZER,

@@ -43,7 +43,10 @@ use super::{GoDuration, MinIdle, PodTemplate, PoolStatus, values::any_object};
         .field_path(".appRef"),
     validation = Rule::new("!has(self.githubUrl) || has(self.appRef) || (has(self.tokenRef) && has(self.tokenRef.name) && self.tokenRef.name != '')")
         .message("githubUrl needs tokenRef or appRef: the operator's credential goes only to the operator's GitHub")
-        .field_path(".githubUrl")
+        .field_path(".githubUrl"),
+    validation = Rule::new("!has(self.rerunLostJobs) || (has(self.registration) && self.registration == 'ScaleSet')")
+        .message("rerunLostJobs needs registration: ScaleSet, since only there does GitHub say which job a runner has")
+        .field_path(".rerunLostJobs")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct PoolSpec {
@@ -112,6 +115,22 @@ pub struct PoolSpec {
     pub max_runner_age: Option<GoDuration>,
     /// Create and remove no pods. Default false.
     pub paused: Option<bool>,
+
+    /// How long a pod that failed stays for `kubectl logs`. It holds no slot, and at most 10 stay. Default 0s.
+    pub keep_failed_pods: Option<GoDuration>,
+    /// Run a job again if the cluster lost it. Only in a ScaleSet pool; `{}` takes the defaults. It needs the repository permission Actions: write.
+    pub rerun_lost_jobs: Option<RerunLostJobs>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RerunLostJobs {
+    /// How often one run may be run again, by anyone. Default 2.
+    #[schemars(range(max = 50))]
+    pub max_reruns: Option<usize>,
+    /// The workflow files that may be run again, such as ci.yaml or test-*.yml. Default: all.
+    #[schemars(length(max = 100))]
+    pub workflows: Option<Vec<String>>,
 }
 
 fn one() -> usize {

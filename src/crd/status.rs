@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::FailedJob;
 use crate::problem::Reason;
 
 pub const READY: &str = "Ready";
@@ -46,10 +47,26 @@ pub struct PoolStatus {
     pub active_schedule: Option<String>,
     /// When another window, or none, takes over.
     pub next_schedule_change: Option<String>,
+    /// The last 20 jobs that their pod or node ended, oldest first, and any earlier ones whose re-run is still owed.
+    pub failed_jobs: Option<Vec<FailedJob>>,
+    /// The oldest version that the runners of the present template have last reported.
+    pub runner_version: Option<RunnerVersionStatus>,
     /// Ready, Degraded and ReconcileSuccess, and one more for each current problem.
     #[serde(default)]
     #[schemars(schema_with = "conditions")]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunnerVersionStatus {
+    /// Such as 2.336.0.
+    pub version: String,
+    /// When GitHub stops giving jobs to it, if that is set.
+    #[schemars(with = "Option<String>")]
+    pub expires_at: Option<jiff::Timestamp>,
+    /// The revision of the template, as on its pods.
+    pub revision: String,
 }
 
 impl PoolStatus {

@@ -10,7 +10,7 @@ use super::lean_metadata;
 use super::{GithubActionRunner, Oversize, PoolStatus};
 
 /// The operator writes less. A larger status is someone else's, and is written over.
-const MAX_STATUS_BYTES: usize = 64 << 10;
+const MAX_STATUS_BYTES: usize = 384 << 10;
 
 /// Decoding this never fails on the spec or status: one object that did would stop the list for
 /// every pool.
@@ -43,5 +43,5 @@ fn an_oversized_status_is_not_held() {
         let pool = serde_json::json!({ "metadata": {}, "status": { "activeSchedule": "x".repeat(bytes) } });
         serde_json::from_value::<StoredPool>(pool).unwrap().status.active_schedule.is_some()
     };
-    assert_eq!([60_000, 70_000].map(held), [true, false]);
+    assert_eq!([390_000, 400_000].map(held), [true, false]);
 }

@@ -38,6 +38,10 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
             world.patch_pod(&pod.name, &pod::marks::patch(pod, *busy, job.as_ref())).await?;
             Effect::Marked { pod: pod.name.clone(), marking: Marking { busy: *busy, names_job: job.is_some() } }
         }
+        Action::Keep { pod, since } => {
+            world.patch_pod(&pod.name, &pod::marks::keeping_patch(pod, *since)).await?;
+            Effect::Kept { pod: pod.name.clone(), since: *since }
+        }
         // Its pod or the spec may have changed while it waited for its turn.
         Action::Remove(_) if world.is_overdue() => return Ok(()),
         Action::Remove(removal) => remove(removal, world, effects).await?,

@@ -18,6 +18,7 @@ use super::{
     failure_budget::FailureBudget,
     in_flight::InFlight,
     repeats,
+    runner_version::Expiries,
     share::{Share, Shares},
     transport::{Authorization, Request, Response, take_turn},
 };
@@ -75,6 +76,7 @@ impl Accounts {
             failure_budget: sibling.map(|sibling| sibling.failure_budget.clone()).unwrap_or_default(),
             share: self.shares.of(namespace, endpoint),
             in_flight: InFlight::default(),
+            expiries: Expiries::default(),
             skew: Mutex::default(),
             installation_token: tokio::sync::Mutex::default(),
         });
@@ -92,6 +94,7 @@ pub struct Account {
     pub(super) failure_budget: Arc<Mutex<FailureBudget>>,
     pub(super) share: Share,
     pub(super) in_flight: InFlight,
+    pub(super) expiries: Expiries,
     credential: Kind,
     skew: Mutex<SignedDuration>,
     /// Locked while a token is minted, so that concurrent calls share it.

@@ -15,6 +15,9 @@ const WRITES_PER_MINUTE: usize = 172;
 /// Listings may spend this share of the hourly quota evenly, and `LISTING_BURST` of it at once.
 const LISTING_SHARE: f64 = 0.4;
 const LISTING_BURST: f64 = 0.05;
+/// The same for the calls about runs whose re-run is owed.
+const RUN_SHARE: f64 = 0.2;
+const RUN_BURST: f64 = 0.1;
 /// An endpoint takes 900 reads a minute, and listings leave half to look-ups.
 const LISTING_PAGE_TIME: SignedDuration = SignedDuration::from_millis(134);
 
@@ -38,6 +41,7 @@ pub(super) struct Budget {
     writes: HashMap<Operation, VecDeque<Timestamp>>,
     /// When the listings so far are paid for, at an even rate.
     listings_paid_at: Option<Timestamp>,
+    run_calls_paid_at: Option<Timestamp>,
 }
 
 impl Budget {
@@ -92,6 +96,20 @@ impl Budget {
             self.refusals += 1;
         }
         self.resumes
+    }
+
+    /// Says when to try again, if calls about runs have spent their share.
+    pub fn admit_run_reading(&self, now: Timestamp) -> Result<(), Timestamp> {
+        let burst = SignedDuration::from_secs_f64(3600.0 * RUN_BURST / RUN_SHARE);
+        self.run_calls_paid_at.map(|paid_at| paid_at - burst).filter(|until| *until > now).map_or(Ok(()), Err)
+    }
+
+    /// Counts a call about a run that cost quota.
+    pub fn charge_run_call(&mut self, now: Timestamp) {
+        let Some(quota) = self.quota else { return };
+        let cost = SignedDuration::from_secs_f64(3600.0 / (RUN_SHARE * f64::from(quota.limit.max(1))));
+        self.run_calls_paid_at =
+            Some(self.run_calls_paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost.min(MAX_WAIT));
     }
 
     /// Counts a listing of `pages`, of which `changed` cost quota. Returns when the next may start.
@@ -223,5 +241,18 @@ mod tests {
             prop_assert_eq!(budget.admit(Operation::ListRunners, false, START + MAX_WAIT), Ok(()));
             prop_assert!(budget.charge_listing(300, 300, START) <= START + MAX_WAIT);
         }
+    }
+
+    #[test]
+    fn calls_about_runs_spend_their_share_and_no_more() {
+        let quota = Quota { limit: 5000, remaining: 5000, resets_at: Timestamp::MAX };
+        let (mut budget, mut calls) = (Budget { quota: Some(quota), ..Budget::default() }, 0);
+        for now in (0..3600).map(|second| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)) {
+            while budget.admit_run_reading(now).is_ok() {
+                budget.charge_run_call(now);
+                calls += 1;
+            }
+        }
+        assert_eq!(calls, 1500);
     }
 }

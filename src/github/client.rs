@@ -9,6 +9,7 @@ use super::{
     Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
     budget::pause_after_listing,
     rest::{PER_PAGE, Rest},
+    runner::Agent,
     scale_set::Service,
 };
 use crate::clock;
@@ -52,7 +53,8 @@ impl Client {
         let memory = share.memory(Runner::bytes_of(agents.iter().map(|agent| &agent.runner)))?;
         let next_allowed = clock::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));
         let has_flags = agents.iter().all(|agent| agent.has_busy_flag);
-        let listing = Listing::new(taken_at, agents.into_iter().map(|agent| agent.runner));
+        let versions: Vec<_> = agents.iter().filter_map(Agent::version).collect();
+        let listing = Listing::new(taken_at, agents.into_iter().map(|agent| agent.runner)).with_versions(versions);
         let listing = listing.charged_to(share, vec![memory.into()])?;
         Ok((if has_flags { listing } else { listing.without_busy_flags() }, next_allowed))
     }

@@ -28,6 +28,9 @@ pub enum Operation {
     PollJobs,
     AcknowledgeJobs,
     AcquireJobs,
+    ReadRun,
+    Rerun,
+    ReadRunnerVersion,
 }
 
 impl Operation {

@@ -14,9 +14,11 @@ pub mod poller;
 mod repeats;
 mod rest;
 mod runner;
+mod runner_version;
 pub mod scale_set;
 mod share;
 mod transport;
+pub mod workflows;
 
 pub use account::{Account, Accounts};
 pub use address::{Api, Endpoint, RunnerScope, Scope};
@@ -25,6 +27,7 @@ pub use client::Client;
 pub use credential::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, TOKEN_KEY};
 pub use error::{Error, Failure, Operation};
 pub use runner::{Deregistration, JitRunner, Listing, Runner, Token};
+pub use runner_version::RunnerVersion;
 pub use transport::{HttpError, Transport};
 
 deprecated_paths!(github);

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Account, Deregistration, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
+    Account, Deregistration, Failure, JitRunner, Listing, Operation, Runner, RunnerVersion, Scope, Token,
     repeats::Repeats,
-    runner::{LISTING_BYTES, MAX_RUNNERS},
+    runner::{Agent, LISTING_BYTES, MAX_RUNNERS},
     share::Memory,
     transport::{Request, Response, take_turn},
 };
@@ -44,6 +44,7 @@ struct Pages {
 struct Page {
     etag: Option<String>,
     runners: Vec<Arc<Runner>>,
+    versions: Vec<(u64, RunnerVersion)>,
     has_next: bool,
     bytes: usize,
     memory: Arc<Memory>,
@@ -53,7 +54,7 @@ struct Page {
 struct Runners {
     total_count: usize,
     #[serde(deserialize_with = "bounded::first::<{ MAX_RUNNERS + 1 }, _, _>")]
-    runners: Vec<Arc<Runner>>,
+    runners: Vec<Agent>,
 }
 
 #[derive(Deserialize)]
@@ -100,7 +101,9 @@ impl Rest {
                 pages.truncate(index + 1);
                 let runners = pages.iter().flat_map(|page| page.runners.iter().cloned());
                 let memory = pages.iter().map(|page| page.memory.clone()).collect();
-                let listing = Listing::new(taken_at, runners).charged_to(&self.account.share, memory)?;
+                let versions = pages.iter().flat_map(|page| page.versions.iter().copied());
+                let listing =
+                    Listing::new(taken_at, runners).with_versions(versions).charged_to(&self.account.share, memory)?;
                 let changed = std::mem::take(changed);
                 return Ok((listing, self.account.budget.lock().charge_listing(number, changed, clock::now())));
             }
@@ -134,7 +137,10 @@ impl Rest {
             return Err(Failure::Malformed(format!("page {number} of {total_count} runners still links to another")));
         }
         let has_next = links_on(&response) || (counted_more && runners.len() == PER_PAGE);
+        let versions = runners.iter().filter_map(Agent::version).collect();
+        let runners: Vec<_> = runners.into_iter().map(|agent| agent.runner).collect();
         Ok(Some(Page {
+            versions,
             etag: response.header("etag").filter(|etag| etag.len() <= MAX_ETAG).map(String::from),
             memory: self.account.share.memory(Runner::bytes_of(runners.iter()))?.into(),
             runners,
@@ -145,7 +151,7 @@ impl Rest {
 
     pub async fn look_up(&self, name: &str) -> Result<Vec<Arc<Runner>>, Failure> {
         let request = self.request(Operation::LookUpRunner, Method::GET, "runners").query("name", name);
-        Ok(self.call(request).await?.json::<Runners>()?.runners)
+        Ok(self.call(request).await?.json::<Runners>()?.runners.into_iter().map(|agent| agent.runner).collect())
     }
 
     pub async fn get(&self, id: u64) -> Result<Arc<Runner>, Failure> {

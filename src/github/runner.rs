@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::{
-    Failure,
+    Failure, RunnerVersion,
     share::{Memory, Share},
 };
 use crate::bounded;
@@ -44,7 +44,7 @@ impl Runner {
     /// About what it takes to hold and index these.
     pub(super) fn bytes_of<'a>(runners: impl Iterator<Item = &'a Arc<Self>>) -> usize {
         runners
-            .map(|runner| 128 + runner.name.len() + 2 * runner.labels.0.len() + 16 * runner.labels.iter().count())
+            .map(|runner| 160 + runner.name.len() + 2 * runner.labels.0.len() + 16 * runner.labels.iter().count())
             .sum()
     }
 }
@@ -82,21 +82,31 @@ struct WireRunner {
     #[serde(rename = "assignedRequest")]
     assigned_request: Option<IgnoredAny>,
     ephemeral: Option<bool>,
+    version: Option<Box<RawValue>>,
     #[serde(default, deserialize_with = "bounded::first_or_none::<{ MAX_LABELS + 1 }, _, _>")]
     labels: Vec<Label>,
 }
 
-/// A runner of the scale-set service, which may leave out `busy`.
+/// A runner as a listing has it. The scale-set service may leave out `busy`.
 #[derive(Deserialize)]
 #[serde(from = "WireRunner")]
 pub(super) struct Agent {
     pub runner: Arc<Runner>,
     pub has_busy_flag: bool,
+    version: Option<RunnerVersion>,
+}
+
+impl Agent {
+    /// With its id.
+    pub fn version(&self) -> Option<(u64, RunnerVersion)> {
+        Some((self.runner.id, self.version?))
+    }
 }
 
 impl From<WireRunner> for Agent {
     fn from(wire: WireRunner) -> Self {
-        Self { has_busy_flag: wire.busy.is_some(), runner: Arc::new(wire.into()) }
+        let version = wire.version.as_ref().and_then(|text| text.get().trim_matches('"').parse().ok());
+        Self { has_busy_flag: wire.busy.is_some(), version, runner: Arc::new(wire.into()) }
     }
 }
 
@@ -133,6 +143,8 @@ pub struct Listing {
     /// Sorted by name.
     runners: Vec<Arc<Runner>>,
     by_label: BTreeMap<String, Vec<Arc<Runner>>>,
+    /// Sorted by the runner's id.
+    versions: Vec<(u64, RunnerVersion)>,
     has_busy_flags: bool,
     memory: Vec<Arc<Memory>>,
 }
@@ -153,7 +165,7 @@ impl Listing {
             }
         }
         let by_label = by_label.into_iter().map(|(label, runners)| (label.to_owned(), runners)).collect();
-        Self { taken_at, runners, by_label, has_busy_flags: true, memory: Vec::new() }
+        Self { taken_at, runners, by_label, versions: Vec::new(), has_busy_flags: true, memory: Vec::new() }
     }
 
     /// Holds the `memory` of its runners, and that of its index, for as long as it lives.
@@ -161,6 +173,18 @@ impl Listing {
         self.memory = memory;
         self.memory.push(share.memory(128 * self.by_label.len())?.into());
         Ok(self)
+    }
+
+    pub(crate) fn with_versions(mut self, by_id: impl IntoIterator<Item = (u64, RunnerVersion)>) -> Self {
+        self.versions = by_id.into_iter().collect();
+        self.versions.sort_unstable();
+        self
+    }
+
+    /// `None` until the runner has connected.
+    pub fn version_of(&self, runner: &Runner) -> Option<RunnerVersion> {
+        let index = self.versions.binary_search_by_key(&runner.id, |(id, _)| *id).ok()?;
+        Some(self.versions.get(index)?.1)
     }
 
     /// The same runners, from an answer that lacked the busy flag.

@@ -37,14 +37,14 @@ pub(super) fn update(
 ) {
     let mut previous = std::mem::take(&mut state.pods);
     let mut messages: Vec<_> = inputs.job_events.iter().collect();
-    messages.sort_by_key(|message| runner_of(message));
+    messages.sort_by_key(|message| message.runner());
 
     for pod in pods {
         let known = previous.remove(&pod.name).filter(|record| record.facts.uid == pod.uid);
         let mut record = known.unwrap_or_else(|| new_record(pool, pod, state, now).into());
         record.follow(pool, pod);
-        let first = messages.partition_point(|message| runner_of(message) < &*pod.name);
-        let own_messages = messages[first..].iter().copied().take_while(|message| runner_of(message) == &*pod.name);
+        let first = messages.partition_point(|message| message.runner() < &*pod.name);
+        let own_messages = messages[first..].iter().copied().take_while(|message| message.runner() == &*pod.name);
         let (pod, is_being_removed) = (&record.facts.clone(), state.in_flight.is_removing(&pod.name));
         let mut update = PodUpdate { pool, pod, inputs, record: &mut record, state, now };
         update.read_github(demand, own_messages);
@@ -68,19 +68,15 @@ pub(super) fn update(
     }
     // A job's messages count even when its pod has already gone.
     for message in &inputs.job_events {
-        if !state.pods.contains_key(runner_of(message)) {
+        if !state.pods.contains_key(message.runner()) {
             state.early_jobs.read(message, now);
         }
         state.events.extend(match *message {
             JobEvent::Started { waited, .. } => waited.map(|waited| PoolEvent::JobStarted { waited }),
             JobEvent::Completed { result, took, .. } => Some(PoolEvent::JobEnded { took, result }),
+            JobEvent::Described { .. } => None,
         });
     }
-}
-
-fn runner_of(message: &JobEvent) -> &str {
-    let (JobEvent::Started { runner, .. } | JobEvent::Completed { runner, .. }) = message;
-    runner
 }
 
 fn new_record(pool: &Pool, pod: &Arc<PodFacts>, state: &mut PoolState, now: Timestamp) -> PodRecord {
@@ -164,6 +160,7 @@ impl<'a> PodUpdate<'a> {
             match message {
                 JobEvent::Started { job, .. } => runner.start_job(job, self.now),
                 JobEvent::Completed { .. } => runner.complete_job(self.now),
+                JobEvent::Described { .. } => {}
             }
         }
         if let (Activity::Busy { since }, Activity::Idle { .. }) = (before, runner.activity) {
@@ -259,7 +256,8 @@ impl<'a> PodUpdate<'a> {
         if let Activity::Busy { since } = self.record.runner.activity {
             self.count_job(since);
         }
-        let undecided_start = if self.record.termination.is_requested() { None } else { self.judge_exit(ran_for) };
+        let is_judged = self.record.termination.is_requested() || self.pod.kept_since.is_some();
+        let undecided_start = if is_judged { None } else { self.judge_exit(ran_for) };
         if !self.record.runner.is_deregistered() {
             let departure = Departure { undecided_start, ..Departure::new(self.record.scope.clone(), self.now) };
             self.state.departures.insert(name.clone(), departure);

@@ -47,7 +47,8 @@ pub(crate) fn snapshot(
     stalls::observe(pool, &mut members, demand_now.queue, state, &clock);
     note_problems(&members, demand_now.mismatch, state, now);
     let unseen = state.expectations.deadlines();
-    let has_former_pods = members.iter().any(|member| member.set == Some(WhichSet::Former));
+    let has_former_pods =
+        members.iter().any(|member| member.set == Some(WhichSet::Former) && member.kept_since.is_none());
     state.scale_sets.observe(has_former_pods, !unseen.is_empty(), now);
     let mut sessions_to_reopen = state.scale_sets.take_doubtful(has_former_pods, pool.startup_timeout, now);
     sessions_to_reopen.extend(state.scale_sets.current().filter(|_| demand_now.needs_new_session).cloned());

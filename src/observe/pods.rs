@@ -99,6 +99,8 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         stays_altered: record.alteration.is_some_and(Alteration::is_final)
             || (lacks_identity && record.adopted.is_some_and(|patch| patch.repeats > 0)),
         stall: None,
+        // A template can carry the annotation too.
+        kept_since: record.kept_since.filter(|_| pod.life.is_over()),
         is_being_removed: state.in_flight.is_removing(&pod.name),
         guarded: has_working_hook && pod.grace_period >= pool.drain_timeout,
         relies_on_hook: has_working_hook && grace_is_for_a_job,

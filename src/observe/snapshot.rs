@@ -99,6 +99,8 @@ pub struct RunnerPod {
     /// Whether its alteration is one that patches do not undo.
     pub stays_altered: bool,
     pub stall: Option<Stall>,
+    /// Since when it has been kept for its logs, by the wall clock.
+    pub kept_since: Option<Timestamp>,
     /// Whether its removal has begun and not ended. A look at its runner may yet spare it.
     pub is_being_removed: bool,
     /// Whether a job in it would get all of `drainTimeout`.

@@ -127,6 +127,7 @@ fn decide_start(
     if start.pickup != Pickup::StayedIdle && start.registration != Registration::ScaleSet {
         state.estimate.taken_at_once += 1;
         state.events.push(PoolEvent::JobEnded { took: None, result: JobResult::Unknown });
+        state.events.push(PoolEvent::BriefJob { pod: pod.clone() });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     github::{Runner, RunnerScope, scale_set::Job},
@@ -52,6 +52,11 @@ pub enum Action {
         busy: bool,
         job: Option<Job>,
     },
+    /// Mark a failed pod as kept for its logs, and stop what still runs in it.
+    Keep {
+        pod: Arc<PodFacts>,
+        since: Timestamp,
+    },
     Remove(Removal),
     /// Deregister a runner, if the API server agrees that no live pod has its name.
     Prune {
@@ -72,7 +77,7 @@ impl Action {
             Self::FindInheritedPods | Self::CreatePods { .. } | Self::Create { .. } => RetryKey::Creation,
             Self::Verify(name) => RetryKey::Verification(name.clone()),
             Self::Remove(removal) => RetryKey::Pod(removal.pod.name.clone()),
-            Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } => {
+            Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } | Self::Keep { pod, .. } => {
                 RetryKey::Marks(pod.name.clone())
             }
             Self::Prune { runner, .. } => RetryKey::Runner(runner.name.clone()),

@@ -6,6 +6,7 @@
 mod action;
 mod cleanup;
 mod create;
+mod keep;
 mod pace;
 mod prune;
 mod queue;
@@ -116,7 +117,8 @@ fn remove(pool: &Pool, unwanted: Vec<Removal>, queue: &mut ActionQueue) {
         let may_leave = snapshot.github_is_readable && !member.is_leaving() && member.pod.life == Life::Running;
         if may_leave { removal::of_abandoned(pool, member, clock) } else { None }
     };
-    let members = snapshot.members.iter();
+    let kept = keep::add(pool, queue);
+    let members = snapshot.members.iter().filter(|member| !kept.iter().any(|kept| kept.pod.name == member.pod.name));
     let dead = members.filter_map(|member| removal::of_dead(pool, snapshot, member).or_else(|| if_abandoned(member)));
     dead.chain(unwanted).for_each(|removal| queue.add(Action::Remove(removal)));
 }

@@ -43,7 +43,7 @@ pub(super) struct Scale<'a> {
 impl<'a> Scale<'a> {
     pub fn new(pool: &'a Pool, snapshot: &'a Snapshot, max: usize, target: usize, clock: &'a Clock) -> Self {
         let holds_slot = |member: &RunnerPod| match member.state {
-            _ if member.pod.has_ended => false,
+            _ if member.pod.has_ended || member.kept_since.is_some() => false,
             State::Leaving { busy, stopped, .. } => busy || !stopped,
             _ => true,
         };

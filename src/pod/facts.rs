@@ -5,10 +5,15 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
-use super::{Exit, Life, RUNNER_CONTAINER, WatchedPod, guard, marks::Marks, secrets::JIT_CONFIG_KEY, wire::Container};
+use super::{
+    Deletion, Disruption, Exit, Life, RUNNER_CONTAINER, Requests, WatchedPod, guard,
+    marks::{self, Marks},
+    secrets::JIT_CONFIG_KEY,
+    wire::Container,
+};
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
-    github::RunnerScope,
+    github::{RunnerScope, scale_set::Job},
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -28,7 +33,15 @@ pub struct PodFacts {
     /// Whether a runner was once seen with its name.
     pub noted_as_matched: bool,
     pub marks: Marks,
+    /// As its annotations name it.
+    pub job: Option<Box<Job>>,
+    pub node: Option<Arc<str>>,
+    pub requests: Requests,
     pub life: Life,
+    pub disruption: Option<Disruption>,
+    pub deletion: Option<Deletion>,
+    /// Since when it has been kept for its logs, by the wall clock.
+    pub kept_since: Option<Timestamp>,
     /// Whether every container has ended for good, sidecars too.
     pub has_ended: bool,
     pub ready: bool,
@@ -89,7 +102,13 @@ impl From<&WatchedPod> for PodFacts {
             scale_set: pod.annotations().get(keys::SCALE_SET).map(|set| set.as_str().into()),
             noted_as_matched: pod.annotations().contains_key(keys::MATCHED),
             marks: Marks::read(pod.labels(), pod.annotations()),
+            job: marks::job(pod.annotations()).map(Box::new),
+            node: pod.spec.node_name.as_deref().map(Arc::from),
+            requests: Requests::of(&pod.spec),
             life: Life::of(pod, status),
+            disruption: Disruption::of(pod),
+            deletion: Deletion::of(pod),
+            kept_since: pod.annotations().get(keys::KEPT_SINCE).and_then(|time| time.parse().ok()),
             has_ended: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),
             ready: pod.status.condition("Ready", "True").is_some(),
             is_unreachable: is_unreachable(pod),
@@ -117,6 +136,7 @@ impl PodFacts {
             }
         }
         share(&mut self.pool_label, &sibling.pool_label);
+        share(&mut self.node, &sibling.node);
         share(&mut self.owner, &sibling.owner);
         share(&mut self.scale_set, &sibling.scale_set);
         if let (Some(own), Some(siblings)) = (&mut self.stamp, &sibling.stamp) {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::PodFacts;
-use crate::{crd::keys, github::scale_set::Job};
+use crate::{crd::keys, github::scale_set::Job, problem::excerpt};
 
 struct Mark {
     key: &'static str,
@@ -57,6 +58,17 @@ impl Marks {
     }
 }
 
+/// Anyone who may edit the pod can write these, so they are cleaned as a message's text is.
+pub(super) fn job(annotations: &BTreeMap<String, String>) -> Option<Job> {
+    let note = |key| Some(excerpt(annotations.get(key)?, Job::MAX_TEXT));
+    Some(Job {
+        name: note(keys::JOB_NAME)?,
+        repository: note(keys::JOB_REPOSITORY)?,
+        workflow: note(keys::JOB_WORKFLOW)?,
+        run: note(keys::JOB_RUN)?,
+    })
+}
+
 fn user_keys(users: [bool; 2]) -> Option<String> {
     let keys: Vec<_> = MARKS.iter().zip(users).filter(|(_, is_users)| *is_users).map(|(mark, _)| mark.key).collect();
     (!keys.is_empty()).then(|| keys.join(","))
@@ -91,6 +103,16 @@ pub fn patch(pod: &PodFacts, busy: bool, job: Option<&Job>) -> Value {
         annotations.extend(notes.map(|(key, value)| (key.into(), json!(value))));
     }
     json!({ "metadata": { "uid": pod.uid, "labels": { keys::BUSY: busy.then_some("true") }, "annotations": annotations } })
+}
+
+/// Marks a failed pod as kept. The deadline has the kubelet stop its sidecars, and leaves every container's log.
+pub fn keeping_patch(pod: &PodFacts, since: Timestamp) -> Value {
+    let mut patch = patch(pod, false, None);
+    patch["metadata"]["annotations"][keys::KEPT_SINCE] = format!("{since:.0}").into();
+    if !pod.has_ended {
+        patch["spec"] = json!({ "activeDeadlineSeconds": 1 });
+    }
+    patch
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A pool's Kubernetes objects: the pods and Secrets that it makes, and what it reads from a live pod.
 
+mod disruption;
 mod docker;
 mod facts;
 mod guard;
@@ -8,13 +9,16 @@ mod manifest;
 pub mod marks;
 #[cfg(test)]
 mod proportion;
+mod requests;
 pub mod secrets;
 mod wire;
 
+pub use disruption::{Deletion, Disruption};
 pub use facts::{Owner, PodFacts, Stamp};
 pub use life::{Exit, Life, Obstacle};
 pub use manifest::{adoption_patch, manifest, matched_patch};
 pub(crate) use manifest::{as_sent, manifest_from, with_presumed_stamp};
+pub use requests::Requests;
 pub use wire::WatchedPod;
 
 pub use crate::pool::template::check_template;

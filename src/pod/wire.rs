@@ -36,6 +36,10 @@ impl WatchedPod {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
     pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub node_name: Option<String>,
+    pub resources: Requirements,
+    pub overhead: Resources,
     pub restart_policy: Option<String>,
     pub termination_grace_period_seconds: Option<i64>,
 }
@@ -48,6 +52,22 @@ pub(super) struct Container {
     #[serde(deserialize_with = "about_ephemeral")]
     pub env: Vec<Variable>,
     pub lifecycle: Option<Lifecycle>,
+    pub resources: Requirements,
+    #[serde(rename = "restartPolicy")]
+    pub restart_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requirements {
+    pub requests: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Resources {
+    pub cpu: serde_json::Value,
+    pub memory: serde_json::Value,
 }
 
 fn about_ephemeral<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
@@ -110,6 +130,8 @@ pub(super) struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
+    pub reason: String,
     #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub message: String,
 }

@@ -4,6 +4,7 @@ pub(crate) mod index;
 mod limits;
 pub mod names;
 mod parse;
+mod rerun_policy;
 mod size;
 pub(crate) mod template;
 
@@ -13,6 +14,7 @@ use jiff::SignedDuration;
 
 pub use index::Siblings;
 pub use names::Names;
+pub use rerun_policy::RerunPolicy;
 pub use size::{Bounds, MAX_POOL_SIZE, Size, Spare};
 
 use crate::{
@@ -81,6 +83,8 @@ pub struct Pool {
     pub orphan_grace_period: SignedDuration,
     pub drain_timeout: SignedDuration,
     pub max_runner_age: Option<SignedDuration>,
+    pub keep_failed_pods: SignedDuration,
+    pub rerun_policy: Option<RerunPolicy>,
 }
 
 /// A pod template as JSON text, and the revision that its pods carry.

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    CredentialSource, Defaults, Mode, Names, Pool, PoolKey, Size, SpecError, limits, names, template::check_template,
+    CredentialSource, Defaults, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError, limits, names,
+    template::check_template,
 };
 use crate::{
     crd::{GoDuration, Oversize, PoolSpec, StoredPool, keys},
@@ -63,6 +64,8 @@ impl Pool {
                 .unwrap_or(minutes(5)),
             drain_timeout: duration("drainTimeout", spec.drain_timeout.as_ref())?.unwrap_or(minutes(60)),
             max_runner_age: positive("maxRunnerAge", spec.max_runner_age.as_ref())?,
+            keep_failed_pods: duration("keepFailedPods", spec.keep_failed_pods.as_ref())?.unwrap_or_default(),
+            rerun_policy: RerunPolicy::parse(&spec)?,
             key,
         };
         limits::at_most("labels", pool.labels.len(), limits::MAX_LABELS, "labels")?;

@@ -22,7 +22,8 @@ use self::{
 };
 use crate::{
     crd::{PoolStatus, StoredPool},
-    github::RunnerScope,
+    github::{RunnerScope, workflows::RunRef},
+    jobs::Observation,
     observe::{self, Clock, DemandSource, Inputs, Snapshot},
     plan::{Action, Cleanup, MIN_CLEANUP_TIME, Plan},
     pod::PodFacts,
@@ -63,6 +64,29 @@ pub struct Work {
     pub target: usize,
     pub events: Vec<PoolEvent>,
     pub outcomes: Vec<Outcome>,
+    pub inputs: Inputs,
+    pub snapshot: Snapshot,
+}
+
+impl Work {
+    pub(crate) fn for_jobs<'a>(
+        &'a self,
+        deleted_pods: &'a [Arc<PodFacts>],
+        lost_elsewhere: &'a dyn Fn(&RunRef) -> Vec<String>,
+    ) -> Observation<'a> {
+        let Self { pool, snapshot, events, inputs, .. } = self;
+        let reading = inputs.reading(&pool.runner_scope());
+        Observation {
+            pool,
+            snapshot,
+            events,
+            job_events: &inputs.job_events,
+            listing: reading.and_then(|reading| reading.listing.as_deref()),
+            deleted_pods,
+            may_call: reading.is_some() && !inputs.barred && pool.mode != Mode::Deleted,
+            lost_elsewhere,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -119,7 +143,7 @@ impl Reconciler {
         let demand = DemandSource::of(&pool, inputs.feed.as_ref(), assigned_by_messages);
         let clock = Clock::with_wall_time(env.now(), env.wall_time());
         let retired_sets = self.state.scale_sets.retired().len();
-        let (snapshot, plan) = decide(&pool, &inputs, demand, &mut self.state, clock, &mut env.random());
+        let (mut snapshot, plan) = decide(&pool, &inputs, demand, &mut self.state, clock, &mut env.random());
 
         env.list_within(plan.look_within);
         if snapshot.retired_scale_sets.len() < retired_sets {
@@ -141,7 +165,8 @@ impl Reconciler {
                 .map(|problems| report::status(&pool, &snapshot, &plan, problems, env.status(), snapshot.wall_time));
             (status, Next::At(clock.next_deadline()))
         };
-        let work = Work { pool, target: plan.target, events: snapshot.happenings, outcomes };
+        let events = std::mem::take(&mut snapshot.happenings);
+        let work = Work { pool, target: plan.target, events, outcomes, inputs, snapshot };
         Reconciled { work: Some(work), status, next }
     }
 

@@ -14,15 +14,21 @@ pub struct Note {
     pub is_warning: bool,
     pub reason: &'static str,
     pub message: String,
+    /// Whether it may be dropped when one of the same reason has just been sent.
+    pub may_be_dropped: bool,
 }
 
 impl Note {
     pub fn normal(reason: &'static str, message: String) -> Self {
-        Self { is_warning: false, reason, message }
+        Self { is_warning: false, reason, message, may_be_dropped: true }
     }
 
     pub fn warning(reason: &'static str, message: String) -> Self {
-        Self { is_warning: true, reason, message }
+        Self { is_warning: true, reason, message, may_be_dropped: true }
+    }
+
+    pub(super) fn about_job(is_warning: bool, reason: &'static str, message: String) -> Self {
+        Self { is_warning, reason, message, may_be_dropped: false }
     }
 }
 
@@ -88,6 +94,7 @@ fn log(effect: &Effect) {
     match effect {
         Effect::Created(pod) => tracing::info!(%pod, "created a pod"),
         Effect::Adopted(pod) => tracing::info!(%pod, "adopted a pod"),
+        Effect::Kept { pod, .. } => tracing::info!(%pod, "kept a failed pod for its logs"),
         Effect::Stopped { pod, cause, .. } => tracing::info!(%pod, %cause, "removed a pod"),
         Effect::Spared { pod, .. } => tracing::info!(%pod, "kept a pod after a second look at its runner"),
         Effect::Pruned { runner, cause } => tracing::info!(%runner, %cause, "deregistered a runner"),

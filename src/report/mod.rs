@@ -1,6 +1,7 @@
 //! Report: what a reconcile found and did, as the pool's status and as notes for logs and Events.
 
 pub mod events;
+pub mod jobs;
 mod problems;
 mod status;
 

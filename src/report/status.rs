@@ -55,6 +55,8 @@ pub fn status(
         undeletable_runners: (!undeletable.is_empty()).then_some(undeletable),
         active_schedule: pool.size.active_schedule(now).map(String::from),
         next_schedule_change: pool.size.next_change(now).map(|change| change.to_string()),
+        failed_jobs: previous.failed_jobs.clone(),
+        runner_version: previous.runner_version.clone(),
         conditions: conditions(problems, capacity, pool.generation, previous, now),
     }
 }
@@ -70,6 +72,8 @@ pub fn blocked_status(
     PoolStatus {
         current_size: pods,
         observed_generation: Some(generation),
+        failed_jobs: previous.failed_jobs.clone(),
+        runner_version: previous.runner_version.clone(),
         conditions: conditions(problems, Capacity::Missing, generation, previous, now),
         ..PoolStatus::default()
     }

@@ -21,7 +21,7 @@ impl EarlyJobs {
             JobEvent::Started { runner, job, .. } if self.0.len() < MAX_JOBS => {
                 self.0.insert(runner.clone(), (job.clone(), now))
             }
-            JobEvent::Started { .. } => None,
+            JobEvent::Started { .. } | JobEvent::Described { .. } => None,
             JobEvent::Completed { runner, .. } => self.0.remove(runner),
         };
     }

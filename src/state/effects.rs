@@ -77,6 +77,7 @@ impl PoolState {
                 let same = record.marked.filter(|(last, _)| last == marking).map(|(_, patch)| patch);
                 record.marked = Some((*marking, SentPatch::after(same, now)));
             }),
+            Effect::Kept { pod, since } => self.update_pod(pod, |record| record.kept_since = Some(*since)),
             Effect::Spared { pod, runner } => self.update_pod(pod, |record| match runner {
                 Some(runner) => record.runner.read(Some(runner), now),
                 None => record.runner.read_refusal(now),

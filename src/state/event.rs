@@ -20,6 +20,10 @@ pub enum PoolEvent {
         took: Option<SignedDuration>,
         result: JobResult,
     },
+    /// A pod that has ended had a job, too short for any listing to show.
+    BriefJob {
+        pod: Arc<str>,
+    },
     PodFailed {
         pod: Arc<str>,
         trouble: PodFailure,

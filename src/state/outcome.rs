@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{PodFailure, RetryKey, ScaleSetId};
 use crate::{
     fault::Fault,
@@ -37,6 +39,10 @@ pub enum Effect {
     Marked {
         pod: Arc<str>,
         marking: Marking,
+    },
+    Kept {
+        pod: Arc<str>,
+        since: Timestamp,
     },
     /// A look found this runner, or with `None`, GitHub refused to deregister a busy one.
     Spared {

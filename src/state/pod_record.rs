@@ -49,6 +49,8 @@ pub(crate) struct PodRecord {
     /// The marks last written. The watch may not show them yet.
     pub marked: Option<(Marking, SentPatch)>,
     pub adopted: Option<SentPatch>,
+    /// By the wall clock.
+    pub kept_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +91,7 @@ impl PodRecord {
             runner.note_match();
         }
         // An earlier process has reported what a live pod suffered before this one began.
-        let is_reported = creator == Creator::Unknown && !pod.life.is_over();
+        let is_reported = creator == Creator::Unknown && (!pod.life.is_over() || pod.kept_since.is_some());
         Self {
             alteration: None,
             altered_at_admission: sent.and_then(|sent| Alteration::at_admission(sent, seen)),
@@ -111,6 +113,7 @@ impl PodRecord {
             last_out_of_memory: if is_reported { pod.out_of_memory.map(|(restarts, _)| restarts) } else { None },
             marked: None,
             adopted: None,
+            kept_since: pod.kept_since,
             facts: pod,
         }
     }

@@ -113,6 +113,16 @@ spec:
                   https://github.example.com. Only with tokenRef or appRef.
                 nullable: true
                 type: string
+              keepFailedPods:
+                description: >-
+                  How long a pod that failed stays for `kubectl logs`. It holds no slot, and at
+                  most 10 stay. Default 0s.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                  rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
               labels:
                 description: The labels that `runs-on` can ask for.
                 items:
@@ -224,6 +234,25 @@ spec:
                 description: Serve only this repository of `organization`.
                 nullable: true
                 type: string
+              rerunLostJobs:
+                description: "Run a job again if the cluster lost it. Only in a ScaleSet pool; `{}` takes the defaults. It needs the repository permission Actions: write."
+                nullable: true
+                properties:
+                  maxReruns:
+                    description: How often one run may be run again, by anyone. Default 2.
+                    format: int32
+                    maximum: 50.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  workflows:
+                    description: "The workflow files that may be run again, such as ci.yaml or test-*.yml. Default: all."
+                    items:
+                      type: string
+                    maxItems: 100
+                    nullable: true
+                    type: array
+                type: object
               runnerGroup:
                 description: "The name of the runner group. Default: GitHub's default group."
                 nullable: true
@@ -352,6 +381,9 @@ spec:
             - fieldPath: .githubUrl
               message: "githubUrl needs tokenRef or appRef: the operator's credential goes only to the operator's GitHub"
               rule: "!has(self.githubUrl) || has(self.appRef) || (has(self.tokenRef) && has(self.tokenRef.name) && self.tokenRef.name != '')"
+            - fieldPath: .rerunLostJobs
+              message: "rerunLostJobs needs registration: ScaleSet, since only there does GitHub say which job a runner has"
+              rule: "!has(self.rerunLostJobs) || (has(self.registration) && self.registration == 'ScaleSet')"
           status:
             description: What the operator last saw.
             nullable: true
@@ -414,6 +446,70 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              failedJobs:
+                description: >-
+                  The last 20 jobs that their pod or node ended, oldest first, and any earlier
+                  ones whose re-run is still owed.
+                items:
+                  description: A job that its pod or node ended. Only a ScaleSet pool knows which job it was.
+                  properties:
+                    cause:
+                      description: "The job's own doing: OutOfMemory, StorageLimit or Crashed. The cluster's: NodeLost, Preempted, Evicted, ForceDeleted or DrainOutlasted."
+                      type: string
+                    endedAt:
+                      description: When the operator saw it end.
+                      type: string
+                    job:
+                      description: The job's name.
+                      nullable: true
+                      type: string
+                    node:
+                      description: The pod's node.
+                      nullable: true
+                      type: string
+                    pod:
+                      description: The job's pod, and its runner.
+                      type: string
+                    repository:
+                      description: As owner/name.
+                      nullable: true
+                      type: string
+                    rerun:
+                      description: What rerunLostJobs makes of it.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What was done, or why not.
+                          nullable: true
+                          type: string
+                        state:
+                          description: >-
+                            Owed while it waits for the run to end, Requested while GitHub's answer is
+                            unknown, then Done or Skipped.
+                          type: string
+                      required:
+                      - state
+                      type: object
+                    run:
+                      description: The id of the workflow run.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    url:
+                      description: The run's page at GitHub.
+                      nullable: true
+                      type: string
+                    workflow:
+                      description: The name of the workflow's file.
+                      nullable: true
+                      type: string
+                  required:
+                  - cause
+                  - endedAt
+                  - pod
+                  type: object
+                nullable: true
+                type: array
               idle:
                 description: Runners waiting for a job.
                 format: int32
@@ -453,6 +549,24 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              runnerVersion:
+                description: The oldest version that the runners of the present template have last reported.
+                nullable: true
+                properties:
+                  expiresAt:
+                    description: When GitHub stops giving jobs to it, if that is set.
+                    nullable: true
+                    type: string
+                  revision:
+                    description: The revision of the template, as on its pods.
+                    type: string
+                  version:
+                    description: Such as 2.336.0.
+                    type: string
+                required:
+                - revision
+                - version
+                type: object
               starting:
                 description: Pods whose runner is not online.
                 format: int32

@@ -79,6 +79,10 @@ pub struct Job {
     pub run: String,
 }
 
+impl Job {
+    pub(crate) const MAX_TEXT: usize = 250;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum JobResult {
@@ -90,8 +94,28 @@ pub enum JobResult {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobEvent {
-    Started { runner: String, job: Job, waited: Option<SignedDuration> },
-    Completed { runner: String, result: JobResult, took: Option<SignedDuration> },
+    Started {
+        runner: String,
+        job: Job,
+        waited: Option<SignedDuration>,
+    },
+    Completed {
+        runner: String,
+        result: JobResult,
+        took: Option<SignedDuration>,
+    },
+    /// Which job a runner had. It comes before a completion that is no success, in case the start was missed.
+    Described {
+        runner: String,
+        job: Job,
+    },
+}
+
+impl JobEvent {
+    pub fn runner(&self) -> &str {
+        let (Self::Started { runner, .. } | Self::Completed { runner, .. } | Self::Described { runner, .. }) = self;
+        runner
+    }
 }
 
 #[derive(Default)]
@@ -126,7 +150,7 @@ impl Envelope {
             contents
                 .offers
                 .extend(message["runnerRequestId"].as_i64().filter(|_| message["messageType"] == "JobAvailable"));
-            contents.events.extend(job_event(&message));
+            contents.events.extend(job_events(&message));
             contents.assignments.extend(assignment(&message));
         }
         contents
@@ -148,35 +172,38 @@ fn assignment(message: &Value) -> Option<Assignment> {
     }
 }
 
-fn job_event(message: &Value) -> Option<JobEvent> {
-    let text = |field: &str| excerpt(message[field].as_str().unwrap_or_default(), 250);
+fn job_events(message: &Value) -> Vec<JobEvent> {
+    let text = |field: &str| excerpt(message[field].as_str().unwrap_or_default(), Job::MAX_TEXT);
     // An unset time is sent as the year 1.
     let time = |field: &str| text(field).parse::<Timestamp>().ok().filter(|time| *time > Timestamp::UNIX_EPOCH);
     let between = |start, end| Some(time(end)?.duration_since(time(start)?)).filter(|span| !span.is_negative());
-    let runner = Some(text("runnerName")).filter(|name| !name.is_empty())?;
-    match message["messageType"].as_str()? {
-        "JobStarted" => Some(JobEvent::Started {
-            runner,
-            job: Job {
-                repository: format!("{}/{}", text("ownerName"), text("repositoryName")),
-                workflow: text("jobWorkflowRef"),
-                name: text("jobDisplayName"),
-                run: message["workflowRunId"].as_u64().map(|run| run.to_string()).unwrap_or_default(),
-            },
+    let job = || Job {
+        repository: format!("{}/{}", text("ownerName"), text("repositoryName")),
+        workflow: text("jobWorkflowRef"),
+        name: text("jobDisplayName"),
+        run: message["workflowRunId"].as_u64().map(|run| run.to_string()).unwrap_or_default(),
+    };
+    let runner = text("runnerName");
+    match message["messageType"].as_str() {
+        _ if runner.is_empty() => Vec::new(),
+        Some("JobStarted") => {
             // github.com leaves `queueTime` unset.
-            waited: between("queueTime", "runnerAssignTime").or(between("scaleSetAssignTime", "runnerAssignTime")),
-        }),
-        "JobCompleted" => Some(JobEvent::Completed {
-            runner,
-            took: between("runnerAssignTime", "finishTime"),
-            result: match text("result").to_lowercase().as_str() {
+            let waited = between("queueTime", "runnerAssignTime").or(between("scaleSetAssignTime", "runnerAssignTime"));
+            vec![JobEvent::Started { runner, job: job(), waited }]
+        }
+        Some("JobCompleted") => {
+            let result = match text("result").to_lowercase().as_str() {
                 "succeeded" => JobResult::Succeeded,
                 "failed" => JobResult::Failed,
                 "canceled" => JobResult::Canceled,
                 _ => JobResult::Unknown,
-            },
-        }),
-        _ => None,
+            };
+            let described =
+                (result != JobResult::Succeeded).then(|| JobEvent::Described { runner: runner.clone(), job: job() });
+            let completed = JobEvent::Completed { runner, took: between("runnerAssignTime", "finishTime"), result };
+            described.into_iter().chain([completed]).collect()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -1,0 +1,58 @@
+//! What ended a pod's job, by the pod's own status.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    crd::JobCause,
+    pod::{Deletion, Disruption, Life, PodFacts},
+};
+
+/// The exit code after SIGKILL.
+const KILLED: i32 = 137;
+/// The same after SIGTERM, which the guard also sends once a job has finished.
+const TERMINATED: i32 = 143;
+/// For the difference between the operator's clock and the API server's.
+const DEADLINE_MARGIN: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// Nothing shows that the job did not end by itself.
+    Ordinary,
+    By(JobCause),
+    /// The pod went while nobody watched.
+    Unseen,
+}
+
+impl Ending {
+    /// `None` while the runner container runs. `deadline` is the end of a grace period that the pod was seen to have.
+    pub fn of(pod: &PodFacts, deadline: Option<Timestamp>, wall_time: Timestamp) -> Option<Self> {
+        let disruption = pod.disruption.map(|disruption| match disruption {
+            Disruption::OverStorageLimit => JobCause::StorageLimit,
+            Disruption::NodePressure => JobCause::Evicted,
+            Disruption::NodeLost => JobCause::NodeLost,
+            Disruption::Preempted => JobCause::Preempted,
+        });
+        let exit = match &pod.life {
+            Life::Exited(exit) | Life::Restarting(exit) => *exit,
+            Life::Failed { .. } if pod.out_of_memory.is_some() && !pod.restarts_in_place => {
+                return Some(Self::By(JobCause::OutOfMemory));
+            }
+            Life::Failed { .. } => return Some(Self::By(disruption.unwrap_or(JobCause::Crashed))),
+            Life::Running | Life::Pending(_) => {
+                let cause = if pod.is_unreachable { JobCause::NodeLost } else { JobCause::ForceDeleted };
+                return matches!(pod.deletion, Some(Deletion::Immediate { .. }))
+                    .then(|| Self::By(disruption.unwrap_or(cause)));
+            }
+        };
+        Some(match deadline {
+            _ if exit.out_of_memory => Self::By(JobCause::OutOfMemory),
+            Some(deadline) => {
+                let was_cut_short =
+                    !pod.has_guard_hook || exit.code == KILLED || wall_time >= deadline - DEADLINE_MARGIN;
+                if was_cut_short { Self::By(disruption.unwrap_or(JobCause::DrainOutlasted)) } else { Self::Ordinary }
+            }
+            None if exit.is_clean() || (exit.code == TERMINATED && pod.terminating) => Self::Ordinary,
+            None => Self::By(disruption.unwrap_or(JobCause::Crashed)),
+        })
+    }
+}

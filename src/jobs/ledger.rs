@@ -1,0 +1,231 @@
+//! Follows each job from the first sign of it to its record. The pod and GitHub each tell a part, in any order.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{JobRecord, Observation, ending::Ending};
+use crate::{
+    crd::{JobCause, Registration},
+    github::scale_set::{Job, JobEvent, JobResult},
+    observe::{Clock, Queue, RunnerPod, State},
+    pod::{Deletion, PodFacts},
+    state::{PoolEvent, Stall},
+};
+
+/// How long a record waits for its other part: the message's result, or the pod's end.
+const MAX_WAIT_FOR_OTHER_PART: SignedDuration = SignedDuration::from_secs(90);
+/// GitHub has heard by now of a job that ended by itself before its pod went.
+const MESSAGE_LAG: SignedDuration = SignedDuration::from_secs(10);
+/// GitHub says nothing of a lost job for ten minutes.
+const MAX_SILENCE: SignedDuration = SignedDuration::from_mins(15);
+/// Twice the largest pool.
+const MAX_ENTRIES: usize = 20_000;
+
+/// By the name of the pod.
+#[derive(Default)]
+pub(super) struct Ledger(BTreeMap<Arc<str>, Box<Entry>>);
+
+#[derive(Default)]
+struct Entry {
+    /// As last seen.
+    pod: Option<Arc<PodFacts>>,
+    is_member: bool,
+    /// False for a pod that ended before anything showed a job in it.
+    has_job: bool,
+    job: Option<Job>,
+    began: Option<Timestamp>,
+    waited: Option<SignedDuration>,
+    /// The end of its grace period, once it is being deleted.
+    deadline: Option<Timestamp>,
+    completion: Option<Completion>,
+    end: Option<(Ending, Timestamp)>,
+    is_recorded: bool,
+    updated_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+struct Completion {
+    result: JobResult,
+    took: Option<SignedDuration>,
+    at: Timestamp,
+}
+
+impl Ledger {
+    /// Whether this runner's job has yet to get its record.
+    pub fn awaits(&self, runner: &str) -> bool {
+        self.0.get(runner).is_some_and(|entry| entry.has_job && !entry.is_recorded)
+    }
+
+    /// Returns the records of the jobs that have ended.
+    pub fn follow(&mut self, seen: &Observation, clock: &Clock) -> Vec<JobRecord> {
+        self.0.values_mut().for_each(|entry| entry.is_member = false);
+        seen.job_events.iter().for_each(|message| self.read_message(message, clock.now));
+        seen.snapshot.members.iter().for_each(|member| self.follow_member(member, clock));
+        seen.deleted_pods.iter().for_each(|pod| self.follow_deleted(pod, clock));
+        // A listing can be the first to show that a pod which has ended had a job.
+        let busy = seen.snapshot.strays.iter().filter(|stray| stray.runner.busy).map(|stray| &stray.runner.name);
+        let brief = seen
+            .events
+            .iter()
+            .filter_map(|event| if let PoolEvent::BriefJob { pod } = event { Some(pod) } else { None });
+        for name in busy.chain(brief) {
+            self.0.entry(name.clone()).and_modify(|entry| entry.has_job = true);
+        }
+
+        let hears_messages = matches!(seen.snapshot.queue, Queue::Known { .. });
+        let mut records = Vec::new();
+        self.0.retain(|name, entry| {
+            if entry.end.is_none()
+                && !entry.is_member
+                && let Some(pod) = &entry.pod
+            {
+                let ending = if pod.is_unreachable { Ending::By(JobCause::NodeLost) } else { Ending::Unseen };
+                (entry.end, entry.updated_at) = (Some((ending, clock.now)), clock.now);
+            }
+            if entry.has_job
+                && !entry.is_recorded
+                && let Some(cause) = entry.verdict(hears_messages, clock)
+            {
+                entry.is_recorded = true;
+                records.push(entry.record(name, cause, clock));
+            }
+            entry.is_member || entry.may_hear_more(clock.now)
+        });
+        records
+    }
+
+    fn entry(&mut self, name: &str, now: Timestamp) -> Option<&mut Entry> {
+        if self.0.len() < MAX_ENTRIES && !self.0.contains_key(name) {
+            self.0.insert(name.into(), Box::default());
+        }
+        let entry = self.0.get_mut(name)?;
+        entry.updated_at = now;
+        Some(entry)
+    }
+
+    fn read_message(&mut self, message: &JobEvent, now: Timestamp) {
+        let Some(entry) = self.entry(message.runner(), now) else { return };
+        match message {
+            JobEvent::Started { job, waited, .. } => {
+                // A runner whose job was withdrawn can take another.
+                if entry.completion.is_some() && entry.job.as_ref().is_some_and(|last| last != job) {
+                    *entry = Entry { pod: entry.pod.take(), updated_at: now, ..Entry::default() };
+                }
+                (entry.job, entry.waited, entry.began) = (Some(job.clone()), *waited, entry.began.or(Some(now)));
+            }
+            JobEvent::Described { job, .. } => entry.job = Some(job.clone()),
+            JobEvent::Completed { result, took, .. } => {
+                entry.completion = Some(Completion { result: *result, took: *took, at: now });
+            }
+        }
+        entry.has_job = true;
+    }
+
+    fn follow_member(&mut self, member: &RunnerPod, clock: &Clock) {
+        let pod = &member.pod;
+        let is_news = member.is_busy() || (pod.life.is_over() && pod.kept_since.is_none());
+        if !is_news && !self.0.contains_key(&pod.name) {
+            return;
+        }
+        let Some(entry) = self.entry(&pod.name, clock.now) else { return };
+        entry.is_member = true;
+        // A container that restarts in place can run again before its end is seen.
+        let ran_out_of_memory = entry
+            .pod
+            .as_ref()
+            .is_some_and(|last| pod.out_of_memory.is_some() && last.out_of_memory != pod.out_of_memory);
+        if member.is_busy() {
+            entry.began = entry.began.or(Some(clock.now));
+        }
+        entry.has_job |= member.is_busy() || pod.marks.busy;
+        entry.see(pod, clock);
+
+        let is_persistent = member.registration == Registration::Token;
+        let is_between_jobs = is_persistent && (member.is_idle() || (member.is_starting() && member.runner.is_none()));
+        let has_dropped_job = member.stall == Some(Stall::NodeLost) && matches!(member.state, State::Failed(_));
+        let has_lost_job = has_dropped_job || entry.completion.is_some() || (!member.is_busy() && !member.is_idle());
+        let ending = if ran_out_of_memory {
+            Some(Ending::By(JobCause::OutOfMemory))
+        } else if pod.is_unreachable && has_lost_job {
+            Some(Ending::By(JobCause::NodeLost))
+        } else {
+            (is_between_jobs || member.has_outlived_job).then_some(Ending::Ordinary)
+        };
+        entry.end = entry.end.or(ending.map(|ending| (ending, clock.now)));
+        if is_between_jobs && !pod.life.is_over() {
+            // The entry goes once it is recorded, to make way for the runner's next job.
+            entry.is_member = false;
+        }
+    }
+
+    fn follow_deleted(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
+        let is_known = self.0.contains_key(&pod.name);
+        let has_cause = matches!(Ending::of(pod, None, clock.wall_time), Some(Ending::By(_)));
+        if (is_known || has_cause)
+            && let Some(entry) = self.entry(&pod.name, clock.now)
+        {
+            entry.has_job |= pod.marks.busy;
+            entry.see(pod, clock);
+        }
+    }
+}
+
+impl Entry {
+    fn see(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
+        if let Some(Deletion::Graceful { deadline }) = pod.deletion {
+            self.deadline = Some(deadline);
+        }
+        self.end = self.end.or_else(|| Some((Ending::of(pod, self.deadline, clock.wall_time)?, clock.now)));
+        self.pod = Some(pod.clone());
+    }
+
+    fn is_in_scale_set(&self) -> bool {
+        self.pod.as_ref().is_none_or(|pod| pod.scale_set.is_some())
+    }
+
+    /// `None` while it is too early to say. Then the job's cause, if it has one.
+    fn verdict(&self, hears_messages: bool, clock: &Clock) -> Option<Option<JobCause>> {
+        let has_waited = |since: Timestamp, wait| clock.has_reached(since + wait);
+        match (self.end, self.completion) {
+            (_, Some(Completion { result: JobResult::Succeeded, .. })) => Some(None),
+            (Some((Ending::By(cause), _)), _) => Some(Some(cause)),
+            (Some((Ending::Unseen, at)), None) if hears_messages && self.is_in_scale_set() => {
+                has_waited(at, MESSAGE_LAG).then_some(Some(JobCause::ForceDeleted))
+            }
+            (Some((_, at)), None) if self.is_in_scale_set() => has_waited(at, MAX_WAIT_FOR_OTHER_PART).then_some(None),
+            (Some(_), _) => Some(None),
+            // A runner that is told to stop reports a failure before its pod shows why.
+            (None, Some(completion)) => has_waited(completion.at, MAX_WAIT_FOR_OTHER_PART).then_some(None),
+            (None, None) => None,
+        }
+    }
+
+    /// Whether a message or a listing may yet speak of a job whose pod has gone, or has not been seen.
+    fn may_hear_more(&self, now: Timestamp) -> bool {
+        let is_lost = matches!(self.end, Some((Ending::By(_), _)));
+        let wait = match (self.is_recorded, self.has_job) {
+            (true, _) if self.completion.is_some() || !self.is_in_scale_set() => return false,
+            (false, false) if !is_lost => MAX_WAIT_FOR_OTHER_PART * 2,
+            _ => MAX_SILENCE,
+        };
+        now < self.updated_at + wait
+    }
+
+    fn record(&self, name: &Arc<str>, cause: Option<JobCause>, clock: &Clock) -> JobRecord {
+        let (pod, ended) = (self.pod.as_deref(), self.end.map_or(clock.now, |(_, at)| at));
+        let seen_for = self.began.map(|began| ended.duration_since(began)).filter(|took| !took.is_negative());
+        JobRecord {
+            pod: name.clone(),
+            node: pod.and_then(|pod| pod.node.clone()),
+            job: self.job.clone().or_else(|| pod?.job.as_deref().cloned()),
+            waited: self.waited,
+            // GitHub counts its ten minutes of silence to a lost job.
+            took: self.completion.filter(|_| cause.is_none()).and_then(|completion| completion.took).or(seen_for),
+            requests: pod.map(|pod| pod.requests),
+            result: self.completion.map_or(JobResult::Unknown, |completion| completion.result),
+            cause,
+            ended_at: clock.wall_time - clock.now.duration_since(ended),
+        }
+    }
+}

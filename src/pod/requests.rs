@@ -1,0 +1,59 @@
+//! What a pod asks of its node, as the scheduler counts it.
+
+use super::wire::{Container, Resources, Spec};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Requests {
+    pub cpu_cores: f64,
+    pub memory_bytes: f64,
+}
+
+impl Requests {
+    pub(super) fn of(spec: &Spec) -> Self {
+        let total = |resource: fn(&Resources) -> Option<f64>| {
+            let of = |container: &Container| resource(&container.resources.requests).unwrap_or(0.0);
+            // An init container runs beside the sidecars that were started before it.
+            let (mut sidecars, mut starting) = (0.0, 0.0_f64);
+            for container in &spec.init_containers {
+                starting = starting.max(sidecars + of(container));
+                sidecars += if container.restart_policy.as_deref() == Some("Always") { of(container) } else { 0.0 };
+            }
+            let running = sidecars + spec.containers.iter().map(of).sum::<f64>();
+            resource(&spec.resources.requests).unwrap_or(running.max(starting))
+                + resource(&spec.overhead).unwrap_or(0.0)
+        };
+        Self { cpu_cores: total(|it| quantity(&it.cpu)), memory_bytes: total(|it| quantity(&it.memory)) }
+    }
+}
+
+/// The API server stores a quantity as a number with a suffix or an exponent.
+fn quantity(stored: &serde_json::Value) -> Option<f64> {
+    let Some(text) = stored.as_str() else { return stored.as_f64() };
+    let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let power = |units: [&str; 6]| Some(i32::try_from(units.iter().position(|unit| *unit == suffix)?).ok()? + 1);
+    let factor = match suffix {
+        "n" => 1e-9,
+        "u" => 1e-6,
+        "m" => return Some(number.parse::<f64>().ok()? / 1000.0),
+        "" => 1.0,
+        _ if suffix.ends_with('i') => 1024_f64.powi(power(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])?),
+        _ => 1000_f64.powi(power(["k", "M", "G", "T", "P", "E"])?),
+    };
+    Some(number.parse::<f64>().ok()? * factor).filter(|value| value.is_finite())
+}
+
+#[test]
+fn sidecars_and_overhead_add_up_and_an_init_container_counts_only_if_it_is_larger() {
+    use serde_json::json;
+
+    let container = |cpu, memory| json!({ "name": "a", "resources": { "requests": { "cpu": cpu, "memory": memory } } });
+    let mut sidecar = container("250m", "1Gi");
+    sidecar["restartPolicy"] = "Always".into();
+    let spec = json!({
+        "initContainers": [sidecar, container("4", "1e3")],
+        "containers": [container("1", "2Gi"), container("500m", "129M"), { "name": "b" }],
+        "overhead": { "cpu": "250m" },
+    });
+    let requests = Requests::of(&serde_json::from_value(spec).unwrap());
+    assert_eq!(requests, Requests { cpu_cores: 4.5, memory_bytes: 3.0 * 1_073_741_824.0 + 129e6 });
+}
