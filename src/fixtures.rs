@@ -56,6 +56,6 @@ impl TestPod {
     }
 
     pub fn facts(&self) -> PodFacts {
-        PodFacts::from(&serde_json::from_value::<WatchedPod>(self.0.clone()).unwrap())
+        PodFacts::from(&WatchedPod::of_manifest(self.0.clone()).unwrap())
     }
 }

@@ -270,12 +270,15 @@ impl<'a> PodUpdate<'a> {
         if let Some(failure) = PodFailure::of_ended(&self.pod.life) {
             self.state.report_failure(name, failure);
         }
+        let is_overdue =
+            |earlier: &Departure| earlier.undecided_start.is_some() && self.now >= earlier.since + TIME_TO_PROVE;
         let result = StartResult::of(PodEnd::Exited {
             life: &self.pod.life,
             startup: record.startup,
             was_registered: record.runner.was_matched() || record.runner.registration.is_ephemeral(),
             ran_briefly: ran_for < TIME_TO_PROVE,
-            listings_fail: self.inputs.keeps_failing(&record.scope),
+            listings_lag: self.inputs.keeps_failing(&record.scope)
+                || (record.startup < Startup::Proven && self.state.departures.values().any(is_overdue)),
         });
         let is_undecided = matches!(result, StartResult::Undecided(_)) && self.state.templates.get(revision).is_some();
         if let Some(failure) = result.failure() {

@@ -14,14 +14,20 @@ use crate::{
 /// Those that the watch shows, and those that are read by name because it does not.
 pub(super) fn pods(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Arc<PodFacts>> {
     let watched: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
-    for (name, record) in state.pods.iter().filter(|(name, _)| !watched.contains(&***name)) {
-        if record.may_still_exist() && !state.in_flight.is_removing(name) {
+    let mut being_removed = Vec::new();
+    for (name, record) in
+        state.pods.iter().filter(|(name, record)| !watched.contains(&***name) && record.may_still_exist())
+    {
+        // The outcome of its removal will say whether it has gone, at the cost of no call.
+        if state.in_flight.is_removing(name) && !state.unwatched.contains_key(name) {
+            being_removed.push(record.facts.clone());
+        } else {
             state.unwatched.entry(name.clone()).or_insert_with(|| UnwatchedPod::vanished(record.facts.clone(), now));
         }
     }
     state.unwatched.retain(|name, pod| !watched.contains(&**name) && belongs(pool, &pod.facts));
     let unwatched = state.unwatched.values().map(|pod| &pod.facts);
-    inputs.pods.iter().filter(|pod| belongs(pool, pod)).chain(unwatched).cloned().collect()
+    inputs.pods.iter().filter(|pod| belongs(pool, pod)).chain(unwatched).cloned().chain(being_removed).collect()
 }
 
 /// The pool label alone proves nothing: anyone can put it on a pod.

@@ -72,8 +72,8 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         None => None,
     };
     let created_at = match record.creator {
-        Creator::ThisProcess => record.first_seen,
-        Creator::Throttled | Creator::Unknown => pod.created_at.min(record.first_seen),
+        Creator::ThisProcess | Creator::Throttled | Creator::Unconfirmed => record.first_seen,
+        Creator::Unknown => pod.created_at.min(record.first_seen),
     };
     let is_recent = |patch: SentPatch| !clock.has_reached(patch.expires_at());
     let lacks_identity = pod.stamp.is_none()

@@ -62,7 +62,7 @@ pub(super) fn find_inherited(queue: &mut ActionQueue) {
 fn allowed(pool: &Pool, shortfall: usize, ActionQueue { snapshot, clock, .. }: &ActionQueue) -> usize {
     let Some(failure) = &snapshot.starts.last else { return shortfall };
     // A pod that is stuck, or a listing that is slow, holds up the next pod only for so long.
-    let max_wait = patience(pool).max(snapshot.starts.backoff());
+    let max_wait = snapshot.starts.patience(patience(pool), FAILURES_TO_PROBE);
     let is_awaited = snapshot.last_created_at.is_some_and(|at| !clock.has_reached(at + max_wait));
     // Only a listing can settle these, so they hold nothing up while there is none.
     let (unproven, undecided) =

@@ -50,7 +50,7 @@ pub(crate) fn manifest_from(
 
 /// What the pool's new pods are like before admission.
 pub(crate) fn as_sent(pool: &Pool) -> serde_json::Result<PodFacts> {
-    Ok(PodFacts::from(&serde_json::from_value::<WatchedPod>(manifest(pool, &pool.names.stem, None)?)?))
+    Ok(PodFacts::from(&WatchedPod::of_manifest(manifest(pool, &pool.names.stem, None)?)?))
 }
 
 /// One of the pool's pods that has lost its annotations, with the likeliest ones. No template has its revision.

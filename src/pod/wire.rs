@@ -4,6 +4,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::secrets::JIT_CONFIG_KEY;
 use crate::{
@@ -26,6 +27,22 @@ pub struct WatchedPod {
 }
 
 impl WatchedPod {
+    /// The API server takes a null for a field that is left out.
+    pub(crate) fn of_manifest(mut manifest: Value) -> serde_json::Result<Self> {
+        fn drop_nulls(value: &mut Value) {
+            match value {
+                Value::Object(fields) => fields.retain(|_, field| {
+                    drop_nulls(field);
+                    !field.is_null()
+                }),
+                Value::Array(entries) => entries.iter_mut().for_each(drop_nulls),
+                _ => {}
+            }
+        }
+        drop_nulls(&mut manifest);
+        serde_json::from_value(manifest)
+    }
+
     /// Empty if it has none.
     pub fn pool_label(&self) -> &str {
         self.labels().get(keys::POOL).map_or("", String::as_str)
@@ -66,8 +83,8 @@ pub(super) struct Requirements {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Resources {
-    pub cpu: serde_json::Value,
-    pub memory: serde_json::Value,
+    pub cpu: Value,
+    pub memory: Value,
 }
 
 fn about_ephemeral<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
@@ -176,7 +193,7 @@ impl Status {
 
 #[test]
 fn little_is_kept_of_a_huge_pod() {
-    use serde_json::{Map, Value, json};
+    use serde_json::{Map, json};
 
     let (long, mut env) = ("x".repeat(100_000), vec![json!({ "name": "OTHER", "value": "1" }); 5000]);
     env.push(json!({ "name": "EPHEMERAL", "value": long }));

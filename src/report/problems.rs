@@ -21,11 +21,13 @@ const ORDINARY_STOP: SignedDuration = SignedDuration::from_secs(40);
 
 /// A listing of a thousand runners takes a few seconds.
 pub const ORDINARY_LISTING: SignedDuration = SignedDuration::from_secs(10);
+/// One that takes longer is slow, however long the period.
+const MAX_LISTING: SignedDuration = SignedDuration::from_mins(1);
 
 /// Messages hold no clock or count that moves by itself, so a pool at rest writes no status.
 pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Vec<Problem> {
     let mut problems = Vec::new();
-    problems.extend(listing(pool, inputs));
+    problems.extend(listing(pool, inputs, now));
     problems.extend(listener(pool, inputs));
     problems.extend(failed_actions(snapshot, plan));
     problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
@@ -79,15 +81,17 @@ pub fn unknown_fields(fields: &str) -> Problem {
     ))
 }
 
-fn listing(pool: &Pool, inputs: &Inputs) -> Option<Problem> {
+fn listing(pool: &Pool, inputs: &Inputs, now: Timestamp) -> Option<Problem> {
     let reading = &inputs.registries.get(&pool.runner_scope())?.reading;
-    if let Some(error) = &reading.error {
-        return reading.keeps_failing().then(|| error.problem());
+    if let Some(error) = reading.error.as_ref().filter(|_| reading.keeps_failing()) {
+        return Some(error.problem());
     }
-    if reading.listed_at?.duration_since(reading.listing.as_ref()?.taken_at) > pool.period.max(ORDINARY_LISTING) {
+    let (listed_at, max_time) = (reading.listed_at?, pool.period.clamp(ORDINARY_LISTING, MAX_LISTING));
+    let wait = reading.next_allowed.map_or(SignedDuration::ZERO, |allowed| allowed.duration_since(listed_at));
+    let next_has_taken = now.duration_since(listed_at) - wait.max(pool.period);
+    if listed_at.duration_since(reading.listing.as_ref()?.taken_at).max(next_has_taken) > max_time {
         return Some(slow_listing());
     }
-    let wait = reading.next_allowed?.duration_since(reading.listed_at?);
     (wait > pool.period).then(|| {
         Reason::PollingStretched.because(
             "Runners are listed less often than reconciliationPeriod, to stay within GitHub's rate limit, so the pool \

@@ -49,7 +49,12 @@ impl PoolState {
             Effect::Created(name) => self.end_creation(pool, name, Creator::ThisProcess, now),
             Effect::PerhapsCreated(name) => {
                 let was_throttled = matches!(outcome.fault, Some(Fault { kind: FaultKind::Throttled { .. }, .. }));
-                self.end_creation(pool, name, if was_throttled { Creator::Throttled } else { Creator::Unknown }, now);
+                self.end_creation(
+                    pool,
+                    name,
+                    if was_throttled { Creator::Throttled } else { Creator::Unconfirmed },
+                    now,
+                );
             }
             Effect::NotStarted(name) => {
                 self.in_flight.creations.remove(name);

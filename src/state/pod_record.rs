@@ -59,6 +59,8 @@ pub(crate) enum Creator {
     ThisProcess,
     /// This process created the pod, and the API server then throttled its Secret for too long.
     Throttled,
+    /// This process sent the pod, and got no answer or could not write the Secret.
+    Unconfirmed,
     Unknown,
 }
 

@@ -119,6 +119,10 @@ impl RunnerRecord {
         }
         self.activity = match self.activity {
             busy @ Activity::Busy { .. } if self.must_still_be_busy(at) => busy,
+            // Two listings in a row can skip a runner.
+            Activity::Offline { .. } if online && self.was_busy() && self.must_still_be_busy(at) => {
+                Activity::Busy { since: at }
+            }
             Activity::Idle { since, readings } if online => {
                 Activity::Idle { since, readings: readings.saturating_add(1) }
             }
@@ -284,6 +288,14 @@ mod tests {
             assert!(is_busy_without_flag(&mut record, at, online), "at minute {at}");
         }
         assert!(!is_busy_without_flag(&mut record, 410, false));
+    }
+
+    #[test]
+    fn without_a_flag_a_job_outlasts_listings_that_skip_its_runner() {
+        let mut record = marked_busy();
+        record.start_job(&Job::default(), minute(0));
+        [5, 6].into_iter().for_each(|at| record.read(None, minute(at)));
+        assert!(!record.is_busy() && is_busy_without_flag(&mut record, 7, true));
     }
 
     #[test]

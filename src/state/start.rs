@@ -20,7 +20,8 @@ pub(crate) enum PodEnd<'a> {
         was_registered: bool,
         /// Whether it ran for less time than GitHub takes to turn a runner away.
         ran_briefly: bool,
-        listings_fail: bool,
+        /// Whether they keep failing, or an earlier pod has long waited for one.
+        listings_lag: bool,
     },
     /// It ended with code 0 and no sign of a job, and this is its runner in a later listing.
     Listed(Option<&'a Runner>),
@@ -43,11 +44,12 @@ impl StartResult {
     /// The one place that decides what a failed start is.
     pub fn of(end: PodEnd) -> Self {
         match end {
-            PodEnd::Deleted { creator: Creator::ThisProcess, startup: Startup::Launched | Startup::Online } => {
-                Self::Failed(PodFailure::DeletedEarly)
-            }
+            PodEnd::Deleted {
+                creator: Creator::ThisProcess | Creator::Unconfirmed,
+                startup: Startup::Launched | Startup::Online,
+            } => Self::Failed(PodFailure::DeletedEarly),
             PodEnd::Deleted { .. } => Self::Irrelevant,
-            PodEnd::Exited { life, startup, was_registered, ran_briefly, listings_fail } => {
+            PodEnd::Exited { life, startup, was_registered, ran_briefly, listings_lag } => {
                 match PodFailure::of_ended(life) {
                     // GitHub turns away an outdated version however long the runner has been up.
                     Some(failure) if failure.is_outdated_version() => Self::Failed(failure),
@@ -58,7 +60,7 @@ impl StartResult {
                     // `run.sh` exits with 0 after a fatal error too.
                     None if !was_registered => Self::Failed(PodFailure::EndedWithoutJob),
                     // Pods must not be made in a loop for as long as no listing comes.
-                    None => Self::Undecided((ran_briefly && listings_fail).then_some(PodFailure::EndedUnseen)),
+                    None => Self::Undecided((ran_briefly && listings_lag).then_some(PodFailure::EndedUnseen)),
                 }
             }
             // GitHub removes a runner that did its one job, and keeps one that gave up.
@@ -145,7 +147,13 @@ impl Starts {
         Some(self.last.as_ref()?.at + self.backoff())
     }
 
-    pub(crate) fn backoff(&self) -> SignedDuration {
+    /// How long a stuck pod holds up the next: `at_first`, doubled for each failure past `doubles_after`.
+    pub(crate) fn patience(&self, at_first: SignedDuration, doubles_after: u32) -> SignedDuration {
+        let factor = 2_i32.saturating_pow(self.failures.saturating_sub(doubles_after));
+        at_first.saturating_mul(factor).clamp(self.backoff(), MAX_BACKOFF)
+    }
+
+    fn backoff(&self) -> SignedDuration {
         backoff(self.failures, MAX_BACKOFF)
     }
 }
@@ -159,9 +167,9 @@ mod tests {
         Exit { code, out_of_memory: false }
     }
 
-    fn exited(code: i32, startup: Startup, was_registered: bool, listings_fail: bool) -> StartResult {
+    fn exited(code: i32, startup: Startup, was_registered: bool, listings_lag: bool) -> StartResult {
         let life = &Life::Exited(exit(code));
-        StartResult::of(PodEnd::Exited { life, startup, was_registered, ran_briefly: true, listings_fail })
+        StartResult::of(PodEnd::Exited { life, startup, was_registered, ran_briefly: true, listings_lag })
     }
 
     #[test]

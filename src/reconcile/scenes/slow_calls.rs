@@ -136,3 +136,32 @@ fn a_job_does_not_wait_for_the_removal_of_a_pod_that_has_lost_its_runner() {
     scene.run_until(4, |scene| scene.cluster.creations.len() == 2);
     assert_eq!(scene.cluster.slow_actions.len(), 1);
 }
+
+#[test]
+fn a_later_listing_that_does_not_end_is_named() {
+    let mut scene = from_zero();
+    scene.listing_takes = None;
+    assert_eq!(scene.run_until(130, |scene| scene.reasons() == [Reason::ListingSlow]), 121);
+}
+
+#[test]
+fn runners_that_end_at_once_back_off_while_a_listing_does_not_end() {
+    let mut scene = from_zero();
+    (scene.listing_takes, scene.cluster.start, scene.listener) = (None, Start::GivesUp(0), live(1, 0));
+    scene.run(60);
+    let early = scene.cluster.creations.len();
+    scene.run(300);
+    assert!(scene.cluster.creations.len() - early <= 4, "{:?}", scene.cluster.creations);
+}
+
+#[test]
+fn a_pod_that_loses_its_label_while_it_is_being_removed_keeps_its_slot() {
+    let mut scene = Scene::running(json!({ "registration": "ScaleSet", "minRunners": 1, "maxRunners": 1 }), 1);
+    scene.cluster.is_slow = Some(|action| matches!(action, Action::Remove(_)));
+    scene.edit(json!({ "minRunners": 0 }));
+    scene.run_until(130, |scene| !scene.cluster.slow_actions.is_empty());
+    scene.pods[0].0["metadata"]["labels"] = json!({});
+    scene.listener = live(1, 0);
+    scene.run(5);
+    assert_eq!(scene.pods.len(), 1);
+}
