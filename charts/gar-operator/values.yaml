@@ -83,6 +83,11 @@ monitoring:
     enabled: false
     labels:
       grafana_dashboard: "1"
+  # Metrics of the time, CPU and memory that jobs take, by repository.
+  chargeback:
+    enabled: false
+    # For each pool. Further repositories count as `other`.
+    maxRepositories: 100
 
 rbac:
   # Turn this off to grant the rights yourself.

@@ -169,7 +169,7 @@ impl GitHubAccess {
 }
 
 /// A scope is the last two segments of its URL, or three for a repository.
-fn endpoint_of(RunnerScope { scope_url, .. }: &RunnerScope) -> Option<Endpoint> {
+pub(super) fn endpoint_of(RunnerScope { scope_url, .. }: &RunnerScope) -> Option<Endpoint> {
     let bases = scope_url.rmatch_indices('/').skip(1).take(2).map(|(slash, _)| &scope_url[..slash]);
     bases.filter_map(|base| Endpoint::from_api_url(base).ok()).filter(|base| base.scope_of(scope_url).is_some()).last()
 }

@@ -6,6 +6,7 @@ mod drop_runner;
 mod github_access;
 mod inspection;
 mod installation;
+mod jobs;
 mod listings;
 mod operate;
 mod output;
@@ -42,6 +43,8 @@ struct Cli {
 enum Command {
     /// Show pods and runners side by side, and whatever holds a pool back.
     Status(status::Status),
+    /// List the jobs that run, and those that their pod or node ended.
+    Jobs(jobs::Jobs),
     /// Show what the operator would do and why, changing nothing.
     Plan(plan::Preview),
     /// Check the installation and the pools, and name the cure of each failure.
@@ -83,6 +86,7 @@ async fn run(cli: Cli, is_plugin: bool) -> Result<ExitCode> {
     match cli.command {
         None => cli.operator.run().await?,
         Some(Command::Status(status)) => status.run().await?,
+        Some(Command::Jobs(jobs)) => jobs.run().await?,
         Some(Command::Plan(preview)) => preview.run().await?,
         Some(Command::Doctor(doctor)) => return doctor.run().await,
         Some(Command::Refresh(pools)) => pools.ask(Request::Refresh).await?,

@@ -57,6 +57,9 @@ pub(super) struct Options {
     #[arg(long, env = "GARO_DELETE_EVICED_PODS", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(default_value = "true", value_parser = go_bool)]
     delete_evicted_pods: bool,
+    /// Count what jobs use by repository, for up to so many repositories of each pool; 0 for not at all.
+    #[arg(long, env = "GAR_CHARGEBACK_REPOSITORIES", value_name = "COUNT", default_value = "0")]
+    chargeback_repositories: u16,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -91,6 +94,7 @@ impl Options {
             defaults: Defaults { endpoint: self.github_api_url, keep_evicted_pods: !self.delete_evicted_pods },
             access: Access { directory: self.credential_dir, allowed_owners: self.allowed_owners },
             ca_file: self.ca_file,
+            chargeback_repositories: self.chargeback_repositories.into(),
         }
     }
 }

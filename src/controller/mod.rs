@@ -68,6 +68,7 @@ pub struct Settings {
     pub defaults: Defaults,
     pub access: Access,
     pub ca_file: Option<PathBuf>,
+    pub chargeback_repositories: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -119,7 +120,7 @@ impl Context {
 pub async fn run(settings: Settings) -> Result<(), Error> {
     let shutdown = shutdown_on_signal().map_err(Error::Signals)?;
     let cluster = Cluster::connect(kube::Config::infer().await?)?;
-    let metrics = Arc::new(Metrics::new()?);
+    let metrics = Arc::new(Metrics::new()?.with_chargeback(settings.chargeback_repositories));
     let transport = Transport::new(settings.ca_file.as_deref(), metrics.github_requests.clone())?;
     let watches = Watches::new(&settings.namespaces);
     let _serving = server::start(&settings.metrics_address, &settings.probe_address, &metrics, &watches).await?;

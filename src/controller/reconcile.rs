@@ -76,6 +76,7 @@ impl PoolContext {
             let news = job_watch.follow(context, github, work);
             reporter.note(work);
             reporter.note_jobs(&work.pool, &news);
+            context.metrics.count_jobs(key, &work.snapshot, &news);
             (rest, wake_at) = (resumed_at.elapsed() * REST_FACTOR, news.wake_at);
         }
         let mut write_at = None;

@@ -175,12 +175,22 @@ impl Account {
         }
         *cached = None;
         // The installation is looked up each time: its id changes when the App is installed anew.
-        let find = self.request(Operation::FindInstallation, Method::GET, &format!("{scope}/installation"));
-        let Installation { id } = self.call_as_app(app, &find).await?.json()?;
+        let Installation { id } = self.find_installation(app, scope).await?.json()?;
         let path = format!("app/installations/{id}/access_tokens");
         let minted =
             self.call_as_app(app, &self.request(Operation::MintInstallationToken, Method::POST, &path)).await?;
         Ok(cached.insert(self.read_token(&minted)?).value.clone())
+    }
+
+    /// `None` if the credential is no App.
+    pub(super) async fn installation(&self, scope: &Scope) -> Result<Option<Response>, Failure> {
+        let Kind::App(app) = &self.credential else { return Ok(None) };
+        self.find_installation(app, scope).await.map(Some)
+    }
+
+    async fn find_installation(&self, app: &App, scope: &Scope) -> Result<Response, Failure> {
+        self.call_as_app(app, &self.request(Operation::FindInstallation, Method::GET, &format!("{scope}/installation")))
+            .await
     }
 
     async fn call_as_app(&self, app: &App, request: &Request) -> Result<Response, Failure> {

@@ -31,6 +31,7 @@ pub enum Operation {
     ReadRun,
     Rerun,
     ReadRunnerVersion,
+    ReadPermissions,
 }
 
 impl Operation {

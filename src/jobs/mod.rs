@@ -9,6 +9,8 @@ mod ending;
 mod ledger;
 mod record;
 mod reruns;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::sync::Arc;

@@ -13,8 +13,11 @@ use prometheus::{
 };
 use strum::IntoEnumIterator;
 
-use super::pool::{Histogram, PoolMetrics};
-use crate::{clock, github::scale_set::JobResult, pool::PoolKey, state::Cause};
+use super::{
+    chargeback::Usage,
+    pool::{Histogram, PoolMetrics},
+};
+use crate::{clock, crd::JobCause, github::scale_set::JobResult, pool::PoolKey, state::Cause};
 
 pub(super) type Pools = Arc<Mutex<BTreeMap<PoolKey, Box<PoolMetrics>>>>;
 
@@ -59,6 +62,7 @@ enum Series {
     GaugeBy(&'static str, ByLabel<usize>),
     Counter(fn(&PoolMetrics) -> u64),
     CounterBy(&'static str, ByLabel<u64>),
+    Chargeback(fn(&Usage) -> f64),
     Histogram(fn(&PoolMetrics) -> &Histogram),
 }
 
@@ -125,6 +129,36 @@ const FAMILIES: &[Family] = &[
         series: Series::CounterBy("outcome", |pool| with_zeros(&pool.jobs, JobResult::iter())),
     },
     Family {
+        name: "gar_failed_jobs_total",
+        help: "Jobs that their pod or node ended.",
+        series: Series::CounterBy("cause", |pool| with_zeros(&pool.failed_jobs, JobCause::iter())),
+    },
+    Family {
+        name: "gar_job_reruns_total",
+        help: "Lost jobs that were run again.",
+        series: Series::Counter(|pool| pool.reruns),
+    },
+    Family {
+        name: "gar_job_seconds_total",
+        help: "How long the jobs of a repository ran.",
+        series: Series::Chargeback(|usage| usage.seconds),
+    },
+    Family {
+        name: "gar_job_requested_cpu_seconds_total",
+        help: "The cores that the jobs of a repository requested, times how long they ran.",
+        series: Series::Chargeback(|usage| usage.cpu_seconds),
+    },
+    Family {
+        name: "gar_job_requested_memory_byte_seconds_total",
+        help: "The memory that the jobs of a repository requested, times how long they ran.",
+        series: Series::Chargeback(|usage| usage.memory_byte_seconds),
+    },
+    Family {
+        name: "gar_runner_version_expiry_timestamp_seconds",
+        help: "When GitHub stops giving jobs to the version of the pool's runners.",
+        series: Series::Gauge(|pool| Some(pool.status.runner_version.as_ref()?.expires_at?.as_second() as f64)),
+    },
+    Family {
         name: "gar_orphans_found_total",
         help: "Runners of the pool found with no pod.",
         series: Series::Counter(|pool| pool.orphans_found),
@@ -179,6 +213,7 @@ impl Family {
     fn label_names(&self) -> Vec<&'static str> {
         match self.series {
             Series::GaugeBy(own, _) | Series::CounterBy(own, _) => vec!["namespace", "pool", own],
+            Series::Chargeback(_) => vec!["namespace", "pool", "repository"],
             _ => vec!["namespace", "pool"],
         }
     }
@@ -189,7 +224,7 @@ impl Family {
         family.set_help(self.help.into());
         family.set_field_type(match self.series {
             Series::Gauge(_) | Series::GaugeBy(..) => MetricType::GAUGE,
-            Series::Counter(_) | Series::CounterBy(..) => MetricType::COUNTER,
+            Series::Counter(_) | Series::CounterBy(..) | Series::Chargeback(_) => MetricType::COUNTER,
             Series::Histogram(_) => MetricType::HISTOGRAM,
         });
         let names = self.label_names();
@@ -205,14 +240,19 @@ impl Family {
 }
 
 impl Series {
-    fn read(&self, pool: &PoolMetrics) -> Vec<(Option<&'static str>, Metric)> {
+    fn read<'a>(&self, pool: &'a PoolMetrics) -> Vec<(Option<&'a str>, Metric)> {
         match self {
             Self::Gauge(read) => read(pool).map(|value| (None, gauge(value))).into_iter().collect(),
             Self::GaugeBy(_, read) => {
                 read(pool).into_iter().map(|(by, count)| (Some(by), gauge(count as f64))).collect()
             }
-            Self::Counter(read) => vec![(None, counter(read(pool)))],
-            Self::CounterBy(_, read) => read(pool).into_iter().map(|(by, count)| (Some(by), counter(count))).collect(),
+            Self::Counter(read) => vec![(None, counter(read(pool) as f64))],
+            Self::CounterBy(_, read) => {
+                read(pool).into_iter().map(|(by, count)| (Some(by), counter(count as f64))).collect()
+            }
+            Self::Chargeback(amount) => {
+                pool.chargeback.by_repository(*amount).into_iter().map(|(by, sum)| (Some(by), counter(sum))).collect()
+            }
             Self::Histogram(read) => histogram(read(pool)).map(|metric| (None, metric)).into_iter().collect(),
         }
     }
@@ -231,9 +271,9 @@ fn gauge(value: f64) -> Metric {
     Metric::from_gauge(gauge)
 }
 
-fn counter(count: u64) -> Metric {
+fn counter(value: f64) -> Metric {
     let (mut metric, mut counter) = (Metric::default(), proto::Counter::default());
-    counter.set_value(count as f64);
+    counter.set_value(value);
     metric.set_counter(counter);
     metric
 }

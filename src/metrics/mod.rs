@@ -1,8 +1,9 @@
-//! Prometheus metrics. Every label is a pool's name or comes from a fixed set.
+//! Prometheus metrics. Every label is a pool's name or comes from a fixed set, but for chargeback's repositories.
 //!
 //! A pool has some 30 series, which as prometheus vectors take 15 kB. So they are kept as plain numbers, and a
 //! collector turns them into series during a scrape.
 
+mod chargeback;
 mod families;
 mod pool;
 
@@ -18,6 +19,8 @@ use self::{
 use crate::{
     crd::PoolStatus,
     github::Quota,
+    jobs::News,
+    observe::Snapshot,
     pool::PoolKey,
     state::{Outcome, PoolEvent},
 };
@@ -25,6 +28,8 @@ use crate::{
 pub struct Metrics {
     pub leader: IntGauge,
     pub github_requests: IntCounterVec,
+    /// For each pool. Zero turns chargeback off.
+    chargeback_repositories: usize,
     pools: Pools,
     registry: Registry,
 }
@@ -40,7 +45,11 @@ impl Metrics {
         registry.register(Box::new(PoolCollector::new(pools.clone())?))?;
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        Ok(Self { leader, github_requests, pools, registry })
+        Ok(Self { leader, github_requests, chargeback_repositories: 0, pools, registry })
+    }
+
+    pub fn with_chargeback(self, repositories: usize) -> Self {
+        Self { chargeback_repositories: repositories, ..self }
     }
 
     pub fn render(&self) -> prometheus::Result<String> {
@@ -69,6 +78,10 @@ impl Metrics {
         self.update(pool, |metrics| metrics.count_reconcile(events, outcomes, took));
     }
 
+    pub fn count_jobs(&self, pool: &PoolKey, snapshot: &Snapshot, news: &News) {
+        self.update(pool, |metrics| metrics.count_jobs(snapshot, news, self.chargeback_repositories));
+    }
+
     pub fn forget(&self, pool: &PoolKey) {
         self.pools.lock().remove(pool);
     }
@@ -88,7 +101,8 @@ mod tests {
     #[test]
     fn the_manual_lists_exactly_these_metrics_with_their_labels() {
         // The pattern has no `..`, so a new metric cannot be left out.
-        let Metrics { leader, github_requests, pools, registry: _ } = Metrics::new().unwrap();
+        let Metrics { leader, github_requests, pools, chargeback_repositories: _, registry: _ } =
+            Metrics::new().unwrap();
         let of_pools = PoolCollector::new(pools).unwrap();
         let all = [leader.desc(), github_requests.desc(), of_pools.desc()].into_iter().flatten();
         let mut real: Vec<_> =

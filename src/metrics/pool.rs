@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
+use super::chargeback::Chargeback;
 use crate::{
-    crd::{PoolStatus, READY},
+    crd::{JobCause, PoolStatus, READY, RerunState},
     fault::FaultKind,
     github::{Quota, scale_set::JobResult},
+    jobs::News,
+    observe::Snapshot,
     problem::Reason,
     state::{Cause, Effect, Outcome, PoolEvent},
 };
@@ -18,7 +21,7 @@ const RECONCILE_BUCKETS: &[f64] = &[0.001, 0.01, 0.1, 1.0, 10.0];
 
 #[derive(Default)]
 pub(super) struct PoolMetrics {
-    /// Without its conditions, which `ready` and `problems` stand for.
+    /// Without its conditions, which `ready` and `problems` stand for, and its failed jobs.
     pub status: PoolStatus,
     pub ready: Option<bool>,
     pub problems: Vec<Reason>,
@@ -30,6 +33,9 @@ pub(super) struct PoolMetrics {
     pub job_duration: Histogram,
     pub reconcile_duration: Histogram,
     pub jobs: BTreeMap<JobResult, u64>,
+    pub failed_jobs: BTreeMap<JobCause, u64>,
+    pub reruns: u64,
+    pub chargeback: Chargeback,
     pub orphans_found: u64,
     pub orphans_pruned: u64,
     pub removals: BTreeMap<Cause, u64>,
@@ -40,7 +46,22 @@ impl PoolMetrics {
     pub fn set_status(&mut self, status: &PoolStatus) {
         self.ready = status.holds(READY);
         self.problems = status.problems().map(|(reason, _)| reason).collect();
-        self.status = PoolStatus { conditions: Vec::new(), ..status.clone() };
+        self.status = PoolStatus { conditions: Vec::new(), failed_jobs: None, ..status.clone() };
+    }
+
+    pub fn count_jobs(&mut self, snapshot: &Snapshot, news: &News, max_repositories: usize) {
+        news.failed.iter().for_each(|job| *self.failed_jobs.entry(job.cause).or_default() += 1);
+        let reruns = news.settled.iter().filter_map(|job| job.rerun.as_ref());
+        self.reruns += reruns.filter(|rerun| rerun.state == RerunState::Done).count() as u64;
+        if max_repositories > 0 {
+            // A scale set's message may yet name the job.
+            let busy = snapshot
+                .members
+                .iter()
+                .filter(|member| member.is_busy() && (member.job.is_some() || member.set.is_none()));
+            busy.for_each(|member| _ = self.chargeback.begin(member.job.as_ref(), max_repositories));
+            news.ended.iter().for_each(|record| self.chargeback.charge(record, max_repositories));
+        }
     }
 
     pub fn count_reconcile(&mut self, events: &[PoolEvent], outcomes: &[Outcome], took: Duration) {

@@ -22,7 +22,7 @@ groups:
           description: For the cause and the cure, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
 
       - alert: GarPoolProblem
-        expr: max by (namespace, pool, reason) (gar_pool_problem{reason!~"Paused|StandingBy"}) == 1
+        expr: max by (namespace, pool, reason) (gar_pool_problem{reason!~"Paused|StandingBy|RunnerVersionExpiring"}) == 1
         for: 30m
         labels:
           severity: warning
@@ -58,3 +58,12 @@ groups:
         annotations:
           summary: Actions on pool {{ $labels.namespace }}/{{ $labels.pool }} have failed with {{ $labels.reason }} for 30 minutes.
           description: The pool's Events and the leader's log have the errors.
+
+      - alert: GarRunnerVersionExpiring
+        expr: min by (namespace, pool) (gar_runner_version_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: GitHub stops serving the runner version of pool {{ $labels.namespace }}/{{ $labels.pool }} within two weeks, or has stopped.
+          description: Use a newer runner image. For the date, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}

@@ -65,12 +65,15 @@ labels:
 {{- range $namespace, $allowed := .Values.allowedOwners }}
 {{- $owners = append $owners (printf "%s=%s" $namespace (join "," $allowed)) }}
 {{- end }}
+{{- /* `helm upgrade --reuse-values` leaves out the defaults that an earlier chart lacked. */}}
+{{- $chargeback := .Values.monitoring.chargeback | default dict }}
 {{- $values := dict
   "WATCH_NAMESPACE" (include "gar-operator.namespaces" .)
   "GITHUB_V3_API_URL" .Values.github.apiEndpoint
   "GAR_CREDENTIAL_DIR" (and (include "gar-operator.credentialSecret" .) "/etc/gar-operator/credential")
   "GAR_CA_FILE" (and (include "gar-operator.caConfigMap" .) "/etc/gar-operator/ca/ca.crt")
   "GAR_ALLOWED_OWNERS" (join ";" $owners)
+  "GAR_CHARGEBACK_REPOSITORIES" (and $chargeback.enabled ($chargeback.maxRepositories | default 100 | toString))
   "HTTPS_PROXY" .Values.proxy.url
   "HTTP_PROXY" .Values.proxy.url
   "NO_PROXY" .Values.proxy.noProxy

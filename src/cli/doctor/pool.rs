@@ -14,8 +14,9 @@ use crate::{
     controller::NewPod,
     crd::READY,
     execute,
-    github::Client,
+    github::{Client, Permission},
     pool::Pool,
+    problem::Reason,
     state::TemplateCheck,
 };
 
@@ -82,6 +83,26 @@ async fn check_rights(section: &mut Section, view: &View, client: &Client) {
             Ok(_) => section.add("runner group", Verdict::Ok, format!("{group} exists")),
             Err(error) => section.add_problem("runner group", error.problem()),
         }
+    }
+    if view.pool.rerun_policy.is_some() {
+        check_reruns(section, client).await;
+    }
+}
+
+async fn check_reruns(section: &mut Section, client: &Client) {
+    const NEEDED: &str = "the repository permission \"Actions: write\"";
+    match client.permission_to_rerun().await {
+        Ok(Permission::Granted) => section.add("re-runs", Verdict::Ok, "the credential may run jobs again"),
+        Ok(Permission::Unknown) => {
+            let why =
+                format!("GitHub does not list this token's permissions. Check in its settings that it has {NEEDED}");
+            section.add("re-runs", Verdict::Skip, why);
+        }
+        Ok(Permission::Missing) => {
+            let why = format!("rerunLostJobs needs {NEEDED}, or repo on a classic token. Grant it to the credential.");
+            section.add_problem("re-runs", Reason::PermissionDenied.because(why));
+        }
+        Err(error) => section.add_problem("re-runs", error.problem()),
     }
 }
 

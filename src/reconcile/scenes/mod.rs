@@ -7,6 +7,7 @@ mod cluster;
 mod environment;
 mod failing_pods;
 mod jobs;
+mod kept_pods;
 mod outages;
 mod pods;
 mod pruning;

@@ -96,3 +96,19 @@ tests:
             exp_annotations:
               summary: Actions on pool ci/steady have failed with PodRefused for 30 minutes.
               description: The pool's Events and the leader's log have the errors.
+
+  - name: a runner version alerts two weeks ahead, and only once
+    interval: 1m
+    input_series:
+      - {series: 'gar_runner_version_expiry_timestamp_seconds{namespace="ci", pool="old"}', values: 1209000x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="old", reason="RunnerVersionExpiring"}', values: 1x40}
+      - {series: 'gar_runner_version_expiry_timestamp_seconds{namespace="ci", pool="new"}', values: 1296000x40}
+    alert_rule_test:
+      - {alertname: GarPoolProblem, eval_time: 35m}
+      - alertname: GarRunnerVersionExpiring
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: old}
+            exp_annotations:
+              summary: GitHub stops serving the runner version of pool ci/old within two weeks, or has stopped.
+              description: Use a newer runner image. For the date, run kubectl describe gar -n ci old

@@ -16,6 +16,7 @@ pub fn everything() -> Value {
             "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
             "alerts": {"enabled": true},
             "dashboard": {"enabled": true},
+            "chargeback": {"enabled": true, "maxRepositories": 7},
         },
         "extraEnv": [{"name": "RUST_LOG", "value": "trace"}, {"name": "TZ", "value": "UTC"}],
         "extraVolumes": [{"name": "extra", "emptyDir": {}}],

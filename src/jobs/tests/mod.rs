@@ -1,0 +1,4 @@
+//! The rules, as tables. The cluster tests run them on real parts.
+
+mod decision;
+mod ending;
