@@ -38,6 +38,8 @@ async fn a_lost_node_frees_its_slot(pool: Pool, loss: Mishap) {
     env.kubelet.strike(&pod, loss);
     is_named(&env, &pod).await;
     grace_of(&env, &pod).await;
+    // Until GitHub gives up on the lost job, it assigns a scale set of one no other.
+    env.github.configure(|github| github.quirks.lost_job_silence = std::time::Duration::ZERO);
     next_job_runs_in_the_freed_slot(&env).await;
     assert!(env.github.runner(&pod).is_some_and(|runner| runner.busy && !runner.online));
 }

@@ -10,7 +10,7 @@ use super::world::World;
 use super::{App, Scope, app};
 use crate::random_text;
 
-/// Rights over self-hosted runners.
+/// The level of a permission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     None,
@@ -21,7 +21,10 @@ pub enum Access {
 /// What a personal access token may do. By default, everything.
 #[derive(Clone, Debug)]
 pub struct Grant {
+    /// Over self-hosted runners.
     pub access: Access,
+    /// Over workflow runs. A classic token has `Write` with the scope `repo`.
+    pub actions: Access,
     /// The only owner that the token can see.
     pub owner: Option<String>,
     pub sso_authorized: bool,
@@ -31,7 +34,7 @@ pub struct Grant {
 
 impl Default for Grant {
     fn default() -> Self {
-        Self { access: Access::Write, owner: None, sso_authorized: true, fine_grained: false }
+        Self { access: Access::Write, actions: Access::Write, owner: None, sso_authorized: true, fine_grained: false }
     }
 }
 
@@ -41,6 +44,7 @@ pub(super) struct Installation {
     pub app: u64,
     pub owner: String,
     pub access: Access,
+    pub actions: Access,
 }
 
 /// Tokens that GitHub has handed out, each standing for a `T` until it expires.
@@ -83,6 +87,19 @@ pub(super) struct Caller {
     is_app: bool,
 }
 
+impl Caller {
+    /// Only a classic token has scopes.
+    pub fn oauth_scopes(&self) -> Option<String> {
+        let runners: &[&str] = match self.grant.access {
+            Access::None => &[],
+            Access::Read => &["read:org"],
+            Access::Write => &["admin:org", "manage_runners:enterprise"],
+        };
+        let runs: &[&str] = if self.grant.actions == Access::Write { &["repo"] } else { &[] };
+        (!self.grant.fine_grained).then(|| [runners, runs].concat().join(", "))
+    }
+}
+
 impl World {
     /// The holder of a personal or installation token.
     pub fn caller(&self, request: &Request) -> Outcome<Caller> {
@@ -97,6 +114,7 @@ impl World {
             .ok_or_else(|| Reply::error(401, "Bad credentials"))?;
         let grant = Grant {
             access: installation.access,
+            actions: installation.actions,
             owner: Some(installation.owner.clone()),
             sso_authorized: true,
             fine_grained: true,
@@ -115,10 +133,15 @@ impl World {
         let holder = if *is_app { "integration" } else { "personal access token" };
         let inaccessible = || Reply::error(403, format!("Resource not accessible by {holder}"));
         let needed = if request.method == "GET" { Access::Read } else { Access::Write };
+        let is_about_runs = request.call.route.is_about_runs();
+        let held = if is_about_runs { grant.actions } else { grant.access };
+        // Without `repo`, a classic token cannot see that a private repository exists.
+        let is_hidden = is_about_runs && !grant.fine_grained && held == Access::None;
         let owner = scope.owner();
         if grant.fine_grained && matches!(scope, Scope::Enterprise(_)) {
             Err(inaccessible())
-        } else if !self.scopes.contains(scope)
+        } else if is_hidden
+            || !self.scopes.contains(scope)
             || grant.owner.as_ref().is_some_and(|only| !only.eq_ignore_ascii_case(owner))
         {
             Err(Reply::not_found())
@@ -126,7 +149,7 @@ impl World {
             let url = format!("{}/orgs/{owner}/sso?authorization_request=1", request.origin);
             Err(Reply::error(403, "Resource protected by organization SAML enforcement.")
                 .header("x-github-sso", format!("required; url={url}")))
-        } else if grant.access < needed {
+        } else if held < needed {
             Err(inaccessible())
         } else {
             Ok(())

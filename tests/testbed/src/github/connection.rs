@@ -82,6 +82,7 @@ impl GitHub {
     pub fn connect(&self, config: &str) -> Result<Connection, Refusal> {
         let (id, secret) = read_config(config).ok_or(Refusal::BadConfig)?;
         let mut world = self.world.lock();
+        let version = world.settings.runner_version.clone();
         let runner = world.runners.by_id.get_mut(&id).ok_or(Refusal::RegistrationGone)?;
         if runner.secret != secret {
             return Err(Refusal::BadConfig);
@@ -92,6 +93,7 @@ impl GitHub {
         runner.busy = false;
         runner.died_busy = false;
         runner.connections += 1;
+        runner.version = Some(version);
         Ok(Connection {
             github: self.clone(),
             id,
@@ -173,7 +175,7 @@ impl Connection {
         }
     }
 
-    /// Reports the job's success. That is the end of an ephemeral runner's registration.
+    /// Reports the job's end. That is the end of an ephemeral runner's registration.
     pub fn finish(&self) {
         let mut world = self.github.world.lock();
         let Some(runner) = world.runners.by_id.get_mut(&self.id) else { return };

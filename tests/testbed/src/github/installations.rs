@@ -20,12 +20,12 @@ impl World {
                 Ok(Reply::json(200, self.installation_json(found.ok_or_else(Reply::not_found)?, request)))
             }
             &Target::Installation(id) => {
-                let access = own.find(|each| each.id == id).ok_or_else(Reply::not_found)?.access;
+                let permissions = permissions(own.find(|each| each.id == id).ok_or_else(Reply::not_found)?);
                 let (token, expires) = self.issue_installation_token(id);
                 let body = json!({
                     "token": token,
                     "expires_at": format!("{expires:.0}"),
-                    "permissions": permissions(access),
+                    "permissions": permissions,
                     "repository_selection": "all",
                 });
                 Ok(Reply::json(201, body))
@@ -40,10 +40,9 @@ impl World {
         }
     }
 
-    fn installation_json(&self, installation: &Installation, request: &Request) -> Value {
-        let Installation { id, app, owner, access } = installation;
+    pub fn owner_json(&self, owner: &str, request: &Request) -> Value {
         let (api, web) = (request.api_url(), &request.origin);
-        let owner_id = self.scope_id(&owner.as_str().into());
+        let owner_id = self.scope_id(&owner.into());
         let user = format!("{api}/users/{owner}");
         let mut account = json!({
             "login": owner,
@@ -55,11 +54,6 @@ impl World {
             "avatar_url": format!("{web}/avatars/{owner_id}"),
             "html_url": format!("{web}/{owner}"),
             "url": user,
-            // The published schema wants an account to have an enterprise's fields as well.
-            "name": owner,
-            "slug": owner,
-            "created_at": null,
-            "updated_at": null,
         });
         for link in [
             "events",
@@ -74,6 +68,19 @@ impl World {
         ] {
             account[format!("{link}_url")] = format!("{user}/{link}").into();
         }
+        account
+    }
+
+    fn installation_json(&self, installation: &Installation, request: &Request) -> Value {
+        let Installation { id, app, owner, .. } = installation;
+        let (api, web) = (request.api_url(), &request.origin);
+        let owner_id = self.scope_id(&owner.as_str().into());
+        let mut account = self.owner_json(owner, request);
+        // The published schema wants an account to have an enterprise's fields as well.
+        for (field, value) in [("name", Some(owner)), ("slug", Some(owner)), ("created_at", None), ("updated_at", None)]
+        {
+            account[field] = json!(value);
+        }
         json!({
             "id": id,
             "account": account,
@@ -82,7 +89,7 @@ impl World {
             "target_id": owner_id,
             "target_type": "Organization",
             "repository_selection": "all",
-            "permissions": permissions(*access),
+            "permissions": permissions(installation),
             "events": [],
             "single_file_name": null,
             "access_tokens_url": format!("{api}/app/installations/{id}/access_tokens"),
@@ -96,11 +103,17 @@ impl World {
     }
 }
 
-fn permissions(access: Access) -> Value {
-    let level = match access {
-        Access::None => return json!({"metadata": "read"}),
-        Access::Read => "read",
-        Access::Write => "write",
-    };
-    json!({"metadata": "read", "administration": level, "organization_self_hosted_runners": level})
+fn permissions(installation: &Installation) -> Value {
+    let Installation { access, actions, .. } = *installation;
+    let mut permissions = json!({"metadata": "read"});
+    for (name, level) in
+        [("administration", access), ("organization_self_hosted_runners", access), ("actions", actions)]
+    {
+        match level {
+            Access::None => {}
+            Access::Read => permissions[name] = "read".into(),
+            Access::Write => permissions[name] = "write".into(),
+        }
+    }
+    permissions
 }

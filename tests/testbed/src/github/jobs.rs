@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scale_set::JobEvent;
 use super::world::World;
-use super::{REPOSITORY, Scope};
+use super::{REPOSITORY, RunId, RunSpec, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub usize);
@@ -25,6 +25,8 @@ pub struct JobSpec {
     pub name: String,
     /// `None` runs until [`super::GitHub::finish_job`].
     pub duration: Option<Duration>,
+    /// It ends in a failure of its own, however often it is run.
+    pub fails: bool,
 }
 
 impl JobSpec {
@@ -37,11 +39,20 @@ impl JobSpec {
 
             name: "build".to_owned(),
             duration: None,
+            fails: false,
         }
     }
 
     pub fn lasting(self, duration: Duration) -> Self {
         Self { duration: Some(duration), ..self }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    pub fn failing(self) -> Self {
+        Self { fails: true, ..self }
     }
 
     pub fn in_scope(self, scope: impl Into<Scope>) -> Self {
@@ -60,7 +71,9 @@ pub enum JobState {
     Acquired,
     Running,
     Succeeded,
-    /// Withdrawn before any runner took it.
+    /// By its own doing.
+    Failed,
+    /// Withdrawn, or stopped with its run.
     Cancelled,
     Killed(Kill),
 }
@@ -75,11 +88,26 @@ pub enum Kill {
     RunnerDeleted,
 }
 
+/// What GitHub says of a job or a run that has ended. A run has the greatest of its jobs'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Conclusion {
+    Success,
+    Cancelled,
+    Failure,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Job {
     pub id: JobId,
     pub spec: JobSpec,
+    pub run: RunId,
+    /// The attempt that queued it, from 1.
+    pub attempt: usize,
+    /// As it really is.
     pub state: JobState,
+    /// As GitHub knows it, which is late for a job whose runner vanished.
+    pub conclusion: Option<Conclusion>,
     pub scale_set: Option<u64>,
     pub runner_id: Option<u64>,
     pub runner_name: Option<String>,
@@ -88,6 +116,7 @@ pub struct Job {
     pub assigned_at: Option<Timestamp>,
     pub acquired_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+    pub concluded_at: Option<Timestamp>,
     /// How often an assignment to a scale set timed out.
     pub requeues: u32,
     /// Told to finish, whatever its duration.
@@ -110,6 +139,10 @@ pub(super) struct Jobs {
     pub all: Vec<Job>,
     /// Those that no runner has taken, oldest first.
     pub waiting: BTreeSet<JobId>,
+    /// Those whose runner has vanished, and that GitHub still takes to be running.
+    pub lost: BTreeSet<JobId>,
+    /// How many ids the REST API has given to jobs.
+    pub listed: u64,
 }
 
 impl Jobs {
@@ -134,11 +167,19 @@ impl IndexMut<JobId> for Jobs {
 
 impl World {
     pub fn queue_job(&mut self, spec: JobSpec) -> JobId {
+        let run = self.start_run(RunSpec::of([spec]));
+        self.runs[run].latest().jobs[0].job
+    }
+
+    pub fn add_job(&mut self, spec: JobSpec, run: RunId, attempt: usize) -> JobId {
         let id = JobId(self.jobs.all.len() + 1);
         self.jobs.all.push(Job {
             id,
             spec,
+            run,
+            attempt,
             state: JobState::Queued,
+            conclusion: None,
             scale_set: None,
             runner_id: None,
             runner_name: None,
@@ -146,6 +187,7 @@ impl World {
             assigned_at: None,
             acquired_at: None,
             ended_at: None,
+            concluded_at: None,
             requeues: 0,
             released: false,
         });
@@ -197,9 +239,66 @@ impl World {
     /// Ends a job that is on a runner.
     pub fn end_job(&mut self, id: JobId, kill: Option<Kill>) {
         let job = &mut self.jobs[id];
-        job.state = kill.map_or(JobState::Succeeded, JobState::Killed);
+        let own_end = if job.spec.fails { JobState::Failed } else { JobState::Succeeded };
+        job.state = kill.map_or(own_end, JobState::Killed);
         job.ended_at = Some(Timestamp::now());
-        self.announce(id, JobEvent::Completed(if kill.is_some() { "failed" } else { "succeeded" }));
+        match job.state {
+            JobState::Succeeded => self.conclude(id, Conclusion::Success),
+            JobState::Killed(Kill::ConnectionLost | Kill::LostBeforeWorker) => {
+                self.jobs.lost.insert(id);
+                self.age_lost_jobs();
+            }
+            _ => self.conclude(id, Conclusion::Failure),
+        }
+    }
+
+    /// Gives up on the jobs whose runners have been silent for long enough.
+    pub fn age_lost_jobs(&mut self) {
+        let silence = self.settings.quirks.lost_job_silence;
+        for id in self.jobs.lost.clone() {
+            let job = &self.jobs[id];
+            let (silence, conclusion) = match job.state {
+                JobState::Killed(Kill::LostBeforeWorker) => (silence * 3 / 2, Conclusion::Cancelled),
+                _ if self.runs[job.run].latest().is_cancelled => (silence, Conclusion::Cancelled),
+                _ => (silence, Conclusion::Failure),
+            };
+            if job.ended_at.is_some_and(|at| at + silence <= Timestamp::now()) {
+                self.jobs.lost.remove(&id);
+                self.conclude(id, conclusion);
+            }
+        }
+    }
+
+    fn conclude(&mut self, id: JobId, conclusion: Conclusion) {
+        let job = &mut self.jobs[id];
+        job.conclusion = Some(conclusion);
+        job.concluded_at = Some(Timestamp::now());
+        let run = job.run;
+        let result = match conclusion {
+            Conclusion::Success => "succeeded",
+            Conclusion::Cancelled => "canceled",
+            Conclusion::Failure => "failed",
+        };
+        self.announce(id, JobEvent::Completed(result));
+        if conclusion == Conclusion::Failure && self.runs[run].spec.fail_fast {
+            self.cancel_jobs_of(run);
+        }
+    }
+
+    /// Has a job's runner stop it, if it has one. That is the end of an ephemeral runner's registration.
+    pub fn interrupt_job(&mut self, id: JobId) {
+        let job = &mut self.jobs[id];
+        let runner = job.runner_id.and_then(|runner| self.runners.by_id.get_mut(&runner));
+        let Some(runner) = runner.filter(|runner| runner.job == Some(id)) else { return };
+        (runner.job, runner.busy) = (None, false);
+        runner.bell.notify_waiters();
+        let spent = runner.ephemeral.then_some(runner.id);
+        job.state = JobState::Cancelled;
+        job.ended_at = Some(Timestamp::now());
+        self.conclude(id, Conclusion::Cancelled);
+        if let Some(runner) = spent {
+            self.remove_runner(runner);
+        }
     }
 
     /// Withdraws a job that no runner has taken.
@@ -208,7 +307,7 @@ impl World {
             let job = &mut self.jobs[id];
             job.state = JobState::Cancelled;
             job.ended_at = Some(Timestamp::now());
-            self.announce(id, JobEvent::Completed("canceled"));
+            self.conclude(id, Conclusion::Cancelled);
         }
     }
 

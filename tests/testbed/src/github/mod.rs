@@ -1,5 +1,5 @@
-//! A stateful GitHub over real HTTP: the REST API for runners, at `/` and `/api/v3`, and the runner
-//! scale-set service.
+//! A stateful GitHub over real HTTP: the REST API for runners and workflow runs, at `/` and
+//! `/api/v3`, and the runner scale-set service.
 //!
 //! It follows GitHub's documents and public reports, and has never been compared with the live
 //! service. It shares no types with the operator's client.
@@ -19,8 +19,10 @@ mod page;
 mod rest;
 mod restore;
 mod route;
+mod run_api;
 pub mod runner_api;
 mod runners;
+mod runs;
 mod scale_set;
 mod scope;
 mod server;
@@ -40,12 +42,13 @@ pub use app::App;
 pub use auth::{Access, Grant};
 pub use connection::{Connection, Refusal, Registration};
 pub use faults::{Effect, Fault};
-pub use jobs::{Job, JobId, JobSpec, JobState, Kill};
+pub use jobs::{Conclusion, Job, JobId, JobSpec, JobState, Kill};
 pub use route::Route;
 pub use runners::Runner;
+pub use runs::{RunId, RunSpec, RunView};
 pub use scale_set::ScaleSetView;
 pub use scope::Scope;
-pub use settings::{BusySign, Flow, Limits, Quirks, ScaleSetSettings, Settings};
+pub use settings::{BusySign, Flow, Limits, Quirks, RUNNER_VERSION, ScaleSetSettings, Settings};
 pub use wire::Reply;
 pub use world::LoggedRequest;
 
@@ -179,8 +182,14 @@ impl GitHub {
         let (id, app, owner) = (world.next_id(), app.id, owner.to_lowercase());
         let installations = &mut world.credentials.installations;
         installations.retain(|old| old.app != app || old.owner != owner);
-        installations.push(Installation { id, app, owner, access });
+        installations.push(Installation { id, app, owner, access, actions: Access::None });
         id
+    }
+
+    /// Sets an installation's `Actions` permission, which it lacks at first.
+    pub fn grant_actions(&self, installation: u64, actions: Access) {
+        let installations = &mut self.world.lock().credentials.installations;
+        installations.iter_mut().find(|each| each.id == installation).expect("an installation").actions = actions;
     }
 
     /// Ends every installation, admin and queue token before its time.
@@ -263,7 +272,7 @@ impl GitHub {
         (0..count).map(|_| world.queue_job(spec.clone())).collect()
     }
 
-    /// Lets the job succeed now, or as soon as it runs.
+    /// Lets the job end now, or as soon as it runs.
     pub fn finish_job(&self, id: JobId) {
         self.world.lock().release_job(id);
     }

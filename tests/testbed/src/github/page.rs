@@ -24,11 +24,12 @@ impl Page {
         let Self { number, size, .. } = *self;
         let last = total.div_ceil(size);
         let (before, after) = (number > 1, number < last);
+        let url = format!("{url}{}", if url.contains('?') { '&' } else { '?' });
         let links: Vec<_> =
             [("prev", number - 1, before), ("next", number + 1, after), ("last", last, after), ("first", 1, before)]
                 .into_iter()
                 .filter(|(_, _, exists)| *exists)
-                .map(|(rel, page, _)| format!(r#"<{url}?per_page={size}&page={page}>; rel="{rel}""#))
+                .map(|(rel, page, _)| format!(r#"<{url}per_page={size}&page={page}>; rel="{rel}""#))
                 .collect();
         if links.is_empty() { reply } else { reply.header("link", links.join(", ")) }
     }

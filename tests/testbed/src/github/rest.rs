@@ -45,11 +45,19 @@ impl World {
             self.charge(&caller.account, bucket, u32::from(reply.status != 304));
             reply
         };
+        let reply = match caller.oauth_scopes() {
+            Some(scopes) => reply.header("x-oauth-scopes", scopes),
+            None => reply,
+        };
         Ok(self.with_quota_headers(reply, &caller.account, bucket))
     }
 
     fn answer_scoped(&mut self, caller: &Caller, request: &Request) -> Outcome {
-        let (Target::Scope(scope) | Target::Runner(scope, _)) = &request.call.target else {
+        let (Target::Scope(scope)
+        | Target::Runner(scope, _)
+        | Target::Version(scope, _)
+        | Target::Runs { repository: scope, .. }) = &request.call.target
+        else {
             return Err(Reply::not_found());
         };
         self.authorize(caller, scope, request)?;
@@ -67,8 +75,17 @@ impl World {
                 Ok(Reply::json(200, self.runner_json(runner.ok_or_else(Reply::not_found)?)))
             }
             (Route::DeleteRunner, &Target::Runner(_, id)) => Ok(self.delete(scope, id)),
+            (_, Target::Version(_, version)) => self.deprecation(version),
+            (_, Target::Runs { item, attempt, .. }) => self.answer_runs(scope, item, *attempt, request),
             _ => Err(Reply::not_found()),
         }
+    }
+
+    /// The date for registrations is documented, and reported never to be sent.
+    fn deprecation(&self, version: &str) -> Outcome {
+        let dates = self.settings.deprecations.as_ref().ok_or_else(Reply::not_found)?;
+        let date = dates.get(version).map(|date| format!("{date:.0}"));
+        Ok(Reply::json(200, json!({"runner_version": version, "runtime_deprecates_at": date})))
     }
 
     fn in_rest(&self, runner: &Runner) -> bool {
@@ -108,7 +125,7 @@ impl World {
             "busy": self.shown_busy(runner),
             "ephemeral": runner.ephemeral,
             "runner_group_id": runner.group,
-            "version": (!never_seen).then_some("2.336.0"),
+            "version": runner.version,
             "labels": runner.labels.iter().map(label).collect::<Vec<_>>(),
         })
     }

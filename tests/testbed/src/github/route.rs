@@ -17,6 +17,14 @@ pub enum Route {
     RegistrationToken,
     JitConfig,
     ListGroups,
+    /// When a version of the runner stops being served.
+    Deprecation,
+    GetRun,
+    ListRunJobs,
+    ListAttemptJobs,
+    ListWorkflowRuns,
+    RerunFailedJobs,
+    RerunJob,
     RateLimit,
     FindInstallation,
     ListInstallations,
@@ -46,6 +54,18 @@ pub enum Route {
     Unknown,
 }
 
+impl Route {
+    pub fn is_rerun(self) -> bool {
+        matches!(self, Self::RerunFailedJobs | Self::RerunJob)
+    }
+
+    /// Whether it needs the `Actions` permission.
+    pub fn is_about_runs(self) -> bool {
+        self.is_rerun()
+            || matches!(self, Self::GetRun | Self::ListRunJobs | Self::ListAttemptJobs | Self::ListWorkflowRuns)
+    }
+}
+
 /// A route, and what its path names.
 #[derive(Clone, Debug)]
 pub(super) struct Call {
@@ -59,6 +79,13 @@ pub(super) enum Target {
     Installation(u64),
     Scope(Scope),
     Runner(Scope, u64),
+    Version(Scope, String),
+    /// `item` is a run, a job or a workflow.
+    Runs {
+        repository: Scope,
+        item: String,
+        attempt: usize,
+    },
     /// `id` is a set or an agent, and `item` a session or a message.
     Service {
         id: u64,
@@ -106,9 +133,26 @@ fn in_scope(method: &str, scope: Scope, path: &[&str], by_name: bool) -> Option<
         ("DELETE", ["actions", "runners", id]) => {
             return Some((Route::DeleteRunner, Target::Runner(scope, id.parse().ok()?)));
         }
+        ("GET", ["actions", "runners", "deprecations", version]) => {
+            return Some((Route::Deprecation, Target::Version(scope, (*version).to_owned())));
+        }
+        (_, ["actions", rest @ ..]) if matches!(scope, Scope::Repository(..)) => return in_runs(method, scope, rest),
         _ => return None,
     };
     Some((route, Target::Scope(scope)))
+}
+
+fn in_runs(method: &str, repository: Scope, path: &[&str]) -> Option<(Route, Target)> {
+    let (route, item, attempt) = match (method, path) {
+        ("GET", ["runs", run]) => (Route::GetRun, run, 0),
+        ("GET", ["runs", run, "jobs"]) => (Route::ListRunJobs, run, 0),
+        ("GET", ["runs", run, "attempts", attempt, "jobs"]) => (Route::ListAttemptJobs, run, attempt.parse().ok()?),
+        ("GET", ["workflows", workflow, "runs"]) => (Route::ListWorkflowRuns, workflow, 0),
+        ("POST", ["runs", run, "rerun-failed-jobs"]) => (Route::RerunFailedJobs, run, 0),
+        ("POST", ["jobs", job, "rerun"]) => (Route::RerunJob, job, 0),
+        _ => return None,
+    };
+    Some((route, Target::Runs { repository, item: (*item).to_owned(), attempt }))
 }
 
 fn in_service(method: &str, path: &[&str]) -> Option<(Route, Target)> {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::world::{DEFAULT_GROUP, World};
-use super::{JobId, Kill, Scope};
+use super::{JobId, Kill, RUNNER_VERSION, Scope};
 use crate::random_text;
 
 pub(super) const DEFAULT_LABELS: [&str; 3] = ["self-hosted", "Linux", "X64"];
@@ -33,6 +33,8 @@ pub struct Runner {
     pub job: Option<JobId>,
     /// How often a runner program has connected as this runner.
     pub connections: u32,
+    /// `None` until a program has connected.
+    pub version: Option<String>,
 
     /// Fault: deleting it gives 500.
     pub undeletable: bool,
@@ -75,6 +77,7 @@ impl Runner {
             busy: false,
             job: None,
             connections: 0,
+            version: None,
             undeletable: false,
             unlisted: false,
             shown_offline: false,
@@ -89,11 +92,11 @@ impl Runner {
     }
 
     pub fn idle(self) -> Self {
-        Self { online: true, ..self }
+        Self { online: true, version: Some(RUNNER_VERSION.to_owned()), ..self }
     }
 
     pub fn busy(self) -> Self {
-        Self { online: true, busy: true, ..self }
+        Self { busy: true, ..self.idle() }
     }
 
     pub fn undeletable(self) -> Self {

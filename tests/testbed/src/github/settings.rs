@@ -1,8 +1,12 @@
 //! Every switch of the simulator. The defaults are a healthy github.com.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
+
+/// The version that runners have, unless [`Settings::runner_version`] is changed.
+pub const RUNNER_VERSION: &str = "2.336.0";
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -12,6 +16,10 @@ pub struct Settings {
     pub clock_offset: SignedDuration,
     pub registration_token_lifetime: Duration,
     pub installation_token_lifetime: Duration,
+    /// What a runner reports when it connects.
+    pub runner_version: String,
+    /// When each version stops being served. `None` is no such endpoint, as on GitHub Enterprise Server.
+    pub deprecations: Option<BTreeMap<String, Timestamp>>,
     pub limits: Limits,
     pub quirks: Quirks,
     pub scale_sets: ScaleSetSettings,
@@ -24,6 +32,8 @@ impl Default for Settings {
             clock_offset: SignedDuration::ZERO,
             registration_token_lifetime: Duration::from_hours(1),
             installation_token_lifetime: Duration::from_hours(1),
+            runner_version: RUNNER_VERSION.to_owned(),
+            deprecations: Some(BTreeMap::new()),
             limits: Limits::default(),
             quirks: Quirks::default(),
             scale_sets: ScaleSetSettings::default(),
@@ -85,6 +95,9 @@ pub struct Quirks {
 
     /// How long a runner that vanished in mid-job stays busy, and so undeletable.
     pub dead_runner_stays_busy: Duration,
+    /// How long its job goes on as if it ran: with no conclusion and no `JobCompleted`, and counted against its
+    /// scale set's capacity. It takes half as long again if the worker had not started.
+    pub lost_job_silence: Duration,
     /// How long a new runner is missing from listings. Look-ups by name or id find it.
     pub listing_delay: Duration,
     /// Every listing is empty. Look-ups by id still work.
@@ -105,6 +118,7 @@ impl Default for Quirks {
             busy_lag: Duration::ZERO,
 
             dead_runner_stays_busy: Duration::from_mins(10),
+            lost_job_silence: Duration::from_mins(10),
             listing_delay: Duration::ZERO,
             empty_listings: false,
             page_shift: 0,

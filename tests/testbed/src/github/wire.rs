@@ -41,6 +41,13 @@ impl Request {
         serde_json::from_slice(&self.body)
     }
 
+    /// The request's URL, without the parameters that choose a page.
+    pub fn unpaged_url(&self) -> String {
+        let kept = self.query.iter().filter(|(name, _)| !matches!(name.as_str(), "page" | "per_page"));
+        let url = reqwest::Url::parse_with_params(&format!("{}{}", self.origin, self.path), kept);
+        url.expect("the URL of a request").as_str().trim_end_matches('?').to_owned()
+    }
+
     /// The root of the REST API, as the client reached it.
     pub fn api_url(&self) -> String {
         let prefix = if self.path.starts_with("/api/v3/") { "/api/v3" } else { "" };

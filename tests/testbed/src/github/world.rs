@@ -10,6 +10,7 @@ use super::auth::Credentials;
 use super::jobs::Jobs;
 use super::limits::Usage;
 use super::runners::Runners;
+use super::runs::Runs;
 use super::scale_set::ScaleSet;
 use super::{Fault, Route, Scope, Settings};
 
@@ -27,6 +28,7 @@ pub(super) struct World {
     pub usage: Usage,
     pub runners: Runners,
     pub jobs: Jobs,
+    pub runs: Runs,
     pub scale_sets: BTreeMap<u64, ScaleSet>,
     pub faults: Vec<Fault>,
     pub requests: Vec<LoggedRequest>,
@@ -105,6 +107,7 @@ impl World {
     /// Does what happens by the mere passing of time.
     pub fn tick(&mut self) {
         self.age_runners();
+        self.age_lost_jobs();
         self.age_scale_sets();
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use testbed::github::{App, Connection, GitHub, ORGANIZATION, Registration, TOKEN};
 
 pub const RUNNERS: &str = "/orgs/acme/actions/runners";
+pub const ACTIONS: &str = "/repos/acme/widgets/actions";
 
 pub struct Answer {
     pub status: u16,

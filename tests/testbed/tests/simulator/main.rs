@@ -6,4 +6,5 @@ mod faults;
 mod listings;
 mod openapi;
 mod runners;
+mod runs;
 mod scale_sets;

@@ -1,7 +1,7 @@
 //! The simulator's answers against GitHub's published OpenAPI description.
 
 use serde_json::{Value, json};
-use testbed::github::{Access, App, GitHub, Runner, TOKEN};
+use testbed::github::{Access, App, GitHub, JobSpec, RUNNER_VERSION, RunSpec, Runner, TOKEN};
 
 use crate::client::*;
 
@@ -88,6 +88,7 @@ fn the_check_finds_missing_unknown_and_mistyped_fields() {
 async fn answers_about_runners_fit_the_description_in_every_scope() {
     let Some(description) = description() else { return };
     let github = GitHub::start().await.unwrap();
+    github.configure(|github| github.deprecations = Some([(RUNNER_VERSION.into(), jiff::Timestamp::now())].into()));
     for (scope, path, template) in [
         ("acme", "/orgs/acme", "/orgs/{org}"),
         ("acme/widgets", "/repos/acme/widgets", "/repos/{owner}/{repo}"),
@@ -95,6 +96,7 @@ async fn answers_about_runners_fit_the_description_in_every_scope() {
     ] {
         let check = async |method, route: &str, id: u64, body: Value| {
             let url = format!("{}{path}/actions/{}", github.api_url(), route.replace("{runner_id}", &id.to_string()));
+            let url = url.replace("{version}", RUNNER_VERSION);
             let answer = send(request(method, &url, TOKEN).json(&body)).await;
             description.check(method, &format!("{template}/actions/{route}"), answer).status
         };
@@ -109,6 +111,7 @@ async fn answers_about_runners_fit_the_description_in_every_scope() {
             ("POST", "runners/generate-jitconfig", 0, json!({}), 422),
             ("GET", "runners", 0, Value::Null, 200),
             ("GET", "runners/{runner_id}", idle, Value::Null, 200),
+            ("GET", "runners/deprecations/{version}", 0, Value::Null, 200),
             ("DELETE", "runners/{runner_id}", idle, Value::Null, 204),
             ("DELETE", "runners/{runner_id}", busy, Value::Null, 422),
         ] {
@@ -122,7 +125,9 @@ async fn answers_about_groups_apps_and_limits_fit_the_description() {
     let Some(description) = description() else { return };
     let github = GitHub::start().await.unwrap();
     let app = App::generate(7);
-    let mint = format!("/app/installations/{}/access_tokens", github.install_app(&app, "acme", Access::Write));
+    let installation = github.install_app(&app, "acme", Access::Write);
+    github.grant_actions(installation, Access::Write);
+    let mint = format!("/app/installations/{installation}/access_tokens");
     let jwt = jwt(&app, -60, 540);
     for (token, method, path, template) in [
         (TOKEN, "GET", "/orgs/acme/actions/runner-groups", "/orgs/{org}/actions/runner-groups"),
@@ -141,5 +146,35 @@ async fn answers_about_groups_apps_and_limits_fit_the_description() {
     ] {
         let answer = description.check(method, template, call_as(&github, token, method, path).await);
         assert!(matches!(answer.status, 200 | 201), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn answers_about_runs_fit_the_description_at_every_stage() {
+    let Some(description) = description() else { return };
+    let github = GitHub::start().await.unwrap();
+    let run = github.start_run(RunSpec::of([JobSpec::on(&["self-hosted"]).failing()])).id.0.to_string();
+    let check = async |method, route: &str, job: &Value, status| {
+        let path = (route.replace("{run_id}", &run).replace("{job_id}", &job.to_string()))
+            .replace("{attempt_number}", "1")
+            .replace("{workflow_id}", "ci.yaml");
+        let answer = call(&github, method, &format!("{ACTIONS}/{path}")).await;
+        let answer = description.check(method, &format!("/repos/{{owner}}/{{repo}}/actions/{route}"), answer);
+        assert_eq!(answer.status, status, "{route}");
+        answer.body
+    };
+    let latest_job = async || {
+        for route in ["runs/{run_id}", "runs/{run_id}/attempts/{attempt_number}/jobs", "workflows/{workflow_id}/runs"] {
+            check("GET", route, &Value::Null, 200).await;
+        }
+        check("GET", "runs/{run_id}/jobs", &Value::Null, 200).await["jobs"][0]["id"].clone()
+    };
+    let runner = online(&github, "runner");
+    for rerun in ["runs/{run_id}/rerun-failed-jobs", "jobs/{job_id}/rerun"] {
+        latest_job().await;
+        runner.claim().unwrap();
+        check("POST", "jobs/{job_id}/rerun", &latest_job().await, 403).await;
+        runner.finish();
+        check("POST", rerun, &latest_job().await, 201).await;
     }
 }

@@ -195,6 +195,7 @@ impl World {
                 JobState::Offered => load.offered += 1,
                 JobState::Assigned => load.assigned += 1,
                 JobState::Acquired | JobState::Running => load.running += 1,
+                JobState::Killed(_) if job.conclusion.is_none() => load.running += 1,
                 _ => {}
             }
         }

@@ -9,7 +9,7 @@ use super::service::{bad_request, list};
 use super::uuid;
 use crate::github::wire::{Outcome, Reply, Request};
 use crate::github::world::World;
-use crate::github::{Flow, GitHub, Job, JobId, JobState, Scope};
+use crate::github::{Flow, GitHub, Job, JobId, JobState};
 
 const MESSAGES_PER_ENVELOPE: usize = 50;
 const MAX_REQUEUES: u32 = 3;
@@ -187,11 +187,9 @@ impl World {
             Some(time) => (time + self.settings.clock_offset).to_string(),
             None => "0001-01-01T00:00:00Z".to_owned(),
         };
-        let owner = job.spec.scope.owner();
-        let repository = match &job.spec.scope {
-            Scope::Repository(_, name) => name,
-            _ => "widgets",
-        };
+        let run = &self.runs[job.run];
+        let full_name = run.repository.to_string();
+        let (owner, repository) = full_name.split_once('/').expect("a repository's name");
         let (kind, result) = match event {
             JobEvent::Available => ("JobAvailable", None),
             JobEvent::Assigned => ("JobAssigned", None),
@@ -205,15 +203,15 @@ impl World {
             "jobId": uuid(job.id.0 as u128),
             "ownerName": owner,
             "repositoryName": repository,
-            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yaml@refs/heads/main"),
+            "jobWorkflowRef": format!("{full_name}/{}@refs/heads/{}", run.path(), run.spec.branch),
             "jobDisplayName": job.spec.name,
-            "workflowRunId": 20_000_000_000 + job.id.0 as u64,
+            "workflowRunId": run.id,
             "eventName": "push",
             "requestLabels": job.spec.labels,
             "queueTime": time(self.settings.scale_sets.sends_queue_time.then_some(job.queued_at)),
             "scaleSetAssignTime": time(job.assigned_at),
             "runnerAssignTime": time(job.acquired_at),
-            "finishTime": time(job.ended_at),
+            "finishTime": time(job.concluded_at),
         });
         if matches!(event, JobEvent::Started | JobEvent::Completed(_)) {
             message["runnerId"] = job.runner_id.unwrap_or(0).into();

@@ -268,6 +268,9 @@ impl World {
             "status": status,
             "ephemeral": runner.ephemeral,
         });
+        if let Some(version) = &runner.version {
+            agent["version"] = version.as_str().into();
+        }
         let busy = self.shown_busy(runner);
         match self.settings.scale_sets.busy_sign {
             BusySign::Flag => agent["busy"] = busy.into(),
