@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, Patch};
 use serde_json::{Value, json};
 use testbed::TestEnv;
 use testbed::control_plane::{ControlPlane, Options};
@@ -103,6 +103,9 @@ async fn the_kubelet_reports_each_failure_as_a_real_one_does() {
     }
     for (name, mishap, pointer, value) in [
         ("evicted", Mishap::Eviction, "/reason", "Evicted"),
+        ("squeezed", Mishap::Eviction, "/conditions/4/reason", "TerminationByKubelet"),
+        ("hoarder", Mishap::StorageEviction, "/reason", "Evicted"),
+        ("crashed", Mishap::Crash, ended, "Error"),
         ("greedy", Mishap::OutOfMemory, ended, "OOMKilled"),
         ("stranded", Mishap::NodeLoss, "/conditions/3/status", "False"),
     ] {
@@ -115,4 +118,23 @@ async fn the_kubelet_reports_each_failure_as_a_real_one_does() {
 
     env.pods().delete_collection(&DeleteParams::default(), &Default::default()).await.unwrap();
     env.wait_for("pool", "only the lost node's pod", |pool| pool.pods.len() == 1 && pool.has_pod("stranded")).await;
+}
+
+#[tokio::test]
+async fn a_force_delete_and_a_deadline_each_kill_a_guarded_job() {
+    let env = TestEnv::new().await;
+    put_registration_token(&env).await;
+    let hook = json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", "", "job-guard"]}}});
+    for name in ["forced", "late"] {
+        create_pod(&env, name, "Never", json!({"lifecycle": hook})).await;
+    }
+    env.run_jobs(2, "self-hosted").await;
+
+    env.force_delete("forced").await;
+    let deadline = Patch::Merge(json!({"spec": {"activeDeadlineSeconds": 1}}));
+    env.pods().patch("late", &Default::default(), &deadline).await.unwrap();
+
+    shows(&env, "late", "/reason", "DeadlineExceeded").await;
+    shows(&env, "late", "/phase", "Failed").await;
+    env.eventually("both jobs are dead", async || env.github.killed_jobs().len() == 2).await;
 }

@@ -16,6 +16,7 @@
 //! Methods panic where a test could do no better. Whenever a test panics, its environment prints a
 //! [`report`](TestEnv::report).
 
+mod disruptions;
 mod operator;
 mod pool;
 mod report;

@@ -124,6 +124,16 @@ impl PoolView {
         self.status()[field].as_u64().unwrap_or(0)
     }
 
+    /// The entries of `status.failedJobs`, oldest first.
+    pub fn failed_jobs(&self) -> &[Value] {
+        self.status()["failedJobs"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// The entry of `status.failedJobs` about this pod. `null` if there is none.
+    pub fn failed_job(&self, pod: &str) -> &Value {
+        self.failed_jobs().iter().find(|job| job["pod"] == pod).unwrap_or(&Value::Null)
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Value> {
         self.status()["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
     }

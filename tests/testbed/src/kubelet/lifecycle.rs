@@ -8,15 +8,17 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::environment::{self, Environment};
 use super::program::{Program, TERMINATED};
-use super::status::{Exit, History, KILLED, Stage};
+use super::status::{Eviction, Exit, History, KILLED, Stage};
 use super::{Mishap, Play, runner_container};
 use crate::github::GitHub;
 
 pub(super) const RETRY: Duration = Duration::from_millis(250);
+
+const SEGFAULT: i32 = 139;
 
 const NODE: &str = "stand-in";
 
@@ -27,6 +29,7 @@ pub(super) struct Lifecycle {
     pods: Api<Pod>,
     github: GitHub,
     deletion: Deletion,
+    deadline: watch::Receiver<Option<Duration>>,
     mishaps: mpsc::UnboundedReceiver<Mishap>,
     history: History,
 }
@@ -61,6 +64,7 @@ impl Lifecycle {
         client: &Client,
         github: &GitHub,
         deletion: watch::Receiver<Option<Duration>>,
+        deadline: watch::Receiver<Option<Duration>>,
         mishaps: mpsc::UnboundedReceiver<Mishap>,
     ) -> Self {
         Self {
@@ -70,6 +74,7 @@ impl Lifecycle {
             client: client.clone(),
             github: github.clone(),
             deletion: Deletion(deletion),
+            deadline,
             mishaps,
             history: History::new(),
         }
@@ -81,10 +86,22 @@ impl Lifecycle {
             return self.report(&Stage::Unschedulable).await;
         }
         self.bind().await;
-        let end = self.live().await.unwrap_or(Stage::Stopped(Exit::with(KILLED)));
+        let mut expiry = std::pin::pin!(expiry(self.deadline.clone(), Instant::now()));
+        let mut end = tokio::select! {
+            end = self.live() => end.unwrap_or(Stage::Stopped(Exit::with(KILLED))),
+            () = &mut expiry => Stage::PastDeadline(Exit::with(KILLED)),
+        };
         self.report(&end).await;
         if matches!(end, Stage::NodeLost { .. }) {
             return;
+        }
+        let has_sidecars = self.pod.spec.as_ref().is_some_and(|spec| spec.containers.len() > 1);
+        if let Stage::RunnerEnded(exit) = end
+            && has_sidecars
+            && self.deletion.unless_begun(expiry).await.is_some()
+        {
+            end = Stage::PastDeadline(exit);
+            self.report(&end).await;
         }
         self.deletion.begun().await;
         if let Stage::RunnerEnded(exit) = end {
@@ -153,14 +170,16 @@ impl Lifecycle {
 
     /// Runs the runner container once.
     async fn run_runner(&mut self, environment: Environment) -> Stage {
-        let guarded = self.is_guarded();
+        let (guarded, is_cut_off) = (self.is_guarded(), self.play == Play::CutOff);
         let deletion = &self.deletion;
         let stop = async {
             deletion.begun().await;
         };
         let kill = async {
             let grace = deletion.begun().await;
-            if guarded {
+            if is_cut_off {
+                std::future::pending().await
+            } else if guarded {
                 sleep(grace).await;
                 KILLED
             } else {
@@ -179,10 +198,12 @@ impl Lifecycle {
             biased;
             code = kill => Exit::with(code),
             code = program.run(stop) => Exit::with(code),
-            () = eviction => return Stage::Evicted,
+            () = eviction => return Stage::Evicted(Eviction::NodePressure),
             Some(mishap) = self.mishaps.recv() => match mishap {
                 Mishap::OutOfMemory => Exit { reason: "OOMKilled", ..Exit::with(KILLED) },
-                Mishap::Eviction => return Stage::Evicted,
+                Mishap::Crash => Exit::with(SEGFAULT),
+                Mishap::Eviction => return Stage::Evicted(Eviction::NodePressure),
+                Mishap::StorageEviction => return Stage::Evicted(Eviction::OverStorageLimit),
                 Mishap::NodeLoss => return Stage::NodeLost { phase: "Running" },
                 Mishap::NodeLossWithUnknownPhase => return Stage::NodeLost { phase: "Unknown" },
             },
@@ -218,8 +239,21 @@ impl Lifecycle {
     async fn report(&self, stage: &Stage) {
         let (name, params) = (self.pod.name_any(), PatchParams::default());
         let status = self.history.status(&self.pod, stage);
-        let patch = Patch::Merge(json!({"metadata": {"uid": self.pod.uid()}, "status": status}));
+        // Conditions merge by type, so those of the scheduler and the API server stay.
+        let patch = Patch::Strategic(json!({"metadata": {"uid": self.pod.uid()}, "status": status}));
         persist(|| self.pods.patch_status(&name, &params, &patch)).await;
+    }
+}
+
+/// Waits until the pod is older than its `activeDeadlineSeconds`, which may be set or shortened at any time.
+async fn expiry(mut deadline: watch::Receiver<Option<Duration>>, admitted: Instant) {
+    loop {
+        let limit = *deadline.borrow_and_update();
+        tokio::select! {
+            () = sleep_until(admitted + limit.unwrap_or_default()), if limit.is_some() => return,
+            Ok(()) = deadline.changed() => {}
+            else => std::future::pending().await,
+        }
     }
 }
 

@@ -23,6 +23,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::github::GitHub;
 use lifecycle::Lifecycle;
+pub(crate) use status::disruption_target;
 
 pub const POOL_LABEL: &str = "garo.tietoevry.com/pool";
 
@@ -55,6 +56,8 @@ pub enum Play {
     TakesNoJob,
     /// Its worker reports the job's end and then hangs, so only SIGKILL ends the container.
     HangsAfterJob,
+    /// Its runner works on when the pod is deleted, as on a node that can reach GitHub and not the API server.
+    CutOff,
     /// Works as usual, until the kubelet evicts it this long after its runner started.
     EvictedAfter(Duration),
 }
@@ -63,8 +66,12 @@ pub enum Play {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
     OutOfMemory,
-    /// The kubelet evicts it, with no grace.
+    /// Its first process dies of SIGSEGV.
+    Crash,
+    /// The kubelet evicts it, with no grace, because the node is short of disk.
     Eviction,
+    /// The same, because the pod is over its own limit on storage.
+    StorageEviction,
     /// Its runner vanishes, it turns unready, and only force deletes it.
     NodeLoss,
     /// The same, and its phase turns `Unknown`.
@@ -102,6 +109,8 @@ struct Tracked {
     is_live: bool,
     /// The grace period, once the pod is deleted. As with a real kubelet, the first one stands.
     deletion: watch::Sender<Option<Duration>>,
+    /// `activeDeadlineSeconds`.
+    deadline: watch::Sender<Option<Duration>>,
     mishaps: mpsc::UnboundedSender<Mishap>,
 }
 
@@ -164,6 +173,10 @@ async fn watch_pods(pods: Api<Pod>, client: Client, github: GitHub, state: Arc<M
                 let grace = pod.metadata.deletion_grace_period_seconds;
                 let grace = grace.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
                 state.update(&uid, grace, has_finished(&pod));
+                let deadline = pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds);
+                state.pods[&uid]
+                    .deadline
+                    .send_replace(deadline.map(|seconds| Duration::from_secs(seconds.unsigned_abs())));
             }
             Event::InitDone => unlisted.drain().for_each(|uid| state.forget(&uid)),
             Event::Delete(pod) => state.forget(&pod.uid().unwrap_or_default()),
@@ -177,12 +190,13 @@ impl State {
         let image = runner_container(pod).image.as_ref();
         let play = image.and_then(|image| self.plays_by_image.get(image)).unwrap_or(&self.play);
         let (deletion, deleted) = watch::channel(None);
+        let (deadline, limited) = watch::channel(None);
         let (mishaps, struck) = mpsc::unbounded_channel();
-        let lifecycle = Lifecycle::new(pod.clone(), *play, client, github, deleted, struck);
+        let lifecycle = Lifecycle::new(pod.clone(), *play, client, github, deleted, limited, struck);
 
         let pool = pool_of(pod).to_owned();
         self.counts.entry(pool.clone()).or_default().created += 1;
-        let tracked = Tracked { name: pod.name_any(), pool, is_live: false, deletion, mishaps };
+        let tracked = Tracked { name: pod.name_any(), pool, is_live: false, deletion, deadline, mishaps };
         self.pods.insert(pod.uid().unwrap_or_default(), tracked);
         lifecycle
     }

@@ -37,10 +37,18 @@ pub(super) enum Stage {
     RunnerEnded(Exit),
     /// All containers have ended.
     Stopped(Exit),
-    Evicted,
+    Evicted(Eviction),
+    /// `activeDeadlineSeconds` has ended all containers.
+    PastDeadline(Exit),
     NodeLost {
         phase: &'static str,
     },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Eviction {
+    NodePressure,
+    OverStorageLimit,
 }
 
 /// What the status remembers from stage to stage.
@@ -59,7 +67,7 @@ impl History {
         Self { admitted: now, started: now, restarts: 0, last_exit: None }
     }
 
-    /// A merge patch for `status`.
+    /// A strategic merge patch for `status`.
     pub fn status(&self, pod: &Pod, stage: &Stage) -> Value {
         match stage {
             Stage::Unschedulable => {
@@ -73,10 +81,27 @@ impl History {
                 "reason": "OutOfcpu",
                 "message": "Pod was rejected: Node didn't have enough resource: cpu",
             }),
-            Stage::Evicted => {
+            Stage::Evicted(eviction) => {
                 let mut status = self.admitted_status(pod, &Stage::Stopped(Exit::with(KILLED)));
                 status["reason"] = "Evicted".into();
-                status["message"] = "The node was low on resource: ephemeral-storage.".into();
+                status["message"] = match eviction {
+                    Eviction::NodePressure => {
+                        let message = "The node was low on resource: ephemeral-storage. Threshold quantity: 10Gi, available: 9Gi. ";
+                        let conditions = status["conditions"].as_array_mut().expect("conditions");
+                        conditions.push(disruption_target("TerminationByKubelet", message));
+                        message
+                    }
+                    // The pod's own doing is no disruption.
+                    Eviction::OverStorageLimit => "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ",
+                }
+                .into();
+                status
+            }
+            Stage::PastDeadline(exit) => {
+                let mut status = self.admitted_status(pod, &Stage::Stopped(*exit));
+                status["phase"] = "Failed".into();
+                status["reason"] = "DeadlineExceeded".into();
+                status["message"] = "Pod was active on the node longer than the specified deadline".into();
                 status
             }
             _ => self.admitted_status(pod, stage),
@@ -184,6 +209,13 @@ fn crash_loop() -> Value {
 fn condition(kind: &str, holds: bool, since: Timestamp) -> Value {
     let status = if holds { "True" } else { "False" };
     json!({"type": kind, "status": status, "lastTransitionTime": time(since)})
+}
+
+pub(crate) fn disruption_target(reason: &str, message: &str) -> Value {
+    let mut target = condition("DisruptionTarget", true, Timestamp::now());
+    target["reason"] = reason.into();
+    target["message"] = message.into();
+    target
 }
 
 fn time(time: Timestamp) -> String {
