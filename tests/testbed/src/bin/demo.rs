@@ -9,7 +9,7 @@ use kube::api::DeleteParams;
 use serde_json::json;
 use testbed::control_plane::User;
 use testbed::env::{Parts, crd, private_plane};
-use testbed::github::{JobSpec, JobState, ORGANIZATION, Runner};
+use testbed::github::{Conclusion, JobSpec, JobState, ORGANIZATION, Runner};
 use testbed::kubelet::Play;
 use testbed::{Operator, Pool, PoolView, TestEnv};
 
@@ -20,7 +20,7 @@ const ON_DEMAND: &str = "on-demand";
 
 const COLUMNS: [&str; 6] = ["target", "starting", "idle", "busy", "queued", "orphans"];
 
-/// Shows a pool coming up, growing, healing and shrinking, and another scaling from zero.
+/// Shows a pool coming up, growing, healing and shrinking, and another scaling from zero and running a lost job again.
 #[derive(Parser)]
 #[command(name = "demo")]
 struct Arguments {
@@ -41,6 +41,7 @@ async fn main() -> Result<()> {
     demo.heal().await?;
     demo.shrink().await;
     demo.scale_from_zero().await;
+    demo.lose_a_job().await;
     demo.sum_up().await?;
     if arguments.keep {
         demo.stay_up().await?;
@@ -118,13 +119,44 @@ impl Demo {
         self.follow(ON_DEMAND, "zero again", |pool| all_ran() && pool.has_settled_at(0)).await;
     }
 
+    async fn lose_a_job(&self) {
+        stage(
+            "7. With rerunLostJobs, a job loses its node and is run again. GitHub takes ten minutes to give up\n   on such a job; here it takes three seconds.",
+        );
+        let github = &self.env.github;
+        github.configure(|github| {
+            github.quirks.lost_job_silence = Duration::from_secs(3);
+            github.quirks.dead_runner_stays_busy = Duration::from_secs(3);
+        });
+        self.env.edit(ON_DEMAND, json!({"rerunLostJobs": {}, "orphanGracePeriod": "3s"})).await;
+        let id = github.queue_job(JobSpec::on(&[ON_DEMAND]).named("integration-tests"));
+        let runs = |pool: &PoolView| pool.count("busy") == 1 && github.job(id).state == JobState::Running;
+        self.follow(ON_DEMAND, "the job runs", runs).await;
+        let job = github.job(id);
+        let pod = job.runner_name.expect("a job that runs");
+        self.env.remove_node_of(&pod).await;
+
+        for state in ["Owed", "Done"] {
+            let pool = self.follow(ON_DEMAND, state, |pool| pool.failed_job(&pod)["rerun"]["state"] == state).await;
+            let [name, cause] = ["job", "cause"].map(|field| pool.failed_job(&pod)[field].as_str().unwrap_or_default());
+            println!("   status.failedJobs: job {name}, cause {cause}, re-run {state}");
+        }
+        let runs_again = || github.run(job.run).jobs.get(1).is_some_and(|job| job.state == JobState::Running);
+        self.follow(ON_DEMAND, "the job runs again", |pool| runs_again() && pool.count("busy") == 1).await;
+        github.finish_jobs();
+        let succeeded = || github.run(job.run).conclusion == Some(Conclusion::Success);
+        self.follow(ON_DEMAND, "zero again", |pool| succeeded() && pool.has_settled_at(0)).await;
+        println!("   The run succeeded in attempt {}.", github.run(job.run).attempt);
+    }
+
     async fn sum_up(&self) -> Result<()> {
         println!("\n$ kubectl get gar\n{}", self.env.kubectl().run(&["get", "gar"]).await?);
         let github = &self.env.github;
-        let (jobs, succeeded) = (github.jobs().len(), github.count_jobs(JobState::Succeeded));
-        ensure!(succeeded == jobs, "only {succeeded} of {jobs} jobs succeeded\n{}", self.env.report());
+        let runs = github.runs().len();
+        let succeeded = github.runs().iter().filter(|run| run.conclusion == Some(Conclusion::Success)).count();
+        ensure!(succeeded == runs, "only {succeeded} of {runs} runs succeeded\n{}", self.env.report());
         self.env.eventually("GitHub has just the two runners", async || github.runners().len() == 2).await;
-        println!("All {jobs} jobs succeeded, and no runner is left dangling.");
+        println!("All {runs} runs succeeded, and no runner is left dangling.");
         Ok(())
     }
 
