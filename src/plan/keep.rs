@@ -24,7 +24,10 @@ pub(super) fn add<'a>(pool: &Pool, queue: &mut ActionQueue<'a>) -> Vec<&'a Runne
         let so_far = snapshot.wall_time.duration_since(since(member)).abs();
         !clock.has_reached(clock.now + (time - so_far))
     };
-    let has_failed = |member: &RunnerPod| matches!(member.state, State::Failed(_)) && member.pod.life.is_over();
+    // One that is being removed would count as the newest, and displace one that is kept.
+    let has_failed = |member: &RunnerPod| {
+        matches!(member.state, State::Failed(_)) && member.pod.life.is_over() && !member.is_being_removed
+    };
     let mut kept: Vec<_> =
         snapshot.members.iter().filter(|member| has_failed(member) && has_time_left(member)).collect();
     kept.sort_by_key(|member| Reverse((since(member), member.created_at)));
