@@ -16,7 +16,7 @@ use crate::{
     backoff::backoff,
     crd::{FailedJob, Rerun, RerunState},
     github::{
-        Error,
+        Error, Failure,
         workflows::{EndedRun, RerunAnswer, RerunOf, RunReading, RunRef},
     },
     observe::Clock,
@@ -120,7 +120,9 @@ impl Reruns {
             Err((_, Some(until))) => until.max(now + interval),
             Err((error, None)) => {
                 watch.failures = watch.failures.saturating_add(1);
-                watch.refusal = error.is_lasting().then(|| error.clone()).or(watch.refusal.take());
+                // The pool names a rejected credential by itself, and no permission would cure it.
+                let is_refusal = error.is_lasting() && !matches!(error.failure, Failure::Unauthorized(_));
+                watch.refusal = is_refusal.then(|| error.clone()).or(watch.refusal.take());
                 now + backoff(watch.failures, MAX_BACKOFF).max(interval)
             }
         });
@@ -196,8 +198,9 @@ fn judge(run: &RunRef, ended: &EndedRun, books: &mut Books) -> Option<RerunOf> {
         settle(job, state, message, books.news);
     }
     // Another job of the run may yet turn out to be lost too.
-    let is_unrecorded =
-        decision::failures(ended).filter_map(|job| job.runner_name.as_deref()).any(|name| books.ledger.awaits(name));
+    let is_unrecorded = decision::failures(ended)
+        .filter_map(|job| job.runner_name.as_deref())
+        .any(|name| books.ledger.awaits(name) && !books.failed.iter().any(|recorded| recorded.pod == name));
     let policy =
         books.seen.pool.rerun_policy.as_ref().filter(|_| !lost.is_empty() && !is_unrecorded && books.seen.may_call)?;
     lost.extend((books.seen.lost_elsewhere)(run));
