@@ -13,8 +13,9 @@ use tokio::sync::Notify;
 
 use super::watches::WatchScope;
 use crate::{
+    jobs::may_have_lost_job,
     observe::Neighbours,
-    pod::{Life, PodFacts, WatchedPod},
+    pod::{PodFacts, WatchedPod},
 };
 
 /// GitHub names a lost job after ten minutes.
@@ -72,16 +73,22 @@ impl PodCache {
 
     /// The watch event is the last word on a pod, and a reconcile may never see the states before it.
     fn note_deleted(&self, pod: &WatchedPod) {
-        let facts = PodFacts::from(pod);
-        let has_ended_well = matches!(facts.life, Life::Exited(exit) if exit.is_clean());
-        if !facts.terminating || facts.node.is_none() || has_ended_well || facts.kept_since.is_some() {
+        let facts = {
+            let index = self.index.lock();
+            facts_of(pod, &index, &index, &group_of(pod))
+        };
+        if !facts.terminating
+            || facts.node.is_none()
+            || facts.kept_since.is_some()
+            || !may_have_lost_job(&facts, Timestamp::now())
+        {
             return;
         }
         let mut deleted = self.deleted.lock();
         while deleted.len() >= MAX_DELETED_PODS || deleted.front().is_some_and(|oldest| !oldest.is_recent()) {
             deleted.pop_front();
         }
-        deleted.push_back(DeletedPod { group: group_of(pod), facts: facts.into(), gone_at: Timestamp::now() });
+        deleted.push_back(DeletedPod { group: group_of(pod), facts, gone_at: Timestamp::now() });
     }
 
     pub fn contains(&self, namespace: &str, label: &str, name: &str) -> bool {
@@ -117,7 +124,7 @@ impl PodCache {
         match event {
             Event::Apply(pod) => {
                 let (group, mut index) = (group_of(pod), self.index.lock());
-                let facts = facts_of(pod, &index, &group);
+                let facts = facts_of(pod, &index, &index, &group);
                 let is_new_here =
                     index.entry(group.clone()).or_default().insert(facts.name.clone(), facts.clone()).is_none();
                 // Someone may have changed its label, which the watch shows as an ordinary update.
@@ -142,7 +149,7 @@ impl PodCache {
             Event::Init => relist.0.clear(),
             Event::InitApply(pod) => {
                 let group = group_of(pod);
-                let facts = facts_of(pod, &relist.0, &group);
+                let facts = facts_of(pod, &self.index.lock(), &relist.0, &group);
                 relist.0.entry(group).or_default().insert(facts.name.clone(), facts);
             }
             Event::InitDone => {
@@ -155,9 +162,12 @@ impl PodCache {
     }
 }
 
-fn facts_of(pod: &WatchedPod, index: &Index, group: &Group) -> Arc<PodFacts> {
+fn facts_of(pod: &WatchedPod, cached: &Index, siblings: &Index, group: &Group) -> Arc<PodFacts> {
     let mut facts = PodFacts::from(pod);
-    if let Some(sibling) = index.get(group).and_then(|pods| pods.values().next()) {
+    if let Some(earlier) = cached.get(group).and_then(|pods| pods.get(&facts.name)) {
+        facts.remember(earlier);
+    }
+    if let Some(sibling) = siblings.get(group).and_then(|pods| pods.values().next()) {
         facts.share_text_with(sibling);
     }
     facts.into()

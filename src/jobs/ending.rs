@@ -24,6 +24,12 @@ pub(super) enum Ending {
 }
 
 impl Ending {
+    /// Of a container that has ended since `earlier`, and may already run again.
+    pub fn of_crash(pod: &PodFacts, earlier: &PodFacts) -> Option<Self> {
+        let (_, exit) = pod.last_crash.filter(|_| pod.last_crash != earlier.last_crash)?;
+        Some(Self::By(if exit.out_of_memory { JobCause::OutOfMemory } else { JobCause::Crashed }))
+    }
+
     /// `None` while the runner container runs. `deadline` is the end of a grace period that the pod was seen to have.
     pub fn of(pod: &PodFacts, deadline: Option<Timestamp>, wall_time: Timestamp) -> Option<Self> {
         let disruption = pod.disruption.map(|disruption| match disruption {
@@ -34,7 +40,7 @@ impl Ending {
         });
         let exit = match &pod.life {
             Life::Exited(exit) | Life::Restarting(exit) => *exit,
-            Life::Failed { .. } if pod.out_of_memory.is_some() && !pod.restarts_in_place => {
+            Life::Failed { .. } if pod.out_of_memory().is_some() && !pod.restarts_in_place => {
                 return Some(Self::By(JobCause::OutOfMemory));
             }
             Life::Failed { .. } => return Some(Self::By(disruption.unwrap_or(JobCause::Crashed))),
@@ -55,4 +61,9 @@ impl Ending {
             None => Self::By(disruption.unwrap_or(JobCause::Crashed)),
         })
     }
+}
+
+/// To be asked as the pod goes: later, every grace period looks as if it had run out.
+pub fn may_have_lost_job(pod: &PodFacts, wall_time: Timestamp) -> bool {
+    Ending::of(pod, pod.drain_deadline, wall_time) != Some(Ending::Ordinary)
 }

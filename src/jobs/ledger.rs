@@ -9,7 +9,7 @@ use crate::{
     crd::{JobCause, Registration},
     github::scale_set::{Job, JobEvent, JobResult},
     observe::{Clock, Queue, RunnerPod, State},
-    pod::{Deletion, PodFacts},
+    pod::PodFacts,
     state::{PoolEvent, Stall},
 };
 
@@ -36,8 +36,6 @@ struct Entry {
     job: Option<Job>,
     began: Option<Timestamp>,
     waited: Option<SignedDuration>,
-    /// The end of its grace period, once it is being deleted.
-    deadline: Option<Timestamp>,
     completion: Option<Completion>,
     end: Option<(Ending, Timestamp)>,
     is_recorded: bool,
@@ -131,10 +129,7 @@ impl Ledger {
         let Some(entry) = self.entry(&pod.name, clock.now) else { return };
         entry.is_member = true;
         // A container that restarts in place can run again before its end is seen.
-        let ran_out_of_memory = entry
-            .pod
-            .as_ref()
-            .is_some_and(|last| pod.out_of_memory.is_some() && last.out_of_memory != pod.out_of_memory);
+        let crash = entry.pod.as_ref().and_then(|last| Ending::of_crash(pod, last));
         if member.is_busy() {
             entry.began = entry.began.or(Some(clock.now));
         }
@@ -145,14 +140,12 @@ impl Ledger {
         let is_between_jobs = is_persistent && (member.is_idle() || (member.is_starting() && member.runner.is_none()));
         let has_dropped_job = member.stall == Some(Stall::NodeLost) && matches!(member.state, State::Failed(_));
         let has_lost_job = has_dropped_job || entry.completion.is_some() || (!member.is_busy() && !member.is_idle());
-        let ending = if ran_out_of_memory {
-            Some(Ending::By(JobCause::OutOfMemory))
-        } else if pod.is_unreachable && has_lost_job {
+        let ending = if pod.is_unreachable && has_lost_job {
             Some(Ending::By(JobCause::NodeLost))
         } else {
             (is_between_jobs || member.has_outlived_job).then_some(Ending::Ordinary)
         };
-        entry.end = entry.end.or(ending.map(|ending| (ending, clock.now)));
+        entry.end = entry.end.or(crash.or(ending).map(|ending| (ending, clock.now)));
         if is_between_jobs && !pod.life.is_over() {
             // The entry goes once it is recorded, to make way for the runner's next job.
             entry.is_member = false;
@@ -161,7 +154,7 @@ impl Ledger {
 
     fn follow_deleted(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
         let is_known = self.0.contains_key(&pod.name);
-        let has_cause = matches!(Ending::of(pod, None, clock.wall_time), Some(Ending::By(_)));
+        let has_cause = matches!(Ending::of(pod, pod.drain_deadline, clock.wall_time), Some(Ending::By(_)));
         if (is_known || has_cause)
             && let Some(entry) = self.entry(&pod.name, clock.now)
         {
@@ -173,10 +166,7 @@ impl Ledger {
 
 impl Entry {
     fn see(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
-        if let Some(Deletion::Graceful { deadline }) = pod.deletion {
-            self.deadline = Some(deadline);
-        }
-        self.end = self.end.or_else(|| Some((Ending::of(pod, self.deadline, clock.wall_time)?, clock.now)));
+        self.end = self.end.or_else(|| Some((Ending::of(pod, pod.drain_deadline, clock.wall_time)?, clock.now)));
         self.pod = Some(pod.clone());
     }
 

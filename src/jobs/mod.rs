@@ -18,7 +18,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use self::record::JobRecord;
-pub(crate) use self::reruns::run_of;
+pub(crate) use self::{ending::may_have_lost_job, reruns::run_of};
 use self::{
     ledger::Ledger,
     reruns::{Books, Reruns},

@@ -246,7 +246,7 @@ impl<'a> PodUpdate<'a> {
 
     fn follow_container(&mut self) {
         let name = &self.pod.name;
-        if let Some((restarts, exit)) = self.pod.out_of_memory
+        if let Some((restarts, exit)) = self.pod.out_of_memory()
             && self.record.last_out_of_memory.replace(restarts) != Some(restarts)
         {
             self.state.templates.last_out_of_memory = Some((name.clone(), exit, self.now));

@@ -40,6 +40,8 @@ pub struct PodFacts {
     pub life: Life,
     pub disruption: Option<Disruption>,
     pub deletion: Option<Deletion>,
+    /// The end of a grace period that began while the runner container ran.
+    pub drain_deadline: Option<Timestamp>,
     /// Since when it has been kept for its logs, by the wall clock.
     pub kept_since: Option<Timestamp>,
     /// Whether every container has ended for good, sidecars too.
@@ -56,8 +58,8 @@ pub struct PodFacts {
     /// Whether the variables of the common images make the runner take one job only.
     pub declares_ephemeral: bool,
     pub has_jit_config: bool,
-    /// How often the runner container had been restarted when it last ran out of memory.
-    pub out_of_memory: Option<(u32, Exit)>,
+    /// How often the runner container had been restarted when it last ended, unless it ended well.
+    pub last_crash: Option<(u32, Exit)>,
 }
 
 /// The pod's controller.
@@ -91,6 +93,11 @@ impl From<&WatchedPod> for PodFacts {
                 Some((status.restart_count.saturating_sub(restarted), Exit::of(last.as_ref()?)))
             }
         });
+        let (life, deletion) = (Life::of(pod, status), Deletion::of(pod));
+        let drain_deadline = match deletion {
+            Some(Deletion::Graceful { deadline }) if !life.is_over() => Some(deadline),
+            _ => None,
+        };
         Self {
             name: pod.name_any().into(),
             uid: pod.uid().unwrap_or_default(),
@@ -105,9 +112,10 @@ impl From<&WatchedPod> for PodFacts {
             job: marks::job(pod.annotations()).map(Box::new),
             node: pod.spec.node_name.as_deref().map(Arc::from),
             requests: Requests::of(&pod.spec),
-            life: Life::of(pod, status),
+            life,
             disruption: Disruption::of(pod),
-            deletion: Deletion::of(pod),
+            deletion,
+            drain_deadline,
             kept_since: pod.annotations().get(keys::KEPT_SINCE).and_then(|time| time.parse().ok()),
             has_ended: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),
             ready: pod.status.condition("Ready", "True").is_some(),
@@ -122,12 +130,23 @@ impl From<&WatchedPod> for PodFacts {
             declares_ephemeral: runner.is_some_and(declares_ephemeral),
             has_jit_config: runner
                 .is_some_and(|runner| runner.env.iter().any(|variable| variable.name == JIT_CONFIG_KEY)),
-            out_of_memory: last_exit.filter(|(_, exit)| exit.out_of_memory),
+            last_crash: last_exit.filter(|(_, exit)| !exit.is_clean()),
         }
     }
 }
 
 impl PodFacts {
+    pub fn out_of_memory(&self) -> Option<(u32, Exit)> {
+        self.last_crash.filter(|(_, exit)| exit.out_of_memory)
+    }
+
+    /// A pod's later states do not tell whether its deletion or its runner's end came first.
+    pub fn remember(&mut self, earlier: &Self) {
+        if earlier.uid == self.uid {
+            self.drain_deadline = self.drain_deadline.or(earlier.drain_deadline);
+        }
+    }
+
     /// Most pods of a pool say the same of their origin, and thousands of copies add up.
     pub fn share_text_with(&mut self, sibling: &Self) {
         fn share<T: Clone + PartialEq>(own: &mut T, siblings: &T) {

@@ -112,7 +112,7 @@ impl PodRecord {
             takes_no_job: false,
             has_no_job: false,
             unreadable_since: None,
-            last_out_of_memory: if is_reported { pod.out_of_memory.map(|(restarts, _)| restarts) } else { None },
+            last_out_of_memory: if is_reported { pod.out_of_memory().map(|(restarts, _)| restarts) } else { None },
             marked: None,
             adopted: None,
             kept_since: pod.kept_since,
