@@ -1,10 +1,14 @@
-//! What happens around jobs: ephemeral runners, marks and scale-down, rollouts, scale sets.
+//! What happens around jobs: ephemeral runners, marks and scale-down, rollouts, scale sets, records and re-runs.
 
 mod ephemeral;
 mod job_feed;
+mod losses;
 mod protection;
+mod records;
+mod reruns;
 mod rollouts;
 mod scale_sets;
+mod versions;
 
 use std::time::Duration;
 
