@@ -1,7 +1,12 @@
-//! Series last as long as their pool.
+//! Which series a pool has, and for how long.
+
+use std::time::Duration;
 
 use serde_json::json;
-use testbed::{Pool, TestEnv};
+use testbed::{
+    Operator, Pool, TestEnv,
+    github::{JobSpec, REPOSITORY},
+};
 
 #[tokio::test]
 async fn a_deleted_pools_series_go_and_its_neighbours_stay() {
@@ -30,4 +35,28 @@ async fn a_deleted_pools_series_go_and_its_neighbours_stay() {
     env.eventually("the pool has wound up", async || operator.log().lines().any(is_farewell)).await;
     assert_eq!([series_of("goes").await, series_of("broken").await].concat(), [""; 0]);
     assert_eq!(operator.metric("gar_pool_ready", &[("pool", "stays")]).await, Some(1.0));
+}
+
+#[tokio::test]
+async fn chargeback_is_off_unless_asked_for_and_charges_what_a_jobs_pod_requested() {
+    let env = TestEnv::new().await;
+    let requests = json!({"resources": {"requests": {"cpu": "500m", "memory": "1Ki"}}});
+    env.apply(&Pool::scale_set("pool").container(requests)).await;
+    let run_a_job = async |operator: &Operator| {
+        env.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::from_secs(2)));
+        env.eventually("a job has its record", async || operator.log().contains("a job ended")).await;
+    };
+    let mut operator = env.operator().start().await;
+    run_a_job(&operator).await;
+    assert!(!operator.metrics().await.contains("repository="));
+    operator.terminate().await;
+
+    let operator = env.operator().env("GAR_CHARGEBACK_REPOSITORIES", "1").start().await;
+    run_a_job(&operator).await;
+
+    let charged = async |name| operator.metric(name, &[("repository", REPOSITORY)]).await.unwrap();
+    let seconds = charged("gar_job_seconds_total").await;
+    assert!((1.0..20.0).contains(&seconds), "{seconds}");
+    assert_eq!(charged("gar_job_requested_cpu_seconds_total").await, seconds / 2.0);
+    assert_eq!(charged("gar_job_requested_memory_byte_seconds_total").await, seconds * 1024.0);
 }

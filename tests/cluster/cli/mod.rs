@@ -3,6 +3,7 @@
 mod convert;
 mod credentials;
 mod doctor;
+mod jobs;
 mod requests;
 mod status;
 

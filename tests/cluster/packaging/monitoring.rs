@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::github::{JobSpec, JobState, ORGANIZATION, Runner};
+use testbed::github::{JobSpec, JobState, ORGANIZATION, RUNNER_VERSION, Runner};
 use testbed::process::{Process, free_port};
 use testbed::wait::{PATIENCE, until};
 use testbed::{Pool, TestEnv};
@@ -95,7 +95,9 @@ async fn queries() -> Result<Vec<String>> {
 #[tokio::test]
 async fn promtool_accepts_the_metrics_and_every_dashboard_query_returns_data() -> Result<()> {
     let env = TestEnv::new().await;
-    let operator = env.operator().start().await;
+    let deprecations = [(RUNNER_VERSION.to_owned(), jiff::Timestamp::now())];
+    env.github.configure(|settings| settings.deprecations = Some(deprecations.into()));
+    let operator = env.operator().arg("--chargeback-repositories=5").start().await;
     let tool = Tool::new("prometheus", "promtool")?;
     let prometheus = Prometheus::scraping(&tool, operator.metrics_address())?;
 

@@ -81,6 +81,7 @@ async fn values_become_the_operators_variables_and_extra_ones_win() -> Result<()
         let expected = [
             "GAR_ALLOWED_OWNERS=*=sandbox;team=acme,enterprises/big",
             "GAR_CA_FILE=/etc/gar-operator/ca/ca.crt",
+            "GAR_CHARGEBACK_REPOSITORIES=7",
             "GAR_CREDENTIAL_DIR=/etc/gar-operator/credential",
             "GITHUB_V3_API_URL=https://api.github.com",
             "HTTPS_PROXY=(from a Secret)",
