@@ -33,6 +33,8 @@ const LIFE: Duration = Duration::from_secs(2);
 
 async fn evictions_back_off(pool: Pool, jobs: usize) {
     let env = TestEnv::new().await;
+    // Until GitHub gives up on a lost job, it assigns a scale set of one no other.
+    env.github.configure(|github| github.quirks.lost_job_silence = Duration::ZERO);
     env.kubelet.play(Play::EvictedAfter(LIFE));
     env.github.queue_jobs(jobs, JobSpec::on(&["pool"]));
     let _operator = env.operator().start().await;
