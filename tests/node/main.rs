@@ -6,6 +6,7 @@ mod chart;
 mod docker;
 mod gap;
 mod hook;
+mod lost_jobs;
 mod operator;
 mod pools;
 mod restricted;
