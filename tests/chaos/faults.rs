@@ -7,12 +7,13 @@ use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
 use serde_json::json;
 use testbed::TestEnv;
-use testbed::github::{Effect, Fault, JobSpec, Reply, Route};
+use testbed::github::{Effect, Fault, Reply, Route};
 use testbed::webhook::{Change, Webhook, Writes};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::POOLS;
 use crate::credentials::Credentials;
+use crate::load::start_run;
 use crate::replicas::Replicas;
 
 /// From the start of one fault to that of the next, unless the first takes longer.
@@ -168,7 +169,7 @@ impl<'a> Chaos<'a> {
         let before = self.webhook.reviews().changed;
         self.webhook.change(change, writes);
         for pool in POOLS {
-            self.env.github.queue_jobs(4, JobSpec::on(&[pool]).lasting(SPELL / 2));
+            (0..4).for_each(|_| start_run(&self.env.github, pool, SPELL / 2));
         }
         self.env.eventually("a pod is altered", async || self.webhook.reviews().changed > before).await;
         sleep(SPELL).await;

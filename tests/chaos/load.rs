@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use testbed::github::{GitHub, JobSpec};
+use testbed::github::{GitHub, JobSpec, RunSpec};
 use tokio::time::{Instant, sleep_until};
 
 use crate::POOLS;
@@ -19,8 +19,14 @@ pub async fn queue_jobs(github: &GitHub, duration: Duration, seed: u64) {
             for _ in 0..jobs {
                 // Many end between two listings. A few outlast a fault, and a short grace period.
                 let millis = if random.u8(..40) == 0 { random.u64(15_000..30_000) } else { random.u64(100..4_000) };
-                github.queue_job(JobSpec::on(&[pool]).lasting(Duration::from_millis(millis)));
+                start_run(github, pool, Duration::from_millis(millis));
             }
         }
     }
+}
+
+/// A run of one job, on a branch of its own so that no later run supersedes it.
+pub fn start_run(github: &GitHub, pool: &str, duration: Duration) {
+    let branch = format!("branch-{:x}", fastrand::u64(..));
+    github.start_run(RunSpec::of([JobSpec::on(&[pool]).lasting(duration)]).on_branch(&branch));
 }

@@ -6,9 +6,11 @@
 mod credentials;
 mod faults;
 mod load;
+mod losses;
 mod replicas;
 mod verdict;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,10 @@ use replicas::Replicas;
 const POOLS: [&str; 3] = ["token", "jit", "scale-set"];
 const MIN_RUNNERS: usize = 1;
 const MAX_RUNNERS: usize = 16;
+/// The default of `rerunLostJobs.maxReruns`.
+const MAX_RERUNS: usize = 2;
+/// Like the real ten minutes, it outlasts a fault or a failover.
+const LOST_JOB_SILENCE: Duration = Duration::from_secs(45);
 
 #[derive(Parser)]
 struct Arguments {
@@ -52,8 +58,12 @@ async fn main() -> ExitCode {
     }
 
     let mut chaos = Chaos::new(&env, credentials, replicas, seed).await;
-    let (memory, ()) = tokio::join!(chaos.run(duration), load::queue_jobs(&env.github, duration, seed));
-    let checks = verdict::check(&env, &mut chaos.replicas, &memory, Instant::now()).await;
+    let mut struck = BTreeSet::new();
+    let (memory, ()) = tokio::select! {
+        outcome = async { tokio::join!(chaos.run(duration), load::queue_jobs(&env.github, duration, seed)) } => outcome,
+        never = losses::take_pods(&env, &mut struck) => never,
+    };
+    let checks = verdict::check(&env, &mut chaos.replicas, &memory, &struck, Instant::now()).await;
     println!("\n{}", chaos.summary());
     checks.iter().for_each(|check| println!("{check}"));
     if checks.iter().all(|check| check.holds) {
@@ -72,6 +82,8 @@ async fn env() -> TestEnv {
     env.github.configure(|github| {
         github.latency = Duration::from_millis(40);
         github.quirks.busy_lag = Duration::from_millis(500);
+        github.quirks.lost_job_silence = LOST_JOB_SILENCE;
+        github.quirks.dead_runner_stays_busy = LOST_JOB_SILENCE;
         github.installation_token_lifetime = Duration::from_secs(90);
         github.scale_sets.admin_token_lifetime = Duration::from_secs(70);
         github.scale_sets.queue_token_lifetime = Duration::from_secs(50);
@@ -87,7 +99,7 @@ fn pools() -> [Pool; 3] {
     [
         Pool::token(token).with(json!({"labels": [token]})),
         Pool::jit(jit).with_app(credentials::APP_SECRET),
-        Pool::scale_set(scale_set).with_operators_credential(),
+        Pool::scale_set(scale_set).with_operators_credential().with(json!({"rerunLostJobs": {}})),
     ]
     .map(|pool| {
         pool.with(json!({

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use kube::ResourceExt;
 use testbed::TestEnv;
 use testbed::env::TOKEN_SECRET;
-use testbed::github::JobState;
+use testbed::github::{Conclusion, JobId, JobState, RunView};
 use testbed::wait::{PATIENCE, until};
 
 use crate::credentials::APP_SECRET;
 use crate::replicas::Replicas;
-use crate::{MAX_RUNNERS, MIN_RUNNERS, POOLS};
+use crate::{MAX_RERUNS, MAX_RUNNERS, MIN_RUNNERS, POOLS};
 
 /// What the allocator may keep of its busiest moment.
 const MEMORY_SLACK: u64 = 768 << 10;
@@ -29,8 +29,15 @@ impl fmt::Display for Check {
     }
 }
 
-pub async fn check(env: &TestEnv, replicas: &mut Replicas, memory: &[u64], calm_since: Instant) -> Vec<Check> {
-    let mut checks = vec![jobs_all_run(env, calm_since).await, no_job_is_killed(env), pools_come_to_rest(env).await];
+pub async fn check(
+    env: &TestEnv,
+    replicas: &mut Replicas,
+    memory: &[u64],
+    struck: &BTreeSet<JobId>,
+    calm_since: Instant,
+) -> Vec<Check> {
+    let mut checks = vec![jobs_all_run(env, calm_since).await, no_other_job_is_killed(env, struck)];
+    checks.extend([lost_jobs_run_again(env), no_rerun_is_repeated(env), pools_come_to_rest(env).await]);
     checks.push(nothing_leaks(env, "nothing leaked").await);
     for pool in POOLS {
         env.delete(pool).await;
@@ -43,7 +50,7 @@ pub async fn check(env: &TestEnv, replicas: &mut Replicas, memory: &[u64], calm_
 
 /// A backlog may take its time, for as long as it shrinks.
 async fn jobs_all_run(env: &TestEnv, calm_since: Instant) -> Check {
-    let unfinished = || env.github.jobs().iter().filter(|job| job.ended_at.is_none()).count();
+    let unfinished = || env.github.runs().iter().filter(|run| !is_over(run)).count();
     let mut left = unfinished();
     while left > 0
         && let Some(fewer) = until(PATIENCE, async || Some(unfinished()).filter(|&now| now < left)).await
@@ -59,7 +66,7 @@ async fn jobs_all_run(env: &TestEnv, calm_since: Instant) -> Check {
     let succeeded = env.github.count_jobs(JobState::Succeeded);
     Check {
         promise: "none left queued",
-        holds: succeeded == jobs.len(),
+        holds: succeeded + env.github.killed_jobs().len() == jobs.len(),
         figures: format!(
             "{succeeded} of {} jobs succeeded, the last {} s after the faults; median wait {} s, longest {} s",
             jobs.len(),
@@ -70,9 +77,48 @@ async fn jobs_all_run(env: &TestEnv, calm_since: Instant) -> Check {
     }
 }
 
-fn no_job_is_killed(env: &TestEnv) -> Check {
-    let killed: Vec<_> = env.github.killed_jobs().into_iter().map(|job| (job.runner_name, job.state)).collect();
-    Check { promise: "no job killed", holds: killed.is_empty(), figures: format!("killed: {killed:?}") }
+/// It has succeeded, or has lost its job in every attempt that it may have.
+fn is_over(run: &RunView) -> bool {
+    run.conclusion.is_some_and(|conclusion| conclusion == Conclusion::Success || run.attempt > MAX_RERUNS)
+}
+
+fn no_other_job_is_killed(env: &TestEnv, struck: &BTreeSet<JobId>) -> Check {
+    let killed = env.github.killed_jobs().into_iter().filter(|job| !struck.contains(&job.id));
+    let killed: Vec<_> = killed.map(|job| (job.runner_name, job.state)).collect();
+    Check { promise: "no other job killed", holds: killed.is_empty(), figures: format!("killed: {killed:?}") }
+}
+
+fn lost_jobs_run_again(env: &TestEnv) -> Check {
+    let runs = env.github.runs();
+    let hit: Vec<_> = runs.iter().filter(|run| run.jobs[0].is_killed()).collect();
+    let saved = hit.iter().filter(|run| run.conclusion == Some(Conclusion::Success)).count();
+    let last_jobs = hit.iter().filter(|run| !is_over(run)).filter_map(|run| run.jobs.last());
+    let stranded: Vec<_> = last_jobs.map(|job| (job.run.0, &job.runner_name, job.ended_at)).collect();
+    Check {
+        promise: "lost jobs run again",
+        holds: saved > 0 && stranded.is_empty(),
+        figures: format!(
+            "{} of the scale set's {} jobs were lost, in {} runs, of which {saved} succeeded; stranded: {stranded:?}",
+            env.github.killed_jobs().len(),
+            env.github.jobs().iter().filter(|job| job.scale_set.is_some()).count(),
+            hit.len(),
+        ),
+    }
+}
+
+/// A request that GitHub refuses counts too: had it come later, it might have been granted.
+fn no_rerun_is_repeated(env: &TestEnv) -> Check {
+    let mut requests = env.github.requests();
+    requests.retain(|call| call.route.is_rerun() && matches!(call.status, Some(201 | 403)));
+    let due = |run: &RunView| run.jobs.iter().filter(|job| job.is_killed()).count().min(MAX_RERUNS);
+    let runs = env.github.runs();
+    let granted: usize = runs.iter().map(|run| run.attempt - 1).sum();
+    let repeated: Vec<_> = runs.iter().filter(|run| run.attempt - 1 > due(run)).map(|run| run.id.0).collect();
+    Check {
+        promise: "one re-run a loss",
+        holds: repeated.is_empty() && requests.len() <= granted,
+        figures: format!("{} requests made {granted} re-runs; too many in: {repeated:?}", requests.len()),
+    }
 }
 
 async fn pools_come_to_rest(env: &TestEnv) -> Check {
