@@ -70,6 +70,13 @@ impl Ledger {
         for name in busy.chain(brief) {
             self.0.entry(name.clone()).and_modify(|entry| entry.has_job = true);
         }
+        // A pod can come and go unseen, as when admission has taken its label. Only its silent runner is left.
+        for stray in seen.snapshot.strays.iter().filter(|stray| !stray.runner.online) {
+            let entry = self.0.get_mut(&stray.runner.name);
+            if let Some(entry) = entry.filter(|entry| entry.pod.is_none() && entry.completion.is_none()) {
+                entry.end.get_or_insert((Ending::Unseen, clock.now));
+            }
+        }
 
         let hears_messages = matches!(seen.snapshot.queue, Queue::Known { .. });
         let mut records = Vec::new();
@@ -166,6 +173,8 @@ impl Ledger {
 
 impl Entry {
     fn see(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
+        // A pod that turns up late has not gone after all.
+        self.end.take_if(|_| self.pod.is_none());
         self.end = self.end.or_else(|| Some((Ending::of(pod, pod.drain_deadline, clock.wall_time)?, clock.now)));
         self.pod = Some(pod.clone());
     }
