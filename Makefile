@@ -55,7 +55,7 @@ lint: ## Check format, clippy, shell scripts, workflows and the dependencies' li
 	actionlint; \
 	cargo-deny --workspace --locked check --config .ci/deny.toml licenses bans sources
 
-demo: ## Watch a pool grow, heal and shrink on a local control plane with a simulated GitHub (ARGS=--keep stays up; GAR_KUBERNETES_VERSION=1.29)
+demo: ## Watch a pool grow, heal, run a lost job again and shrink on a local control plane with a simulated GitHub (ARGS=--keep stays up; GAR_KUBERNETES_VERSION=1.29)
 	@$(tools) control-plane >/dev/null
 	cargo build --workspace --locked
 	"$${CARGO_TARGET_DIR:-target}/debug/demo" $(ARGS)

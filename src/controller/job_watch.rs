@@ -1,16 +1,21 @@
 //! The I/O around one pool's [`Jobs`]: the pods that have gone, the calls to GitHub, and the other pools' losses.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{Context, background::Background, connection::GitHubConnection};
 use crate::{
-    crd::StoredPool,
-    github::{Client, Error, Failure, Operation, workflows::RunRef},
-    jobs::{Answer, Call, Jobs, News, run_of},
+    crd::{FailedJob, StoredPool},
+    github::{
+        Client, Error, Failure, Operation,
+        workflows::{EndedRun, RunReading, RunRef},
+    },
+    jobs::{Answer, Call, Jobs, News, may_rerun_for, run_of},
+    pool::Pool,
     reconcile::Work,
+    report,
 };
 
 pub(super) struct JobWatch {
@@ -23,7 +28,10 @@ pub(super) struct JobWatch {
 impl JobWatch {
     /// Starts afresh if the pool has been made anew.
     pub fn of<'a>(held: &'a mut Option<Self>, stored: &StoredPool) -> &'a mut Self {
-        held.take_if(|watch| watch.pool_uid != stored.metadata.uid);
+        if let Some(replaced) = held.take_if(|watch| watch.pool_uid != stored.metadata.uid) {
+            // Only the log is told: an Event would land on the new pool.
+            replaced.jobs.abandon().iter().for_each(|job| _ = report::jobs::of_rerun(job));
+        }
         held.get_or_insert_with(|| Self {
             pool_uid: stored.uid(),
             jobs: Jobs::new(&stored.status, Timestamp::now()),
@@ -36,17 +44,23 @@ impl JobWatch {
         let pool = &work.pool;
         let mut deleted = context.watches.pods.take_deleted(&pool.key.namespace, &pool.names.label);
         if !std::mem::replace(&mut self.has_looked, true) {
-            deleted.retain(|(_, gone_at)| !self.jobs.is_before_memory(*gone_at));
+            deleted.retain(|pod| !self.jobs.is_before_memory(pod.gone_at));
         }
-        let deleted: Vec<_> =
-            deleted.into_iter().map(|(pod, _)| pod).filter(|pod| pool.names.is_own(&pod.name)).collect();
-        let lost_elsewhere = |run: &RunRef| {
-            let pools = context.watches.pools.store().state();
-            let others = pools.iter().filter(|other| other.metadata.uid != self.pool_uid);
-            let failed = others.flat_map(|other| other.status.failed_jobs.iter().flatten());
-            failed.filter(|job| job.is_owed() && run_of(job).as_ref() == Some(run)).map(|job| job.pod.clone()).collect()
-        };
-        let mut news = self.jobs.follow(&work.for_jobs(&deleted, &lost_elsewhere), self.calls.take_results());
+        let mut suspects = Vec::new();
+        for pod in deleted.into_iter().filter(|pod| pool.names.is_own(&pod.name)) {
+            match pod.suspect {
+                Some(facts) => suspects.push(facts),
+                None => self.jobs.follow_ordinary_deletion(&pod.name, work.snapshot.taken_at),
+            }
+        }
+        let (answers, mut lost) = (self.calls.take_results(), BTreeMap::new());
+        for answer in &answers {
+            if let Answer::Run(run, Ok(RunReading::Ended(ended))) = answer {
+                lost.insert(run.clone(), lost_elsewhere(context, pool, run, ended));
+            }
+        }
+        let lost_in = |run: &RunRef| lost.get(run).cloned().unwrap_or_default();
+        let mut news = self.jobs.follow(&work.for_jobs(&suspects, &lost_in), answers);
         if let Some(poller) = github.pollers.get(&pool.runner_scope()) {
             for call in news.calls.drain(..) {
                 let (context, client, key) = (context.clone(), poller.client().clone(), pool.key.clone());
@@ -62,6 +76,24 @@ impl JobWatch {
     pub async fn finish(&mut self) {
         self.calls.finish().await;
     }
+}
+
+/// The runners of a run that other pools have lost, and would run again themselves.
+fn lost_elsewhere(context: &Context, pool: &Pool, run: &RunRef, ended: &EndedRun) -> Vec<String> {
+    let is_owed = |job: &&FailedJob| job.is_owed() && run_of(job).as_ref() == Some(run);
+    let mut lost = Vec::new();
+    for other in context.watches.pools.store().state() {
+        let mut owed = other.status.failed_jobs.iter().flatten().filter(is_owed).peekable();
+        // The namespace's UID goes only into names, which are not used here.
+        if owed.peek().is_some()
+            && let Ok(owner) = Pool::parse(&other, "", &context.defaults)
+            && owner.uid != pool.uid
+            && may_rerun_for(&owner, &pool.endpoint, run, ended)
+        {
+            lost.extend(owed.map(|job| job.pod.clone()));
+        }
+    }
+    lost
 }
 
 async fn make(call: Call, client: &Client, context: &Context) -> Answer {

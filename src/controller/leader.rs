@@ -41,6 +41,8 @@ pub(super) struct Election {
     seen: Option<(Option<LeaseSpec>, Instant)>,
     term_ends: Instant,
     last_error: Option<String>,
+    /// The last renewal before this replica's term, by the clock of the leader that made it.
+    pub inherited_renewal: Option<Timestamp>,
 }
 
 enum Attempt {
@@ -54,7 +56,7 @@ impl Election {
     pub fn new(cluster: Cluster, LeaseName { name, namespace }: LeaseName) -> Self {
         cluster.leadership.set(Term::None);
         let api = cluster.api(namespace.as_deref().unwrap_or(cluster.client.default_namespace()));
-        Self { cluster, api, name, seen: None, term_ends: Instant::now(), last_error: None }
+        Self { cluster, api, name, seen: None, term_ends: Instant::now(), last_error: None, inherited_renewal: None }
     }
 
     /// Takes the Lease if it is free. Call it before the watches start.
@@ -155,6 +157,9 @@ impl Election {
             return Ok(false);
         }
 
+        if !is_ours {
+            self.inherited_renewal = current.renew_time.as_ref().map(|time| time.0);
+        }
         let now = MicroTime(Timestamp::now());
         let transitions = current.lease_transitions.map_or(0, |count| count.saturating_add(i32::from(!is_ours)));
         let spec = LeaseSpec {

@@ -151,6 +151,9 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
             while !shutdown.is_cancelled()
                 && let Some(start) = shutdown.run_until_cancelled(election.win()).await
             {
+                if let Some(last_alive) = election.inherited_renewal.take() {
+                    context.watches.pods.forget_recorded(last_alive);
+                }
                 let term = shutdown.child_token();
                 let hold = async {
                     term.run_until_cancelled(election.hold()).await;

@@ -20,6 +20,8 @@ use crate::{
 
 /// GitHub names a lost job after ten minutes.
 const DELETED_POD_MEMORY: SignedDuration = SignedDuration::from_mins(15);
+/// A leader has written to the status by then what it saw.
+const TIME_TO_RECORD: SignedDuration = SignedDuration::from_secs(10);
 const MAX_DELETED_PODS: usize = 2000;
 
 /// A namespace, and a value of the pool label.
@@ -29,16 +31,19 @@ type Index = HashMap<Group, BTreeMap<Arc<str>, Arc<PodFacts>>>;
 #[derive(Default)]
 pub(super) struct PodCache {
     index: Arc<Mutex<Index>>,
-    /// Pods that may have taken a job with them, as they last were. A standby keeps them for the time that it leads.
+    /// Pods that have gone. A standby keeps them for the time that it leads.
     deleted: Mutex<VecDeque<DeletedPod>>,
     pub saw_garo_finalizer: Notify,
 }
 
-struct DeletedPod {
+#[derive(Clone)]
+pub(super) struct DeletedPod {
     group: Group,
-    facts: Arc<PodFacts>,
+    pub name: Arc<str>,
+    /// As it last was, if it may have taken a job with it.
+    pub suspect: Option<Arc<PodFacts>>,
     /// By the wall clock.
-    gone_at: Timestamp,
+    pub gone_at: Timestamp,
 }
 
 impl DeletedPod {
@@ -60,15 +65,23 @@ impl PodCache {
             .unwrap_or_default()
     }
 
-    /// With when each went.
-    pub fn take_deleted(&self, namespace: &str, label: &str) -> Vec<(Arc<PodFacts>, Timestamp)> {
+    pub fn take_deleted(&self, namespace: &str, label: &str) -> Vec<DeletedPod> {
         let (mut deleted, mut taken) = (self.deleted.lock(), Vec::new());
         deleted.retain(|pod| {
             let is_wanted = pod.group.0 == namespace && pod.group.1 == label;
-            taken.extend(is_wanted.then(|| (pod.facts.clone(), pod.gone_at)).filter(|_| pod.is_recent()));
+            taken.extend(is_wanted.then(|| pod.clone()).filter(|_| pod.is_recent()));
             !is_wanted
         });
         taken
+    }
+
+    /// Drops what a leader that lived until `last_alive` has dealt with. It may have deleted those pods itself, after
+    /// their jobs. One that it did not know to be busy stays, and counts only if GitHub yet speaks of its job.
+    pub fn forget_recorded(&self, last_alive: Timestamp) {
+        self.deleted.lock().retain(|pod| {
+            last_alive.duration_since(pod.gone_at) < TIME_TO_RECORD
+                || pod.suspect.as_ref().is_some_and(|facts| !facts.marks.busy)
+        });
     }
 
     /// The watch event is the last word on a pod, and a reconcile may never see the states before it.
@@ -77,18 +90,19 @@ impl PodCache {
             let index = self.index.lock();
             facts_of(pod, &index, &index, &group_of(pod))
         };
-        if !facts.terminating
-            || facts.node.is_none()
-            || facts.kept_since.is_some()
-            || !may_have_lost_job(&facts, Timestamp::now())
-        {
+        if !facts.terminating || facts.node.is_none() || facts.kept_since.is_some() {
             return;
         }
-        let mut deleted = self.deleted.lock();
-        while deleted.len() >= MAX_DELETED_PODS || deleted.front().is_some_and(|oldest| !oldest.is_recent()) {
+        let (mut deleted, gone_at) = (self.deleted.lock(), Timestamp::now());
+        while deleted.front().is_some_and(|oldest| !oldest.is_recent()) {
             deleted.pop_front();
         }
-        deleted.push_back(DeletedPod { group: group_of(pod), facts, gone_at: Timestamp::now() });
+        if deleted.len() >= MAX_DELETED_PODS {
+            let least_needed = deleted.iter().position(|pod| pod.suspect.is_none()).unwrap_or(0);
+            deleted.remove(least_needed);
+        }
+        let (name, suspect) = (facts.name.clone(), may_have_lost_job(&facts, gone_at).then_some(facts));
+        deleted.push_back(DeletedPod { group: group_of(pod), name, suspect, gone_at });
     }
 
     pub fn contains(&self, namespace: &str, label: &str, name: &str) -> bool {
@@ -175,4 +189,30 @@ fn facts_of(pod: &WatchedPod, cached: &Index, siblings: &Index, group: &Group) -
 
 fn group_of(pod: &WatchedPod) -> Group {
     (pod.namespace().unwrap_or_default(), pod.pool_label().to_owned())
+}
+
+#[test]
+fn a_new_leader_replays_only_the_deletions_that_the_last_may_have_missed() {
+    use crate::{crd::keys, fixtures};
+
+    let pool = fixtures::pool(serde_json::json!({ "registration": "JIT" }));
+    let replayed = |seconds_led_since| {
+        let cache = PodCache::default();
+        for (name, code, is_busy) in [("busy", 137, true), ("unmarked", 137, false), ("saved", 143, true)] {
+            let mut pod = fixtures::TestPod::of(&pool, name);
+            pod.set_runner(serde_json::json!({ "terminated": { "exitCode": code } }));
+            pod.0["spec"]["nodeName"] = "node".into();
+            pod.0["metadata"]["namespace"] = "ci".into();
+            pod.0["metadata"]["deletionTimestamp"] = Timestamp::now().to_string().into();
+            if is_busy {
+                pod.0["metadata"]["labels"][keys::BUSY] = "true".into();
+            }
+            cache.note_deleted(&WatchedPod::of_manifest(pod.0).unwrap());
+        }
+        cache.forget_recorded(Timestamp::now() + SignedDuration::from_secs(seconds_led_since));
+        let pods = cache.take_deleted("ci", &pool.names.label);
+        pods.iter().map(|pod| format!("{} {}", pod.name, pod.suspect.is_some())).collect::<Vec<_>>()
+    };
+    assert_eq!(replayed(0), ["busy true", "unmarked true", "saved false"]);
+    assert_eq!(replayed(60), ["unmarked true"]);
 }

@@ -19,6 +19,8 @@ use crate::{bounded, clock};
 
 /// A matrix has at most 256 jobs, and each attempt lists all of them again.
 const MAX_JOB_PAGES: usize = 50;
+/// Each is some 15 KiB.
+const NEWEST_RUNS: usize = 30;
 const MAX_TEXT: usize = 512;
 
 /// Its names have passed [`Scope::name`].
@@ -81,7 +83,7 @@ pub struct EndedRun {
     pub attempt: usize,
     pub was_cancelled: bool,
     pub workflow_file: String,
-    /// Whether its workflow has a later run on the same branch.
+    /// Whether its workflow has a later run for the same event, on the same branch of the same repository.
     pub is_superseded: bool,
     /// Of every attempt. A job that was not run again is in each later attempt too.
     pub jobs: Vec<RunJob>,
@@ -111,7 +113,23 @@ struct Run {
     run_number: u64,
     workflow_id: WorkflowId,
     head_branch: Option<String>,
+    head_repository: Option<Repository>,
+    event: String,
     path: String,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct Repository {
+    id: u64,
+}
+
+impl Run {
+    /// A fork's branch can have the same name.
+    fn supersedes(&self, other: &Self) -> bool {
+        self.run_number > other.run_number
+            && (&self.head_repository, &self.head_branch, &self.event)
+                == (&other.head_repository, &other.head_branch, &other.event)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,7 +172,7 @@ impl Client {
                 was_cancelled: read.conclusion.as_deref() == Some("cancelled"),
                 workflow_file: bounded::cut(workflow_file(&read.path).into(), MAX_TEXT),
                 jobs: self.jobs_of(run).await?,
-                is_superseded: self.newest_run_number(run, &read).await? > Some(read.run_number),
+                is_superseded: self.is_superseded(run, &read).await?,
             }))
         };
         read.await.map_err(self.failed(Operation::ReadRun))
@@ -184,17 +202,18 @@ impl Client {
         Err(Failure::TooLarge(format!("{} jobs in a run", MAX_JOB_PAGES * PER_PAGE)))
     }
 
-    async fn newest_run_number(&self, run: &RunRef, read: &Run) -> Result<Option<u64>, Failure> {
+    async fn is_superseded(&self, run: &RunRef, read: &Run) -> Result<bool, Failure> {
         #[derive(Deserialize)]
         struct Page {
-            #[serde(deserialize_with = "bounded::first::<1, _, _>")]
+            #[serde(deserialize_with = "bounded::first::<NEWEST_RUNS, _, _>")]
             workflow_runs: Vec<Run>,
         }
 
         let request = self.about(run, Operation::ReadRun, Method::GET, &format!("workflows/{}/runs", read.workflow_id));
         let request = read.head_branch.iter().fold(request, |request, branch| request.query("branch", branch));
-        let page: Page = self.call_about_run(request.query("per_page", 1)).await?.json()?;
-        Ok(page.workflow_runs.first().map(|newest| newest.run_number))
+        let request = request.query("event", &read.event).query("per_page", NEWEST_RUNS);
+        let page: Page = self.call_about_run(request).await?.json()?;
+        Ok(page.workflow_runs.iter().any(|newer| newer.supersedes(read)))
     }
 
     pub(crate) async fn rerun(&self, run: &RunRef, what: RerunOf) -> Result<RerunAnswer, Error> {
@@ -242,4 +261,17 @@ fn only_a_repositorys_bare_name_makes_a_run() {
         ["a/b/.github/workflows/ci.yaml@refs/heads/x", ".github/workflows/ci.yaml"].map(workflow_file),
         ["ci.yaml"; 2]
     );
+}
+
+#[test]
+fn only_a_later_run_of_the_same_repository_and_event_supersedes() {
+    let run = |(number, repository, event): (u64, u64, &str)| -> Run {
+        let run = serde_json::json!({
+            "run_number": number, "workflow_id": 1, "path": "ci.yaml", "event": event,
+            "head_branch": "main", "head_repository": { "id": repository },
+        });
+        serde_json::from_value(run).unwrap()
+    };
+    let others = [(6, 1, "push"), (5, 1, "push"), (6, 2, "push"), (6, 1, "pull_request")];
+    assert_eq!(others.map(|other| run(other).supersedes(&run((5, 1, "push")))), [true, false, false, false]);
 }

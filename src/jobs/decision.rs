@@ -22,7 +22,7 @@ pub(super) enum Decision {
     Skip(String),
 }
 
-fn last_attempt(run: &EndedRun) -> usize {
+pub(super) fn last_attempt(run: &EndedRun) -> usize {
     run.jobs.iter().map(|job| job.run_attempt).fold(run.attempt, usize::max)
 }
 

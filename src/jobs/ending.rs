@@ -27,7 +27,7 @@ impl Ending {
     /// Of a container that has ended since `earlier`, and may already run again.
     pub fn of_crash(pod: &PodFacts, earlier: &PodFacts) -> Option<Self> {
         let (_, exit) = pod.last_crash.filter(|_| pod.last_crash != earlier.last_crash)?;
-        Some(Self::By(if exit.out_of_memory { JobCause::OutOfMemory } else { JobCause::Crashed }))
+        Some(Self::By(if exit.out_of_memory { JobCause::OutOfMemory } else { cause_of_error(pod) }))
     }
 
     /// `None` while the runner container runs. `deadline` is the end of a grace period that the pod was seen to have.
@@ -43,7 +43,7 @@ impl Ending {
             Life::Failed { .. } if pod.out_of_memory().is_some() && !pod.restarts_in_place => {
                 return Some(Self::By(JobCause::OutOfMemory));
             }
-            Life::Failed { .. } => return Some(Self::By(disruption.unwrap_or(JobCause::Crashed))),
+            Life::Failed { .. } => return Some(Self::By(disruption.unwrap_or(cause_of_error(pod)))),
             Life::Running | Life::Pending(_) => {
                 let cause = if pod.is_unreachable { JobCause::NodeLost } else { JobCause::ForceDeleted };
                 return matches!(pod.deletion, Some(Deletion::Immediate { .. }))
@@ -54,13 +54,17 @@ impl Ending {
             _ if exit.out_of_memory => Self::By(JobCause::OutOfMemory),
             Some(deadline) => {
                 let was_cut_short =
-                    !pod.has_guard_hook || exit.code == KILLED || wall_time >= deadline - DEADLINE_MARGIN;
+                    !pod.has_guard_hook || exit.code == KILLED || deadline.duration_since(wall_time) <= DEADLINE_MARGIN;
                 if was_cut_short { Self::By(disruption.unwrap_or(JobCause::DrainOutlasted)) } else { Self::Ordinary }
             }
             None if exit.is_clean() || (exit.code == TERMINATED && pod.terminating) => Self::Ordinary,
-            None => Self::By(disruption.unwrap_or(JobCause::Crashed)),
+            None => Self::By(disruption.unwrap_or(cause_of_error(pod))),
         })
     }
+}
+
+fn cause_of_error(pod: &PodFacts) -> JobCause {
+    if pod.has_vanished { JobCause::NodeLost } else { JobCause::Crashed }
 }
 
 /// To be asked as the pod goes: later, every grace period looks as if it had run out.

@@ -7,9 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 use super::{JobRecord, Observation, ending::Ending};
 use crate::{
     crd::{JobCause, Registration},
-    github::scale_set::{Job, JobEvent, JobResult},
-    observe::{Clock, Queue, RunnerPod, State},
-    pod::PodFacts,
+    github::{
+        Listing,
+        scale_set::{Job, JobEvent, JobResult},
+    },
+    observe::{Clock, Queue, RunnerPod, Sight, State},
+    pod::{Life, PodFacts},
     state::{PoolEvent, Stall},
 };
 
@@ -38,7 +41,15 @@ struct Entry {
     waited: Option<SignedDuration>,
     completion: Option<Completion>,
     end: Option<(Ending, Timestamp)>,
+    /// The first end of its runner container, which can come after the job was taken to be over.
+    container_end: Option<(Ending, Timestamp)>,
+    /// From when its runner counts as cut off from GitHub in the job.
+    cut_off_at: Option<Timestamp>,
+    /// When its container was seen to run again in place.
+    restarted_at: Option<Timestamp>,
     is_recorded: bool,
+    /// Whether it was recorded on a message's word, which a later loss may prove early.
+    may_still_run: bool,
     updated_at: Timestamp,
 }
 
@@ -49,17 +60,56 @@ struct Completion {
     at: Timestamp,
 }
 
+#[derive(Default)]
+pub(super) struct Records {
+    pub ended: Vec<JobRecord>,
+    /// Jobs that have had a record with no cause, and ran on until their pod ended.
+    pub corrected: Vec<JobRecord>,
+}
+
+/// What the ledger needs to know of one of the pool's pods.
+pub(super) struct Member<'a> {
+    pub pod: &'a Arc<PodFacts>,
+    pub is_busy: bool,
+    pub is_idle: bool,
+    pub is_persistent: bool,
+    /// Whether it is starting, and has no runner.
+    pub is_unregistered: bool,
+    /// Whether its node and its runner have both been silent for too long.
+    pub has_dropped_job: bool,
+    pub has_outlived_job: bool,
+    /// `None` if its runner is not listed.
+    pub is_online: Option<bool>,
+    /// `None` unless the listing is current.
+    pub listed_at: Option<Timestamp>,
+}
+
+impl<'a> From<&'a RunnerPod> for Member<'a> {
+    fn from(member: &'a RunnerPod) -> Self {
+        Self {
+            pod: &member.pod,
+            is_busy: member.is_busy(),
+            is_idle: member.is_idle(),
+            is_persistent: member.registration == Registration::Token,
+            is_unregistered: member.is_starting() && member.runner.is_none(),
+            has_dropped_job: member.stall == Some(Stall::NodeLost) && matches!(member.state, State::Failed(_)),
+            has_outlived_job: member.has_outlived_job,
+            is_online: member.runner.as_ref().map(|runner| runner.online),
+            listed_at: if let Sight::Current(at) = member.sight { Some(at) } else { None },
+        }
+    }
+}
+
 impl Ledger {
     /// Whether this runner's job has yet to get its record.
     pub fn awaits(&self, runner: &str) -> bool {
-        self.0.get(runner).is_some_and(|entry| entry.has_job && !entry.is_recorded)
+        self.0.get(runner).is_some_and(|entry| (entry.has_job && !entry.is_recorded) || entry.late_cause().is_some())
     }
 
     /// Returns the records of the jobs that have ended.
-    pub fn follow(&mut self, seen: &Observation, clock: &Clock) -> Vec<JobRecord> {
-        self.0.values_mut().for_each(|entry| entry.is_member = false);
+    pub fn follow(&mut self, seen: &Observation, clock: &Clock) -> Records {
         seen.job_events.iter().for_each(|message| self.read_message(message, clock.now));
-        seen.snapshot.members.iter().for_each(|member| self.follow_member(member, clock));
+        seen.snapshot.members.iter().for_each(|member| self.follow_member(&member.into(), clock));
         seen.deleted_pods.iter().for_each(|pod| self.follow_deleted(pod, clock));
         // A listing can be the first to show that a pod which has ended had a job.
         let busy = seen.snapshot.strays.iter().filter(|stray| stray.runner.busy).map(|stray| &stray.runner.name);
@@ -70,16 +120,29 @@ impl Ledger {
         for name in busy.chain(brief) {
             self.0.entry(name.clone()).and_modify(|entry| entry.has_job = true);
         }
-        // A pod can come and go unseen, as when admission has taken its label. Only its silent runner is left.
-        for stray in seen.snapshot.strays.iter().filter(|stray| !stray.runner.online) {
-            let entry = self.0.get_mut(&stray.runner.name);
-            if let Some(entry) = entry.filter(|entry| entry.pod.is_none() && entry.completion.is_none()) {
-                entry.end.get_or_insert((Ending::Unseen, clock.now));
-            }
-        }
+        let silent = seen.snapshot.strays.iter().filter(|stray| !stray.runner.online);
+        silent.for_each(|stray| self.follow_silent_stray(&stray.runner.name, clock.now));
+        self.close(seen.listing, matches!(seen.snapshot.queue, Queue::Known { .. }), clock)
+    }
 
-        let hears_messages = matches!(seen.snapshot.queue, Queue::Known { .. });
-        let mut records = Vec::new();
+    /// A pod can come and go unseen, as when admission has taken its label. Only its silent runner is left.
+    pub fn follow_silent_stray(&mut self, name: &str, now: Timestamp) {
+        if let Some(entry) = self.0.get_mut(name).filter(|entry| entry.pod.is_none() && entry.completion.is_none()) {
+            entry.end.get_or_insert((Ending::Unseen, now));
+        }
+    }
+
+    /// The watch has shown a pod to go with no harm to its job.
+    pub fn follow_ordinary_deletion(&mut self, name: &str, now: Timestamp) {
+        if let Some(entry) = self.0.get_mut(name) {
+            entry.end.get_or_insert((Ending::Ordinary, now));
+            entry.container_end.get_or_insert((Ending::Ordinary, now));
+        }
+    }
+
+    /// Ends one reconcile's look.
+    pub fn close(&mut self, listing: Option<&Listing>, hears_messages: bool, clock: &Clock) -> Records {
+        let mut records = Records::default();
         self.0.retain(|name, entry| {
             if entry.end.is_none()
                 && !entry.is_member
@@ -92,10 +155,20 @@ impl Ledger {
                 && !entry.is_recorded
                 && let Some(cause) = entry.verdict(hears_messages, clock)
             {
-                entry.is_recorded = true;
-                records.push(entry.record(name, cause, clock));
+                (entry.is_recorded, entry.may_still_run) = (true, cause.is_none() && entry.completion.is_some());
+                records.ended.push(entry.record(name, cause, clock));
             }
-            entry.is_member || entry.may_hear_more(clock.now)
+            // The busy flag lags, so only a listing from well after the message can gainsay it.
+            if let (Some((cause, at)), Some(completion)) = (entry.late_cause(), entry.completion)
+                && let Some(listing) = listing.filter(|listing| listing.taken_at >= completion.at + MESSAGE_LAG)
+            {
+                entry.may_still_run = false;
+                if listing.get(name).is_some_and(|runner| runner.busy) {
+                    entry.end = Some((Ending::By(cause), at));
+                    records.corrected.push(entry.record(name, Some(cause), clock));
+                }
+            }
+            std::mem::take(&mut entry.is_member) || entry.may_hear_more(clock.now)
         });
         records
     }
@@ -109,7 +182,7 @@ impl Ledger {
         Some(entry)
     }
 
-    fn read_message(&mut self, message: &JobEvent, now: Timestamp) {
+    pub fn read_message(&mut self, message: &JobEvent, now: Timestamp) {
         let Some(entry) = self.entry(message.runner(), now) else { return };
         match message {
             JobEvent::Started { job, waited, .. } => {
@@ -127,45 +200,64 @@ impl Ledger {
         entry.has_job = true;
     }
 
-    fn follow_member(&mut self, member: &RunnerPod, clock: &Clock) {
-        let pod = &member.pod;
-        let is_news = member.is_busy() || (pod.life.is_over() && pod.kept_since.is_none());
+    pub fn follow_member(&mut self, member: &Member, clock: &Clock) {
+        let (pod, now) = (member.pod, clock.now);
+        let is_news = member.is_busy || (pod.life.is_over() && pod.kept_since.is_none());
         if !is_news && !self.0.contains_key(&pod.name) {
             return;
         }
-        let Some(entry) = self.entry(&pod.name, clock.now) else { return };
+        let Some(entry) = self.entry(&pod.name, now) else { return };
+        let runs_again = entry.container_end.is_some() && pod.life == Life::Running && !pod.terminating;
+        if member.is_persistent && runs_again && (entry.is_recorded || !entry.has_job) {
+            *entry = Entry { pod: entry.pod.take(), restarted_at: Some(now), updated_at: now, ..Entry::default() };
+        }
         entry.is_member = true;
         // A container that restarts in place can run again before its end is seen.
-        let crash = entry.pod.as_ref().and_then(|last| Ending::of_crash(pod, last));
-        if member.is_busy() {
-            entry.began = entry.began.or(Some(clock.now));
+        let crash = entry.pod.as_ref().and_then(|last| Ending::of_crash(pod, last)).map(|ending| (ending, now));
+        // The busy flag and label of the job before a restart outlast it.
+        let is_fresh = |restarted_at| member.is_online == Some(true) && member.listed_at > Some(restarted_at);
+        if member.is_busy && entry.restarted_at.is_none_or(is_fresh) {
+            (entry.has_job, entry.began) = (true, entry.began.or(Some(now)));
         }
-        entry.has_job |= member.is_busy() || pod.marks.busy;
         entry.see(pod, clock);
+        entry.container_end = entry.container_end.or(crash);
 
-        let is_persistent = member.registration == Registration::Token;
-        let is_between_jobs = is_persistent && (member.is_idle() || (member.is_starting() && member.runner.is_none()));
-        let has_dropped_job = member.stall == Some(Stall::NodeLost) && matches!(member.state, State::Failed(_));
-        let has_lost_job = has_dropped_job || entry.completion.is_some() || (!member.is_busy() && !member.is_idle());
+        if member.is_busy && entry.completion.is_none() {
+            entry.cut_off_at = match member.is_online {
+                Some(true) => None,
+                Some(false) => Some(now),
+                // A runner also goes when its job ends, and the message may be just behind.
+                None => entry.cut_off_at.or(Some(now + MESSAGE_LAG)),
+            };
+        }
+        let is_between_jobs = member.is_persistent && (member.is_idle || member.is_unregistered);
+        let has_lost_job = match entry.completion {
+            // A job can end by itself on a node that has only stopped reporting.
+            Some(completion) => entry.cut_off_at.is_some_and(|at| at <= completion.at),
+            None => member.has_dropped_job || (!member.is_busy && !member.is_idle),
+        };
         let ending = if pod.is_unreachable && has_lost_job {
             Some(Ending::By(JobCause::NodeLost))
         } else {
-            (is_between_jobs || member.has_outlived_job).then_some(Ending::Ordinary)
+            let will_say_no_more = pod.is_unreachable && entry.completion.is_some();
+            (is_between_jobs || member.has_outlived_job || will_say_no_more).then_some(Ending::Ordinary)
         };
-        entry.end = entry.end.or(crash.or(ending).map(|ending| (ending, clock.now)));
+        entry.end = entry.end.or(crash).or(ending.map(|ending| (ending, now)));
         if is_between_jobs && !pod.life.is_over() {
             // The entry goes once it is recorded, to make way for the runner's next job.
             entry.is_member = false;
+            if !entry.has_job {
+                self.0.remove(&pod.name);
+            }
         }
     }
 
-    fn follow_deleted(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
+    pub fn follow_deleted(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
         let is_known = self.0.contains_key(&pod.name);
         let has_cause = matches!(Ending::of(pod, pod.drain_deadline, clock.wall_time), Some(Ending::By(_)));
         if (is_known || has_cause)
             && let Some(entry) = self.entry(&pod.name, clock.now)
         {
-            entry.has_job |= pod.marks.busy;
             entry.see(pod, clock);
         }
     }
@@ -175,8 +267,18 @@ impl Entry {
     fn see(&mut self, pod: &Arc<PodFacts>, clock: &Clock) {
         // A pod that turns up late has not gone after all.
         self.end.take_if(|_| self.pod.is_none());
-        self.end = self.end.or_else(|| Some((Ending::of(pod, pod.drain_deadline, clock.wall_time)?, clock.now)));
+        let end = Ending::of(pod, pod.drain_deadline, clock.wall_time).map(|ending| (ending, clock.now));
+        (self.end, self.container_end) = (self.end.or(end), self.container_end.or(end));
+        self.has_job |= pod.marks.busy && self.restarted_at.is_none();
         self.pod = Some(pod.clone());
+    }
+
+    /// What ended the pod of a job that GitHub may have called complete too early.
+    fn late_cause(&self) -> Option<(JobCause, Timestamp)> {
+        match self.container_end {
+            Some((Ending::By(cause), at)) if self.may_still_run => Some((cause, at)),
+            _ => None,
+        }
     }
 
     fn is_in_scale_set(&self) -> bool {
@@ -204,6 +306,7 @@ impl Entry {
     fn may_hear_more(&self, now: Timestamp) -> bool {
         let is_lost = matches!(self.end, Some((Ending::By(_), _)));
         let wait = match (self.is_recorded, self.has_job) {
+            (true, _) if self.late_cause().is_some() => MAX_WAIT_FOR_OTHER_PART,
             (true, _) if self.completion.is_some() || !self.is_in_scale_set() => return false,
             (false, false) if !is_lost => MAX_WAIT_FOR_OTHER_PART * 2,
             _ => MAX_SILENCE,

@@ -18,7 +18,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use self::record::JobRecord;
-pub(crate) use self::{ending::may_have_lost_job, reruns::run_of};
+pub(crate) use self::{
+    ending::may_have_lost_job,
+    reruns::{may_rerun_for, run_of},
+};
 use self::{
     ledger::Ledger,
     reruns::{Books, Reruns},
@@ -54,7 +57,7 @@ pub struct Observation<'a> {
     pub deleted_pods: &'a [Arc<PodFacts>],
     /// Whether the pool's credential may be used.
     pub may_call: bool,
-    /// The runners of a run whose re-run other pools owe.
+    /// The runners of a run whose re-run other pools owe, and allow.
     pub lost_elsewhere: &'a dyn Fn(&RunRef) -> Vec<String>,
 }
 
@@ -111,12 +114,30 @@ impl Jobs {
         status.runner_version.clone_from(&self.version.status);
     }
 
+    /// The watch has shown a pod to go with no harm to its job.
+    pub fn follow_ordinary_deletion(&mut self, pod: &str, now: Timestamp) {
+        self.ledger.follow_ordinary_deletion(pod, now);
+    }
+
+    /// Returns the jobs whose re-run was owed, for a pool that another of its name has replaced.
+    pub fn abandon(mut self) -> Vec<FailedJob> {
+        let mut news = News::default();
+        for job in self.failed.iter_mut().filter(|job| job.is_owed()) {
+            reruns::settle(job, RerunState::Skipped, reruns::POOL_DELETED, &mut news);
+        }
+        news.settled
+    }
+
     pub fn follow(&mut self, seen: &Observation, answers: Vec<Answer>) -> News {
         let (clock, mut news) =
             (Clock::with_wall_time(seen.snapshot.taken_at, seen.snapshot.wall_time), News::default());
-        for record in self.ledger.follow(seen, &clock) {
-            self.add(seen.pool, record, &mut news);
+        let records = self.ledger.follow(seen, &clock);
+        for record in records.ended {
+            if self.add(seen.pool, &record, &mut news) {
+                news.ended.push(record);
+            }
         }
+        records.corrected.iter().for_each(|record| _ = self.add(seen.pool, record, &mut news));
         let mut books = Books { seen, clock: &clock, ledger: &self.ledger, failed: &mut self.failed, news: &mut news };
         for answer in answers {
             match answer {
@@ -138,17 +159,17 @@ impl Jobs {
         News { wake_at: Some(clock.next_deadline()).filter(|at| *at < Timestamp::MAX), ..news }
     }
 
-    fn add(&mut self, pool: &Pool, record: JobRecord, news: &mut News) {
-        // An earlier leader has recorded it.
+    /// False if an earlier leader has recorded it.
+    fn add(&mut self, pool: &Pool, record: &JobRecord, news: &mut News) -> bool {
         if self.failed.iter().any(|known| *known.pod == *record.pod) && pool.registration.is_ephemeral() {
-            return;
+            return false;
         }
         if let Some(mut job) = record.as_failed(pool) {
             job.rerun = reruns::owed_for(pool, &job);
             news.failed.push(job.clone());
             self.failed.push(job);
         }
-        news.ended.push(record);
+        true
     }
 
     fn forget_old(&mut self, news: &mut News) {
@@ -163,6 +184,6 @@ impl Jobs {
     /// Whether an earlier leader must have dealt with a pod that went at this time, and its entry has since been dropped.
     pub fn is_before_memory(&self, wall_time: Timestamp) -> bool {
         let first_of_last = self.failed.len().checked_sub(MAX_FAILED_JOBS).and_then(|index| self.failed.get(index));
-        first_of_last.is_some_and(|job| wall_time < job.ended_at + jiff::SignedDuration::from_secs(1))
+        first_of_last.is_some_and(|job| wall_time.duration_since(job.ended_at).as_secs() < 1)
     }
 }

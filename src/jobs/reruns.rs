@@ -16,11 +16,11 @@ use crate::{
     backoff::backoff,
     crd::{FailedJob, Rerun, RerunState},
     github::{
-        Error, Failure,
+        Endpoint, Error, Failure,
         workflows::{EndedRun, RerunAnswer, RerunOf, RunReading, RunRef},
     },
     observe::Clock,
-    pool::Pool,
+    pool::{Mode, Pool},
     problem::{Problem, Reason, excerpt},
 };
 
@@ -28,7 +28,10 @@ const MAX_READ_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// Even readings that cost no quota count towards GitHub's 900 a minute.
 const TIME_PER_RUN: SignedDuration = SignedDuration::from_millis(500);
 const MAX_CALLS_IN_FLIGHT: usize = 4;
-const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
+/// It is also how long a re-run can lag behind the end of an outage.
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_secs(20);
+/// A refusal costs quota, and lasts until a person acts.
+const MAX_BACKOFF_WHEN_REFUSED: SignedDuration = SignedDuration::from_mins(5);
 /// A request that got no answer has landed by then, if it ever does.
 const MAX_TIME_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(20);
 /// A re-run that came days late, once a permission was granted, would be a surprise.
@@ -36,6 +39,7 @@ const MAX_TIME_REFUSED: SignedDuration = SignedDuration::from_hours(24);
 /// GitHub runs nothing again that is older.
 const MAX_TIME_OWED: SignedDuration = SignedDuration::from_hours(30 * 24);
 const MAX_MESSAGE: usize = 200;
+pub(super) const POOL_DELETED: &str = "The pool was deleted.";
 
 #[derive(Default)]
 pub(super) struct Reruns(BTreeMap<RunRef, Watch>);
@@ -49,7 +53,30 @@ struct Watch {
     /// Whether an earlier request got no answer.
     may_have_begun: bool,
     failures: u32,
-    refusal: Option<Error>,
+    /// The last, and when the first came.
+    refusal: Option<(Error, Timestamp)>,
+}
+
+impl Watch {
+    /// Returns how long to wait.
+    fn fail(&mut self, error: &Error, now: Timestamp) -> SignedDuration {
+        self.failures = self.failures.saturating_add(1);
+        // The pool names a rejected credential by itself, and no permission would cure it.
+        if !error.is_lasting() || matches!(error.failure, Failure::Unauthorized(_)) {
+            return backoff(self.failures, MAX_BACKOFF);
+        }
+        self.refusal = Some((error.clone(), self.refusal.as_ref().map_or(now, |(_, since)| *since)));
+        backoff(self.failures, MAX_BACKOFF_WHEN_REFUSED)
+    }
+
+    fn why_give_up(&self, now: Timestamp) -> Option<&'static str> {
+        let (error, _) = self.refusal.as_ref().filter(|(_, since)| now.duration_since(*since) > MAX_TIME_REFUSED)?;
+        Some(if error.failure == Failure::NotFound {
+            "GitHub has not shown the run for a day. It was deleted, or the credential may not see it."
+        } else {
+            "GitHub has refused the credential for a day."
+        })
+    }
 }
 
 /// All that an answer can change.
@@ -71,12 +98,25 @@ pub(super) fn owed_for(pool: &Pool, job: &FailedJob) -> Option<Rerun> {
     Some(Rerun { state: RerunState::Owed, message: None })
 }
 
+/// Whether `owner`, which lost a job of the run, lets a pool at `github` run it again.
+pub(crate) fn may_rerun_for(owner: &Pool, github: &Endpoint, run: &RunRef, ended: &EndedRun) -> bool {
+    let policy = owner.rerun_policy.as_ref().filter(|_| owner.endpoint == *github && run.is_in(&owner.scope));
+    policy
+        .is_some_and(|policy| policy.allows(&ended.workflow_file) && decision::last_attempt(ended) <= policy.max_reruns)
+}
+
 impl Reruns {
     pub fn problem(&self) -> Option<Problem> {
-        let refusal = self.0.values().find_map(|watch| watch.refusal.as_ref())?;
+        let refusals = self.0.iter().filter_map(|(run, watch)| Some((run, &watch.refusal.as_ref()?.0)));
+        let (run, refusal) = refusals.min_by_key(|(_, refusal)| refusal.failure == Failure::NotFound)?;
+        let what = if refusal.failure == Failure::NotFound {
+            format!("GitHub does not show {run}. Either it was deleted, or the credential may not see it and needs")
+        } else {
+            format!("Lost jobs are not run again: {refusal}. The credential needs")
+        };
         Some(Reason::RerunRefused.because(format!(
-            "Lost jobs are not run again: {refusal}. The credential needs the repository permission \"Actions: write\", \
-             or repo on a classic token. Each re-run stays owed for a day."
+            "{what} the repository permission \"Actions: write\", or repo on a classic token. Each re-run stays owed \
+             for a day."
         )))
     }
 
@@ -85,13 +125,16 @@ impl Reruns {
         let (pool, clock) = (books.seen.pool, books.clock);
         for job in books.failed.iter_mut().filter(|job| job.is_owed()) {
             let run = run_of(job).filter(|run| run.is_in(&pool.scope) && pool.names.is_own(&job.pod));
-            let is_refused = run.as_ref().and_then(|run| self.0.get(run)).is_some_and(|watch| watch.refusal.is_some());
-            let why_not = match clock.wall_time.duration_since(job.ended_at) {
+            let refused = run.as_ref().and_then(|run| self.0.get(run)?.why_give_up(clock.now));
+            let why_not = match refused {
+                _ if pool.mode == Mode::Deleted => POOL_DELETED,
                 _ if pool.rerun_policy.is_none() => "rerunLostJobs has been turned off.",
                 _ if run.is_none() => "It is not known to be a job of this pool's runner and scope.",
-                owed_for if is_refused && owed_for > MAX_TIME_REFUSED => "GitHub has refused the credential for a day.",
-                owed_for if owed_for > MAX_TIME_OWED => "The run has not ended within GitHub's 30 days.",
-                _ => continue,
+                Some(why) => why,
+                None if clock.wall_time.duration_since(job.ended_at) > MAX_TIME_OWED => {
+                    "The run has not ended within GitHub's 30 days."
+                }
+                None => continue,
             };
             settle(job, RerunState::Skipped, why_not, books.news);
         }
@@ -118,13 +161,7 @@ impl Reruns {
         watch.read_at = Some(match result.as_ref().map_err(|error| (error, error.retry_at())) {
             Ok(_) => now + interval,
             Err((_, Some(until))) => until.max(now + interval),
-            Err((error, None)) => {
-                watch.failures = watch.failures.saturating_add(1);
-                // The pool names a rejected credential by itself, and no permission would cure it.
-                let is_refusal = error.is_lasting() && !matches!(error.failure, Failure::Unauthorized(_));
-                watch.refusal = is_refusal.then(|| error.clone()).or(watch.refusal.take());
-                now + backoff(watch.failures, MAX_BACKOFF).max(interval)
-            }
+            Err((error, None)) => now + watch.fail(error, now).max(interval),
         });
         Some(watch)
     }
@@ -228,4 +265,40 @@ fn set_state(failed: &mut [FailedJob], run: &RunRef, state: RerunState) {
 pub(super) fn settle(job: &mut FailedJob, state: RerunState, message: &str, news: &mut News) {
     job.rerun = Some(Rerun { state, message: Some(excerpt(message, MAX_MESSAGE)) });
     news.settled.push(job.clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::github::{Operation, Scope};
+
+    fn error(failure: Failure) -> Error {
+        Error { operation: Operation::ReadRun, scope: Scope::Organization("acme".into()), failure }
+    }
+
+    fn hour(hour: i64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour)
+    }
+
+    #[test]
+    fn only_a_refusal_makes_a_run_wait_for_minutes() {
+        let longest = |failure| {
+            let (mut watch, error) = (Watch::default(), error(failure));
+            (0..20).map(|_| watch.fail(&error, hour(0)).as_secs()).max().unwrap()
+        };
+        let failures = [Failure::Unavailable, Failure::Unauthorized, Failure::Forbidden].map(|kind| kind("no".into()));
+        assert_eq!(failures.map(longest), [20, 20, 300]);
+    }
+
+    #[test]
+    fn the_day_counts_from_the_first_refusal_and_a_missing_run_may_have_been_deleted() {
+        let mut watch = Watch::default();
+        for at in [100, 120] {
+            watch.fail(&error(Failure::NotFound), hour(at));
+        }
+        assert_eq!(watch.why_give_up(hour(123)), None);
+        assert!(watch.why_give_up(hour(125)).unwrap().contains("deleted"));
+        let reruns = Reruns([(RunRef::new("acme/app", 7).unwrap(), watch)].into());
+        assert!(reruns.problem().unwrap().message.contains("run 7 of acme/app. Either it was deleted"));
+    }
 }

@@ -13,6 +13,8 @@ use crate::{
 const WARNING_TIME: SignedDuration = SignedDuration::from_hours(14 * 24);
 /// The client asks GitHub only once a day.
 const READ_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
+/// Under a moving tag, a node with an older image gets a runner only now and then.
+const TIME_TO_FORGET: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Default)]
 pub(super) struct VersionWatch {
@@ -20,6 +22,8 @@ pub(super) struct VersionWatch {
     pub status: Option<RunnerVersionStatus>,
     /// The version that was last asked about, and when.
     asked: Option<(RunnerVersion, Timestamp)>,
+    /// When a runner last reported the version in the status, or this leader first looked.
+    seen_at: Option<Timestamp>,
 }
 
 impl VersionWatch {
@@ -28,7 +32,7 @@ impl VersionWatch {
         self.status.take_if(|status| status.revision != *revision);
         let current = seen.snapshot.members.iter().filter(|member| member.outdated != Some(Outdated::Revision));
         let oldest = current.filter_map(|member| seen.listing?.version_of(member.runner.as_ref()?)).min();
-        let version = oldest.or_else(|| self.status.as_ref()?.version.parse().ok())?;
+        let version = self.choose(oldest, clock.now)?;
 
         let text = version.to_string();
         if self.status.as_ref().is_none_or(|status| status.version != text) {
@@ -40,6 +44,17 @@ impl VersionWatch {
             self.asked = Some((version, clock.now));
             Call::ReadVersionExpiry(version)
         })
+    }
+
+    /// The version to show, given the oldest that runs now.
+    fn choose(&mut self, oldest: Option<RunnerVersion>, now: Timestamp) -> Option<RunnerVersion> {
+        let held = self.status.as_ref().and_then(|status| status.version.parse().ok());
+        let is_recent = now < *self.seen_at.get_or_insert(now) + TIME_TO_FORGET;
+        if oldest.is_none() || (is_recent && held.is_some() && held < oldest) {
+            return held;
+        }
+        self.seen_at = Some(now);
+        oldest
     }
 
     /// A call that fails changes nothing, and is repeated with the next.
@@ -58,5 +73,22 @@ impl VersionWatch {
             "GitHub gives no jobs to runner version {version} from {date}. Use a newer image. With a moving tag, set \
              imagePullPolicy: Always and run `gar-operator restart`."
         )))
+    }
+}
+
+#[test]
+fn an_older_version_is_held_until_it_has_gone_unseen_for_a_day() {
+    let status = RunnerVersionStatus { version: "2.2.0".into(), expires_at: None, revision: "a".into() };
+    let mut watch = VersionWatch { status: Some(status), ..VersionWatch::default() };
+    for (hour, oldest, shown) in [
+        (0, "2.3.0", "2.2.0"),
+        (20, "2.2.0", "2.2.0"),
+        (43, "2.3.0", "2.2.0"),
+        (44, "none", "2.2.0"),
+        (44, "2.3.0", "2.3.0"),
+        (44, "2.1.0", "2.1.0"),
+    ] {
+        let now = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour);
+        assert_eq!(watch.choose(oldest.parse().ok(), now), shown.parse().ok(), "{hour} {oldest}");
     }
 }

@@ -60,6 +60,8 @@ pub struct PodFacts {
     pub has_jit_config: bool,
     /// How often the runner container had been restarted when it last ended, unless it ended well.
     pub last_crash: Option<(u32, Exit)>,
+    /// Whether the kubelet found the runner container gone when it last ended, as after a reboot.
+    pub has_vanished: bool,
 }
 
 /// The pod's controller.
@@ -93,6 +95,8 @@ impl From<&WatchedPod> for PodFacts {
                 Some((status.restart_count.saturating_sub(restarted), Exit::of(last.as_ref()?)))
             }
         });
+        let last_end =
+            status.and_then(|status| status.state.terminated.as_ref().or(status.last_state.terminated.as_ref()));
         let (life, deletion) = (Life::of(pod, status), Deletion::of(pod));
         let drain_deadline = match deletion {
             Some(Deletion::Graceful { deadline }) if !life.is_over() => Some(deadline),
@@ -131,6 +135,8 @@ impl From<&WatchedPod> for PodFacts {
             has_jit_config: runner
                 .is_some_and(|runner| runner.env.iter().any(|variable| variable.name == JIT_CONFIG_KEY)),
             last_crash: last_exit.filter(|(_, exit)| !exit.is_clean()),
+            has_vanished: last_end
+                .is_some_and(|end| matches!(end.reason.as_str(), "Unknown" | "ContainerStatusUnknown")),
         }
     }
 }

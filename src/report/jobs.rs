@@ -46,7 +46,10 @@ pub fn of_failure(job: &FailedJob) -> Note {
         JobCause::StorageLimit => {
             "it went over its storage limit. Raise the limit on ephemeral storage, or the volume's"
         }
-        JobCause::Crashed => "its runner container ended with an error. Set keepFailedPods to read the next one's log",
+        JobCause::Crashed => {
+            "its runner container ended with an error. If it restarts in place, see kubectl logs --previous; \
+             otherwise set keepFailedPods to read the next one's log"
+        }
         JobCause::NodeLost => "its node was lost",
         JobCause::Preempted => "its pod was preempted",
         JobCause::Evicted => "its node was short of resources, and evicted its pod",

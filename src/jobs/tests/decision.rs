@@ -1,9 +1,15 @@
 use serde_json::json;
 
 use crate::{
-    fixtures::pool,
-    github::workflows::{EndedRun, JobId, RerunOf},
-    jobs::decision::{Decision, Standing, decide, standing},
+    fixtures::{defaults, pool},
+    github::{
+        Endpoint,
+        workflows::{EndedRun, JobId, RerunOf, RunRef},
+    },
+    jobs::{
+        decision::{Decision, Standing, decide, standing},
+        may_rerun_for,
+    },
 };
 
 /// Each job is its name, its runner, its conclusion and its attempt. Its id is its place in the list.
@@ -66,4 +72,15 @@ fn a_runners_job_is_that_of_the_first_attempt_that_lists_it() {
     ]);
     let standings = ["lost-1", "a", "b", "c"].map(|runner| standing(&ended, runner));
     assert_eq!(standings, [Standing::Overtaken, Standing::Succeeded, Standing::Failed, Standing::Unconfirmed]);
+}
+
+#[test]
+fn another_pools_loss_counts_only_if_that_pool_would_run_it_again() {
+    let (id, ended) = (RunRef::new("acme/app", 7).unwrap(), run(&[("test", "lost-1", "failure", 2)]));
+    let counts = |policy, github: &Endpoint| {
+        may_rerun_for(&pool(json!({ "registration": "ScaleSet", "rerunLostJobs": policy })), github, &id, &ended)
+    };
+    let policies = [json!({}), json!(null), json!({ "workflows": ["test.yaml"] }), json!({ "maxReruns": 1 })];
+    assert_eq!(policies.map(|policy| counts(policy, &defaults().endpoint)), [true, false, false, false]);
+    assert!(!counts(json!({}), &Endpoint::from_web_url("https://other.test").unwrap()));
 }

@@ -55,3 +55,21 @@ fn the_kubelets_reason_tells_the_jobs_storage_from_the_nodes() {
         assert_eq!(ending(&pod, None), Some(By(cause)), "{message}");
     }
 }
+
+#[test]
+fn a_container_that_a_reboot_took_is_lost_with_its_node() {
+    for (code, reason) in [(255, "Unknown"), (137, "ContainerStatusUnknown")] {
+        assert_eq!(ending(&exited(code, reason), None), Some(By(NodeLost)));
+        let before = pod(json!({ "running": {} }));
+        let mut after = before.clone();
+        after.0["status"]["containerStatuses"][0]["lastState"] =
+            json!({ "terminated": { "exitCode": code, "reason": reason } });
+        assert_eq!(Ending::of_crash(&after.facts(), &before.facts()), Some(By(NodeLost)));
+    }
+}
+
+#[test]
+fn a_deadline_can_be_any_time() {
+    let ending = |deadline| Ending::of(&exited(143, "Error").facts(), Some(deadline), NOW);
+    assert_eq!([Timestamp::MIN, Timestamp::MAX].map(ending), [Some(By(DrainOutlasted)), Some(Ordinary)]);
+}

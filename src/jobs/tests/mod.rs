@@ -2,3 +2,5 @@
 
 mod decision;
 mod ending;
+mod ledger;
+mod status;
