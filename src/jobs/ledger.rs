@@ -38,6 +38,8 @@ struct Entry {
     has_job: bool,
     job: Option<Job>,
     began: Option<Timestamp>,
+    /// By GitHub's clock, for a job that did not succeed.
+    assigned_at: Option<Timestamp>,
     waited: Option<SignedDuration>,
     completion: Option<Completion>,
     end: Option<(Ending, Timestamp)>,
@@ -106,8 +108,8 @@ impl Ledger {
         self.0.get(runner).is_some_and(|entry| (entry.has_job && !entry.is_recorded) || entry.late_cause().is_some())
     }
 
-    /// Returns the records of the jobs that have ended.
-    pub fn follow(&mut self, seen: &Observation, clock: &Clock) -> Records {
+    /// Returns the records of the jobs that have ended. The status may lack failures from before `memory_begins`.
+    pub fn follow(&mut self, seen: &Observation, memory_begins: Timestamp, clock: &Clock) -> Records {
         seen.job_events.iter().for_each(|message| self.read_message(message, clock.now));
         seen.snapshot.members.iter().for_each(|member| self.follow_member(&member.into(), clock));
         seen.deleted_pods.iter().for_each(|pod| self.follow_deleted(pod, clock));
@@ -121,14 +123,15 @@ impl Ledger {
             self.0.entry(name.clone()).and_modify(|entry| entry.has_job = true);
         }
         let silent = seen.snapshot.strays.iter().filter(|stray| !stray.runner.online);
-        silent.for_each(|stray| self.follow_silent_stray(&stray.runner.name, clock.now));
+        let listed_at = seen.listing.map_or(Timestamp::MIN, |listing| listing.taken_at);
+        silent.for_each(|stray| self.follow_silent_stray(&stray.runner.name, listed_at, memory_begins, clock.now));
         self.close(seen.listing, matches!(seen.snapshot.queue, Queue::Known { .. }), clock)
     }
 
-    /// A pod can come and go unseen, as when admission has taken its label. Only its silent runner is left.
-    pub fn follow_silent_stray(&mut self, name: &str, now: Timestamp) {
-        if let Some(entry) = self.0.get_mut(name).filter(|entry| entry.pod.is_none() && entry.completion.is_none()) {
-            entry.end.get_or_insert((Ending::Unseen, now));
+    /// A pod can go unseen, as when no operator runs or admission has taken its label. Only its silent runner is left.
+    pub fn follow_silent_stray(&mut self, name: &str, listed_at: Timestamp, memory_begins: Timestamp, now: Timestamp) {
+        if let Some(entry) = self.0.get_mut(name).filter(|entry| entry.pod.is_none()) {
+            entry.end = entry.end.or(entry.end_without_pod(listed_at, memory_begins).map(|end| (end, now)));
         }
     }
 
@@ -192,7 +195,9 @@ impl Ledger {
                 }
                 (entry.job, entry.waited, entry.began) = (Some(job.clone()), *waited, entry.began.or(Some(now)));
             }
-            JobEvent::Described { job, .. } => entry.job = Some(job.clone()),
+            JobEvent::Described { job, began_at, .. } => {
+                (entry.job, entry.assigned_at) = (Some(job.clone()), *began_at);
+            }
             JobEvent::Completed { result, took, .. } => {
                 entry.completion = Some(Completion { result: *result, took: *took, at: now });
             }
@@ -279,6 +284,16 @@ impl Entry {
             Some((Ending::By(cause), at)) if self.may_still_run => Some((cause, at)),
             _ => None,
         }
+    }
+
+    /// For a job whose pod was never seen, and whose runner was offline at `listed_at`.
+    fn end_without_pod(&self, listed_at: Timestamp, memory_begins: Timestamp) -> Option<Ending> {
+        let Some(completion) = self.completion else { return Some(Ending::Unseen) };
+        // A runner that reports its own failure is deregistered.
+        let has_vanished = completion.result == JobResult::Failed && completion.at < listed_at;
+        // A pod that crashes stays until a leader has recorded it, and that record would still be in the status.
+        let is_remembered = self.assigned_at.is_some_and(|at| at >= memory_begins);
+        (has_vanished && is_remembered).then_some(Ending::By(JobCause::ForceDeleted))
     }
 
     fn is_in_scale_set(&self) -> bool {

@@ -131,7 +131,7 @@ impl Jobs {
     pub fn follow(&mut self, seen: &Observation, answers: Vec<Answer>) -> News {
         let (clock, mut news) =
             (Clock::with_wall_time(seen.snapshot.taken_at, seen.snapshot.wall_time), News::default());
-        let records = self.ledger.follow(seen, &clock);
+        let records = self.ledger.follow(seen, self.memory_begins(), &clock);
         for record in records.ended {
             if self.add(seen.pool, &record, &mut news) {
                 news.ended.push(record);
@@ -183,7 +183,14 @@ impl Jobs {
 
     /// Whether an earlier leader must have dealt with a pod that went at this time, and its entry has since been dropped.
     pub fn is_before_memory(&self, wall_time: Timestamp) -> bool {
+        wall_time < self.memory_begins()
+    }
+
+    /// Every job that has been recorded as failed since this time still has its entry.
+    fn memory_begins(&self) -> Timestamp {
         let first_of_last = self.failed.len().checked_sub(MAX_FAILED_JOBS).and_then(|index| self.failed.get(index));
-        first_of_last.is_some_and(|job| wall_time.duration_since(job.ended_at).as_secs() < 1)
+        first_of_last.map_or(Timestamp::MIN, |job| {
+            job.ended_at.saturating_add(jiff::SignedDuration::from_secs(1)).unwrap_or(job.ended_at)
+        })
     }
 }

@@ -108,6 +108,8 @@ pub enum JobEvent {
     Described {
         runner: String,
         job: Job,
+        /// By GitHub's clock.
+        began_at: Option<Timestamp>,
     },
 }
 
@@ -198,8 +200,11 @@ fn job_events(message: &Value) -> Vec<JobEvent> {
                 "canceled" => JobResult::Canceled,
                 _ => JobResult::Unknown,
             };
-            let described =
-                (result != JobResult::Succeeded).then(|| JobEvent::Described { runner: runner.clone(), job: job() });
+            let described = (result != JobResult::Succeeded).then(|| JobEvent::Described {
+                runner: runner.clone(),
+                job: job(),
+                began_at: time("runnerAssignTime"),
+            });
             let completed = JobEvent::Completed { runner, took: between("runnerAssignTime", "finishTime"), result };
             described.into_iter().chain([completed]).collect()
         }

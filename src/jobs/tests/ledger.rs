@@ -72,7 +72,7 @@ impl Story {
         }
         let runner =
             |online| Runner { id: 1, name: NAME.into(), online, busy, ephemeral: true, labels: Default::default() };
-        let listing = Listing::new(self.now, self.is_online.map(runner).map(Arc::new).into_iter());
+        let listing = Listing::new(self.now, self.is_online.map(runner).map(Arc::new));
         let records = self.ledger.close(Some(&listing), true, &clock);
         self.ended.extend(records.ended.iter().map(|record| record.cause));
         self.corrected.extend(records.corrected.iter().map(|record| record.cause));
@@ -150,7 +150,7 @@ fn a_job_whose_pod_was_never_seen_is_lost_once_its_runner_is_silent_unless_the_p
             Job { repository: "acme/app".into(), workflow: "ci.yaml".into(), name: "test".into(), run: "7".into() };
         story.ledger.read_message(&JobEvent::Started { runner: NAME.into(), job, waited: None }, story.now);
         story.look_after(60);
-        story.ledger.follow_silent_stray(NAME, story.now);
+        story.ledger.follow_silent_stray(NAME, story.now, Timestamp::MIN, story.now);
         story.pod = pod.filter(|_| turns_up);
         story.look_after(10);
         assert_eq!(story.ended, Vec::from_iter((!turns_up).then_some(Some(ForceDeleted))));

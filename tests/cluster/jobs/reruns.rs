@@ -208,6 +208,32 @@ async fn an_owed_rerun_survives_a_restart_and_a_pods_word_alone_reruns_nothing()
 }
 
 #[tokio::test]
+async fn a_job_lost_while_no_operator_ran_runs_again_and_no_failure_of_a_jobs_own_does() {
+    let (env, mut operator) = serving(pool("pool", json!({}))).await;
+    let ([lost], [hungry], [bad]) = tokio::join!(
+        start(&env, run_of([job("lost")])),
+        start(&env, run_of([job("hungry")])),
+        start(&env, run_of([job("bad").failing()])),
+    );
+    env.kubelet.strike(&hungry.pod, Mishap::OutOfMemory);
+    entry(&env, "pool", &hungry.pod).await;
+    env.wait_for("pool", "the failed pod is gone", |pool| !pool.has_pod(&hungry.pod)).await;
+    assert!(operator.terminate().await.success());
+    env.github.finish_job(bad.job);
+    env.eventually("the job fails", async || env.github.run(bad.run).conclusion.is_some()).await;
+    env.force_delete(&bad.pod).await;
+    env.force_delete(&lost.pod).await;
+
+    let _operator = env.operator().start().await;
+    env.github.configure(|github| github.quirks.lost_job_silence = Duration::ZERO);
+    rerun_is(&env, &lost, "Done").await;
+    succeeds_in_attempt(&env, lost.run, 2).await;
+    env.readings(2).await;
+    let causes: Vec<_> = env.pool("pool").await.failed_jobs().iter().map(|job| job["cause"].clone()).collect();
+    assert_eq!((causes, requests_to_rerun(&env).len()), (vec![json!("OutOfMemory"), json!("ForceDeleted")], 1));
+}
+
+#[tokio::test]
 async fn a_standby_makes_the_reruns_that_are_owed_and_those_of_jobs_lost_with_no_leader_and_repeats_none() {
     let env = TestEnv::new().await;
     env.github.configure(|github| github.scale_sets.dead_session_timeout = Duration::from_secs(2));
