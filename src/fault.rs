@@ -2,12 +2,19 @@
 
 use jiff::Timestamp;
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub kind: FaultKind,
     pub problem: Problem,
+}
+
+impl Fault {
+    /// That is a wait, and no failure.
+    pub fn is_full_quota(&self) -> bool {
+        self.problem.reason == Reason::WaitingForQuota
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -35,6 +35,7 @@ pub enum Reason {
     KubernetesRefused,
     PodRefused,
     TokenSecretTaken,
+    ScaleSetTaken,
 
     GitHubUnavailable,
     RateLimited,
@@ -53,6 +54,11 @@ pub enum Reason {
     UnknownTemplateField,
 
     StaleCrd,
+    WaitingForQuota,
+    WaitingForAdmission,
+    AtMaxRunners,
+    CapacityReduced,
+    FallingBack,
     OrphanUndeletable,
     ScaleSetUndeletable,
     UnclaimedRunners,
@@ -93,6 +99,11 @@ impl Reason {
     /// Whether it is a failure of the reconcile itself, as garo's `ReconcileSuccess` reports, and not one of its pods.
     pub fn fails_reconcile(self) -> bool {
         self <= Self::RateLimited
+    }
+
+    /// Whether jobs wait for room in a cluster that works as it was set up to.
+    pub fn is_lack_of_room(self) -> bool {
+        matches!(self, Self::WaitingForQuota | Self::WaitingForAdmission | Self::AtMaxRunners)
     }
 
     /// A message that is too long loses its middle, since it ends in the cure.

@@ -96,7 +96,10 @@ impl GitHubAccess {
             })
             .collect();
         // A pod of an earlier spec may be from a GitHub that the pool has left.
-        let stamps = pods.iter().filter_map(|pod| pod.stamp.as_ref()).filter(|stamp| *stamp.revision == pool.revision);
+        let stamps = pods
+            .iter()
+            .filter_map(|pod| pod.stamp.as_ref())
+            .filter(|stamp| pool.placement_of(&stamp.revision).is_some());
         let of_pods: HashSet<_> = stamps.filter_map(|stamp| endpoint_of(&stamp.registry)).collect();
         witnesses.extend(of_pods.into_iter().map(|endpoint| (endpoint, "the pool's pods".to_owned())));
 

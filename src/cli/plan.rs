@@ -233,6 +233,8 @@ fn explain(cause: Cause) -> &'static str {
         Cause::TooOld => "it is older than maxRunnerAge",
         Cause::NodeLost => "its node has stopped reporting",
         Cause::Stalled => "its runner stays busy after its job, or takes none",
+        Cause::Unschedulable => "it has found no node for too long",
+        Cause::LeftFallback => "the primary placement is to be used again",
         Cause::PodGone => "its pod has ended",
         Cause::Orphan => "it is this pool's runner and has no pod",
         Cause::Unclaimed => "it has no pod, and pruneUnclaimed is set",

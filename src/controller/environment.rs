@@ -1,6 +1,6 @@
 //! The real [`Environment`]: the caches, Kubernetes and GitHub, as one pool's reconcile sees them.
 
-use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Instant};
+use std::{cell::LazyCell, collections::BTreeSet, ops::DerefMut, sync::Arc, time::Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -28,7 +28,7 @@ use crate::{
     pool::{Defaults, Pool, PoolKey, names},
     problem::Problem,
     reconcile::{CacheStatus, ConnectError, Connected, Environment, Listeners},
-    state::{Outcome, ScaleSetId},
+    state::{Outcome, ScaleSetId, SharedState},
 };
 
 pub(super) struct LiveEnvironment<'a> {
@@ -82,6 +82,14 @@ impl Environment for LiveEnvironment<'_> {
     fn problems(&self) -> Vec<Problem> {
         let of_watches = self.context.watches.problem(&self.key.namespace);
         self.reporter.stale_crd().into_iter().chain(of_watches).chain(self.job_problems.iter().cloned()).collect()
+    }
+
+    fn shared(&mut self) -> impl DerefMut<Target = SharedState> {
+        self.context.shared.lock()
+    }
+
+    fn wake(&mut self, pool: &PoolKey) {
+        self.context.watches.triggers.wake(pool);
     }
 
     async fn connect(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError> {

@@ -51,6 +51,7 @@ use crate::{
     },
     metrics::Metrics,
     pool::{Defaults, PoolKey, index::PoolIndex},
+    state::SharedState,
 };
 
 /// Writes in flight, and then sessions, each hold a handover up for this long at most.
@@ -98,6 +99,7 @@ struct Context {
     accounts: Accounts,
     pollers: RunnerPollers,
     index: Mutex<PoolIndex>,
+    shared: Mutex<SharedState>,
     metrics: Arc<Metrics>,
     /// Kept by name, so that a pool that is deleted and made anew carries on where it was.
     pools: Mutex<HashMap<PoolKey, Arc<tokio::sync::Mutex<PoolContext>>>>,
@@ -112,6 +114,7 @@ impl Context {
     fn forget(&self, pool: &PoolKey) {
         self.pools.lock().remove(pool);
         self.index.lock().remove(pool);
+        self.shared.lock().forget(pool);
         self.metrics.forget(pool);
     }
 }
@@ -141,6 +144,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         accounts: Accounts::new(transport),
         pollers: RunnerPollers::default(),
         index: Mutex::default(),
+        shared: Mutex::default(),
         metrics,
         pools: Mutex::default(),
     });

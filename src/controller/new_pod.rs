@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     cluster::{self, Cluster},
     fault::{Fault, FaultKind},
-    pod::WatchedPod,
+    pod::{self, WatchedPod},
     pool::Pool,
     problem::{Reason, excerpt},
     state::TemplateCheck,
@@ -51,22 +51,18 @@ impl<'a> NewPod<'a> {
         Fault { kind: FaultKind::Refused, problem }
     }
 
-    pub(super) async fn check_fields(&self) -> Result<TemplateCheck, Fault> {
+    /// What the API server would say to its creation.
+    pub async fn dry_run(&self) -> Result<TemplateCheck, Fault> {
         let Err(error) = self.post("dryRun=All&fieldValidation=Strict").await else {
             return Ok(TemplateCheck::Passed);
         };
-        match error.status().and_then(|status| status.message.split_once("strict decoding error: ")) {
-            Some((_, fields)) => Ok(TemplateCheck::UnknownFields(excerpt(fields, 600))),
-            // Fields are checked before admission, whose refusals the real creation reports.
-            None if error.kind() == FaultKind::Refused => Ok(TemplateCheck::Passed),
-            None => Err(error.into()),
+        let fields = error.status().and_then(|status| status.message.split_once("strict decoding error: "));
+        let Some(fields) = fields.map(|(_, fields)| excerpt(fields, 600)) else { return Err(self.refusal(error)) };
+        // Fields are checked before admission, which has yet to speak.
+        match self.post("dryRun=All&fieldValidation=Ignore").await {
+            Ok(_) => Ok(TemplateCheck::UnknownFields(fields)),
+            Err(error) => Err(self.refusal(error)),
         }
-    }
-
-    /// What the API server would say to its creation.
-    pub async fn dry_run(&self) -> Result<TemplateCheck, Fault> {
-        self.post("dryRun=All&fieldValidation=Ignore").await.map_err(|error| self.refusal(error))?;
-        self.check_fields().await
     }
 
     /// No typed `Api` call posts raw JSON, or sets `fieldValidation` on a creation.
@@ -86,11 +82,7 @@ impl<'a> NewPod<'a> {
         match (error.kind(), error.status()) {
             (FaultKind::Refused, Some(status)) if status.code != 401 => {
                 // The name differs at every attempt, and would make each refusal look new.
-                let why = excerpt(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)), 800);
-                let problem = Reason::PodRefused.because(format!(
-                    "Kubernetes refuses the pod: {why}. Correct podTemplateSpec, or the quota or policy; the pool \
-                     keeps trying."
-                ));
+                let problem = pod::refusal(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)));
                 Fault { kind: FaultKind::Refused, problem }
             }
             _ => error.into(),

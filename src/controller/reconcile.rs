@@ -74,6 +74,10 @@ impl PoolContext {
         let (mut rest, mut wake_at) = (Duration::ZERO, None);
         if let Some(work) = &work {
             let news = job_watch.follow(context, github, work);
+            news.ended
+                .iter()
+                .filter(|job| job.is_a_loss())
+                .for_each(|job| reconciler.note_lost_job(job.placement, clock::now()));
             reporter.note(work);
             reporter.note_jobs(&work.pool, &news);
             context.metrics.count_jobs(key, &work.snapshot, &news);

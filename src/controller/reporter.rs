@@ -6,7 +6,10 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::{
+    api::events::v1::Event,
+    apimachinery::pkg::apis::meta::v1::{Condition, MicroTime},
+};
 use kube::{
     Resource, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
@@ -17,7 +20,7 @@ use super::{Context, background::Background};
 use crate::{
     clock,
     cluster::{self, Cluster},
-    crd::{HOW_TO_INSTALL, PoolStatus, StoredPool},
+    crd::{DEGRADED, HOW_TO_INSTALL, PoolStatus, StoredPool},
     jobs::News,
     pool::{Pool, PoolKey, names},
     problem::{Problem, Reason, Severity, excerpt},
@@ -156,7 +159,7 @@ impl Reporter {
     fn due(&self, stored: &StoredPool, status: &PoolStatus, period: SignedDuration) -> Option<Timestamp> {
         let due = match &self.written {
             None => (*status != stored.status).then_some(Timestamp::MIN),
-            Some(written) if written.status.conditions != status.conditions => Some(Timestamp::MIN),
+            Some(written) if !urgent_conditions(&written.status).eq(urgent_conditions(status)) => Some(Timestamp::MIN),
             // A re-run that is owed has no other record.
             Some(written) if written.status.failed_jobs != status.failed_jobs => Some(Timestamp::MIN),
             Some(written) if written.status != *status => Some(written.at + STATUS_INTERVAL),
@@ -200,7 +203,10 @@ impl Reporter {
             tracing::info!(%reason, "the problem is over");
         }
         for (reason, message) in after.into_iter().filter(|(reason, _)| !before.contains(reason)) {
-            if matches!(reason, Reason::Paused | Reason::StandingBy) {
+            if reason == Reason::AtMaxRunners {
+                // In a small pool it comes with every job, which must cost no Event.
+                tracing::info!(%reason, "{message}");
+            } else if reason.is_lack_of_room() || matches!(reason, Reason::Paused | Reason::StandingBy) {
                 tracing::info!(%reason, "{message}");
                 self.notes.push(Note::normal(reason.into(), message));
             } else {
@@ -209,6 +215,13 @@ impl Reporter {
             }
         }
     }
+}
+
+/// A lack of room comes and goes with the counts, and is written with them.
+fn urgent_conditions(status: &PoolStatus) -> impl Iterator<Item = &Condition> {
+    let is_about_room = |text: &str| text.parse().is_ok_and(Reason::is_lack_of_room);
+    let is_urgent = move |it: &&Condition| !is_about_room(&it.reason) && (it.type_ != DEGRADED || it.status == "True");
+    status.conditions.iter().filter(is_urgent)
 }
 
 async fn write_status(cluster: &Cluster, pool: &StoredPool, status: PoolStatus) -> Result<StoredPool, cluster::Error> {

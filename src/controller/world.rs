@@ -132,7 +132,7 @@ impl World for LiveWorld<'_> {
     }
 
     async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
-        NewPod::new(self.cluster, self.pool, manifest).check_fields().await
+        NewPod::new(self.cluster, self.pool, manifest).dry_run().await
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {

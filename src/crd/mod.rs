@@ -14,7 +14,7 @@ use serde_json::Value;
 pub use failed_job::{FailedJob, JobCause, Rerun, RerunState};
 pub(crate) use oversize::{Oversize, count_values};
 pub use spec::*;
-pub use status::{DEGRADED, PoolStatus, READY, RunnerVersionStatus};
+pub use status::{DEGRADED, PlacementCounts, PoolStatus, READY, RunnerVersionStatus};
 pub use stored::StoredPool;
 pub use values::{GoDuration, MinIdle, PodTemplate};
 
@@ -27,6 +27,8 @@ pub mod keys {
     pub const POOL: &str = "garo.tietoevry.com/pool";
     /// Label on pods that run a job.
     pub const BUSY: &str = "garo.tietoevry.com/busy";
+    /// Label on pods that have the fallback's placement.
+    pub const FALLBACK: &str = "garo.tietoevry.com/fallback";
     /// On a pod: the hash of the spec that it was made from.
     pub const REVISION: &str = "garo.tietoevry.com/revision";
     /// On a pod: how its runner registers.
@@ -67,6 +69,7 @@ pub mod keys {
     pub(super) const READ: &[&str] = &[
         POOL,
         BUSY,
+        FALLBACK,
         REVISION,
         REGISTRATION,
         SCOPE,

@@ -1,11 +1,16 @@
 //! The spec. Its doc comments are what `kubectl explain` prints.
 
+use std::collections::BTreeMap;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{GoDuration, MinIdle, PodTemplate, PoolStatus, values::any_object};
+use super::{
+    GoDuration, MinIdle, PodTemplate, PoolStatus,
+    values::{any_object, any_objects},
+};
 
 /// The runners that the pool should have, and where they register.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
@@ -17,6 +22,7 @@ use super::{GoDuration, MinIdle, PodTemplate, PoolStatus, values::any_object};
     shortname = "gar",
     namespaced,
     status = "PoolStatus",
+    scale(spec_replicas_path = ".spec.minRunners", status_replicas_path = ".status.currentSize"),
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Size","type":"integer","jsonPath":".status.currentSize"}"#,
     printcolumn = r#"{"name":"Target","type":"integer","jsonPath":".status.target"}"#,
@@ -25,6 +31,9 @@ use super::{GoDuration, MinIdle, PodTemplate, PoolStatus, values::any_object};
     printcolumn = r#"{"name":"Starting","type":"integer","jsonPath":".status.starting"}"#,
     printcolumn = r#"{"name":"Queued","type":"integer","priority":1,"jsonPath":".status.queued"}"#,
     printcolumn = r#"{"name":"Orphans","type":"integer","priority":1,"jsonPath":".status.orphans"}"#,
+    printcolumn = r#"{"name":"Max","type":"integer","priority":1,"jsonPath":".status.maxRunners"}"#,
+    printcolumn = r#"{"name":"Registration","type":"string","priority":1,"jsonPath":".status.registration"}"#,
+    printcolumn = r#"{"name":"Scope","type":"string","priority":1,"jsonPath":".status.scope"}"#,
     printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
@@ -74,6 +83,8 @@ pub struct PoolSpec {
     pub pod_template_spec: PodTemplate,
     /// Adds Docker-in-Docker as a privileged native sidecar. `{}` takes the defaults.
     pub docker: Option<Docker>,
+    /// Where pods go when the template's own placement fails them, as on-demand nodes after spot ones.
+    pub fallback: Option<FallbackSpec>,
 
     /// A personal access token in a Secret of this namespace. Default: the operator's credential.
     pub token_ref: Option<TokenRef>,
@@ -103,7 +114,7 @@ pub struct PoolSpec {
     pub deletion_order: DeletionOrder,
     /// How long a runner must have been seen idle before it is surplus. Default 2m.
     pub scale_down_delay: Option<GoDuration>,
-    /// How long a pod may take to come online, or stay offline, before it is replaced. Default 10m, also for 0s.
+    /// How long a pod may take to come online once it has a node, or stay offline, before it is replaced. Default 10m, also for 0s.
     pub startup_timeout: Option<GoDuration>,
     /// How long a runner must look orphaned, in every reading, before it is pruned. Default 5m.
     pub orphan_grace_period: Option<GoDuration>,
@@ -131,6 +142,23 @@ pub struct RerunLostJobs {
     /// The workflow files that may be run again, such as ci.yaml or test-*.yml. Default: all.
     #[schemars(length(max = 100))]
     pub workflows: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FallbackSpec {
+    /// How long a pod may find no node before one with the fallback's placement replaces it. Default 3m.
+    pub after: Option<GoDuration>,
+    /// Replaces the template's nodeSelector.
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// Replaces the template's tolerations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_objects")]
+    pub tolerations: Option<Vec<Value>>,
+    /// Replaces the template's affinity.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub affinity: Option<Value>,
 }
 
 fn one() -> usize {

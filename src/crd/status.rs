@@ -19,6 +19,12 @@ pub struct PoolStatus {
     pub current_size: usize,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
+    /// Where the runners register, such as orgs/acme.
+    pub scope: Option<String>,
+    /// How they register.
+    pub registration: Option<String>,
+    /// maxRunners, or that of the open window of `schedules`.
+    pub max_runners: Option<usize>,
     /// The size that the pool is moving to.
     pub target: Option<usize>,
     /// Jobs waiting for a runner: GitHub's figure in a ScaleSet pool, an estimate in the others.
@@ -37,6 +43,8 @@ pub struct PoolStatus {
     pub outdated: Option<usize>,
     /// Pods whose job would not survive their deletion.
     pub unguarded: Option<usize>,
+    /// In a pool with a fallback: the pods of currentSize, by their placement.
+    pub placements: Option<PlacementCounts>,
     /// This pool's runners that have no pod and wait to be pruned.
     pub orphans: Option<usize>,
     /// Runners with no pod that look like this pool's but may be another cluster's.
@@ -67,6 +75,14 @@ pub struct RunnerVersionStatus {
     pub expires_at: Option<jiff::Timestamp>,
     /// The revision of the template, as on its pods.
     pub revision: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct PlacementCounts {
+    /// With the template's own placement.
+    pub primary: usize,
+    /// With the fallback's.
+    pub fallback: usize,
 }
 
 impl PoolStatus {

@@ -49,14 +49,15 @@ fn called_off(pods: impl IntoIterator<Item = PlannedPod>) -> Outcome {
     Outcome { subject: RetryKey::Creation, effects, fault: None }
 }
 
-async fn one(pool: &Pool, PlannedPod { name, template, .. }: PlannedPod, world: &impl World) -> Outcome {
-    let (effect, fault) = match steps(pool, &name, &template, world).await {
+async fn one(pool: &Pool, pod: PlannedPod, world: &impl World) -> Outcome {
+    let (name, subject) = (pod.name.clone(), RetryKey::creation_in(pod.template.placement));
+    let (effect, fault) = match steps(pool, &pod, world).await {
         Ok(()) => (Effect::Created(name), None),
         Err((Left::Nothing, fault)) => (Effect::NotStarted(name), Some(fault)),
         Err((Left::Runner, fault)) => (Effect::NotCreated(name), Some(fault)),
         Err((Left::Pod, fault)) => (Effect::PerhapsCreated(name), Some(fault)),
     };
-    Outcome { subject: RetryKey::Creation, effects: vec![effect], fault }
+    Outcome { subject, effects: vec![effect], fault }
 }
 
 /// The most that a failed creation may have left.
@@ -67,12 +68,12 @@ enum Left {
 }
 
 /// The Secret comes last because the pod owns it: at no step is there a Secret that nothing removes.
-async fn steps(
-    pool: &Pool,
-    name: &str,
-    template: &PodTemplateVersion,
-    world: &impl World,
-) -> Result<(), (Left, Fault)> {
+async fn steps(pool: &Pool, pod: &PlannedPod, world: &impl World) -> Result<(), (Left, Fault)> {
+    let PlannedPod { name, template, .. } = pod;
+    if pod.needs_dry_run {
+        let dry_run = async { world.check_pod(manifest(pool, template, name, None)?).await };
+        dry_run.await.map_err(|fault| (Left::Nothing, fault))?;
+    }
     let failed = |if_unsure, otherwise, fault: Fault| {
         (if fault.kind == FaultKind::Unsure { if_unsure } else { otherwise }, fault)
     };

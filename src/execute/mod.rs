@@ -38,6 +38,7 @@ pub async fn perform(pool: &Pool, action: Action, world: &impl World, report: im
                 name: world.new_pod_name().into(),
                 template: template.clone(),
                 keeps_its_place: false,
+                needs_dry_run: false,
             };
             create::many(pool, (0..count).map(pod).collect(), ramp, world, report).await;
         }

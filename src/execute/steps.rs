@@ -6,8 +6,9 @@ use crate::{
     github::{Deregistration, Runner, RunnerScope},
     plan::{Action, Removal},
     pod::{self, PodFacts, marks::Marking, secrets::TokenSecret},
-    pool::Pool,
-    state::{Cause, Effect, Outcome},
+    pool::{Placement, Pool},
+    problem::{Problem, Reason, Severity},
+    state::{Cause, Effect, Outcome, TemplateCheck},
 };
 
 pub(super) async fn perform(pool: &Pool, action: &Action, world: &impl World) -> Outcome {
@@ -50,10 +51,7 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
             Effect::TokenRead(TokenSecret::read(pool, world.get_secret(&pool.names.token_secret).await?.as_ref()))
         }
         Action::RenewToken => renew_token(pool, world).await?,
-        Action::CheckTemplate => {
-            let manifest = create::manifest(pool, &pool.pod_template(), &world.new_pod_name(), None)?;
-            Effect::TemplateChecked(world.check_pod(manifest).await?)
-        }
+        Action::CheckTemplate => Effect::TemplateChecked(check_templates(pool, world).await?),
         Action::DeleteScaleSet(id) => {
             world.delete_scale_set(id).await?;
             Effect::ScaleSetDeleted(id.clone())
@@ -104,6 +102,23 @@ async fn prune(
         Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },
         Deregistration::RefusedBusy => Effect::StillBusy(runner.name.clone()),
     })
+}
+
+async fn check_templates(pool: &Pool, world: &impl World) -> Result<TemplateCheck, Fault> {
+    let mut check = TemplateCheck::Passed;
+    for (placement, _) in pool.revisions() {
+        let manifest = create::manifest(pool, &pool.template_of(placement), &world.new_pod_name(), None)?;
+        match world.check_pod(manifest).await {
+            Ok(unknown @ TemplateCheck::UnknownFields(_)) => check = unknown,
+            Err(fault) if placement == Placement::Fallback && fault.problem.reason == Reason::PodRefused => {
+                let problem = Reason::PodRefused.because(format!("The fallback cannot be used. {}", fault.problem));
+                return Err(Fault { problem: Problem { severity: Severity::Degrading, ..problem }, ..fault });
+            }
+            Err(fault) if !fault.is_full_quota() => return Err(fault),
+            Ok(_) | Err(_) => {}
+        }
+    }
+    Ok(check)
 }
 
 async fn renew_token(pool: &Pool, world: &impl World) -> Result<Effect, Fault> {

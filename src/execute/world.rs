@@ -35,6 +35,7 @@ pub trait World {
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault>;
     /// Returns the pod's UID.
     async fn create_pod(&self, manifest: Value) -> Result<String, Fault>;
+    /// A dry run of its creation.
     async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault>;
     /// A strategic merge patch.
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault>;

@@ -18,6 +18,8 @@ use crate::{bounded, clock, problem::some_of};
 
 pub(super) const PER_PAGE: usize = 100;
 const MAX_PAGES: u16 = (MAX_RUNNERS / PER_PAGE) as u16;
+/// So many changed pages every few seconds are well within the listings' share of the quota.
+const MAX_CHEAP_PAGES: u16 = 2;
 const MAX_GROUP_PAGES: u16 = 30;
 const MAX_GROUP_NAME: usize = 1000;
 const MAX_ETAG: usize = 256;
@@ -105,6 +107,8 @@ impl Rest {
                 let listing =
                     Listing::new(taken_at, runners).with_versions(versions).charged_to(&self.account.share, memory)?;
                 let changed = std::mem::take(changed);
+                let listing =
+                    listing.cheap_if(changed <= MAX_CHEAP_PAGES && pages.iter().all(|page| page.etag.is_some()));
                 return Ok((listing, self.account.budget.lock().charge_listing(number, changed, clock::now())));
             }
         }

@@ -146,6 +146,7 @@ pub struct Listing {
     /// Sorted by the runner's id.
     versions: Vec<(u64, RunnerVersion)>,
     has_busy_flags: bool,
+    is_cheap: bool,
     memory: Vec<Arc<Memory>>,
 }
 
@@ -165,7 +166,15 @@ impl Listing {
             }
         }
         let by_label = by_label.into_iter().map(|(label, runners)| (label.to_owned(), runners)).collect();
-        Self { taken_at, runners, by_label, versions: Vec::new(), has_busy_flags: true, memory: Vec::new() }
+        Self {
+            taken_at,
+            runners,
+            by_label,
+            versions: Vec::new(),
+            has_busy_flags: true,
+            is_cheap: false,
+            memory: Vec::new(),
+        }
     }
 
     /// Holds the `memory` of its runners, and that of its index, for as long as it lives.
@@ -185,6 +194,15 @@ impl Listing {
     pub fn version_of(&self, runner: &Runner) -> Option<RunnerVersion> {
         let index = self.versions.binary_search_by_key(&runner.id, |(id, _)| *id).ok()?;
         Some(self.versions.get(index)?.1)
+    }
+
+    pub fn cheap_if(self, is_cheap: bool) -> Self {
+        Self { is_cheap, ..self }
+    }
+
+    /// Whether another listing costs no quota while nothing changes, and this one cost little.
+    pub fn is_cheap(&self) -> bool {
+        self.is_cheap
     }
 
     /// The same runners, from an answer that lacked the busy flag.

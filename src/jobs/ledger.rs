@@ -336,6 +336,7 @@ impl Entry {
             pod: name.clone(),
             node: pod.and_then(|pod| pod.node.clone()),
             job: self.job.clone().or_else(|| pod?.job.as_deref().cloned()),
+            placement: pod.map(|pod| pod.placement).unwrap_or_default(),
             waited: self.waited,
             // GitHub counts its ten minutes of silence to a lost job.
             took: self.completion.filter(|_| cause.is_none()).and_then(|completion| completion.took).or(seen_for),

@@ -11,7 +11,7 @@ use crate::{
         workflows::{RunRef, workflow_file},
     },
     pod::Requests,
-    pool::Pool,
+    pool::{Placement, Pool},
     problem::excerpt,
 };
 
@@ -19,6 +19,7 @@ use crate::{
 pub struct JobRecord {
     pub pod: Arc<str>,
     pub node: Option<Arc<str>>,
+    pub placement: Placement,
     /// `None` unless a scale set has said which job it was.
     pub job: Option<Job>,
     pub waited: Option<SignedDuration>,
@@ -34,6 +35,10 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
+    pub fn is_a_loss(&self) -> bool {
+        self.cause.is_some_and(JobCause::is_a_loss)
+    }
+
     pub fn run(&self) -> Option<RunRef> {
         let job = self.job.as_ref()?;
         RunRef::new(&job.repository, job.run.parse().ok()?)

@@ -74,6 +74,22 @@ const FAMILIES: &[Family] = &[
         series: Series::Gauge(|pool| Some(pool.status.target? as f64)),
     },
     Family {
+        name: "gar_max_runners",
+        help: "The most runners that the pool may have now.",
+        series: Series::Gauge(|pool| Some(pool.status.max_runners? as f64)),
+    },
+    Family {
+        name: "gar_placement_runners",
+        help: "The starting, idle and busy pods of a pool with a fallback, by placement.",
+        series: Series::GaugeBy("placement", |pool| {
+            pool.status
+                .placements
+                .iter()
+                .flat_map(|pods| [("primary", pods.primary), ("fallback", pods.fallback)])
+                .collect()
+        }),
+    },
+    Family {
         name: "gar_queued_jobs",
         help: "Jobs waiting for a runner; an estimate unless the pool is a ScaleSet.",
         series: Series::Gauge(|pool| Some(pool.status.queued? as f64)),

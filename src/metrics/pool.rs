@@ -90,7 +90,7 @@ impl PoolMetrics {
             }
         }
         let faults = outcomes.iter().filter_map(|outcome| outcome.fault.as_ref());
-        for fault in faults.filter(|fault| fault.kind != FaultKind::Overtaken) {
+        for fault in faults.filter(|fault| fault.kind != FaultKind::Overtaken && !fault.is_full_quota()) {
             *self.errors.entry(fault.problem.reason).or_default() += 1;
         }
     }

@@ -8,11 +8,11 @@ use super::{DemandSource, Inputs, demand::stayed_idle};
 use crate::{
     crd::Registration,
     github::scale_set::{JobEvent, JobResult},
-    pod::{Life, Owner, PodFacts},
+    pod::{Life, Obstacle, Owner, PodFacts},
     pool::Pool,
     state::{
-        Activity, Creator, Departure, Lineage, PodEnd, PodFailure, PodRecord, PoolEvent, PoolState, StartResult,
-        Startup, UndecidedStart,
+        Activity, Creator, Departure, Lasting, Lineage, PodEnd, PodFailure, PodRecord, PoolEvent, PoolState,
+        StartResult, Startup, UndecidedStart, Unplaced,
     },
 };
 
@@ -48,6 +48,7 @@ pub(super) fn update(
         let (pod, is_being_removed) = (&record.facts.clone(), state.in_flight.is_removing(&pod.name));
         let mut update = PodUpdate { pool, pod, inputs, record: &mut record, state, now };
         update.read_github(demand, own_messages);
+        update.follow_placement();
         update.follow_startup();
         // The watch can show what a removal did before its outcome says that it was the operator's doing.
         if !is_being_removed {
@@ -56,7 +57,8 @@ pub(super) fn update(
         }
         state.pods.insert(pod.name.clone(), record);
     }
-    for (name, record) in previous {
+    for (name, mut record) in previous {
+        state.room.has_freed_quota |= std::mem::take(&mut record.holds_quota);
         if state.in_flight.is_removing(&name) {
             state.pods.insert(name, record);
         } else if !record.container.has_ended() {
@@ -179,6 +181,21 @@ impl<'a> PodUpdate<'a> {
             let took = Some(self.now.duration_since(began));
             self.state.events.push(PoolEvent::JobEnded { took, result: JobResult::Unknown });
         }
+    }
+
+    fn follow_placement(&mut self) {
+        let (pod, record, room) = (self.pod, &mut *self.record, &mut self.state.room);
+        let unplaced = match pod.life {
+            Life::Pending(Obstacle::Gated(_)) => Some(Unplaced::Gated),
+            Life::Pending(Obstacle::Unschedulable(_)) => Some(Unplaced::Unschedulable),
+            _ => None,
+        };
+        if record.unplaced.is_some() {
+            record.last_unplaced = self.now;
+        }
+        Lasting::follow(&mut record.unplaced, unplaced, self.now);
+        room.newly_placed += u32::from(pod.has_node() && !std::mem::replace(&mut record.had_node, true));
+        room.has_freed_quota |= pod.has_ended && std::mem::take(&mut record.holds_quota);
     }
 
     fn follow_startup(&mut self) {

@@ -5,10 +5,12 @@
 
 mod clock;
 mod demand;
+mod fallback;
 mod history;
 mod inputs;
 mod membership;
 mod pods;
+mod room;
 mod snapshot;
 mod stalls;
 mod statistics;
@@ -19,13 +21,15 @@ pub use self::{
     history::lingers_at,
     inputs::{Inputs, Neighbours, ScopeView},
     pods::patience,
+    room::ORDINARY_ADMISSION,
     snapshot::*,
 };
 use jiff::Timestamp;
 
 pub(crate) use self::demand::DemandSource;
 use crate::{
-    pool::Pool,
+    github::Listing,
+    pool::{Placement, Pool},
     state::{Mismatch, PoolState, Stall, Startup},
 };
 
@@ -45,6 +49,13 @@ pub(crate) fn snapshot(
     let strays = strays::observe(pool, inputs, state, now);
     let demand_now = demand.read(pool, inputs, bounds, &members, state, &clock);
     stalls::observe(pool, &mut members, demand_now.queue, state, &clock);
+    let may_probe = fallback::observe(pool, &mut members, state, &clock);
+    room::replace_unschedulable(pool, &mut members, &mut state.room, &clock);
+    room::follow_capacity(pool, bounds, &members, &mut state.room, &clock);
+    let is_at_max = room::is_at_max(pool, bounds.max, &members, demand_now.queue, &mut state.room, &clock);
+    if state.templates.next_check(members.is_empty(), now).is_some_and(|at| clock.has_reached(at)) {
+        state.templates.check_again();
+    }
     note_problems(&members, demand_now.mismatch, state, now);
     let unseen = state.expectations.deadlines();
     let has_former_pods =
@@ -53,10 +64,16 @@ pub(crate) fn snapshot(
     let mut sessions_to_reopen = state.scale_sets.take_doubtful(has_former_pods, pool.startup_timeout, now);
     sessions_to_reopen.extend(state.scale_sets.current().filter(|_| demand_now.needs_new_session).cloned());
 
+    let falling_back = state.fallback.current.as_ref().map(|current| current.cause.clone());
+    let placement = if falling_back.is_some() { Placement::Fallback } else { Placement::Primary };
     let is_unproven = |member: &&RunnerPod| {
-        member.is_idle() && state.pods.get(&member.pod.name).is_some_and(|record| record.startup < Startup::Proven)
+        let record = state.pods.get(&member.pod.name).filter(|_| member.is_idle() && member.placement == placement);
+        record.is_some_and(|record| record.startup < Startup::Proven)
     };
-    let template = state.templates.get(&pool.revision).cloned().unwrap_or_default();
+    let revision = pool.revision_of(placement);
+    let template = state.templates.get(revision).cloned().unwrap_or_default();
+    let undecided = state.departures.values().filter_map(|departure| departure.undecided_start.as_ref());
+    let listing = inputs.current_listing(&pool.runner_scope());
     Snapshot {
         taken_at: now,
         wall_time: clock.wall_time,
@@ -73,16 +90,22 @@ pub(crate) fn snapshot(
         in_flight: state.in_flight.actions.clone(),
         creations_in_flight: state.in_flight.creations.len(),
         unchecked_departures: state.departures.values().any(|departure| departure.needs_listing),
-        github_is_readable: inputs.current_listing(&pool.runner_scope()).is_some(),
+        github_is_readable: listing.is_some(),
+        listing_is_cheap: listing.is_some_and(Listing::is_cheap),
+        falling_back,
+        may_probe,
+        quota_turn: None,
+        has_reduced_capacity: state.room.reduced.is_some(),
+        is_at_max,
         may_register: !inputs.barred && demand.allows_registration(),
         token: state.token,
         starts: template.starts,
-        awaiting_verdict: state.departures.values().filter(|departure| departure.undecided_start.is_some()).count(),
+        awaiting_verdict: undecided.filter(|start| start.revision == revision).count(),
         retries: state.retries.to_map(),
         cache_is_trusted: state.expectations.include_inherited,
         creation_works: template.creation_works,
         last_created_at: template.last_created_at,
-        template_check: template.check,
+        template_check: state.templates.check(),
         last_out_of_memory: state.templates.last_out_of_memory.clone(),
         recent_problems: state.recent.notices(now),
         retired_scale_sets: state.scale_sets.retired().to_vec(),

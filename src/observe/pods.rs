@@ -4,13 +4,17 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Clock, DemandSource, Inputs, Outdated, RunnerPod, Sight, State, WhichSet, history, membership};
+use super::{
+    Clock, DemandSource, Inputs, ORDINARY_ADMISSION, Outdated, RunnerPod, Sight, State, WhichSet, history, membership,
+};
 use crate::{
     crd::Registration,
     github::poller::Reading,
     pod::{Life, Obstacle, Owner, PodFacts},
     pool::Pool,
-    state::{Activity, Alteration, Creator, Lineage, Pickup, PodFailure, PodRecord, PoolState, SentPatch, Startup},
+    state::{
+        Activity, Alteration, Creator, Lineage, Pickup, PodFailure, PodRecord, PoolState, SentPatch, Startup, Unplaced,
+    },
 };
 
 /// How long a JIT config's Secret may be missing when this process did not write it.
@@ -44,7 +48,7 @@ pub(super) fn observe(
         let is_abandoned = record.scope != own_scope && inputs.reading(&record.scope).is_none_or(Reading::is_refused);
         record.unreadable_since = if is_abandoned { record.unreadable_since.or(Some(clock.now)) } else { None };
     }
-    if state.templates.get(&pool.revision).is_some_and(|template| template.starts.failures > 0) {
+    if state.templates.has_failed_starts() {
         state.pods.values().filter_map(|record| history::lasts_at(record)).for_each(|at| _ = clock.has_reached(at));
     }
     let joined = || pods.iter().filter_map(|pod| Some((pod, state.pods.get(&pod.name)?)));
@@ -71,6 +75,7 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         None if registration == pool.registration => Some(&*pool.revision),
         None => None,
     };
+    let is_current = revision.is_some_and(|revision| pool.placement_of(revision).is_some());
     let created_at = match record.creator {
         Creator::ThisProcess | Creator::Throttled | Creator::Unconfirmed => record.first_seen,
         Creator::Unknown => pod.created_at.min(record.first_seen),
@@ -83,7 +88,7 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         && !pool.drain_timeout.is_zero()
         && revision.is_none_or(|revision| !templates.broken_hooks.contains(revision));
     // A grace period that the template does not set is the `drainTimeout` of when the pod was made.
-    let has_earlier_drain_timeout = revision == Some(&*pool.revision) && !pool.template_sets_grace;
+    let has_earlier_drain_timeout = is_current && !pool.template_sets_grace;
     let grace_is_for_a_job =
         has_earlier_drain_timeout || pod.grace_period >= pool.drain_timeout.min(MIN_GRACE_FOR_A_JOB);
     let mut member = RunnerPod {
@@ -93,6 +98,9 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         registry: record.scope.clone(),
         registration,
         created_at,
+        placement: record.placement(pool),
+        unplaced: record.unplaced.map(|it| it.what),
+        is_probe: false,
         sight: sight(record, inputs),
         needs_adoption: lacks_identity && !record.adopted.is_some_and(is_recent),
         alteration: record.alteration,
@@ -104,14 +112,14 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         is_being_removed: state.in_flight.is_removing(&pod.name),
         guarded: has_working_hook && pod.grace_period >= pool.drain_timeout,
         relies_on_hook: has_working_hook && grace_is_for_a_job,
-        outdated: if revision != Some(&*pool.revision) {
+        outdated: if !is_current {
             Some(Outdated::Revision)
         } else if pool.max_runner_age.is_some_and(|age| clock.has_reached(created_at + age)) {
             Some(Outdated::Age)
         } else {
             None
         },
-        name_is_trusted: registration.is_ephemeral() || templates.matched.contains(&record.lineage),
+        name_is_trusted: registration.is_ephemeral() || templates.has_matched(pool, &record.lineage),
         should_note_match: false,
         is_established: record.pickup != Pickup::Undecided,
         set: (registration == Registration::ScaleSet).then(|| {
@@ -177,8 +185,17 @@ fn pod_state(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out: 
 
 fn not_online(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out: bool, clock: &Clock) -> State {
     let life = &member.pod.life;
+    // Waiting for room is no failure to start.
+    if let (Some(unplaced), Life::Pending(obstacle)) = (record.unplaced, life) {
+        if unplaced.what == Unplaced::Gated {
+            // The pool says so from then on.
+            clock.has_reached(unplaced.since + ORDINARY_ADMISSION);
+        }
+        let trouble = (unplaced.what == Unplaced::Unschedulable).then(|| PodFailure::NotStarting(obstacle.clone()));
+        return State::Starting { since: unplaced.since, trouble };
+    }
     let offline_since = match record.runner.activity {
-        Activity::Offline { since } => since,
+        Activity::Offline { since } => since.max(record.last_unplaced),
         Activity::Idle { .. } | Activity::Busy { .. } => record.container.restarting_since().unwrap_or(clock.now),
     };
     let since = offline_since.max(record.container.running_since().unwrap_or(offline_since));

@@ -11,11 +11,11 @@ use crate::{
     crd::Registration,
     github::{Runner, RunnerScope, scale_set::Job},
     pod::{Exit, PodFacts, marks::Marking},
-    pool::Bounds,
+    pool::{Bounds, Placement},
     problem::Problem,
     state::{
-        Alteration, Mismatch, PodFailure, PoolEvent, RetiredScaleSet, Retry, RetryKey, ScaleSetId, Stall, Starts,
-        StrayKind, TemplateCheck, TokenKnowledge,
+        Alteration, FallbackCause, Mismatch, PodFailure, PoolEvent, QuotaTurn, RetiredScaleSet, Retry, RetryKey,
+        ScaleSetId, Stall, Starts, StrayKind, TemplateCheck, TokenKnowledge, Unplaced,
     },
 };
 
@@ -46,6 +46,18 @@ pub struct Snapshot {
     pub github_is_readable: bool,
     pub may_register: bool,
     pub token: Option<TokenKnowledge>,
+    /// Why new pods go to the fallback, if they do.
+    pub falling_back: Option<FallbackCause>,
+    /// Whether one of them is to try the primary placement instead.
+    pub may_probe: bool,
+    /// Set while a ResourceQuota of the namespace is, or lately was, full.
+    pub quota_turn: Option<QuotaTurn>,
+    /// Whether the pool's scale set offers GitHub less than `maxRunners`.
+    pub has_reduced_capacity: bool,
+    /// Whether jobs take up all of `maxRunners`, or did a moment ago.
+    pub is_at_max: bool,
+    /// Whether the last listing of the pool's scope can be repeated at no cost while nothing changes.
+    pub listing_is_cheap: bool,
     /// Of the template that new pods are made from.
     pub starts: Starts,
     /// Idle runners that GitHub may yet turn away.
@@ -69,6 +81,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// That of new pods.
+    pub fn placement(&self) -> Placement {
+        if self.falling_back.is_some() { Placement::Fallback } else { Placement::Primary }
+    }
+
     pub fn count(&self, matches: impl Fn(&RunnerPod) -> bool) -> usize {
         self.members.iter().filter(|member| matches(member)).count()
     }
@@ -92,6 +109,10 @@ pub struct RunnerPod {
     pub registry: RunnerScope,
     pub registration: Registration,
     pub created_at: Timestamp,
+    pub placement: Placement,
+    pub unplaced: Option<Unplaced>,
+    /// Whether it tries the primary placement while the pool is falling back.
+    pub is_probe: bool,
     pub sight: Sight,
     /// Whether it is to be given the pool's label, annotations and owner.
     pub needs_adoption: bool,
@@ -133,6 +154,11 @@ impl RunnerPod {
     /// Whether it has run for too long without matching a runner, and so may be starting for ever.
     pub fn never_matches(&self) -> bool {
         matches!(self.state, State::Starting { trouble: Some(PodFailure::NeverMatched), .. })
+    }
+
+    /// Since when it has waited for a gate or a node.
+    pub fn unplaced_since(&self) -> Option<Timestamp> {
+        if let (State::Starting { since, .. }, Some(_)) = (&self.state, self.unplaced) { Some(*since) } else { None }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -201,6 +227,8 @@ pub enum WhichSet {
 pub enum Outdated {
     Revision,
     Age,
+    /// It has the fallback's placement, and the primary one is to be used again.
+    Placement,
 }
 
 /// A runner with no live pod that is, or may be, the pool's. Foreign runners are not even listed here.

@@ -81,7 +81,7 @@ fn departed(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp)
         let runner = listing.get(&name);
         departure.is_missed = runner.is_none() && !departure.is_missed;
         // One listing that lacks the runner may only have skipped it, and that must not end a back-off.
-        let is_backing_off = state.templates.get(&pool.revision).is_some_and(|template| template.starts.failures > 0);
+        let is_backing_off = state.templates.has_failed_starts();
         let must_confirm = departure.is_missed && is_backing_off && departure.undecided_start.is_some();
         departure.needs_listing = must_confirm || (departure.is_missed && pool.mode == Mode::Deleted);
         if !must_confirm && let Some(start) = departure.undecided_start.take() {

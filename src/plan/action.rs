@@ -24,12 +24,15 @@ pub struct PlannedPod {
     pub template: Arc<PodTemplateVersion>,
     /// Whether it is made however long it waits for its turn. One of each pool is, so that no pool starves.
     pub keeps_its_place: bool,
+    /// Whether a dry run comes first, so that a full quota wastes no registration.
+    pub needs_dry_run: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Ask the API server for pods that the cache lacks, before a leader first creates a pod for the pool.
     FindInheritedPods,
+    /// All of one template.
     CreatePods {
         pods: Vec<PlannedPod>,
         ramp: Ramp,
@@ -66,7 +69,7 @@ pub enum Action {
     },
     ReadToken,
     RenewToken,
-    /// Have the API server name any field of the template that it does not know.
+    /// Have the API server say whether it accepts the pool's pods, and name any field that it does not know.
     CheckTemplate,
     DeleteScaleSet(ScaleSetId),
 }
@@ -74,7 +77,10 @@ pub enum Action {
 impl Action {
     pub fn subject(&self) -> RetryKey {
         match self {
-            Self::FindInheritedPods | Self::CreatePods { .. } | Self::Create { .. } => RetryKey::Creation,
+            Self::FindInheritedPods | Self::Create { .. } => RetryKey::Creation,
+            Self::CreatePods { pods, .. } => {
+                RetryKey::creation_in(pods.first().map(|pod| pod.template.placement).unwrap_or_default())
+            }
             Self::Verify(name) => RetryKey::Verification(name.clone()),
             Self::Remove(removal) => RetryKey::Pod(removal.pod.name.clone()),
             Self::Adopt { pod, .. } | Self::NoteMatch(pod) | Self::Mark { pod, .. } | Self::Keep { pod, .. } => {

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Action, ActionQueue, PlannedPod, Ramp};
 use crate::{
     observe::{RunnerPod, Snapshot, patience},
-    pool::Pool,
-    state::RetryKey,
+    pool::{Placement, Pool},
+    state::{FAILURES_TO_PROBE, RetryKey},
 };
 
 /// In flight, or waiting for their turn.
@@ -16,38 +16,69 @@ const MAX_CREATIONS: usize = 1024;
 const CREATIONS_AT_ONCE: usize = 16;
 /// One creation becomes 64 in three round trips.
 const FAST_GROWTH: usize = 3;
-/// After this many failed starts in a row, one pod at a time finds out whether they have stopped.
-const FAILURES_TO_PROBE: u32 = 3;
 /// A new leader has more urgent calls to make for this long.
 const START_UP: SignedDuration = SignedDuration::from_secs(30);
 
 /// When the back-offs after failed starts and after failed calls have both ended.
 pub(super) fn resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
-    snapshot.starts.resumes_at().max(snapshot.retries.get(&RetryKey::Creation).map(|retry| retry.at))
+    let retry = snapshot.retries.get(&RetryKey::creation_in(snapshot.placement()));
+    snapshot.starts.resumes_at().max(retry.map(|retry| retry.at))
 }
 
-pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, queue: &mut ActionQueue) {
-    let snapshot = queue.snapshot;
-    let count = allowed(pool, shortfall, queue).min(MAX_CREATIONS.saturating_sub(snapshot.creations_in_flight));
-    if count == 0 || resumes_at(snapshot).is_some_and(|at| !queue.clock.has_reached(at)) {
-        return;
+/// Returns whether the pool would create pods now, if no quota were in the way.
+pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, queue: &mut ActionQueue) -> bool {
+    let (snapshot, clock) = (queue.snapshot, queue.clock);
+    let mut probes = usize::from(snapshot.may_probe);
+    let mut count =
+        allowed(pool, shortfall - probes, queue).min(MAX_CREATIONS.saturating_sub(snapshot.creations_in_flight));
+    if count > 0 && resumes_at(snapshot).is_some_and(|at| !clock.has_reached(at)) {
+        count = 0;
+    }
+    if count + probes == 0 {
+        return false;
     }
     if !snapshot.cache_is_trusted {
-        return queue.add(Action::FindInheritedPods);
+        queue.add(Action::FindInheritedPods);
+        return false;
     }
-    let template = Arc::new(pool.pod_template());
+    if let Some(turn) = snapshot.quota_turn {
+        let batch = if snapshot.creations_in_flight == 0 && clock.has_reached(turn.at) { turn.batch } else { 0 };
+        probes = probes.min(batch);
+        count = count.min(batch - probes);
+    }
+    for (placement, count) in [(Placement::Primary, probes), (snapshot.placement(), count)] {
+        if count > 0 {
+            queue.add(creation(pool, placement, count, snapshot, random));
+        }
+    }
+    true
+}
+
+fn creation(
+    pool: &Pool,
+    placement: Placement,
+    count: usize,
+    snapshot: &Snapshot,
+    random: &mut fastrand::Rng,
+) -> Action {
+    let template = Arc::new(pool.template_of(placement));
     // The last is begun first.
     let pod = |number| PlannedPod {
         name: pool.names.new_pod(random).into(),
         template: template.clone(),
         keeps_its_place: number == count && snapshot.creations_in_flight == 0,
+        needs_dry_run: snapshot.quota_turn.is_some() && pool.registration.is_ephemeral(),
     };
     let ramp = Ramp {
         at_first: if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 },
-        // At a quota, each creation under way costs a registration at GitHub and its removal.
-        more_per_success: if snapshot.retries.contains_key(&RetryKey::Creation) { 1 } else { FAST_GROWTH },
+        // Each creation under way that is refused costs a registration at GitHub and its removal.
+        more_per_success: if snapshot.retries.contains_key(&RetryKey::creation_in(placement)) {
+            1
+        } else {
+            FAST_GROWTH
+        },
     };
-    queue.add(Action::CreatePods { pods: (1..=count).map(pod).collect(), ramp });
+    Action::CreatePods { pods: (1..=count).map(pod).collect(), ramp }
 }
 
 /// A pool that needs no pod looks for inherited ones too, since no watch shows those that lack their label.
@@ -62,7 +93,7 @@ pub(super) fn find_inherited(queue: &mut ActionQueue) {
 fn allowed(pool: &Pool, shortfall: usize, ActionQueue { snapshot, clock, .. }: &ActionQueue) -> usize {
     let Some(failure) = &snapshot.starts.last else { return shortfall };
     // A pod that is stuck, or a listing that is slow, holds up the next pod only for so long.
-    let max_wait = snapshot.starts.patience(patience(pool), FAILURES_TO_PROBE);
+    let max_wait = snapshot.starts.patience(patience(pool));
     let is_awaited = snapshot.last_created_at.is_some_and(|at| !clock.has_reached(at + max_wait));
     // Only a listing can settle these, so they hold nothing up while there is none.
     let (unproven, undecided) =
@@ -72,7 +103,8 @@ fn allowed(pool: &Pool, shortfall: usize, ActionQueue { snapshot, clock, .. }: &
         return shortfall.saturating_sub(undecided);
     }
     let is_probe = |member: &RunnerPod| {
-        is_awaited && member.is_starting() && member.created_at >= failure.at && !member.never_matches()
+        let is_since_failure = member.placement == snapshot.placement() && member.created_at >= failure.at;
+        is_awaited && is_since_failure && member.is_starting() && !member.never_matches()
     };
-    usize::from(snapshot.count(is_probe) + snapshot.unseen.len() + unproven + undecided == 0)
+    shortfall.min(usize::from(snapshot.count(is_probe) + snapshot.unseen.len() + unproven + undecided == 0))
 }

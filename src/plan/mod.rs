@@ -39,6 +39,8 @@ pub struct Plan {
     pub shortfall: usize,
     /// Whether creation waits because `maxRunners` pods are terminating and still Ready.
     pub held_by_terminating_pods: bool,
+    /// Whether it creates pods, or would if it were its turn at a full quota.
+    pub wants_room: bool,
     /// How old the runner listing may get.
     pub look_within: SignedDuration,
     /// When to plan again if nothing else happens.
@@ -61,12 +63,13 @@ impl Plan {
         if pool.mode != Mode::Deleted {
             prepare_for_pods(pool, &mut queue);
         }
+        let mut wants_room = snapshot.creations_in_flight > 0;
         if is_active {
             let can_register =
                 snapshot.may_register && (pool.registration.is_ephemeral() || token::is_usable(snapshot.token, now));
             let can_create = can_register && !has_too_many_terminating;
             if can_create && shortfall > 0 {
-                create::add(pool, shortfall, random, &mut queue);
+                wants_room |= create::add(pool, shortfall, random, &mut queue);
             }
             let can_replace = can_create && create::resumes_at(snapshot).is_none_or(|at| clock.has_reached(at));
             remove(pool, scale.removals(can_replace), &mut queue);
@@ -94,7 +97,7 @@ impl Plan {
         let next_schedule = pool.size.next_change(wall_time).map(|change| now + change.duration_since(wall_time));
         let deadlines = [snapshot.holds_until, clock.next_deadline()].into_iter().chain(next_schedule);
         let wake_at = deadlines.fold(now + pool.period, Timestamp::min);
-        Self { actions: queue.actions, target, shortfall, held_by_terminating_pods, look_within, wake_at }
+        Self { actions: queue.actions, target, shortfall, held_by_terminating_pods, wants_room, look_within, wake_at }
     }
 }
 

@@ -11,6 +11,8 @@ use crate::{
 
 const SOON: SignedDuration = SignedDuration::from_secs(1);
 const BRISK: SignedDuration = SignedDuration::from_secs(5);
+/// With the listing itself, under 10 s.
+const WATCHFUL: SignedDuration = SignedDuration::from_secs(8);
 
 pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: Timestamp) -> SignedDuration {
     if !snapshot.github_is_readable {
@@ -20,11 +22,14 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
     let during = |wait: SignedDuration| wait / 3;
     let awaits_pruning =
         |stray: &Stray| !stray.was_refused && stray.seen_for.is_some() && stray.seen_for < stray.kind.grace(pool);
+    let grows_by_spares = matches!(snapshot.queue, Queue::Estimated(_)) && scale.can_grow();
     let max_ages = [
         snapshot.unchecked_departures.then_some(SOON),
         (snapshot.starts.failures > 0 && snapshot.unproven + snapshot.awaiting_verdict > 0).then_some(BRISK),
         (matches!(snapshot.queue, Queue::Estimated(1..)) && scale.can_grow()).then_some(BRISK),
         (matches!(snapshot.queue, Queue::Known { unplaced: 1.., .. }) && snapshot.mismatch.is_none()).then_some(BRISK),
+        (snapshot.listing_is_cheap && grows_by_spares && snapshot.members.iter().any(RunnerPod::is_idle))
+            .then_some(WATCHFUL),
         scale.has_excess().then(|| during(pool.scale_down_delay)),
         snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),
     ];
@@ -42,6 +47,7 @@ fn for_member(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<SignedD
         State::Idle { .. } | State::Busy if member.sight == Sight::Doubtful => Some(BRISK),
         // The longer a runner has failed to appear, the less likely the next second brings it.
         State::Starting { since, .. } if is_running => Some(now.duration_since(since) / 8),
+        State::Starting { .. } if member.unplaced.is_some() => None,
         State::Starting { .. } => Some(patience(pool) / 2),
         State::Leaving { busy: false, since, .. } if is_running && now < lingers_at(pool, since) + BRISK * 2 => {
             Some(BRISK)

@@ -82,6 +82,7 @@ pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &RunnerPod) -> O
             Removal { spare_if: Some(SpareIf::Online), if_unchanged: true, ..plain(member, Cause::NodeLost) }
         }
         PodFailure::Stalled(_) => plain(member, Cause::Stalled),
+        PodFailure::NotStarting(Obstacle::Unschedulable(_)) => of_offline(snapshot, member, Cause::Unschedulable),
         _ => of_offline(snapshot, member, Cause::StartupTimeout),
     };
     if member.outdated == Some(Outdated::Revision) {
@@ -98,8 +99,7 @@ fn is_kept_for_inspection(pool: &Pool, member: &RunnerPod) -> bool {
 /// because that can still be Pending while the runner works.
 fn of_offline(snapshot: &Snapshot, member: &RunnerPod, cause: Cause) -> Removal {
     // A pod with no node has no runner, and in an abandoned scope there is nobody to ask.
-    let has_no_node = matches!(member.pod.life, Life::Pending(Obstacle::Unschedulable(_)));
-    if has_no_node || matches!(member.sight, Sight::Abandoned { .. }) {
+    if member.unplaced.is_some() || matches!(member.sight, Sight::Abandoned { .. }) {
         return Removal { if_unchanged: true, ..plain(member, cause) };
     }
     if matches!(member.pod.life, Life::Restarting(_)) {

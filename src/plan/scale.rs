@@ -1,5 +1,7 @@
 //! How many pods to add, and which to take away: for scaling and rollouts together.
 
+use std::cmp::Reverse;
+
 use jiff::SignedDuration;
 
 use super::{Removal, removal};
@@ -27,7 +29,7 @@ pub(super) struct Scale<'a> {
     clock: &'a Clock,
     max: usize,
     target: usize,
-    /// Without the pods that are being removed, so that no job waits for a removal to end.
+    /// Without the pods that are being removed or are a stuck probe, so that no job waits for either to end.
     size: usize,
     online: usize,
     /// The part of `size` that is due to be replaced.
@@ -56,7 +58,10 @@ impl<'a> Scale<'a> {
         };
         let mut candidates: Vec<_> =
             snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();
-        let going: Vec<_> = candidates.extract_if(.., |member| member.is_being_removed).collect();
+        let is_stuck_probe =
+            |member: &RunnerPod| member.is_probe && matches!(member.state, State::Starting { trouble: Some(_), .. });
+        let going: Vec<_> =
+            candidates.extract_if(.., |member| member.is_being_removed || is_stuck_probe(member)).collect();
         candidates.sort_by_key(|member| member.created_at);
         if pool.deletion_order == DeletionOrder::MostRecent {
             candidates.reverse();
@@ -148,6 +153,7 @@ impl<'a> Scale<'a> {
             let cause = match (member.outdated, member.stall) {
                 (Some(Outdated::Revision), _) => Cause::Outdated,
                 (Some(Outdated::Age), _) => Cause::TooOld,
+                (Some(Outdated::Placement), _) => Cause::LeftFallback,
                 (None, Some(Stall::NodeLost)) => Cause::NodeLost,
                 (None, Some(Stall::TakesNoJob)) => Cause::Stalled,
                 (None, _) if member.job_is_over => Cause::Stalled,
@@ -157,16 +163,22 @@ impl<'a> Scale<'a> {
         })
     }
 
-    /// Pods that are not online go first. Those above `maxRunners` wait for no delay.
+    /// Pods that are not online go first, and of those with no node the last in line. Those above `maxRunners` wait for no delay.
     fn surplus(&self, excess: usize, over_max: usize, mut spare: usize) -> Vec<Removal> {
         let current = || self.candidates.iter().filter(|member| !is_superseded(member));
         let mut removals = Vec::new();
-        for member in current().filter(|member| member.is_starting()).chain(current().filter(|member| member.is_idle()))
-        {
+        let mut unplaced: Vec<_> = current().filter(|member| member.unplaced_since().is_some()).collect();
+        unplaced.sort_by_key(|member| Reverse(member.created_at));
+        let starting = current().filter(|member| member.is_starting() && member.unplaced.is_none());
+        for member in unplaced.into_iter().chain(starting).chain(current().filter(|member| member.is_idle())) {
             if removals.len() == excess || (member.is_idle() && spare == 0) {
                 break;
             }
             let is_over_max = removals.len() < over_max;
+            // A probe may be there only to replace a pod, and another would follow it at once.
+            if member.is_probe && !is_over_max {
+                continue;
+            }
             let delay = if is_over_max { SignedDuration::ZERO } else { self.pool.scale_down_delay };
             let is_older_than = |age| is_over_max || self.clock.has_reached(member.created_at + age);
             let removal = if member.is_idle() {
@@ -177,6 +189,8 @@ impl<'a> Scale<'a> {
             if let Some(removal) = removal
                 && (member.is_idle() || is_older_than(delay))
                 && is_older_than(self.pool.min_ttl)
+                // Its job may have gone only because the pool offers less, and a node may be on its way for it.
+                && (!self.snapshot.has_reduced_capacity || member.unplaced.is_none() || is_older_than(self.pool.startup_timeout))
             {
                 spare -= usize::from(member.is_idle());
                 removals.push(removal);
@@ -189,7 +203,7 @@ impl<'a> Scale<'a> {
 fn is_superseded(member: &RunnerPod) -> bool {
     match member.outdated {
         Some(Outdated::Revision) => member.is_idle() || member.is_starting(),
-        Some(Outdated::Age) => member.is_idle(),
+        Some(Outdated::Age | Outdated::Placement) => member.is_idle(),
         // A runner is made for one job, and need not take another even if that one was withdrawn.
         None => {
             member.is_idle()

@@ -22,6 +22,8 @@ impl Disruption {
             ["exceeds the total limit", "exceeded its local ephemeral storage limit", "Usage of EmptyDir volume"];
         let target = status.condition("DisruptionTarget", "True").map_or("", |condition| &condition.reason);
         match (status.reason.as_str(), target) {
+            // Kueue marks the pods that it deletes to make room.
+            _ if status.condition("TerminationTarget", "True").is_some() => Some(Self::Preempted),
             ("Evicted", _) if is_over_limit.iter().any(|words| status.message.contains(words)) => {
                 Some(Self::OverStorageLimit)
             }

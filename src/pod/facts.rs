@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
 use super::{
-    Deletion, Disruption, Exit, Life, RUNNER_CONTAINER, Requests, WatchedPod, guard,
+    Deletion, Disruption, Exit, Life, Obstacle, RUNNER_CONTAINER, Requests, WatchedPod, guard,
     marks::{self, Marks},
     secrets::JIT_CONFIG_KEY,
     wire::Container,
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
     github::{RunnerScope, scale_set::Job},
+    pool::Placement,
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -35,6 +36,7 @@ pub struct PodFacts {
     pub marks: Marks,
     /// As its annotations name it.
     pub job: Option<Box<Job>>,
+    pub placement: Placement,
     pub node: Option<Arc<str>>,
     pub requests: Requests,
     pub life: Life,
@@ -114,6 +116,7 @@ impl From<&WatchedPod> for PodFacts {
             noted_as_matched: pod.annotations().contains_key(keys::MATCHED),
             marks: Marks::read(pod.labels(), pod.annotations()),
             job: marks::job(pod.annotations()).map(Box::new),
+            placement: if pod.labels().contains_key(keys::FALLBACK) { Placement::Fallback } else { Placement::Primary },
             node: pod.spec.node_name.as_deref().map(Arc::from),
             requests: Requests::of(&pod.spec),
             life,
@@ -142,6 +145,11 @@ impl From<&WatchedPod> for PodFacts {
 }
 
 impl PodFacts {
+    pub fn has_node(&self) -> bool {
+        self.node.is_some()
+            || !matches!(self.life, Life::Pending(Obstacle::None | Obstacle::Gated(_) | Obstacle::Unschedulable(_)))
+    }
+
     pub fn out_of_memory(&self) -> Option<(u32, Exit)> {
         self.last_crash.filter(|(_, exit)| exit.out_of_memory)
     }

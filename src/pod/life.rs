@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::wire::{ContainerStatus, Detail, Status, WatchedPod};
-use crate::problem::excerpt;
+use crate::problem::{excerpt, some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Life {
@@ -24,6 +24,8 @@ pub enum Life {
 pub enum Obstacle {
     /// Scheduling, pulling or initialising, with no error so far.
     None,
+    /// Scheduling gates of these names hold it back, as Kueue's does until it is admitted.
+    Gated(String),
     Unschedulable(String),
     ImagePull(String),
     /// The kubelet looked for the JIT config's Secret, which is created just after the pod.
@@ -96,7 +98,12 @@ fn crash(container: &ContainerStatus) -> Option<String> {
 }
 
 fn obstacle(pod: &WatchedPod) -> Obstacle {
-    if let Some(unscheduled) = pod.status.condition("PodScheduled", "False") {
+    if !pod.spec.scheduling_gates.is_empty() {
+        return Obstacle::Gated(some_of(pod.spec.scheduling_gates.iter().map(|gate| &gate.name)));
+    }
+    // The condition outlasts the gates, until the scheduler has looked at the pod.
+    if let Some(unscheduled) = pod.status.condition("PodScheduled", "False").filter(|it| it.reason != "SchedulingGated")
+    {
         return Obstacle::Unschedulable(excerpt(&unscheduled.message, 400));
     }
     let own_secret = format!("secret \"{}\" not found", pod.metadata.name.as_deref().unwrap_or_default());

@@ -49,8 +49,8 @@ pub(crate) fn manifest_from(
 }
 
 /// What the pool's new pods are like before admission.
-pub(crate) fn as_sent(pool: &Pool) -> serde_json::Result<PodFacts> {
-    Ok(PodFacts::from(&WatchedPod::of_manifest(manifest(pool, &pool.names.stem, None)?)?))
+pub(crate) fn as_sent(pool: &Pool, template: &PodTemplateVersion) -> serde_json::Result<PodFacts> {
+    Ok(PodFacts::from(&WatchedPod::of_manifest(manifest_from(pool, template, &pool.names.stem, None)?)?))
 }
 
 /// One of the pool's pods that has lost its annotations, with the likeliest ones. No template has its revision.

@@ -9,6 +9,7 @@ mod manifest;
 pub mod marks;
 #[cfg(test)]
 mod proportion;
+mod refusal;
 mod requests;
 pub mod secrets;
 mod wire;
@@ -18,6 +19,7 @@ pub use facts::{Owner, PodFacts, Stamp};
 pub use life::{Exit, Life, Obstacle};
 pub use manifest::{adoption_patch, manifest, matched_patch};
 pub(crate) use manifest::{as_sent, manifest_from, with_presumed_stamp};
+pub use refusal::refusal;
 pub use requests::Requests;
 pub use wire::WatchedPod;
 

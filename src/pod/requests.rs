@@ -28,7 +28,10 @@ impl Requests {
 
 /// The API server stores a quantity as a number with a suffix or an exponent.
 fn quantity(stored: &serde_json::Value) -> Option<f64> {
-    let Some(text) = stored.as_str() else { return stored.as_f64() };
+    stored.as_str().map_or_else(|| stored.as_f64(), parse_quantity)
+}
+
+pub(super) fn parse_quantity(text: &str) -> Option<f64> {
     let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     let power = |units: [&str; 6]| Some(i32::try_from(units.iter().position(|unit| *unit == suffix)?).ok()? + 1);
     let factor = match suffix {

@@ -55,6 +55,8 @@ pub(super) struct Spec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub node_name: Option<String>,
+    #[serde(deserialize_with = "bounded::first_or_none::<4, _, _>")]
+    pub scheduling_gates: Vec<SchedulingGate>,
     pub resources: Requirements,
     pub overhead: Resources,
     pub restart_policy: Option<String>,
@@ -72,6 +74,12 @@ pub(super) struct Container {
     pub resources: Requirements,
     #[serde(rename = "restartPolicy")]
     pub restart_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct SchedulingGate {
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! A valid pool: its spec with defaults filled in and every value parsed.
 
+mod fallback;
 pub(crate) mod index;
 mod limits;
 pub mod names;
@@ -12,6 +13,7 @@ use std::fmt::{self, Display};
 
 use jiff::SignedDuration;
 
+pub use fallback::{Fallback, Placement};
 pub use index::Siblings;
 pub use names::Names;
 pub use rerun_policy::RerunPolicy;
@@ -71,6 +73,7 @@ pub struct Pool {
     pub docker: Option<Docker>,
     /// Stands for everything that the user chose about a pod. Pods of another revision are replaced.
     pub revision: String,
+    pub fallback: Option<Fallback>,
 
     pub size: Size,
     pub deletion_order: DeletionOrder,
@@ -90,14 +93,39 @@ pub struct Pool {
 /// A pod template as JSON text, and the revision that its pods carry.
 #[derive(Debug)]
 pub struct PodTemplateVersion {
+    pub placement: Placement,
     pub revision: String,
     pub json: String,
 }
 
 impl Pool {
-    /// What the pool makes new pods from.
+    /// The template as the user wrote it.
     pub fn pod_template(&self) -> PodTemplateVersion {
-        PodTemplateVersion { revision: self.revision.clone(), json: self.template.clone() }
+        self.template_of(Placement::Primary)
+    }
+
+    /// A pool with no fallback has only its primary template.
+    pub fn template_of(&self, placement: Placement) -> PodTemplateVersion {
+        let (placement, revision, json) = match (&self.fallback, placement) {
+            (Some(fallback), Placement::Fallback) => (placement, &fallback.revision, &fallback.template),
+            _ => (Placement::Primary, &self.revision, &self.template),
+        };
+        PodTemplateVersion { placement, revision: revision.clone(), json: json.clone() }
+    }
+
+    /// The revisions that the pool makes pods of.
+    pub fn revisions(&self) -> impl Iterator<Item = (Placement, &str)> {
+        let fallback = self.fallback.iter().map(|fallback| (Placement::Fallback, &*fallback.revision));
+        [(Placement::Primary, &*self.revision)].into_iter().chain(fallback)
+    }
+
+    pub fn revision_of(&self, placement: Placement) -> &str {
+        self.revisions().find(|(its, _)| *its == placement).map_or(&self.revision, |(_, revision)| revision)
+    }
+
+    /// `None` for a revision that is outdated.
+    pub fn placement_of(&self, revision: &str) -> Option<Placement> {
+        self.revisions().find(|(_, its)| *its == revision).map(|(placement, _)| placement)
     }
 
     /// Tells the pool's scale set from others in its scope, if it has one.

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    CredentialSource, Defaults, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError, limits, names,
+    CredentialSource, Defaults, Fallback, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError, limits, names,
     template::check_template,
 };
 use crate::{
@@ -51,6 +51,7 @@ impl Pool {
             template_sets_grace: spec.pod_template_spec.0["spec"]["terminationGracePeriodSeconds"].is_number(),
             docker: spec.docker.clone(),
             revision: String::new(),
+            fallback: None,
             size: Size::parse(&spec)?,
             deletion_order: spec.deletion_order,
             prune_unclaimed: spec.prune_unclaimed.unwrap_or(false),
@@ -70,6 +71,7 @@ impl Pool {
         };
         limits::at_most("labels", pool.labels.len(), limits::MAX_LABELS, "labels")?;
         pool.revision = revision(&pool, &spec, stored.annotations().get(keys::RESTART));
+        pool.fallback = Fallback::parse(&spec, &pool.revision)?;
         Ok(pool)
     }
 }
@@ -102,7 +104,7 @@ fn text(field: &Option<String>) -> Option<&str> {
     field.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-fn duration(field: &str, value: Option<&GoDuration>) -> Result<Option<SignedDuration>, SpecError> {
+pub(super) fn duration(field: &str, value: Option<&GoDuration>) -> Result<Option<SignedDuration>, SpecError> {
     let value = value.filter(|value| !value.0.is_empty());
     value.map(GoDuration::parse).transpose().map_err(|why| SpecError::new(field, why))
 }

@@ -1,7 +1,7 @@
 //! All that the core asks of the world outside it. The controller implements it with real clients, and the
 //! simulation with a model. An implementation decides only which credential a scope's poller holds.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, ops::DerefMut, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -16,9 +16,9 @@ use crate::{
     observe::Inputs,
     plan::Plan,
     pod::PodFacts,
-    pool::{Defaults, Pool},
+    pool::{Defaults, Pool, PoolKey},
     problem::Problem,
-    state::{Outcome, ScaleSetId},
+    state::{Outcome, ScaleSetId, SharedState},
 };
 
 /// One pool's surroundings, for one reconcile.
@@ -38,6 +38,10 @@ pub trait Environment {
     fn status(&self) -> &PoolStatus;
     /// What only the I/O can know to be wrong, such as a broken watch.
     fn problems(&self) -> Vec<Problem>;
+
+    fn shared(&mut self) -> impl DerefMut<Target = SharedState>;
+    /// Asks for a reconcile of another pool.
+    fn wake(&mut self, pool: &PoolKey);
 
     /// Reads the pool's credential, and polls the runners of each of `scopes` that it may be used for.
     async fn connect(&mut self, pool: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError>;

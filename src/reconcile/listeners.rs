@@ -15,7 +15,10 @@ pub(super) fn wanted(pool: &Pool, is_barred: bool, state: &mut PoolState, env: &
         // Jobs that this pool will make no pod for are better left to another cluster's set.
         _ if is_barred => 0,
         Mode::Paused => live_pods(env),
-        Mode::Active => pool.size.at(env.wall_time()).max,
+        Mode::Active => {
+            let max = pool.size.at(env.wall_time()).max;
+            state.room.reduced.map_or(max, |reduced| max.min(reduced.placed + reduced.extra))
+        }
     };
     // A set that the pool returns to while it is being deleted would take its new runners with it.
     let is_being_deleted = |id: &ScaleSetId| state.in_flight.actions.contains(&RetryKey::ScaleSet(id.clone()));

@@ -7,6 +7,7 @@ mod credential;
 mod environment;
 mod listeners;
 pub(crate) mod preview;
+mod quota;
 #[cfg(test)]
 mod scenes;
 mod spec;
@@ -27,7 +28,7 @@ use crate::{
     observe::{self, Clock, DemandSource, Inputs, Snapshot},
     plan::{Action, Cleanup, MIN_CLEANUP_TIME, Plan},
     pod::PodFacts,
-    pool::{Mode, Pool},
+    pool::{Mode, Placement, Pool},
     problem::{Problem, Reason},
     report,
     state::{Outcome, PoolEvent, PoolState, SpecChange},
@@ -132,6 +133,13 @@ impl Reconciler {
         }
     }
 
+    /// The cluster has ended a job of one of the pool's pods.
+    pub fn note_lost_job(&mut self, placement: Placement, now: Timestamp) {
+        if placement == Placement::Primary {
+            self.state.fallback.losses.push_back(now);
+        }
+    }
+
     /// `invalid` is what is wrong with the stored spec, if `pool` stands in for it.
     async fn run(&mut self, pool: Arc<Pool>, invalid: Option<Problem>, env: &mut impl Environment) -> Reconciled {
         self.connect(&pool, env).await;
@@ -142,12 +150,15 @@ impl Reconciler {
         let assigned_by_messages = self.state.scale_sets.current().map_or(0, |id| env.assigned_by_messages(id));
         let demand = DemandSource::of(&pool, inputs.feed.as_ref(), assigned_by_messages);
         let clock = Clock::with_wall_time(env.now(), env.wall_time());
-        let retired_sets = self.state.scale_sets.retired().len();
-        let (mut snapshot, plan) = decide(&pool, &inputs, demand, &mut self.state, clock, &mut env.random());
+        let (retired_sets, was_reduced) = (self.state.scale_sets.retired().len(), self.state.room.reduced.is_some());
+        let mut snapshot = observe::snapshot(&pool, &inputs, demand, &mut self.state, clock);
+        snapshot.quota_turn = quota::turn(&pool, &outcomes, &mut self.state.room, snapshot.taken_at, env);
+        let plan = Plan::new(&pool, &snapshot, snapshot.taken_at, &mut env.random());
+        quota::follow_plan(&pool, &snapshot, &plan, &mut self.state.room, env);
 
         env.list_within(plan.look_within);
-        if snapshot.retired_scale_sets.len() < retired_sets {
-            // The listener of a set that was let go must not live on to make it.
+        // The listener of a set that was let go must not live on to make it.
+        if snapshot.retired_scale_sets.len() < retired_sets || was_reduced || snapshot.has_reduced_capacity {
             self.run_listeners(&pool, env);
         }
         snapshot.sessions_to_reopen.iter().for_each(|id| env.reopen_session(id));
@@ -186,7 +197,7 @@ impl Reconciler {
         for action in actions {
             match action {
                 Action::CreatePods { pods, .. } => {
-                    pods.iter().for_each(|pod| self.state.begin_creation(pool, &pod.name, now));
+                    pods.iter().for_each(|pod| self.state.begin_creation(pool, &pod.name, &pod.template, now));
                 }
                 other => drop(self.state.in_flight.actions.insert(other.subject())),
             }
@@ -227,6 +238,8 @@ impl Reconciler {
         self.state.scale_sets.read_listeners(|id| env.listener_status(id).unwrap_or_default());
         // The statistics are read first, so that they are never newer than the messages that came with them.
         let feed = self.state.scale_sets.current().and_then(|id| env.listener_status(id));
+        let has_session = feed.as_ref().is_some_and(|feed| feed.set.is_some()) && pool.mode != Mode::Deleted;
+        env.shared().set_session(&pool.key, self.state.scale_sets.current().filter(|_| has_session));
         Inputs { feed, barred: self.credential.bars_registration(), ..env.take_inputs(pool) }
     }
 
@@ -237,13 +250,20 @@ impl Reconciler {
         inputs: &Inputs,
         snapshot: &Snapshot,
         plan: &Plan,
-        env: &impl Environment,
+        env: &mut impl Environment,
     ) -> Vec<Problem> {
         let mut problems: Vec<_> = self.credential.problem().into_iter().chain(env.problems()).collect();
         if let (Some(id), Some(listener)) = (self.state.scale_sets.current(), &inputs.feed) {
             problems.extend(report::wrong_labels(pool, &listener.dropped_labels, &env.surplus_labels(id)));
         }
         problems.extend(report::problems(pool, inputs, snapshot, plan, snapshot.taken_at));
+        problems.extend(self.state.room.quota_wait.iter().map(|(_, problem)| problem.clone()));
+        if let Some(standing_by) = problems.iter_mut().find(|problem| problem.reason == Reason::StandingBy)
+            && let Some(holder) =
+                self.state.scale_sets.current().and_then(|set| env.shared().session_holder(set).cloned())
+        {
+            *standing_by = report::scale_set_taken(pool, &holder);
+        }
         if let Some(invalid) = invalid {
             problems.retain(|problem| problem.reason != Reason::Paused);
             problems.push(invalid);
@@ -323,25 +343,14 @@ fn with_own_scope(pool: &Pool, of_pods: BTreeSet<&RunnerScope>) -> BTreeSet<Runn
     of_pods.into_iter().take(MAX_SCOPES_OF_PODS).cloned().chain([pool.runner_scope()]).collect()
 }
 
-/// The observe and plan steps.
-fn decide(
-    pool: &Pool,
-    inputs: &Inputs,
-    demand: DemandSource,
-    state: &mut PoolState,
-    clock: Clock,
-    random: &mut fastrand::Rng,
-) -> (Snapshot, Plan) {
-    let snapshot = observe::snapshot(pool, inputs, demand, state, clock);
-    let plan = Plan::new(pool, &snapshot, snapshot.taken_at, random);
-    (snapshot, plan)
-}
-
-/// Whether an earlier process has run this spec and found no unknown field in its template.
+/// Whether an earlier process has run this spec and found no fault in its template.
 fn was_template_checked(stored: &StoredPool) -> bool {
     stored.status.observed_generation == stored.metadata.generation
         && stored.status.target.is_some()
-        && stored.status.condition(Reason::UnknownTemplateField.into()).is_none()
+        && !stored
+            .status
+            .problems()
+            .any(|(reason, _)| matches!(reason, Reason::UnknownTemplateField | Reason::PodRefused))
 }
 
 fn was_rejected(outcome: &Outcome) -> bool {

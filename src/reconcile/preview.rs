@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::decide;
 use crate::{
-    observe::{Clock, DemandSource, Inputs, Queue, Snapshot},
+    observe::{self, Clock, DemandSource, Inputs, Queue, Snapshot},
     plan::Plan,
     pod::secrets::TokenSecret,
     pool::Pool,
@@ -14,7 +13,7 @@ use crate::{
 /// What an operator that had just started would see and plan.
 pub(crate) fn first_look(pool: &Pool, inputs: &Inputs, now: Timestamp) -> (Snapshot, Plan) {
     let demand = DemandSource::of(pool, inputs.feed.as_ref(), 0);
-    decide(pool, inputs, demand, &mut PoolState::default(), Clock::new(now), &mut fastrand::Rng::new())
+    decide(pool, inputs, demand, &mut PoolState::default(), now)
 }
 
 /// A run of reconciles whose actions nobody carries out.
@@ -34,6 +33,19 @@ impl DryRun {
         let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token)];
         self.0.record(pool, &[Outcome { subject: RetryKey::Token, effects, fault: None }], now);
         self.0.trust_template(pool);
-        decide(pool, inputs, DemandSource::Reported(queue), &mut self.0, Clock::new(now), &mut fastrand::Rng::new())
+        decide(pool, inputs, DemandSource::Reported(queue), &mut self.0, now)
     }
+}
+
+/// The observe and plan steps.
+fn decide(
+    pool: &Pool,
+    inputs: &Inputs,
+    demand: DemandSource,
+    state: &mut PoolState,
+    now: Timestamp,
+) -> (Snapshot, Plan) {
+    let snapshot = observe::snapshot(pool, inputs, demand, state, Clock::new(now));
+    let plan = Plan::new(pool, &snapshot, now, &mut fastrand::Rng::new());
+    (snapshot, plan)
 }

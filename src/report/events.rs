@@ -78,9 +78,12 @@ pub fn of_outcomes(outcomes: &[Outcome], target: usize) -> Vec<Note> {
         let names = some_of(names);
         match cause {
             Cause::Surplus => Some(Note::normal("Scaling", format!("Removed {names} for a target of {target}."))),
-            Cause::Outdated | Cause::TooOld | Cause::NodeLost | Cause::Stalled => {
-                Some(Note::normal("Replaced", format!("Removed {names}: {cause}.")))
-            }
+            Cause::Outdated
+            | Cause::TooOld
+            | Cause::NodeLost
+            | Cause::Stalled
+            | Cause::Unschedulable
+            | Cause::LeftFallback => Some(Note::normal("Replaced", format!("Removed {names}: {cause}."))),
             Cause::Orphan | Cause::Unclaimed => {
                 Some(Note::normal("Pruned", format!("Deregistered {names}: {cause}, with no pod.")))
             }

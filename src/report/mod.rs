@@ -3,7 +3,9 @@
 pub mod events;
 pub mod jobs;
 mod problems;
+mod room;
 mod status;
 
 pub use problems::{ORDINARY_LISTING, distinct, problems, slow_listing, unknown_fields, wrong_labels};
+pub use room::scale_set_taken;
 pub use status::{blocked_status, status};

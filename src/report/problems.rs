@@ -8,7 +8,7 @@ use crate::{
     observe::{Inputs, RunnerPod, Snapshot, State, patience},
     plan::Plan,
     pod::{Obstacle, secrets::TokenSecret},
-    pool::{Mode, Pool},
+    pool::{Mode, Placement, Pool},
     problem::{Problem, Reason, Severity, some_of},
     state::{Mismatch, PodFailure, RetryKey, StrayKind, TemplateCheck},
 };
@@ -31,6 +31,7 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
     problems.extend(listener(pool, inputs));
     problems.extend(failed_actions(snapshot, plan));
     problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
+    problems.extend(super::room::problems(snapshot, now));
     problems.extend(failed_starts(snapshot, plan, now));
     problems.extend(snapshot.members.iter().find_map(|member| Some(member.stall?.problem(&member.pod.name))));
     problems.extend(snapshot.mismatch.map(Mismatch::problem));
@@ -146,9 +147,17 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
     snapshot.retries.iter().filter_map(|(subject, retry)| {
         let fault = retry.fault.as_ref()?;
         let is_worth_saying = match (subject, fault.kind) {
+            // A pod that was created overrules a dry run, unless that was of the fallback.
+            (RetryKey::Template, FaultKind::Refused) if fault.problem.reason == Reason::PodRefused => {
+                !snapshot.creation_works || fault.problem.severity != Severity::Blocking
+            }
             (RetryKey::Runner(_) | RetryKey::ScaleSet(_) | RetryKey::Template, _) | (_, FaultKind::Overtaken) => false,
             // A pod whose Secret was refused leaves no shortfall, but will never be a runner.
-            (RetryKey::Creation, _) if plan.shortfall == 0 && !lacks_runners(snapshot, plan) => false,
+            (RetryKey::Creation | RetryKey::FallbackCreation, _)
+                if plan.shortfall == 0 && !lacks_runners(snapshot, plan) =>
+            {
+                false
+            }
             (_, FaultKind::Unsure) => retry.failures > 1,
             (_, FaultKind::Refused | FaultKind::Throttled { .. }) => true,
         };
@@ -163,6 +172,12 @@ fn lacks_runners(snapshot: &Snapshot, plan: &Plan) -> bool {
 fn of_pod(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<Problem> {
     let State::Starting { since, trouble: Some(trouble) } = &member.state else { return None };
     let problem = trouble.problem(&member.pod.name);
+    if member.is_probe {
+        return None;
+    }
+    if pool.fallback.is_some() && member.placement == Placement::Primary && member.unplaced.is_some() {
+        return Some(problem.as_notice());
+    }
     // Waiting a while for a node is how a cluster scales up, and some images download the runner or restart to update it.
     let may_pass = matches!(
         trouble,

@@ -5,10 +5,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::problems::{distinct, undeletable_runners, worst};
 use crate::{
-    crd::{DEGRADED, PoolStatus, READY},
+    crd::{DEGRADED, PlacementCounts, PoolStatus, READY},
     observe::{Queue, RunnerPod, Snapshot, State},
     plan::Plan,
-    pool::{Mode, Pool},
+    pool::{Mode, Placement, Pool},
     problem::{Problem, Reason, Severity, excerpt},
     state::StrayKind,
 };
@@ -35,12 +35,17 @@ pub fn status(
         0 if pool.mode == Mode::Paused || problems.iter().any(|problem| problem.reason == Reason::StandingBy) => {
             Capacity::NotWanted
         }
+        0 if problems.iter().any(|problem| problem.reason.is_lack_of_room()) => Capacity::Rationed,
         0 if plan.target > 0 || snapshot.queue == Queue::Unknown => Capacity::Missing,
         0 => Capacity::NotWanted,
     };
     PoolStatus {
         current_size: snapshot.size(),
         observed_generation: Some(pool.generation),
+        scope: Some(pool.scope.to_string()),
+        registration: Some(pool.registration.to_string()),
+        max_runners: Some(snapshot.bounds.max),
+        placements: pool.fallback.as_ref().map(|_| placements(snapshot)),
         target: Some(plan.target),
         queued: Some(snapshot.queue.waiting()),
         starting: Some(snapshot.count(RunnerPod::is_starting) + snapshot.unseen.len()),
@@ -59,6 +64,15 @@ pub fn status(
         runner_version: previous.runner_version.clone(),
         conditions: conditions(problems, capacity, pool.generation, previous, now),
     }
+}
+
+/// Pods that the watch has yet to show count with the placement of new ones.
+fn placements(snapshot: &Snapshot) -> PlacementCounts {
+    let count = |placement| {
+        let unseen = if snapshot.placement() == placement { snapshot.unseen.len() } else { 0 };
+        unseen + snapshot.count(|it| it.placement == placement && (it.is_starting() || it.is_idle() || it.is_busy()))
+    };
+    PlacementCounts { primary: count(Placement::Primary), fallback: count(Placement::Fallback) }
 }
 
 /// The status of a pool that cannot even be observed. Its `pods` stay as they are.
@@ -83,6 +97,8 @@ pub fn blocked_status(
 enum Capacity {
     Online,
     NotWanted,
+    /// It waits for a quota or for admission, as it is meant to.
+    Rationed,
     Missing,
 }
 
@@ -112,7 +128,9 @@ fn conditions(
         |kind: &str, holds, problem: &Problem| condition(kind, holds, problem.reason.into(), &problem.message);
 
     let worst = worst(&problems);
-    let why_unready = worst.filter(|problem| problem.severity == Severity::Blocking || capacity == Capacity::Missing);
+    let why_unready = worst.filter(|problem| {
+        problem.severity == Severity::Blocking || matches!(capacity, Capacity::Missing | Capacity::Rationed)
+    });
     // Once ready, a pool stays so while runners come and go, or Argo CD's health would flap.
     let was_ready = previous.holds(READY) == Some(true);
     let ready = match why_unready {
@@ -120,9 +138,10 @@ fn conditions(
         None if was_ready || capacity != Capacity::Missing => condition(READY, true, "Serving", "The pool is serving."),
         None => condition(READY, false, "Starting", "The pool is waiting for its first runner."),
     };
-    let degraded = match worst {
-        Some(problem) => because(DEGRADED, true, problem),
-        None => condition(DEGRADED, false, "None", "Nothing holds the pool back."),
+    let degraded = match (worst, problems.iter().find(|problem| problem.reason.is_lack_of_room())) {
+        (Some(problem), _) => because(DEGRADED, true, problem),
+        (None, Some(lack_of_room)) => because(DEGRADED, false, lack_of_room),
+        (None, None) => condition(DEGRADED, false, "None", "Nothing holds the pool back."),
     };
     let reconciled = match worst.filter(|problem| problem.reason.fails_reconcile()) {
         Some(problem) => because(RECONCILE_SUCCESS, false, problem),

@@ -34,9 +34,15 @@ impl PoolState {
         if was_called_off || change != SpecChange::None || self.retries.is_settled(subject, now) {
             return;
         }
+        let is_first_refusal =
+            fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Refused) && self.retries.get(subject).is_none();
+        if *subject == RetryKey::Template && is_first_refusal {
+            pool.revisions().for_each(|(_, revision)| self.templates.update(revision, |it| it.creation_works = false));
+        }
         self.retries.record(pool, outcome, now);
-        if *subject == RetryKey::Creation && !matches!(effects.first(), Some(Effect::Inherited(_))) {
-            self.templates.update(&pool.revision, |template| template.creation_works = fault.is_none());
+        if let Some(placement) = subject.placement().filter(|_| !matches!(effects.first(), Some(Effect::Inherited(_))))
+        {
+            self.templates.update(pool.revision_of(placement), |template| template.creation_works = fault.is_none());
         }
     }
 
@@ -61,7 +67,7 @@ impl PoolState {
                 self.expectations.remove(name);
             }
             Effect::NotCreated(name) => {
-                let was_refused = outcome.subject == RetryKey::Creation && self.in_flight.creations.remove(name);
+                let was_refused = outcome.subject.placement().is_some() && self.in_flight.creations.remove(name);
                 self.note_absence(pool, name, was_refused, now);
             }
             Effect::PodExists(name) => {
@@ -93,7 +99,7 @@ impl PoolState {
                 record.termination.begin(now);
                 record.has_no_job = *cause == Cause::Stalled && record.runner.is_busy_after_job();
                 if let Some(failure) = failed_start {
-                    let attempt = record.attempt(&pool.revision);
+                    let attempt = record.attempt(pool.revision_of(record.placement(pool)));
                     self.fail_start(&attempt, failure.clone(), now);
                 }
             }
@@ -112,9 +118,7 @@ impl PoolState {
             Effect::TokenRenewed(secret) => {
                 self.token = Some(TokenKnowledge { secret: *secret, read_at: now, renewed_at: Some(now) });
             }
-            Effect::TemplateChecked(check) => {
-                self.templates.update(&pool.revision, |template| template.check = check.clone());
-            }
+            Effect::TemplateChecked(check) => self.templates.set_check(pool, check),
             Effect::ScaleSetDeleted(id) => self.scale_sets.forget(id),
         }
     }

@@ -10,7 +10,7 @@ use super::Creator;
 use crate::{
     github::RunnerScope,
     pod::PodFacts,
-    pool::{Pool, names::Origin},
+    pool::{Placement, Pool, names::Origin},
 };
 
 /// How long the watch may take to show a new pod before the API server is asked about it.
@@ -71,6 +71,11 @@ impl Expectations {
 
     pub fn contains(&self, name: &str) -> bool {
         self.pods.contains_key(name)
+    }
+
+    pub fn count_in(&self, placement: Placement) -> usize {
+        let placement_of = |pod: &Expectation| pod.sent.as_ref().map(|sent| sent.placement).unwrap_or_default();
+        self.pods.values().filter(|pod| placement_of(pod) == placement).count()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {

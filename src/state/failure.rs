@@ -59,6 +59,10 @@ impl PodFailure {
             Self::NotStarting(Obstacle::Unschedulable(why)) => Reason::Unschedulable.because(format!(
                 "Pod {pod} fits on no node ({why}). Add nodes, or relax the requests, selectors or tolerations in podTemplateSpec."
             )),
+            Self::NotStarting(Obstacle::Gated(gates)) => Reason::WaitingForAdmission.because(format!(
+                "Pods are held by the scheduling gate {gates}, and keep their places until it is lifted. With Kueue, \
+                 `kubectl get workloads` shows what they wait for."
+            )),
             Self::NotStarting(Obstacle::Other(why)) => Reason::PodNotStarting
                 .because(format!("Pod {pod} cannot start ({why}). Supply what it lacks, or correct podTemplateSpec.")),
             Self::NotStarting(Obstacle::None | Obstacle::ConfigAwaited) => Reason::PodNotStarting.because(format!(

@@ -14,10 +14,13 @@ mod in_flight;
 mod outcome;
 mod pod_record;
 mod progress;
+mod quota;
 mod recent;
 mod retry;
+mod room;
 mod runner_record;
 mod scale_sets;
+mod shared;
 mod spec_version;
 mod stall;
 mod start;
@@ -37,8 +40,11 @@ pub use self::{
     event::PoolEvent,
     failure::PodFailure,
     outcome::{Cause, Effect, Outcome, TemplateCheck},
+    quota::QuotaTurn,
     retry::{Retry, RetryKey},
+    room::{FallbackCause, Unplaced},
     scale_sets::{RetiredScaleSet, ScaleSetId},
+    shared::SharedState,
     stall::{Mismatch, Stall},
     start::Starts,
     stray::StrayKind,
@@ -49,10 +55,12 @@ pub(crate) use self::{
     in_flight::InFlight,
     pod_record::{Creator, PodRecord},
     progress::{Pickup, Startup},
+    quota::QuotaQueue,
+    room::{FallbackState, FallingBack, ReducedCapacity, Room},
     runner_record::{Activity, RunnerRecord},
     spec_version::SpecChange,
     stall::{Lasting, StatisticsRecord},
-    start::{Attempt, PodEnd, StartResult},
+    start::{Attempt, FAILURES_TO_PROBE, PodEnd, StartResult},
     stray::{Departure, OrphanTimer, UndecidedStart},
     templates::Lineage,
     unwatched::UnwatchedPod,
@@ -63,8 +71,8 @@ use self::{
 };
 use crate::{
     github::RunnerScope,
-    pod::{self, PodFacts, secrets::TokenSecret},
-    pool::Pool,
+    pod::{self, secrets::TokenSecret},
+    pool::{PodTemplateVersion, Pool},
 };
 
 #[derive(Debug, Default)]
@@ -75,13 +83,13 @@ pub struct PoolState {
     pub(crate) pods: BTreeMap<Arc<str>, Box<PodRecord>>,
     pub(crate) unwatched: BTreeMap<Arc<str>, UnwatchedPod>,
     pub(crate) expectations: Expectations,
-    /// A pod of the present spec before admission, once one has been made.
-    sent: Option<Arc<PodFacts>>,
     pub(crate) in_flight: InFlight,
     pub(crate) early_jobs: EarlyJobs,
     pub(crate) departures: BTreeMap<Arc<str>, Departure>,
     pub(crate) orphan_timers: BTreeMap<Arc<str>, OrphanTimer>,
     pub(crate) templates: Templates,
+    pub(crate) room: Room,
+    pub(crate) fallback: FallbackState,
     pub(crate) scale_sets: ScaleSets,
     pub(crate) statistics: StatisticsRecord,
     pub(crate) recent: RecentProblems,
@@ -109,7 +117,7 @@ impl PoolState {
     /// Spares the API server a dry run of a template that an earlier process has checked.
     pub fn trust_template(&mut self, pool: &Pool) {
         self.follow_spec(pool);
-        self.templates.update(&pool.revision, |template| template.check = TemplateCheck::Passed);
+        self.templates.set_check(pool, &TemplateCheck::Passed);
     }
 
     /// Every scope in which the pool has, or may have left, a runner.
@@ -127,24 +135,29 @@ impl PoolState {
     /// Forgets what held only for the previous version of the spec, and says how this one differs.
     pub(crate) fn follow_spec(&mut self, pool: &Pool) -> SpecChange {
         let change = SpecChange::between(self.spec.as_ref(), pool);
-        if change != SpecChange::None {
-            self.spec = Some(SpecVersion::of(pool));
-            self.sent = None;
-            self.retry_now();
-        }
         if change.starts_afresh() {
-            self.templates.restart(pool);
+            self.templates.restart();
             self.token = None;
             self.recent = RecentProblems::default();
+            self.room.reduced = None;
+            self.fallback = FallbackState::default();
+        }
+        if change != SpecChange::None {
+            self.spec = Some(SpecVersion::of(pool));
+            self.templates.follow(pool);
+            self.retry_now();
         }
         change
     }
 
     /// From now on the pod counts against `maxRunners`.
-    pub(crate) fn begin_creation(&mut self, pool: &Pool, name: &Arc<str>, now: Timestamp) {
-        // A template that gives no pod fails its creation, which says why.
-        self.sent = self.sent.take().or_else(|| pod::as_sent(pool).ok().map(Arc::new));
-        self.expectations.expect(pool, name, self.sent.clone(), now);
+    pub(crate) fn begin_creation(&mut self, pool: &Pool, name: &Arc<str>, from: &PodTemplateVersion, now: Timestamp) {
+        let sent = self.templates.get_mut(&from.revision).and_then(|template| {
+            // A template that gives no pod fails its creation, which says why.
+            template.sent = template.sent.take().or_else(|| pod::as_sent(pool, from).ok().map(Arc::new));
+            template.sent.clone()
+        });
+        self.expectations.expect(pool, name, sent, now);
         self.in_flight.creations.insert(name.clone());
     }
 

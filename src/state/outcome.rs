@@ -95,6 +95,9 @@ pub enum Cause {
     NodeLost,
     /// Its runner stayed busy after its job, or took none while one waited.
     Stalled,
+    Unschedulable,
+    /// It has the fallback's placement, and the pool is returning to its primary one.
+    LeftFallback,
 }
 
 impl Cause {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Alteration, Attempt, Lasting, Lineage, RunnerRecord, SentPatch, Stall,
+    Alteration, Attempt, Lasting, Lineage, RunnerRecord, SentPatch, Stall, Unplaced,
     progress::{Container, Pickup, Startup, Termination},
 };
 use crate::{
     crd::Registration,
     github::RunnerScope,
     pod::{self, Owner, PodFacts, marks::Marking},
-    pool::{Pool, names::Origin},
+    pool::{Placement, Pool, names::Origin},
 };
 
 #[derive(Debug)]
@@ -29,6 +29,13 @@ pub(crate) struct PodRecord {
     pub creator: Creator,
     /// By the operator's clock. No time-out trusts the API server's.
     pub first_seen: Timestamp,
+
+    pub unplaced: Option<Lasting<Unplaced>>,
+    /// When it was first seen, or last waited for a gate or a node.
+    pub last_unplaced: Timestamp,
+    pub had_node: bool,
+    /// Whether a ResourceQuota counts it.
+    pub holds_quota: bool,
 
     pub runner: RunnerRecord,
     pub startup: Startup,
@@ -102,6 +109,10 @@ impl PodRecord {
             lineage,
             creator,
             first_seen,
+            unplaced: None,
+            last_unplaced: first_seen,
+            had_node: creator == Creator::Unknown && pod.has_node(),
+            holds_quota: true,
             runner,
             startup: Startup::Launched,
             online_at: None,
@@ -134,6 +145,11 @@ impl PodRecord {
         } else {
             self.altered_at_admission
         };
+    }
+
+    /// A webhook may have dropped its label, so its revision counts first.
+    pub fn placement(&self, pool: &Pool) -> Placement {
+        self.facts.stamp.as_ref().and_then(|stamp| pool.placement_of(&stamp.revision)).unwrap_or(self.facts.placement)
     }
 
     /// Whether the watch may have dropped it for want of its label, and not because it was deleted.

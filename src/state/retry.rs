@@ -8,7 +8,7 @@ use super::{Effect, InFlight, Outcome, ScaleSetId};
 use crate::{
     backoff::backoff,
     fault::{Fault, FaultKind},
-    pool::Pool,
+    pool::{Placement, Pool},
 };
 
 /// An action that has not been planned this long after its retry was due is no longer wanted.
@@ -18,6 +18,7 @@ const MAX_OVERDUE: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RetryKey {
     Creation,
+    FallbackCreation,
     Token,
     Template,
     Marks(Arc<str>),
@@ -25,6 +26,24 @@ pub enum RetryKey {
     Runner(Arc<str>),
     ScaleSet(ScaleSetId),
     Verification(Arc<str>),
+}
+
+impl RetryKey {
+    pub fn creation_in(placement: Placement) -> Self {
+        match placement {
+            Placement::Primary => Self::Creation,
+            Placement::Fallback => Self::FallbackCreation,
+        }
+    }
+
+    /// `None` unless it is about creating pods.
+    pub fn placement(&self) -> Option<Placement> {
+        match self {
+            Self::Creation => Some(Placement::Primary),
+            Self::FallbackCreation => Some(Placement::Fallback),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -43,24 +62,29 @@ impl Retries {
         self.0.clone()
     }
 
+    pub fn get(&self, key: &RetryKey) -> Option<&Retry> {
+        self.0.get(key)
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }
 
     pub fn expire(&mut self, in_flight: &InFlight, now: Timestamp) {
         let is_running = |key: &RetryKey| {
-            in_flight.actions.contains(key) || (*key == RetryKey::Creation && !in_flight.creations.is_empty())
+            in_flight.actions.contains(key) || (key.placement().is_some() && !in_flight.creations.is_empty())
         };
         self.0.retain(|key, retry| now < retry.at + MAX_OVERDUE || is_running(key));
     }
 
     /// Creations that run together end together, so those that end during a back-off change nothing.
     pub fn is_settled(&self, key: &RetryKey, now: Timestamp) -> bool {
-        *key == RetryKey::Creation && self.0.get(key).is_some_and(|retry| now < retry.at)
+        key.placement().is_some() && self.0.get(key).is_some_and(|retry| now < retry.at)
     }
 
     pub fn record(&mut self, pool: &Pool, Outcome { subject, effects, fault }: &Outcome, now: Timestamp) {
-        if fault.is_none()
+        // The namespace's quota queue says when to try again after a full quota.
+        if fault.as_ref().is_none_or(Fault::is_full_quota)
             && !effects.iter().any(|effect| matches!(effect, Effect::Spared { .. } | Effect::StillBusy(_)))
         {
             self.0.remove(subject);

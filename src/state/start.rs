@@ -5,9 +5,16 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Creator, PodFailure, Startup};
-use crate::{backoff::backoff, github::Runner, pod::Life, problem::Problem};
+use crate::{
+    backoff::backoff,
+    github::Runner,
+    pod::{Life, Obstacle},
+    problem::Problem,
+};
 
 const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
+/// After this many failed starts in a row, one pod at a time finds out whether they have stopped.
+pub(crate) const FAILURES_TO_PROBE: u32 = 3;
 
 /// How a pod came to its end.
 pub(crate) enum PodEnd<'a> {
@@ -69,6 +76,8 @@ impl StartResult {
             // It was judged when it exited.
             PodEnd::Removed { life, .. } if life.is_over() => Self::Irrelevant,
             PodEnd::Removed { failure: PodFailure::ConfigThrottled | PodFailure::Stalled(_), .. } => Self::Irrelevant,
+            // A node autoscaler adds nodes for pending pods, so a back-off would keep it from adding any.
+            PodEnd::Removed { failure: PodFailure::NotStarting(Obstacle::Unschedulable(_)), .. } => Self::Irrelevant,
             // It is ordinary for GitHub to drop a runner that has run.
             PodEnd::Removed { failure: PodFailure::RegistrationGone, life: Life::Running } => Self::Irrelevant,
             PodEnd::Removed { failure, .. } => Self::Failed(failure.clone()),
@@ -147,9 +156,9 @@ impl Starts {
         Some(self.last.as_ref()?.at + self.backoff())
     }
 
-    /// How long a stuck pod holds up the next: `at_first`, doubled for each failure past `doubles_after`.
-    pub(crate) fn patience(&self, at_first: SignedDuration, doubles_after: u32) -> SignedDuration {
-        let factor = 2_i32.saturating_pow(self.failures.saturating_sub(doubles_after));
+    /// How long a stuck pod holds up the next: `at_first`, doubled for each probe that has failed.
+    pub(crate) fn patience(&self, at_first: SignedDuration) -> SignedDuration {
+        let factor = 2_i32.saturating_pow(self.failures.saturating_sub(FAILURES_TO_PROBE));
         at_first.saturating_mul(factor).clamp(self.backoff(), MAX_BACKOFF)
     }
 
@@ -161,7 +170,7 @@ impl Starts {
 #[cfg(test)]
 mod tests {
     use super::{PodFailure::*, StartResult::*, *};
-    use crate::pod::{Exit, Obstacle};
+    use crate::pod::Exit;
 
     fn exit(code: i32) -> Exit {
         Exit { code, out_of_memory: false }

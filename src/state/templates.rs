@@ -5,10 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Starts, TemplateCheck};
-use crate::{pod::Exit, pool::Pool};
+use crate::{
+    pod::{Exit, PodFacts},
+    pool::Pool,
+};
+
+const CHECK_INTERVAL_AT_ZERO: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Debug, Default)]
 pub(crate) struct Templates {
@@ -19,12 +24,16 @@ pub(crate) struct Templates {
     /// Revisions whose hook let an idle pod use up its grace period.
     pub broken_hooks: BTreeSet<String>,
     pub last_out_of_memory: Option<(Arc<str>, Exit, Timestamp)>,
+    /// Since when neither a pod nor a dry run has shown that the API server accepts the pool's pods.
+    untried_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TemplateState {
     pub starts: Starts,
     pub check: TemplateCheck,
+    /// One of its pods before admission, once one has been made for the present spec.
+    pub sent: Option<Arc<PodFacts>>,
     /// Whether the last attempt to create a pod from it succeeded.
     pub creation_works: bool,
     pub last_created_at: Option<Timestamp>,
@@ -39,10 +48,48 @@ pub(crate) enum Lineage {
 }
 
 impl Templates {
-    /// Starts the pool's templates with no history.
-    pub fn restart(&mut self, pool: &Pool) {
-        self.in_use = BTreeMap::from([(pool.revision.as_str().into(), Box::default())]);
+    /// Forgets the history of the pool's templates.
+    pub fn restart(&mut self) {
+        self.in_use.clear();
         self.last_out_of_memory = None;
+    }
+
+    /// Takes in a new version of the spec.
+    pub fn follow(&mut self, pool: &Pool) {
+        self.in_use.retain(|revision, _| pool.placement_of(revision).is_some());
+        pool.revisions().for_each(|(_, revision)| self.in_use.entry(revision.into()).or_default().sent = None);
+    }
+
+    /// One action checks them all.
+    pub fn check(&self) -> TemplateCheck {
+        let mut checks = self.in_use.values().map(|template| &template.check);
+        checks.clone().find(|check| **check == TemplateCheck::Due).or(checks.next()).cloned().unwrap_or_default()
+    }
+
+    pub fn set_check(&mut self, pool: &Pool, check: &TemplateCheck) {
+        pool.revisions().for_each(|(_, revision)| self.update(revision, |template| template.check = check.clone()));
+    }
+
+    /// A pool with no pods would not learn that a policy has changed, or its service account has gone, until a job came.
+    pub fn next_check(&mut self, has_no_pods: bool, now: Timestamp) -> Option<Timestamp> {
+        let is_untried = has_no_pods && self.check() != TemplateCheck::Due;
+        self.untried_since = is_untried.then(|| self.untried_since.unwrap_or(now));
+        Some(self.untried_since? + CHECK_INTERVAL_AT_ZERO)
+    }
+
+    pub fn check_again(&mut self) {
+        self.in_use.values_mut().for_each(|template| template.check = TemplateCheck::Due);
+    }
+
+    /// The pool's placements differ in nothing that names a runner.
+    pub fn has_matched(&self, pool: &Pool, lineage: &Lineage) -> bool {
+        let is_current =
+            |lineage: &Lineage| matches!(lineage, Lineage::Revision(it) if pool.placement_of(it).is_some());
+        self.matched.contains(lineage) || (is_current(lineage) && self.matched.iter().any(is_current))
+    }
+
+    pub fn has_failed_starts(&self) -> bool {
+        self.in_use.values().any(|template| template.starts.failures > 0)
     }
 
     pub fn get(&self, revision: &str) -> Option<&TemplateState> {

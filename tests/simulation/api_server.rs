@@ -153,6 +153,9 @@ impl Model {
         self.note(format_args!("pod {name} is gone"));
         self.announce_pod(pod.site, name, None);
         self.collect_secrets(pod.site);
+        if !pod.facts.has_ended {
+            self.free_quota(pod.site);
+        }
     }
 
     fn announce_pod(&mut self, site: SiteId, name: &Name, facts: Option<Arc<PodFacts>>) {

@@ -83,6 +83,9 @@ impl Model {
         self.tally.pods += 1;
         self.insert_pod(pod);
         self.judge_creation(site, generation);
+        if self.lasts(Fault::SchedulingGates) {
+            return self.gate(&name);
+        }
         let slowest = if self.one_in(8) { 40 * SECOND } else { 5 * SECOND };
         self.in_pod(&name, 50..=slowest, Model::start_container);
     }
@@ -204,8 +207,8 @@ impl World for Calls {
         let pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
         self.is_held_by(Fault::SlowAdmission).await;
         self.kubernetes(Access::Write, move |model| {
-            if model.lasts(Fault::RefusedPods) {
-                return Err(FaultKind::Refused);
+            if let Err(refusal) = model.admit_pod(pod.site) {
+                return Ok(Err(refusal));
             }
             if model.lasts(Fault::LateCreations) && model.random.bool() {
                 let (site, id) = (pod.site, model.sites[pod.site].process.id);
@@ -220,13 +223,14 @@ impl World for Calls {
                 return Err(FaultKind::Unsure);
             }
             model.create_pod(pod, generation);
-            Ok(uid)
+            Ok(Ok(uid))
         })
-        .await
+        .await?
     }
 
     async fn check_pod(&self, _: Value) -> Result<TemplateCheck, CallFault> {
-        self.kubernetes(Access::Read, |_| Ok(TemplateCheck::Passed)).await
+        let site = self.site;
+        self.kubernetes(Access::Read, move |model| Ok(model.admit_pod(site).map(|()| TemplateCheck::Passed))).await?
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), CallFault> {

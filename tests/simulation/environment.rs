@@ -1,6 +1,13 @@
 //! The [`Environment`] of the reconcile core. It answers from the model, and decides nothing.
 
-use std::{cell::RefCell, collections::BTreeSet, mem::take, rc::Rc, sync::Arc};
+use std::{
+    cell::{RefCell, RefMut},
+    collections::BTreeSet,
+    mem::take,
+    ops::DerefMut,
+    rc::Rc,
+    sync::Arc,
+};
 
 use futures::FutureExt;
 use gar_operator::{
@@ -10,9 +17,9 @@ use gar_operator::{
     observe::{Inputs, ScopeView},
     plan::{Action, Plan},
     pod::PodFacts,
-    pool::{Defaults, Pool},
+    pool::{Defaults, Pool, PoolKey},
     problem::{Problem, Reason},
-    state::{Outcome, ScaleSetId},
+    state::{Outcome, ScaleSetId, SharedState},
     testing::{CacheStatus, ConnectError, Connected, Environment, Listeners, Next, Reconciled, perform},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -45,6 +52,9 @@ pub async fn reconcile(model: Rc<RefCell<Model>>, site: SiteId) {
         let status = here.status.clone();
         (take(&mut here.process.reconciler), Simulated { calls, seen, defaults: defaults(), status, unprompted_at })
     };
+    for placement in env.with(|model, site| take(&mut model.sites[site].process.lost_jobs)) {
+        reconciler.note_lost_job(placement, env.now());
+    }
     let seen = env.seen.clone();
     let Reconciled { status, next, .. } = reconciler.reconcile(&seen.object, &mut env).await;
 
@@ -109,6 +119,18 @@ impl Environment for Simulated {
 
     fn problems(&self) -> Vec<Problem> {
         Vec::new()
+    }
+
+    fn shared(&mut self) -> impl DerefMut<Target = SharedState> {
+        RefMut::map(self.calls.model.borrow_mut(), |model| &mut model.shared)
+    }
+
+    fn wake(&mut self, pool: &PoolKey) {
+        self.with(|model, _| {
+            let site =
+                model.sites.iter().position(|site| site.name == pool.name && site.namespace_uid == pool.namespace);
+            model.wake(site.unwrap());
+        });
     }
 
     async fn connect(&mut self, _: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError> {
@@ -252,7 +274,7 @@ pub struct Brief<'a>(pub &'a Action);
 impl std::fmt::Display for Brief<'_> {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.0 {
-            Action::CreatePods { pods, .. } => write!(out, "Create {}", pods.len()),
+            Action::CreatePods { pods, .. } => write!(out, "Create {} {:?}", pods.len(), pods[0].template.placement),
             Action::Adopt { pod, .. } => write!(out, "Adopt {}", pod.name),
             Action::NoteMatch(pod) => write!(out, "NoteMatch {}", pod.name),
             Action::Mark { pod, busy, .. } => write!(out, "Mark {} busy={busy}", pod.name),

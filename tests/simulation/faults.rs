@@ -9,7 +9,7 @@ use strum::EnumCount;
 use crate::{
     admission::replace_labels,
     github::Job,
-    kubelet::Program,
+    kubelet::{Pod, Program},
     listener::Miscount,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     spec::{MISSPELT, ORGANIZATIONS, Shape, Spec},
@@ -83,6 +83,12 @@ pub enum Fault {
     HangingDeletes,
     SlowAdmission,
     SlowListings,
+    FullQuota,
+    SchedulingGates,
+    /// These spare the fallback's pods.
+    NoSpotNodes,
+    BrokenSpotNodes,
+    SpotReclaims,
 }
 
 impl Fault {
@@ -95,13 +101,23 @@ pub struct Weather {
     ends: [Millis; Fault::COUNT],
     pub api_server_skew: Millis,
     pub webhook_sees_patches: bool,
+    /// The pods that a namespace may have while its quota is in force.
+    pub quota: usize,
+    pub freed_at: Millis,
     /// Whether the faults have stopped for good.
     pub is_calm: bool,
 }
 
 impl Default for Weather {
     fn default() -> Self {
-        Self { ends: [Millis::MIN; Fault::COUNT], api_server_skew: 0, webhook_sees_patches: false, is_calm: false }
+        Self {
+            ends: [Millis::MIN; Fault::COUNT],
+            api_server_skew: 0,
+            webhook_sees_patches: false,
+            quota: 0,
+            freed_at: Millis::MIN,
+            is_calm: false,
+        }
     }
 }
 
@@ -188,9 +204,22 @@ impl Model {
         self.after(0..=at_the_latest - self.now, move |model| model.store_spec(site, spec));
     }
 
+    /// A pod has begun to listen for jobs.
+    pub fn reclaim_soon(&mut self, name: &Name) {
+        self.in_pod(name, 35 * SECOND..=MINUTE, |model, name| {
+            if model.lasts(Fault::SpotReclaims) && model.is_on_spot(name) {
+                model.strike(Fault::PodForceDeleted, name, model.now);
+            }
+        });
+    }
+
     /// Returns whether it did anything to the pod or its runner.
     fn strike(&mut self, fault: Fault, name: &Name, until: Millis) -> bool {
         let (is_own, is_listening) = (self.is_made_by_its_pool(name), self.pods[name].program == Program::Listening);
+        let Pod { site, facts, job, .. } = &self.pods[name];
+        if job.is_some() && matches!(fault, Fault::PodForceDeleted | Fault::PodEvicted | Fault::NodeLost) {
+            self.sites[*site].process.lost_jobs.push(facts.placement);
+        }
         match (fault, self.runners.get_mut(name)) {
             (Fault::PodDeleted, _) => self.terminate(name, None),
             (Fault::PodForceDeleted, _) => self.vanish(name),

@@ -100,14 +100,18 @@ impl Model {
         self.pods.get_mut(name).unwrap()
     }
 
-    fn set_life(&mut self, name: &Name, life: Life) {
+    pub fn set_life(&mut self, name: &Name, life: Life) {
         if self.pods[name].facts.life != life {
             self.note(format_args!("pod {name} is {life:?}"));
+            let has_ended = life.is_over() && !self.pods[name].facts.has_ended;
             self.update_pod(name, |facts| {
                 facts.ready = life == Life::Running;
                 facts.has_ended = life.is_over();
                 facts.life = life;
             });
+            if has_ended {
+                self.free_quota(self.pods[name].site);
+            }
         }
     }
 
@@ -115,10 +119,12 @@ impl Model {
         let pod = &self.pods[name];
         let (site, shape, is_new) = (&self.sites[pod.site], pod.shape, matches!(pod.facts.life, Life::Pending(_)));
         let secret = site.secrets.get(if shape.kind.uses_token() { site.names.token_secret.as_str() } else { name });
+        let lacks_node = !pod.facts.has_node()
+            && (self.lasts(Fault::NoNodes) || (self.lasts(Fault::NoSpotNodes) && self.is_on_spot(name)));
         let obstacle = match secret {
             _ if pod.facts.terminating => return,
+            _ if lacks_node => Obstacle::Unschedulable("no nodes".into()),
             _ if shape.image == Image::Unpullable => Obstacle::ImagePull("no such image".into()),
-            _ if is_new && self.lasts(Fault::NoNodes) => Obstacle::Unschedulable("no nodes".into()),
             None if shape.kind.uses_token() => Obstacle::Other("no token Secret".into()),
             None => Obstacle::ConfigAwaited,
             Some(secret) => {
@@ -128,6 +134,9 @@ impl Model {
                 return self.in_pod(name, 2 * SECOND..=6 * SECOND, move |model, name| model.connect(name, &credential));
             }
         };
+        if lacks_node && self.is_on_spot(name) {
+            self.expect_fallback(name);
+        }
         if is_new {
             self.set_life(name, Life::Pending(obstacle));
         }
@@ -147,7 +156,8 @@ impl Model {
         if shape.image == Image::Mute || (self.lasts(Fault::HangingStarts) && self.random.bool()) {
             return;
         }
-        if shape.image == Image::Crashing || self.lasts(Fault::GitHubOutage) {
+        let is_broken = shape.image == Image::Crashing || (self.lasts(Fault::BrokenSpotNodes) && self.is_on_spot(name));
+        if is_broken || self.lasts(Fault::GitHubOutage) {
             return self.exit(name, 1);
         }
         if !self.sign_in(name, credential) {
@@ -164,6 +174,7 @@ impl Model {
                 } else {
                     self.forgive_failed_starts(self.pods[name].site);
                 }
+                self.reclaim_soon(name);
                 self.dispatch_soon(self.pods[name].site);
             }
         }

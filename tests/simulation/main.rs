@@ -20,6 +20,7 @@ mod model;
 mod poller;
 mod process;
 mod rest;
+mod room;
 mod safety;
 mod setup;
 mod spec;

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use gar_operator::{crd::PoolStatus, pool::Names, testing::PoolIndex};
+use gar_operator::{crd::PoolStatus, pool::Names, state::SharedState, testing::PoolIndex};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use strum::IntoEnumIterator;
@@ -41,6 +41,7 @@ pub struct Model {
     pub runners: BTreeMap<Name, Registered>,
     /// Sites of one namespace share an operator, and so this.
     pub index: PoolIndex,
+    pub shared: SharedState,
     pub weather: Weather,
     /// Whether REST and the scale-set service list each other's runners. GitHub promises neither.
     pub listings_overlap: bool,
@@ -86,6 +87,7 @@ impl Model {
             pods: BTreeMap::new(),
             runners: BTreeMap::new(),
             index: PoolIndex::default(),
+            shared: SharedState::default(),
             weather: Weather::default(),
             begun: Vec::new(),
             breach: None,

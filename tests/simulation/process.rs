@@ -10,7 +10,7 @@ use futures::future::LocalBoxFuture;
 use gar_operator::{
     github::RunnerScope,
     observe::Inputs,
-    pool::Pool,
+    pool::{Placement, Pool},
     state::{Outcome, ScaleSetId},
     testing::{Ending, FailureBudget, Reconciler},
 };
@@ -34,6 +34,8 @@ pub struct Process {
     /// Its tasks end when this is dropped.
     pub life: Rc<()>,
     pub outcomes: Vec<(Arc<Pool>, Outcome)>,
+    /// The placements of the pods whose jobs the cluster has lost, until the core is told.
+    pub lost_jobs: Vec<Placement>,
     pub last_valid: Option<StoredSpec>,
     /// The runners whose job a message has told it is complete.
     pub completions: BTreeSet<Name>,
@@ -117,10 +119,13 @@ impl Model {
         if self.one_in(4) {
             self.sites[site].wall_clock_skew = self.random.i64(-10 * MINUTE..=10 * MINUTE);
         }
-        let skew = self.sites[site].wall_clock_skew;
+        // Pools that share an operator's state go by one clock.
+        let has_neighbour = self.sites.len() > 1 && self.share_namespace(0, 1);
+        let skew = if has_neighbour { 0 } else { self.sites[site].wall_clock_skew };
         self.note(format_args!("site {site}'s operator dies; the next one's clock is {} s ahead", skew / SECOND));
         self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
         self.index.remove(&self.sites[site].stored.pool.key);
+        self.shared.forget(&self.sites[site].stored.pool.key);
         self.at(starts_at, move |model| model.show_spec(site));
     }
 
@@ -128,6 +133,7 @@ impl Model {
         self.note(format_args!("site {site} forgets its deleted pool: {ending:?}"));
         let Process { id, skew, seen, .. } = std::mem::take(&mut self.sites[site].process);
         self.index.remove(&self.sites[site].stored.pool.key);
+        self.shared.forget(&self.sites[site].stored.pool.key);
         let successor = seen.filter(|seen| !seen.is_deleted());
         // A process that says it has cleaned up keeps its id, and so answers for whatever it has left.
         let id = if successor.is_some() || *ending != Ending::CleanedUp { self.serial() } else { id };

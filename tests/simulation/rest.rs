@@ -68,6 +68,7 @@ impl Model {
             // A rollout keeps its old runners for as long as a new one is not seen online.
             let may_be_outdated = pod.job.is_some() || !kept.is_empty();
             require(may_be_outdated || pod.counts_as == spec.shape, check, || format!("{name} is outdated"))?;
+            require(may_be_outdated || self.is_on_spot(name), check, || format!("{name} is still in the fallback"))?;
             require(pod.facts.marks.busy == pod.job.is_some(), check, || format!("{name} has the wrong mark"))?;
             require(pod.facts.owner != Owner::None, check, || format!("{name} has no owner"))?;
             let has_identity = !pod.facts.pool_label.is_empty() && pod.facts.stamp.is_some();

@@ -40,7 +40,7 @@ pub enum Check {
     LivePodKeepsItsRunner,
     MaxRunnersHolds,
     FailedStartsBackOff,
-    /// GitHub may assign no more jobs than the pool will make pods for.
+    /// GitHub may assign no more jobs than the pool will make pods for, and at least one.
     CapacityCanBeServed,
     ScaleSetInUseIsKept,
     /// It takes a credential that the pool still has, and for a scale set, that set's session.
@@ -55,6 +55,10 @@ pub enum Check {
     EveryWaitEnds,
     /// A job gets its pod at once, however long deletions and listings take.
     SlowCallsDelayNoPod,
+    /// A full quota leaves a pool ready, and a gated pod keeps its place.
+    WaitingIsNotFailing,
+    FreedRoomIsTaken,
+    StuckPodFallsBack,
     NoHotLoop,
     NoMissedWakeUp,
     ReachesTarget,
@@ -264,10 +268,12 @@ impl Model {
         }
 
         // A few whole batches, then single pods at doubling intervals, then one every five minutes.
+        // Each placement has a back-off of its own.
+        let placements = 1 + usize::from(self.sites[site].versions.values().any(|it| it.spec.fallback_after.is_some()));
         let (count, since) = &mut self.sites[site].pace.futile;
         *count += 1;
         let (count, minutes) = (*count, ((self.now - *since) / MINUTE) as usize);
-        if count > 4 * max + 8 + minutes / 2 {
+        if count > placements * (4 * max + 8 + minutes / 2) {
             self.fail(Check::FailedStartsBackOff, format!("{count} pods in {minutes} minutes, and none has worked"));
         }
     }
@@ -302,6 +308,9 @@ impl Model {
         let has_session = process.listeners.iter().any(|(id, listener)| is_served(id) && listener.status.set.is_some());
         let may_register = !process.lacks_credential && (has_session || told.pool.scale_set().is_none());
         for action in actions {
+            if let Action::Remove(removal) = action {
+                self.judge_removal(removal);
+            }
             if seen.spec.is_invalid && matches!(action, Action::CreatePods { .. } | Action::Remove(_)) {
                 self.fail(Check::InvalidSpecChangesNoPod, Brief(action).to_string());
             }

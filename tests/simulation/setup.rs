@@ -27,6 +27,7 @@ impl Model {
             self.weather.api_server_skew = self.random.i64(-30 * MINUTE..=30 * MINUTE);
         }
         self.weather.webhook_sees_patches = self.random.bool();
+        self.weather.quota = self.random.usize(1..=3);
         self.add_site(POOL, "here");
         match self.random.u8(..12) {
             0 => self.add_site(POOL, "another cluster"),

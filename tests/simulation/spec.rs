@@ -40,6 +40,7 @@ pub struct Spec {
     pub orphan_grace_period: Millis,
     /// Zero for none.
     pub max_age: Millis,
+    pub fallback_after: Option<Millis>,
 }
 
 /// What makes a pod. When it changes, pods are replaced.
@@ -152,6 +153,7 @@ impl Spec {
             "orphanGracePeriod": duration(self.orphan_grace_period),
             "drainTimeout": duration(if self.guard { self.drain_timeout } else { 0 }),
             "maxRunnerAge": duration(self.max_age),
+            "fallback": self.fallback_after.map(|after| json!({ "after": duration(after), "nodeSelector": { "spot": "no" } })),
             "podTemplateSpec": { "spec": {
                 "restartPolicy": if kind.restarts_in_place() { "Always" } else { "Never" },
                 "containers": [{ "name": "runner", "image": format!("{image:?}-{kind:?}:{tag}"), "env": env }],
@@ -183,11 +185,12 @@ impl Model {
             startup_timeout: self.pick(&[MINUTE, 3 * MINUTE, 10 * MINUTE]),
             orphan_grace_period: self.pick(&[30 * SECOND, MINUTE, 5 * MINUTE]),
             max_age: if self.one_in(10) { 2 * MINUTE } else { 0 },
+            fallback_after: self.any_fallback(),
         }
     }
 
     pub fn any_edit(&mut self, mut spec: Spec) -> Spec {
-        match self.random.u8(..14) {
+        match self.random.u8(..15) {
             0..4 => (spec.min, spec.max, spec.spare) = self.any_size(),
             4 => spec.max = 0,
             5 => spec.shape.tag += 1,
@@ -198,6 +201,7 @@ impl Model {
             10 => spec.paused = !spec.paused,
             11 => spec.drain_timeout += MINUTE,
             12 => spec.is_invalid = !spec.is_invalid,
+            13 => spec.fallback_after = self.any_fallback(),
             _ => spec.guard = !spec.guard,
         }
         spec
@@ -213,6 +217,10 @@ impl Model {
         let spare =
             self.pick(&[Spare::Count(0), Spare::Count(0), Spare::Count(1), Spare::Count(2), Spare::Percent(50)]);
         (self.random.usize(..=max.min(3)), max, spare)
+    }
+
+    fn any_fallback(&mut self) -> Option<Millis> {
+        self.pick(&[None, None, None, Some(20 * SECOND), Some(3 * MINUTE)])
     }
 
     fn any_kind(&mut self) -> Kind {

@@ -1,6 +1,6 @@
 //! What a pool says after each reconcile: its capacity to GitHub, and its conditions to people.
 
-use gar_operator::problem::Reason;
+use gar_operator::{problem::Reason, state::ScaleSetId};
 
 use crate::{
     api_server::StoredSpec,
@@ -12,14 +12,20 @@ use crate::{
 /// The two minutes that the manual lets a pod start in silence, and two of the longest period to see that.
 const MAX_UNEXPLAINED: Millis = 6 * MINUTE;
 /// None of these is a reason to lack runners.
-const BESIDE_THE_POINT: [Reason; 3] =
-    [Reason::UnclaimedRunners, Reason::OrphanUndeletable, Reason::ScaleSetUndeletable];
+const BESIDE_THE_POINT: [Reason; 5] = [
+    Reason::UnclaimedRunners,
+    Reason::OrphanUndeletable,
+    Reason::ScaleSetUndeletable,
+    Reason::AtMaxRunners,
+    Reason::CapacityReduced,
+];
 
 impl Model {
     pub fn judge_result(&mut self, site: SiteId, seen: &StoredSpec) {
         self.judge_capacity(site, seen);
         if !seen.is_deleted() {
             self.judge_conditions(site, seen);
+            self.judge_readiness(site);
         }
     }
 
@@ -33,7 +39,11 @@ impl Model {
             spec.max
         };
         let offered: usize = here.process.listeners.values().map(|listener| listener.capacity).sum();
-        if offered > can_serve {
+        let is_served = |id: &ScaleSetId| ScaleSetId::of(&seen.pool).as_ref() == Some(id);
+        let is_serving = !spec.paused
+            && !spec.is_invalid
+            && here.process.listeners.iter().any(|(id, it)| is_served(id) && !it.is_deleting);
+        if offered > can_serve || (offered == 0 && can_serve > 0 && is_serving && here.pace.edits == 0) {
             self.fail(Check::CapacityCanBeServed, format!("site {site} offers {offered}, and can serve {can_serve}"));
         }
     }

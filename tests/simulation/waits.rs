@@ -19,7 +19,8 @@ impl Model {
     /// A listener has just told its pool that so many jobs are assigned.
     pub fn expect_pods(&mut self, site: SiteId, assigned: usize) {
         self.after(TIME_TO_CREATE..=TIME_TO_CREATE, move |model| {
-            let is_only_slow = |fault| matches!(fault, Fault::HangingDeletes | Fault::SlowListings);
+            let is_only_slow =
+                |fault| matches!(fault, Fault::HangingDeletes | Fault::SlowListings | Fault::SchedulingGates);
             let has_excuse = Fault::iter().any(|fault| model.weather.has_seen(fault) && !is_only_slow(fault));
             let here = &model.sites[site];
             if has_excuse || here.stored.spec.shape.image != Image::Good {

@@ -39,6 +39,18 @@ spec:
       name: Orphans
       priority: 1
       type: integer
+    - jsonPath: .status.maxRunners
+      name: Max
+      priority: 1
+      type: integer
+    - jsonPath: .status.registration
+      name: Registration
+      priority: 1
+      type: string
+    - jsonPath: .status.scope
+      name: Scope
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
       name: Problem
       type: string
@@ -107,6 +119,39 @@ spec:
                   classic token.
                 nullable: true
                 type: string
+              fallback:
+                description: >-
+                  Where pods go when the template's own placement fails them, as on-demand nodes
+                  after spot ones.
+                nullable: true
+                properties:
+                  affinity:
+                    description: Replaces the template's affinity.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  after:
+                    description: >-
+                      How long a pod may find no node before one with the fallback's placement
+                      replaces it. Default 3m.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                      rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Replaces the template's nodeSelector.
+                    nullable: true
+                    type: object
+                  tolerations:
+                    description: Replaces the template's tolerations.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
               githubUrl:
                 description: >-
                   The web URL of another GitHub than the operator's, such as
@@ -333,8 +378,8 @@ spec:
                 type: array
               startupTimeout:
                 description: >-
-                  How long a pod may take to come online, or stay offline, before it is replaced.
-                  Default 10m, also for 0s.
+                  How long a pod may take to come online once it has a node, or stay offline,
+                  before it is replaced. Default 10m, also for 0s.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -522,6 +567,12 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              maxRunners:
+                description: maxRunners, or that of the open window of `schedules`.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
               nextScheduleChange:
                 description: When another window, or none, takes over.
                 nullable: true
@@ -543,12 +594,34 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              placements:
+                description: "In a pool with a fallback: the pods of currentSize, by their placement."
+                nullable: true
+                properties:
+                  fallback:
+                    description: With the fallback's.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  primary:
+                    description: With the template's own placement.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - fallback
+                - primary
+                type: object
               queued:
                 description: "Jobs waiting for a runner: GitHub's figure in a ScaleSet pool, an estimate in the others."
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
+              registration:
+                description: How they register.
+                nullable: true
+                type: string
               runnerVersion:
                 description: The oldest version that the runners of the present template have last reported.
                 nullable: true
@@ -567,6 +640,10 @@ spec:
                 - revision
                 - version
                 type: object
+              scope:
+                description: Where the runners register, such as orgs/acme.
+                nullable: true
+                type: string
               starting:
                 description: Pods whose runner is not online.
                 format: int32
@@ -605,4 +682,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.minRunners
+        statusReplicasPath: .status.currentSize
       status: {}

@@ -138,6 +138,7 @@ async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
     match NewPod::new(cluster, pool, manifest).dry_run().await {
         Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", crate::report::unknown_fields(&fields)),
         Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
+        Err(fault) if fault.problem.reason == Reason::WaitingForQuota => section.add_problem("pod", fault.problem),
         // RBAC's refusal is of this user, and says nothing of the pod.
         Err(_) if may_create_pods(cluster, pool).await == Some(false) => {
             section.add("pod", Verdict::Skip, "a dry run takes the right to create pods here");

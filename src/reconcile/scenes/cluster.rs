@@ -23,6 +23,12 @@ pub(super) enum Start {
 }
 
 impl Start {
+    pub fn unschedulable() -> Self {
+        let condition =
+            json!({ "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no nodes" });
+        Self::Stays(json!({ "phase": "Pending", "conditions": [condition] }))
+    }
+
     pub fn waiting(reason: &str, message: &str) -> Self {
         let state = json!({ "waiting": { "reason": reason, "message": message } });
         Self::Stays(json!({ "phase": "Pending", "containerStatuses": [{ "name": "runner", "state": state }] }))
@@ -33,6 +39,12 @@ impl Start {
 pub(super) struct Cluster {
     // What the test sets.
     pub start: Start,
+    /// For pods with the fallback's placement.
+    pub fallback_start: Start,
+    /// What admission says to every pod, or to those that have this in their manifest.
+    pub refusal: Option<(&'static str, &'static str)>,
+    /// The most pods that a ResourceQuota allows.
+    pub quota: Option<usize>,
     pub ignores_sigterm: bool,
     /// Jobs that the next idle runners take.
     pub waiting_jobs: usize,
@@ -48,6 +60,7 @@ pub(super) struct Cluster {
     /// Of each deletion, in seconds.
     pub graces: Vec<i64>,
     pub patches: usize,
+    pub dry_runs: usize,
     pub slow_actions: Vec<(Arc<Pool>, Action)>,
     pub registrations: u64,
     pub deleted_sets: Vec<String>,
@@ -122,7 +135,8 @@ impl Scene {
 
     fn start_pod(&mut self, name: &str) {
         self.pod(name).set_runner(json!({ "running": {} }));
-        match self.cluster.start.clone() {
+        let is_primary = self.pod(name).facts().placement == Placement::Primary;
+        match if is_primary { &self.cluster.start } else { &self.cluster.fallback_start }.clone() {
             Start::ComesOnline => self.bring_online(name),
             Start::Stays(status) => self.pod(name).0["status"] = status,
             Start::NeverRegisters => {}
@@ -132,6 +146,13 @@ impl Scene {
                 self.bring_online(name);
                 self.cluster.giving_up.push((name.into(), code));
             }
+        }
+    }
+
+    /// Every pod without a node starts afresh, as `start` now says.
+    pub(super) fn schedule_again(&mut self) {
+        for pod in self.pods.iter_mut().filter(|pod| !pod.facts().has_node()) {
+            merge(&mut pod.0, &json!({ "spec": { "schedulingGates": null }, "status": null }));
         }
     }
 

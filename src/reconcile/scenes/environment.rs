@@ -44,6 +44,12 @@ impl Environment for Scene {
         Vec::new()
     }
 
+    fn shared(&mut self) -> impl std::ops::DerefMut<Target = SharedState> {
+        &mut self.shared
+    }
+
+    fn wake(&mut self, _: &PoolKey) {}
+
     async fn connect(&mut self, _: &Pool, scopes: &BTreeSet<RunnerScope>) -> Result<Connected, ConnectError> {
         self.credential_reads += 1;
         self.credential.clone()?;

@@ -6,12 +6,14 @@ mod altered_pods;
 mod cluster;
 mod environment;
 mod failing_pods;
+mod fallback;
 mod jobs;
 mod kept_pods;
 mod outages;
 mod pods;
 mod pruning;
 mod rollouts;
+mod room;
 mod scale_set_jobs;
 mod scale_sets;
 mod scaling;
@@ -39,9 +41,9 @@ use crate::{
     observe::ScopeView,
     plan::{Action, Removal, SpareIf},
     pod::{PodFacts, secrets::TokenSecret},
-    pool::{Defaults, Names, Siblings},
+    pool::{Defaults, Names, Placement, PoolKey, Siblings},
     problem::Severity,
-    state::{Cause, Effect, PodFailure, RetryKey, ScaleSetId},
+    state::{Cause, Effect, PodFailure, RetryKey, ScaleSetId, SharedState},
 };
 
 struct Scene {
@@ -50,6 +52,7 @@ struct Scene {
     wall_clock_offset: SignedDuration,
     random: fastrand::Rng,
     defaults: Defaults,
+    shared: SharedState,
 
     // What the test sets.
     /// What [`Scene::edit`] builds on.
@@ -64,6 +67,7 @@ struct Scene {
     /// `None` if no listing ends.
     listing_takes: Option<SignedDuration>,
     has_busy_flags: bool,
+    listing_is_cheap: bool,
     failure: Failure,
     listener: ListenerStatus,
     job_events: Vec<JobEvent>,
@@ -98,6 +102,7 @@ impl Scene {
             now,
             random: fastrand::Rng::with_seed(0),
             defaults: fixtures::defaults(),
+            shared: SharedState::default(),
             wall_clock_offset: SignedDuration::ZERO,
             spec,
             planned_for: pool.clone().into(),
@@ -110,6 +115,7 @@ impl Scene {
             github_is_down: false,
             listing_takes: Some(SignedDuration::ZERO),
             has_busy_flags: true,
+            listing_is_cheap: false,
             failure: Failure::Unavailable("down".into()),
             listener: live(0, 0),
             job_events: Vec::new(),
@@ -230,6 +236,7 @@ impl Scene {
 
     fn listing(&self) -> Listing {
         let listing = Listing::new(self.now, self.runners.iter().map(|runner| self.as_shown(runner)));
+        let listing = listing.cheap_if(self.listing_is_cheap);
         if self.has_busy_flags { listing } else { listing.without_busy_flags() }
     }
 
@@ -249,8 +256,9 @@ impl Scene {
         self.core.state.templates.get(&self.pool.revision).unwrap().starts.failures
     }
 
+    /// But for `AtMaxRunners`, which any job brings to a pool of one.
     fn reasons(&self) -> Vec<Reason> {
-        self.status.problems().map(|(reason, _)| reason).collect()
+        self.status.problems().map(|(reason, _)| reason).filter(|reason| *reason != Reason::AtMaxRunners).collect()
     }
 
     /// Whether the pool has this condition with these words.

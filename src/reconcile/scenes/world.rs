@@ -22,7 +22,12 @@ impl Scene {
             .partition(|action| self.cluster.is_slow.is_some_and(|is_slow| is_slow(action)));
         self.cluster.slow_actions.extend(slow.into_iter().map(|action| (pool.clone(), action)));
         for outcome in self.perform(&pool, &quick) {
-            self.core.state.take_in(&pool, &outcome, self.now);
+            // Only a reconcile tells the namespace's quota queue.
+            if self.cluster.quota.is_some() {
+                self.late_outcomes.push((pool.clone(), outcome));
+            } else {
+                self.core.state.take_in(&pool, &outcome, self.now);
+            }
         }
     }
 
@@ -50,6 +55,19 @@ impl Scene {
 struct SceneWorld<'a>(RefCell<&'a mut Scene>);
 
 impl SceneWorld<'_> {
+    fn admit(&self, manifest: &Value) -> Result<(), Fault> {
+        let scene = self.0.borrow();
+        let full = scene.cluster.quota.filter(|limit| scene.pods.len() >= *limit);
+        let message = match (scene.cluster.refusal, full) {
+            (Some((text, message)), _) if manifest.to_string().contains(text) => message.into(),
+            (_, Some(limit)) => {
+                format!("exceeded quota: team, requested: pods=1, used: pods={limit}, limited: pods={limit}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Fault { kind: FaultKind::Refused, problem: crate::pod::refusal(&message) })
+    }
+
     fn reach_github(&self) -> Result<(), Fault> {
         let scene = self.0.borrow();
         if scene.github_is_down {
@@ -73,6 +91,7 @@ impl World for SceneWorld<'_> {
     }
 
     async fn create_pod(&self, manifest: Value) -> Result<String, Fault> {
+        self.admit(&manifest)?;
         let (mut scene, mut pod) = (self.0.borrow_mut(), TestPod(manifest));
         let (uid, now) = (pod.name().to_owned(), scene.now);
         merge(&mut pod.0, &json!({ "metadata": { "uid": uid, "creationTimestamp": now.to_string() } }));
@@ -82,8 +101,9 @@ impl World for SceneWorld<'_> {
         Ok(uid)
     }
 
-    async fn check_pod(&self, _: Value) -> Result<TemplateCheck, Fault> {
-        Ok(TemplateCheck::Passed)
+    async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault> {
+        self.0.borrow_mut().cluster.dry_runs += 1;
+        self.admit(&manifest).map(|()| TemplateCheck::Passed)
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {

@@ -215,12 +215,15 @@ impl ListenerTask {
         let mut offers = Vec::new();
         while let Some(session) = &mut self.session {
             let capacity = *self.capacity.borrow_and_update();
-            if capacity > 0 {
-                if self.statistics.demand().available as usize > offers.len() {
+            // Enterprise Server assigns whatever is acquired, whatever the capacity.
+            let room = capacity.saturating_sub(self.statistics.demand().assigned as usize);
+            if room > 0 {
+                if room.min(self.statistics.demand().available as usize) > offers.len() {
                     offers.extend(session.open_offers(service).await?);
                     offers.sort_unstable();
                     offers.dedup();
                 }
+                offers.truncate(room);
                 if !offers.is_empty() {
                     session.acquire(service, &offers).await?;
                 }

@@ -1,0 +1,103 @@
+//! `fallback`.
+
+use super::*;
+
+fn spot_pool(min: usize, max: usize) -> Scene {
+    let fallback = json!({ "after": "1m", "nodeSelector": { "capacity": "on-demand" } });
+    Scene::new(json!({ "registration": "ScaleSet", "minRunners": min, "maxRunners": max, "fallback": fallback }))
+}
+
+/// Primary, then fallback.
+fn placements(scene: &Scene) -> [usize; 2] {
+    scene.status.placements.map(|pods| [pods.primary, pods.fallback]).unwrap_or_default()
+}
+
+#[test]
+fn pods_that_find_no_node_are_replaced_within_the_maximum_and_the_pool_returns_by_itself() {
+    for max in [2, 5] {
+        let mut scene = spot_pool(2, max);
+        scene.cluster.start = Start::unschedulable();
+        let took = scene.run_until(70, |scene| scene.has_settled_at(2));
+        assert!(
+            took > 60 && placements(&scene) == [0, 2] && scene.reasons() == [Reason::FallingBack],
+            "{:?}",
+            scene.status
+        );
+
+        scene.cluster.fewest_online = 2;
+        scene.run(1200);
+        // Probes come after 1, 2, 4 and 8 minutes, and only in a full pool does each take a runner's place.
+        let probes = scene.cluster.removals.iter().filter(|cause| **cause == Cause::Unschedulable).count() - 2;
+        assert_eq!((probes, scene.cluster.fewest_online, scene.is(DEGRADED)), (4, if max == 2 { 1 } else { 2 }, false));
+
+        scene.cluster.start = Start::ComesOnline;
+        scene.run_until(1200, |scene| {
+            placements(scene) == [2, 0] && scene.has_settled_at(2) && scene.reasons().is_empty()
+        });
+        assert!(scene.cluster.peak_pods <= max);
+    }
+}
+
+#[test]
+fn no_job_waits_for_a_probe_or_for_the_primary_placement_once_it_has_failed() {
+    let mut scene = spot_pool(0, 5);
+    (scene.cluster.start, scene.listener) = (Start::unschedulable(), live(1, 0));
+    scene.cluster.waiting_jobs = 1;
+    scene.run_until(70, |scene| scene.status.busy == Some(1));
+    (scene.listener, scene.cluster.waiting_jobs) = (live(2, 1), 1);
+    scene.run_until(3, |scene| scene.status.busy == Some(2));
+    scene.listener = live(2, 2);
+    scene.run(60);
+    (scene.listener, scene.cluster.waiting_jobs) = (live(3, 2), 1);
+    scene.run_until(4, |scene| scene.status.busy == Some(3));
+    assert_eq!(placements(&scene), [1, 3]);
+}
+
+#[test]
+fn three_lost_jobs_take_the_primary_placement_out_of_use_for_half_an_hour() {
+    let mut scene = spot_pool(0, 5);
+    for (placement, falls_back) in [(Placement::Fallback, false), (Placement::Primary, true)] {
+        (0..3).for_each(|_| scene.core.note_lost_job(placement, scene.now));
+        scene.run(1);
+        assert_eq!(scene.says(Reason::FallingBack, "lost several jobs"), falls_back);
+    }
+    scene.edit(json!({ "minRunners": 1 }));
+    scene.run_until(3, |scene| placements(scene) == [0, 1]);
+    assert!(scene.run_until(1900, |scene| placements(scene)[0] == 1) > 1790);
+}
+
+#[test]
+fn neither_placements_failures_back_the_other_off() {
+    let mut scene = spot_pool(1, 5);
+    scene.cluster.start = Start::Exits(1);
+    scene.run_until(15, |scene| scene.has_settled_at(1));
+    assert!(scene.says(Reason::FallingBack, "exit code 1") && placements(&scene) == [0, 1]);
+    scene.run(1000);
+    scene.edit(json!({ "minRunners": 3 }));
+    scene.run_until(4, |scene| scene.online() == 3);
+
+    let mut scene = spot_pool(1, 5);
+    scene.cluster.refusal = Some(("on-demand", "a policy forbids it"));
+    (0..3).for_each(|_| scene.core.note_lost_job(Placement::Primary, scene.now));
+    scene.run_until(5, |scene| scene.has_settled_at(1));
+    assert_eq!(placements(&scene), [1, 0]);
+}
+
+#[test]
+fn a_new_leader_goes_on_falling_back_and_a_new_fallback_replaces_only_its_own_pods() {
+    let mut scene = spot_pool(1, 5);
+    scene.run(70);
+    let primary = scene.pod_names().remove(0);
+    scene.cluster.start = Start::unschedulable();
+    scene.edit(json!({ "minRunners": 2 }));
+    scene.run_until(70, |scene| scene.has_settled_at(2));
+    scene.restart();
+    scene.edit(json!({ "minRunners": 3 }));
+    scene.run_until(6, |scene| scene.online() == 3);
+
+    let old: Vec<_> =
+        scene.pods.iter().map(TestPod::facts).filter(|pod| pod.placement == Placement::Fallback).collect();
+    scene.edit(json!({ "fallback": { "nodeSelector": { "capacity": "reserved" } } }));
+    scene.run_until(400, |scene| !old.iter().any(|pod| scene.has_pod(&pod.name)) && scene.online() == 3);
+    assert!(scene.has_pod(&primary));
+}

@@ -1,0 +1,123 @@
+//! A cluster that is short of room: a quota, scheduling gates, and spot nodes that fail.
+
+use gar_operator::{
+    crd::READY,
+    fault::{Fault as CallFault, FaultKind},
+    plan::Removal,
+    pod::{Life, Obstacle, refusal},
+    pool::Placement,
+    problem::Reason,
+    state::Cause,
+};
+use strum::IntoEnumIterator;
+
+use crate::{
+    faults::Fault,
+    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    safety::Check,
+    spec::{Image, Kind},
+};
+
+/// The quota controller goes on counting a pod that has ended for so long.
+const QUOTA_LAG: Millis = 150;
+/// The manual's two seconds, and the calls of a creation.
+const TIME_TO_TAKE_ROOM: Millis = 3 * SECOND;
+
+impl Model {
+    /// What admission says to a pod, in a dry run too.
+    pub fn admit_pod(&self, site: SiteId) -> Result<(), CallFault> {
+        let (used, limit) =
+            (self.quota_used(site) + usize::from(self.now < self.weather.freed_at + QUOTA_LAG), self.weather.quota);
+        let message = if self.lasts(Fault::RefusedPods) {
+            "a policy forbids it".into()
+        } else if self.lasts(Fault::FullQuota) && used >= limit {
+            format!("exceeded quota: team, requested: pods=1, used: pods={used}, limited: pods={limit}")
+        } else {
+            return Ok(());
+        };
+        Err(CallFault { kind: FaultKind::Refused, problem: refusal(&message) })
+    }
+
+    fn quota_used(&self, site: SiteId) -> usize {
+        self.pods.values().filter(|pod| self.share_namespace(pod.site, site) && !pod.facts.has_ended).count()
+    }
+
+    /// Lifts the pod's gate by the time that the fault ends.
+    pub fn gate(&mut self, name: &Name) {
+        self.set_life(name, Life::Pending(Obstacle::Gated("kueue.x-k8s.io/admission".into())));
+        let longest = self.pick(&[SECOND, 12 * MINUTE]).min(self.weather.end_of(Fault::SchedulingGates) - self.now);
+        self.in_pod(name, longest / 2..=longest, |model, name| {
+            model.set_life(name, Life::Pending(Obstacle::None));
+            model.in_pod(name, 50..=5 * SECOND, Self::start_container);
+        });
+    }
+
+    pub fn is_on_spot(&self, name: &Name) -> bool {
+        self.pods[name].facts.placement == Placement::Primary
+    }
+
+    /// Whether the history has had no other fault than this, and the site's pods work.
+    fn has_only(&self, fault: Fault, site: SiteId) -> bool {
+        self.lasts(fault)
+            && Fault::iter().all(|other| other == fault || !self.weather.has_seen(other))
+            && self.sites.iter().all(|site| site.stored.spec.shape.image == Image::Good)
+            && self.sites[site].stored.spec.shape.kind == Kind::ScaleSet
+    }
+
+    /// Jobs that the pool has been told of, and that have no pod.
+    fn jobs_without_pod(&self, site: SiteId) -> usize {
+        let here = &self.sites[site];
+        let told: usize = here.process.listeners.values().map(|listener| listener.assigned_by_messages).sum();
+        let holds_slot = self.pods_of(site).filter(|pod| !pod.facts.has_ended);
+        let (used, free): (Vec<_>, Vec<_>) = holds_slot.partition(|pod| pod.has_had_job);
+        told.min(here.queue.len()).min(here.stored.spec.max.saturating_sub(used.len())).saturating_sub(free.len())
+    }
+
+    /// A pod has stopped counting against the quota.
+    pub fn free_quota(&mut self, freed_by: SiteId) {
+        self.weather.freed_at = self.now;
+        let pods = self.tally.pods;
+        let is_owed = move |model: &Model, site: SiteId| {
+            model.has_only(Fault::FullQuota, site)
+                && model.share_namespace(site, freed_by)
+                && model.quota_used(site) < model.weather.quota
+                && model.jobs_without_pod(site) > 0
+        };
+        for site in (0..self.sites.len()).filter(|site| is_owed(self, *site)).collect::<Vec<_>>() {
+            self.after(TIME_TO_TAKE_ROOM..=TIME_TO_TAKE_ROOM, move |model| {
+                if is_owed(model, site) && model.tally.pods == pods {
+                    model.fail(Check::FreedRoomIsTaken, format!("site {site} leaves the quota's room unused"));
+                }
+            });
+        }
+    }
+
+    /// A pod has found no spot node. Once its time is up, it must be gone.
+    pub fn expect_fallback(&mut self, name: &Name) {
+        let (site, name) = (self.pods[name].site, name.clone());
+        let Some(after) = self.sites[site].stored.spec.fallback_after else { return };
+        self.after(after + 2 * SECOND..=after + 2 * SECOND, move |model| {
+            let is_stuck = model.pods.get(&name).is_some_and(|pod| pod.is_live() && !pod.facts.has_node());
+            if is_stuck && model.has_only(Fault::NoSpotNodes, site) {
+                model.fail(Check::StuckPodFallsBack, format!("{name} still waits for a spot node"));
+            }
+        });
+    }
+
+    pub fn judge_removal(&mut self, Removal { pod, cause, .. }: &Removal) {
+        let is_for_waiting = matches!(cause, Cause::StartupTimeout | Cause::Unschedulable);
+        if is_for_waiting && matches!(pod.life, Life::Pending(Obstacle::Gated(_))) {
+            self.fail(Check::WaitingIsNotFailing, format!("{} loses its place at the gate", pod.name));
+        }
+    }
+
+    pub fn judge_readiness(&mut self, site: SiteId) {
+        let ready = self.sites[site].status.condition(READY).filter(|ready| ready.status == "False");
+        let blames_room = ready.is_some_and(|ready| {
+            ready.reason.parse().is_ok_and(Reason::is_lack_of_room) || ready.message.contains("exceeded quota")
+        });
+        if blames_room {
+            self.fail(Check::WaitingIsNotFailing, format!("site {site} is not ready, for lack of room"));
+        }
+    }
+}
