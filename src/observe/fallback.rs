@@ -38,7 +38,10 @@ pub(super) fn observe(pool: &Pool, members: &mut [RunnerPod], state: &mut PoolSt
         |member: &RunnerPod, current: &FallingBack| !in_fallback(member) && member.created_at >= current.since;
     state.fallback.current.take_if(|current| match current.cause {
         FallbackCause::FailedStarts(_) => primary.last.is_none(),
-        _ => members.iter().any(|member| is_probe(member, current) && member.pod.has_node()),
+        _ => {
+            primary.failures < FAILURES_TO_PROBE
+                && members.iter().any(|member| is_probe(member, current) && member.pod.has_node())
+        }
     });
 
     let can_return = |member: &&mut &mut RunnerPod| in_fallback(member) && member.is_idle() && member.is_established;
