@@ -49,6 +49,48 @@ rules:
     resources: [events]
     verbs: [create]
 ---
+# Source: gar-operator/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gar-operator-edit
+  labels:
+    app.kubernetes.io/name: "gar-operator"
+    app.kubernetes.io/instance: "gar-operator"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners]
+    verbs: [get, list, watch]
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners/status, githubactionrunners/scale]
+    verbs: [get]
+  # Not the status: the operator re-runs the jobs that it names.
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners/scale]
+    verbs: [update, patch]
+---
+# Source: gar-operator/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gar-operator-view
+  labels:
+    app.kubernetes.io/name: "gar-operator"
+    app.kubernetes.io/instance: "gar-operator"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners]
+    verbs: [get, list, watch]
+  - apiGroups: [garo.tietoevry.com]
+    resources: [githubactionrunners/status, githubactionrunners/scale]
+    verbs: [get]
+---
 # Source: gar-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

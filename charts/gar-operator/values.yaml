@@ -92,6 +92,16 @@ monitoring:
 rbac:
   # Turn this off to grant the rights yourself.
   create: true
+  # The ClusterRoles NAME-view and NAME-edit, for people who read and edit pools.
+  userRoles:
+    # Unset, they come with `rbac.create` and `clusterScoped`. Among namespace-scoped releases, set it in one.
+    # create: true
+
+    # The built-in roles that take on each one's rights. `admin` has those of `edit`, and `edit` those of `view`.
+    aggregateViewTo: [view]
+    # Whoever edits a pool can create pods and use the operator's credential. Set `allowedOwners`
+    # before you put `admin` or `edit` here.
+    aggregateEditTo: []
 
 serviceAccount:
   create: true

@@ -1,4 +1,4 @@
-# The pool's name. Defaults to the release's.
+# The pool's name. Defaults to the release's. Not with `pools`.
 nameOverride: ""
 # Kubernetes labels and annotations of the pool object. GitHub's labels are `spec.labels`.
 labels: {}
@@ -20,10 +20,23 @@ spec:
   podTemplateSpec:
     spec: {}
 
-# The runner container. It is left out when `spec.podTemplateSpec` has one named `runner`.
+# The runner container, with any field of a container. It is left out when `spec.podTemplateSpec` has one named `runner`.
 runner:
   image: ghcr.io/actions/actions-runner:latest
   resources: {}
   env: []
   envFrom: []
   volumeMounts: []
+
+# Many pools, by name, in place of the one. The values above are their defaults. An entry may have
+# `namespace`, `labels`, `annotations`, `spec`, `runner` and `enabled`. Maps merge, and a list
+# replaces the default's.
+#   web: {namespace: web, spec: {maxRunners: 30}}
+#   docs: {runner: {image: registry.example.com/docs-runner:1}}
+pools: {}
+
+# With these, each pool comes in every size, as NAME-SIZE. A size has the keys of an entry of `pools`.
+# A pool's own values win over a size's, and `pools.NAME.sizes.SIZE` wins over both.
+#   small: {runner: {resources: {requests: {cpu: 1}}}}
+#   large: {runner: {resources: {requests: {cpu: 8}}}, spec: {maxRunners: 2}}
+sizes: {}

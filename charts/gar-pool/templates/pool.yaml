@@ -1,36 +1,35 @@
-{{- $spec := deepCopy .Values.spec }}
-{{- if not (or $spec.organization $spec.enterprise) }}
-{{- fail "set spec.organization or spec.enterprise" }}
+{{- if and .Values.pools .Values.nameOverride }}
+{{- fail "set pools or nameOverride, not both" }}
+{{- end }}
+{{- $entries := .Values.pools | default (dict (.Values.nameOverride | default .Release.Name) dict) }}
+{{- $sizes := .Values.sizes | default dict }}
+{{- $rendered := dict }}
+
+{{- range $name, $entry := $entries }}
+{{- $ownSizes := $entry.sizes | default dict }}
+{{- range $size, $_ := $ownSizes }}
+{{- if not (hasKey $sizes $size) }}
+{{- fail (printf "pools.%s.sizes.%s: sizes has no such entry" $name $size) }}
+{{- end }}
 {{- end }}
 
-{{- $runner := dict "name" "runner" }}
-{{- range $field, $value := .Values.runner }}
-{{- if $value }}
-{{- $_ := set $runner $field $value }}
+{{- range $size, $ofSize := $sizes | default (dict "" dict) }}
+{{- $pool := pick $.Values "labels" "annotations" "spec" "runner" | deepCopy }}
+{{- $_ := set $pool "name" (list $name $size | compact | join "-") }}
+{{- $_ := set $pool "namespace" $.Release.Namespace }}
+{{- $_ := set $pool "enabled" true }}
+{{- range list $ofSize (omit $entry "sizes") (get $ownSizes $size | default dict) }}
+{{- include "gar-pool.overlay" (list $pool .) }}
 {{- end }}
-{{- end }}
-{{- $pod := $spec.podTemplateSpec.spec }}
-{{- $containers := $pod.containers | default list }}
-{{- $names := list }}
-{{- range $containers }}
-{{- $names = append $names .name }}
-{{- end }}
-{{- if not (has "runner" $names) }}
-{{- $_ := set $pod "containers" (prepend $containers $runner) }}
-{{- end -}}
 
-apiVersion: garo.tietoevry.com/v1alpha1
-kind: GithubActionRunner
-metadata:
-  name: {{ .Values.nameOverride | default .Release.Name | quote }}
-  namespace: {{ .Release.Namespace | quote }}
-  {{- with .Values.labels }}
-  labels:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
-  {{- with .Values.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
-spec:
-  {{- toYaml $spec | nindent 2 }}
+{{- if $pool.enabled }}
+{{- $key := printf "%s/%s" $pool.namespace $pool.name }}
+{{- if hasKey $rendered $key }}
+{{- fail (printf "two entries of pools make the pool %s" $key) }}
+{{- end }}
+{{- $_ := set $rendered $key true }}
+---
+{{ include "gar-pool.pool" $pool }}
+{{- end }}
+{{- end }}
+{{- end }}

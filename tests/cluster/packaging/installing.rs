@@ -153,7 +153,8 @@ async fn two_releases_with_only_roles_each_lead_and_serve_their_own_namespaces()
 fn the_test_bed_grants_the_operator_just_what_the_chart_does() -> Result<()> {
     let rules = |file| {
         let objects = objects(&read(file)?)?;
-        let rules = objects.iter().flat_map(|object| items(&object["rules"])).cloned().map(|mut rule| {
+        let is_bound = |role: &&Value| objects.iter().any(|it| it["roleRef"]["name"] == role["metadata"]["name"]);
+        let rules = objects.iter().filter(is_bound).flat_map(|role| items(&role["rules"])).cloned().map(|mut rule| {
             rule.sort_all_objects();
             rule.to_string()
         });

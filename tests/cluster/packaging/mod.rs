@@ -7,5 +7,7 @@ mod manifests;
 mod migration;
 mod monitoring;
 mod rendering;
+mod roles;
+mod teams;
 mod tools;
 mod versions;
