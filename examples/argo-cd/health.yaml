@@ -17,6 +17,12 @@ data:
       conditions[condition.type] = condition
     end
 
+    -- A pool that waits for a quota, for admission or at maxRunners is healthy, and Degraded says what it waits for.
+    local degraded = conditions.Degraded
+    if conditions.Ready ~= nil and degraded ~= nil and degraded.status == "False" and degraded.reason ~= "None" then
+      conditions.Ready = {status = conditions.Ready.status, message = degraded.message}
+    end
+
     -- The first of these conditions that is true decides.
     for _, rule in ipairs({{"Paused", "Suspended"}, {"Degraded", "Degraded"}, {"Ready", "Healthy"}}) do
       local condition = conditions[rule[1]]

@@ -22,7 +22,12 @@ groups:
           description: For the cause and the cure, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
 
       - alert: GarPoolProblem
-        expr: max by (namespace, pool, reason) (gar_pool_problem{reason!~"Paused|StandingBy|RunnerVersionExpiring"}) == 1
+        # The reasons left out are intended, have an alert of their own, or come with one that has.
+        expr: |-
+          max by (namespace, pool, reason) (gar_pool_problem{
+            reason!~"Paused|StandingBy|RunnerVersionExpiring",
+            reason!~"AtMaxRunners|WaitingForQuota|WaitingForAdmission|CapacityReduced|FallingBack"
+          }) == 1
         for: 30m
         labels:
           severity: warning
@@ -30,16 +35,49 @@ groups:
           summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has reported {{ $labels.reason }} for 30 minutes.
           description: For the cause and the cure, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
 
+      # This and the next count minutes, since `for` would start again at each short lull.
+      - alert: GarPoolAtMaxRunners
+        expr: |-
+          max by (namespace, pool) (gar_max_runners)
+          and on (namespace, pool)
+          sum_over_time(max by (namespace, pool) (gar_pool_problem{reason="AtMaxRunners"})[30m:1m]) >= 25
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has been at its maximum for most of the last 30 minutes.
+          description: Any further jobs wait at GitHub, where the pool cannot count them. Raise maxRunners, which is now {{ $value }}.
+
+      - alert: GarPoolWaitingForRoom
+        expr: |-
+          sum_over_time(
+            max by (namespace, pool, reason) (gar_pool_problem{reason=~"WaitingForQuota|WaitingForAdmission"})[30m:1m]
+          ) >= 25
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has been {{ $labels.reason }} for most of the last 30 minutes.
+          description: A higher maxRunners will not help. For the quota or the gate, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
+
+      - alert: GarPoolFallingBack
+        expr: max by (namespace, pool) (gar_pool_problem{reason="FallingBack"}) == 1
+        for: 2h
+        labels:
+          severity: info
+        annotations:
+          summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has given new pods its fallback's placement for two hours.
+          description: For what is wrong with its own, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
+
       - alert: GarJobsWaiting
         expr: |-
           max by (namespace, pool) (gar_queued_jobs) > 0
           unless on (namespace, pool) gar_runners{state="idle"} > 0
+          unless on (namespace, pool) ALERTS{alertname=~"GarPoolAtMaxRunners|GarPoolWaitingForRoom"}
         for: 30m
         labels:
           severity: warning
         annotations:
           summary: Pool {{ $labels.namespace }}/{{ $labels.pool }} has had a queue and no idle runner for 30 minutes.
-          description: Raise maxRunners, or find out why its pods are slow to start.
+          description: Its pods are slow to start, or lack room. For what holds it back, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
 
       - alert: GarRateLimitLow
         expr: min by (namespace, pool) (gar_github_rate_limit_remaining) < 250

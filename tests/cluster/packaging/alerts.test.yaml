@@ -67,7 +67,70 @@ tests:
           - exp_labels: {severity: warning, namespace: ci, pool: full}
             exp_annotations:
               summary: Pool ci/full has had a queue and no idle runner for 30 minutes.
-              description: Raise maxRunners, or find out why its pods are slow to start.
+              description: Its pods are slow to start, or lack room. For what holds it back, run kubectl describe gar -n ci full
+
+  - name: a pool that stays at its maximum alerts, with no queue in sight and across a lull or a handover
+    interval: 1m
+    input_series:
+      - {series: 'gar_max_runners{namespace="ci", pool="capped", pod="a"}', values: 2x14 stale}
+      - {series: 'gar_pool_problem{namespace="ci", pool="capped", pod="a", reason="AtMaxRunners"}', values: 1x14 stale}
+      - {series: 'gar_max_runners{namespace="ci", pool="capped", pod="b"}', values: _x17 2x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="capped", pod="b", reason="AtMaxRunners"}', values: _x17 1x23 stale}
+      - {series: 'gar_queued_jobs{namespace="ci", pool="capped"}', values: 0x60}
+      - {series: 'gar_max_runners{namespace="ci", pool="burst"}', values: 9x60}
+      - {series: 'gar_pool_problem{namespace="ci", pool="burst", reason="AtMaxRunners"}', values: _x15 1x15 stale}
+    alert_rule_test:
+      - {alertname: GarPoolAtMaxRunners, eval_time: 23m}
+      - alertname: GarPoolAtMaxRunners
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: capped}
+            exp_annotations:
+              summary: Pool ci/capped has been at its maximum for most of the last 30 minutes.
+              description: Any further jobs wait at GitHub, where the pool cannot count them. Raise maxRunners, which is now 2.
+      - {alertname: GarPoolAtMaxRunners, eval_time: 48m}
+
+  - name: a lack of room raises one alert, which names it
+    interval: 1m
+    input_series:
+      - {series: 'gar_pool_problem{namespace="ci", pool="rationed", reason="WaitingForQuota"}', values: 1x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="rationed", reason="CapacityReduced"}', values: 1x40}
+      - {series: 'gar_queued_jobs{namespace="ci", pool="rationed"}', values: 1x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="gated", reason="WaitingForAdmission"}', values: 1x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="capped", reason="AtMaxRunners"}', values: 1x40}
+      - {series: 'gar_max_runners{namespace="ci", pool="capped"}', values: 2x40}
+      - {series: 'gar_queued_jobs{namespace="ci", pool="capped"}', values: 3x40}
+      - {series: 'gar_pool_problem{namespace="ci", pool="brief", reason="WaitingForQuota"}', values: _x25 1x15}
+    alert_rule_test:
+      - {alertname: GarPoolProblem, eval_time: 35m}
+      - {alertname: GarJobsWaiting, eval_time: 35m}
+      - alertname: GarPoolWaitingForRoom
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ci, pool: rationed, reason: WaitingForQuota}
+            exp_annotations:
+              summary: Pool ci/rationed has been WaitingForQuota for most of the last 30 minutes.
+              description: A higher maxRunners will not help. For the quota or the gate, run kubectl describe gar -n ci rationed
+          - exp_labels: {severity: warning, namespace: ci, pool: gated, reason: WaitingForAdmission}
+            exp_annotations:
+              summary: Pool ci/gated has been WaitingForAdmission for most of the last 30 minutes.
+              description: A higher maxRunners will not help. For the quota or the gate, run kubectl describe gar -n ci gated
+
+  - name: falling back is no problem, but is worth knowing when it lasts
+    interval: 1m
+    input_series:
+      - {series: 'gar_pool_problem{namespace="ci", pool="stuck", reason="FallingBack"}', values: 1x130}
+      - {series: 'gar_pool_problem{namespace="ci", pool="returned", reason="FallingBack"}', values: 1x45 stale}
+    alert_rule_test:
+      - {alertname: GarPoolProblem, eval_time: 40m}
+      - {alertname: GarPoolFallingBack, eval_time: 119m}
+      - alertname: GarPoolFallingBack
+        eval_time: 121m
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: ci, pool: stuck}
+            exp_annotations:
+              summary: Pool ci/stuck has given new pods its fallback's placement for two hours.
+              description: For what is wrong with its own, run kubectl describe gar -n ci stuck
 
   - name: a spent rate limit alerts
     interval: 1m

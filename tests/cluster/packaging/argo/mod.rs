@@ -55,6 +55,26 @@ async fn health_follows_a_pool_through_its_life() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_pool_that_waits_for_room_is_healthy_and_says_for_what() -> Result<()> {
+    let env = TestEnv::new().await;
+    env.create_quota("team", "pods=1").await;
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::scale_set("pool").with(json!({"minRunners": 2, "maxRunners": 2}))).await;
+    let is_healthy_with = async |reason: &str| {
+        let pool = env
+            .wait_for("pool", reason, |pool| pool.message("Degraded") == pool.message(reason) && pool.is(reason))
+            .await;
+        assert_eq!(health(&pool.object).await?, ("Healthy".into(), pool.message(reason).into()));
+        anyhow::Ok(())
+    };
+    is_healthy_with("WaitingForQuota").await?;
+
+    env.kubectl().run(&["delete", "quota", "team"]).await?;
+    env.run_jobs(2, "pool").await;
+    is_healthy_with("AtMaxRunners").await
+}
+
+#[tokio::test]
 async fn health_does_not_flap_while_pools_scale() -> Result<()> {
     let env = TestEnv::new().await;
     let _operator = env.operator().start().await;
