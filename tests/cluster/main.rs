@@ -12,6 +12,7 @@ mod pools;
 mod promises;
 mod proxy;
 mod resilience;
+mod sharing;
 mod test_bed;
 mod upgrade;
 mod watches;

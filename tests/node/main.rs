@@ -4,6 +4,7 @@
 
 mod chart;
 mod docker;
+mod fallback;
 mod gap;
 mod hook;
 mod lost_jobs;

@@ -5,6 +5,7 @@ pub mod control_plane;
 pub mod env;
 pub mod github;
 pub mod kubelet;
+pub mod kueue;
 pub mod network;
 pub mod network_namespace;
 pub mod pki;

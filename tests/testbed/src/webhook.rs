@@ -18,9 +18,9 @@ use tokio::task::AbortHandle;
 
 use crate::control_plane::{ControlPlane, Kubectl};
 use crate::pki::ServerIdentity;
-use crate::random_text;
 use crate::tls::TlsListener;
 use crate::wait::{PATIENCE, until};
+use crate::{kueue, random_text};
 
 /// The only key of a map that the webhook has replaced.
 pub const INJECTED: &str = "example.com/injected";
@@ -33,6 +33,8 @@ pub enum Change {
     DropOwners,
     /// A name cannot be updated, so this is for [`Writes::Creations`].
     Rename,
+    /// Adds the scheduling gate and the finalizer of [`kueue`]. For [`Writes::Creations`] too.
+    Gate,
 }
 
 /// Which writes of a pod it changes.
@@ -171,6 +173,12 @@ impl Change {
             Self::ReplaceLabels => ("labels", json!({INJECTED: "true"})),
             Self::DropOwners => ("ownerReferences", json!([])),
             Self::Rename => ("name", json!(format!("renamed-{}", random_text(8)))),
+            Self::Gate => {
+                return json!([
+                    {"op": "add", "path": "/spec/schedulingGates", "value": [{"name": kueue::GATE}]},
+                    {"op": "add", "path": "/metadata/finalizers", "value": [kueue::FINALIZER]},
+                ]);
+            }
         };
         json!([{"op": "add", "path": format!("/metadata/{field}"), "value": value}])
     }

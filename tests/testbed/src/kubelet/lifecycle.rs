@@ -1,5 +1,6 @@
 //! One pod, from binding to its removal.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -80,10 +81,18 @@ impl Lifecycle {
         }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, mut full_nodes: watch::Receiver<HashSet<String>>) {
         if self.play == Play::Unschedulable {
             // The API server deletes an unbound pod by itself.
             return self.report(&Stage::Unschedulable).await;
+        }
+        let selector = self.pod.spec.as_ref().and_then(|spec| spec.node_selector.clone()).unwrap_or_default();
+        let fits = |full: &HashSet<String>| !selector.values().any(|value| full.contains(value));
+        if !fits(&full_nodes.borrow()) {
+            self.report(&Stage::Unschedulable).await;
+            if self.deletion.unless_begun(async { full_nodes.wait_for(fits).await.is_ok() }).await != Some(true) {
+                return;
+            }
         }
         self.bind().await;
         let mut expiry = std::pin::pin!(expiry(self.deadline.clone(), Instant::now()));

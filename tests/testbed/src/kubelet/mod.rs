@@ -1,6 +1,6 @@
 //! A stand-in for the scheduler, the kubelet and the runner image, all in this process.
 //!
-//! It binds each new pod, reports its statuses, and runs a runner against the simulated GitHub with
+//! It binds each pod that has no gate, reports its statuses, and runs a runner against the simulated GitHub with
 //! the environment that the pod's spec gives. It runs no commands and mounts no volumes: a pod with
 //! the job guard's hook is taken to wait for its job, and one without to lose it.
 
@@ -97,6 +97,8 @@ pub struct Kubelet {
 struct State {
     play: Play,
     plays_by_image: HashMap<String, Play>,
+    /// Values of node labels.
+    full_nodes: watch::Sender<HashSet<String>>,
     /// By UID.
     pods: HashMap<String, Tracked>,
     /// By [`pool_of`].
@@ -107,6 +109,8 @@ struct Tracked {
     name: String,
     pool: String,
     is_live: bool,
+    /// Until its scheduling gates are lifted.
+    unbegun: Option<Lifecycle>,
     /// The grace period, once the pod is deleted. As with a real kubelet, the first one stands.
     deletion: watch::Sender<Option<Duration>>,
     /// `activeDeadlineSeconds`.
@@ -131,6 +135,15 @@ impl Kubelet {
     /// The same for pods whose runner container has this image. It wins over [`Self::play`].
     pub fn play_image(&self, image: &str, play: Play) {
         self.state.lock().plays_by_image.insert(image.to_owned(), play);
+    }
+
+    /// Pods whose `nodeSelector` has this value find no node, until [`Self::free_nodes`].
+    pub fn fill_nodes(&self, value: &str) {
+        self.state.lock().full_nodes.send_if_modified(|full| full.insert(value.to_owned()));
+    }
+
+    pub fn free_nodes(&self, value: &str) {
+        self.state.lock().full_nodes.send_if_modified(|full| full.remove(value));
     }
 
     /// Strikes now, or as soon as the pod's runner container runs.
@@ -168,7 +181,11 @@ async fn watch_pods(pods: Api<Pod>, client: Client, github: GitHub, state: Arc<M
                 let uid = pod.uid().unwrap_or_default();
                 unlisted.remove(&uid);
                 if !state.pods.contains_key(&uid) {
-                    lifecycles.spawn(state.admit(&pod, &client, &github).run());
+                    state.admit(&pod, &client, &github);
+                }
+                if let Some(lifecycle) = state.pods.get_mut(&uid).and_then(|it| it.unbegun.take_if(|_| !is_gated(&pod)))
+                {
+                    lifecycles.spawn(lifecycle.run(state.full_nodes.subscribe()));
                 }
                 let grace = pod.metadata.deletion_grace_period_seconds;
                 let grace = grace.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
@@ -186,19 +203,18 @@ async fn watch_pods(pods: Api<Pod>, client: Client, github: GitHub, state: Arc<M
 }
 
 impl State {
-    fn admit(&mut self, pod: &Pod, client: &Client, github: &GitHub) -> Lifecycle {
+    fn admit(&mut self, pod: &Pod, client: &Client, github: &GitHub) {
         let image = runner_container(pod).image.as_ref();
         let play = image.and_then(|image| self.plays_by_image.get(image)).unwrap_or(&self.play);
         let (deletion, deleted) = watch::channel(None);
         let (deadline, limited) = watch::channel(None);
         let (mishaps, struck) = mpsc::unbounded_channel();
-        let lifecycle = Lifecycle::new(pod.clone(), *play, client, github, deleted, limited, struck);
+        let unbegun = Some(Lifecycle::new(pod.clone(), *play, client, github, deleted, limited, struck));
 
         let pool = pool_of(pod).to_owned();
         self.counts.entry(pool.clone()).or_default().created += 1;
-        let tracked = Tracked { name: pod.name_any(), pool, is_live: false, deletion, deadline, mishaps };
+        let tracked = Tracked { name: pod.name_any(), pool, is_live: false, unbegun, deletion, deadline, mishaps };
         self.pods.insert(pod.uid().unwrap_or_default(), tracked);
-        lifecycle
     }
 
     fn update(&mut self, uid: &str, grace: Option<Duration>, finished: bool) {
@@ -229,6 +245,10 @@ fn pool_of(pod: &Pod) -> &str {
 fn runner_container(pod: &Pod) -> &Container {
     let containers = &pod.spec.as_ref().expect("a pod has a spec").containers;
     containers.iter().find(|container| container.name == "runner").unwrap_or(&containers[0])
+}
+
+pub(crate) fn is_gated(pod: &Pod) -> bool {
+    pod.spec.as_ref().and_then(|spec| spec.scheduling_gates.as_ref()).is_some_and(|gates| !gates.is_empty())
 }
 
 fn has_finished(pod: &Pod) -> bool {

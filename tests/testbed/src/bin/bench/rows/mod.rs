@@ -8,6 +8,7 @@ pub mod latency;
 mod limit;
 mod memory;
 mod neighbour;
+mod quota;
 mod rest;
 mod slow;
 
@@ -36,6 +37,8 @@ pub enum Row {
     Fleet,
     /// Kubernetes writes and GitHub calls for each job.
     Jobs,
+    /// How well three pools use and share a full ResourceQuota.
+    Quota,
     /// What 100 pools cost when nothing happens.
     Rest,
     /// A JIT burst under GitHub's limit on writes.
@@ -55,7 +58,14 @@ impl Row {
     pub fn depends_on_load(self) -> bool {
         matches!(
             self,
-            Self::Latency | Self::Neighbour | Self::Slow | Self::Burst | Self::Fleet | Self::Jobs | Self::Rest
+            Self::Latency
+                | Self::Neighbour
+                | Self::Slow
+                | Self::Burst
+                | Self::Fleet
+                | Self::Jobs
+                | Self::Quota
+                | Self::Rest
         )
     }
 
@@ -67,6 +77,7 @@ impl Row {
             Self::Burst => burst::measure(effort).await,
             Self::Fleet => fleet::measure(&plane().await, effort).await,
             Self::Jobs => jobs::measure(&plane().await, effort).await,
+            Self::Quota => quota::measure(&plane().await, effort).await,
             Self::Limit => limit::measure(&plane().await, effort).await,
             Self::Rest => rest::measure(&plane().await, effort).await,
             Self::Memory => memory::measure(&plane().await, effort).await,

@@ -62,7 +62,8 @@ async fn run(plane: &Arc<ControlPlane>, stage: &Mutex<()>, pools: usize, runners
     let (_kubelet, mut operator) = (site.kubelet(), site.operator()?.start().await);
     let pool = |number: usize| {
         let size = runners / pools + usize::from(number < runners % pools);
-        Kind::nth(number).pool(&load::pool_name(number), size, size)
+        // A pool that can grow watches its spares, which costs the most listings.
+        Kind::nth(number).pool(&load::pool_name(number), size, 2 * size)
     };
     site.apply((0..pools).map(pool)).await?;
     site.idle(runners).await?;
