@@ -206,7 +206,9 @@ impl Reporter {
             if reason == Reason::AtMaxRunners {
                 // In a small pool it comes with every job, which must cost no Event.
                 tracing::info!(%reason, "{message}");
-            } else if reason.is_lack_of_room() || matches!(reason, Reason::Paused | Reason::StandingBy) {
+            } else if reason.is_lack_of_room()
+                || matches!(reason, Reason::CapacityReduced | Reason::Paused | Reason::StandingBy)
+            {
                 tracing::info!(%reason, "{message}");
                 self.notes.push(Note::normal(reason.into(), message));
             } else {

@@ -105,5 +105,8 @@ fn fall_back(fallback: &Fallback, cause: FallbackCause, state: &mut FallbackStat
     let doubled = fallback.after.saturating_mul(2_i32.saturating_pow(state.failures - 1));
     let wait = if cause == FallbackCause::LostJobs { MAX_PROBE_WAIT } else { doubled.min(MAX_PROBE_WAIT) };
     let probe_at = state.current.as_ref().map_or(now + wait, |current| current.probe_at.max(now + wait));
+    // Young pods that are lost are failed starts too, and a start that works does not show that nodes last.
+    let after_losses = state.current.as_ref().filter(|it| it.cause == FallbackCause::LostJobs && now < it.probe_at);
+    let cause = after_losses.map_or(cause, |_| FallbackCause::LostJobs);
     (state.current, state.failed_at) = (Some(FallingBack { cause, since: now, probe_at }), Some(now));
 }

@@ -90,7 +90,9 @@ pub(super) fn is_at_max(
     if pool.mode != Mode::Active || max == 0 {
         room.at_max_until = None;
     } else if busy > 0 && busy + queue.waiting().min(starting) >= max {
-        room.at_max_until = Some(Timestamp::MAX);
+        (room.at_max_until, room.max_reached) = (Some(Timestamp::MAX), max);
+    } else if max > room.max_reached {
+        room.at_max_until = None;
     } else if room.at_max_until == Some(Timestamp::MAX) {
         room.at_max_until = Some(clock.now + AT_MAX_MEMORY);
     }

@@ -19,6 +19,8 @@ pub(crate) struct Room {
     pub replaced: Option<(Arc<str>, Timestamp)>,
     /// [`Timestamp::MAX`] for as long as jobs take up all of `maxRunners`.
     pub at_max_until: Option<Timestamp>,
+    /// The maximum that they took up.
+    pub max_reached: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
