@@ -59,9 +59,16 @@ impl<'a> NewPod<'a> {
         let fields = error.status().and_then(|status| status.message.split_once("strict decoding error: "));
         let Some(fields) = fields.map(|(_, fields)| excerpt(fields, 600)) else { return Err(self.refusal(error)) };
         // Fields are checked before admission, which has yet to speak.
-        match self.post("dryRun=All&fieldValidation=Ignore").await {
+        match self.post("dryRun=All&fieldValidation=Ignore").await.map_err(|error| self.refusal(error)) {
             Ok(_) => Ok(TemplateCheck::UnknownFields(fields)),
-            Err(error) => Err(self.refusal(error)),
+            // One of them may be the very field that a policy asks for.
+            Err(fault) if fault.problem.reason == Reason::PodRefused => {
+                let problem =
+                    Reason::PodRefused.because(format!("{} It drops what it does not know: {fields}.", fault.problem));
+                Err(Fault { problem, ..fault })
+            }
+            Err(fault) if fault.is_full_quota() => Ok(TemplateCheck::UnknownFields(fields)),
+            Err(fault) => Err(fault),
         }
     }
 
@@ -82,8 +89,7 @@ impl<'a> NewPod<'a> {
         match (error.kind(), error.status()) {
             (FaultKind::Refused, Some(status)) if status.code != 401 => {
                 // The name differs at every attempt, and would make each refusal look new.
-                let problem = pod::refusal(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)));
-                Fault { kind: FaultKind::Refused, problem }
+                pod::refusal(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)))
             }
             _ => error.into(),
         }

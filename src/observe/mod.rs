@@ -95,6 +95,7 @@ pub(crate) fn snapshot(
         falling_back,
         may_probe,
         quota_turn: None,
+        quota_wait_since: state.room.quota_wait.as_ref().map(|(since, _)| *since),
         has_reduced_capacity: state.room.reduced.is_some(),
         is_at_max,
         may_register: !inputs.barred && demand.allows_registration(),

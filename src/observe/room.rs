@@ -12,6 +12,8 @@ use crate::{
 pub const ORDINARY_ADMISSION: SignedDuration = SignedDuration::from_secs(3);
 /// No sooner than this is a second pod replaced for finding no node.
 const MIN_TIME_BETWEEN_REPLACEMENTS: SignedDuration = SignedDuration::from_mins(5);
+/// Pods that are created within this time are scheduled in any order.
+const ONE_BURST: SignedDuration = SignedDuration::from_secs(30);
 /// A full pool is short of a pod whenever a job has just ended.
 const AT_MAX_MEMORY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -56,8 +58,12 @@ pub(super) fn follow_capacity(pool: &Pool, bounds: Bounds, members: &[RunnerPod]
         room.reduced = None;
         return;
     }
-    let waits =
-        members.iter().filter(|member| !is_for_the_fallback(pool, member)).filter_map(RunnerPod::unplaced_since);
+    // A pod that a younger one has passed is stuck for a reason of its own.
+    let last_placed = members.iter().filter(|member| member.pod.has_node()).map(|member| member.created_at).max();
+    let lacks_room = |member: &&RunnerPod| {
+        !is_for_the_fallback(pool, member) && last_placed.is_none_or(|last| member.created_at + ONE_BURST >= last)
+    };
+    let waits = members.iter().filter(lacks_room).filter_map(RunnerPod::unplaced_since);
     let waiting_since = waits.chain(room.quota_wait.as_ref().map(|(since, _)| *since)).min();
     let has_room =
         |member: &&RunnerPod| member.is_idle() || member.is_busy() || (member.is_starting() && member.pod.has_node());

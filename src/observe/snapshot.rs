@@ -52,6 +52,8 @@ pub struct Snapshot {
     pub may_probe: bool,
     /// Set while a ResourceQuota of the namespace is, or lately was, full.
     pub quota_turn: Option<QuotaTurn>,
+    /// Since when a quota has kept the pool short.
+    pub quota_wait_since: Option<Timestamp>,
     /// Whether the pool's scale set offers GitHub less than `maxRunners`.
     pub has_reduced_capacity: bool,
     /// Whether jobs take up all of `maxRunners`, or did a moment ago.

@@ -24,7 +24,7 @@ pub struct PlannedPod {
     pub template: Arc<PodTemplateVersion>,
     /// Whether it is made however long it waits for its turn. One of each pool is, so that no pool starves.
     pub keeps_its_place: bool,
-    /// Whether a dry run comes first, so that a full quota wastes no registration.
+    /// Whether a dry run comes first, so that a refusal wastes no registration.
     pub needs_dry_run: bool,
 }
 

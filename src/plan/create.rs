@@ -8,6 +8,7 @@ use super::{Action, ActionQueue, PlannedPod, Ramp};
 use crate::{
     observe::{RunnerPod, Snapshot, patience},
     pool::{Placement, Pool},
+    problem::Reason,
     state::{FAILURES_TO_PROBE, RetryKey},
 };
 
@@ -42,7 +43,8 @@ pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, que
         return false;
     }
     if let Some(turn) = snapshot.quota_turn {
-        let batch = if snapshot.creations_in_flight == 0 && clock.has_reached(turn.at) { turn.batch } else { 0 };
+        let awaits_batch = turn.batch.is_some() && snapshot.creations_in_flight > 0;
+        let batch = if !awaits_batch && clock.has_reached(turn.at) { turn.batch.unwrap_or(usize::MAX) } else { 0 };
         probes = probes.min(batch);
         count = count.min(batch - probes);
     }
@@ -62,12 +64,15 @@ fn creation(
     random: &mut fastrand::Rng,
 ) -> Action {
     let template = Arc::new(pool.template_of(placement));
+    let last_fault = snapshot.retries.get(&RetryKey::creation_in(placement)).and_then(|retry| retry.fault.as_ref());
+    let may_be_refused = snapshot.quota_turn.is_some_and(|turn| turn.batch.is_some())
+        || last_fault.is_some_and(|fault| fault.problem.reason == Reason::PodRefused);
     // The last is begun first.
     let pod = |number| PlannedPod {
         name: pool.names.new_pod(random).into(),
         template: template.clone(),
         keeps_its_place: number == count && snapshot.creations_in_flight == 0,
-        needs_dry_run: snapshot.quota_turn.is_some() && pool.registration.is_ephemeral(),
+        needs_dry_run: may_be_refused && pool.registration.is_ephemeral(),
     };
     let ramp = Ramp {
         at_first: if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 },
@@ -104,7 +109,8 @@ fn allowed(pool: &Pool, shortfall: usize, ActionQueue { snapshot, clock, .. }: &
     }
     let is_probe = |member: &RunnerPod| {
         let is_since_failure = member.placement == snapshot.placement() && member.created_at >= failure.at;
-        is_awaited && is_since_failure && member.is_starting() && !member.never_matches()
+        // The outcome of its removal is about to say that it failed.
+        is_since_failure && (member.is_being_removed || (is_awaited && member.is_starting() && !member.never_matches()))
     };
     shortfall.min(usize::from(snapshot.count(is_probe) + snapshot.unseen.len() + unproven + undecided == 0))
 }

@@ -7,10 +7,10 @@ use jiff::SignedDuration;
 use super::{Removal, removal};
 use crate::{
     crd::DeletionOrder,
-    observe::{Clock, Outdated, Queue, RunnerPod, Snapshot, State},
+    observe::{Clock, ORDINARY_ADMISSION, Outdated, Queue, RunnerPod, Snapshot, State, patience},
     pod::Life,
     pool::{Bounds, Mode, Pool},
-    state::{Cause, RetryKey, Stall},
+    state::{Cause, RetryKey, Stall, Unplaced},
 };
 
 /// Busy + queued + spare, held within the bounds.
@@ -58,8 +58,10 @@ impl<'a> Scale<'a> {
         };
         let mut candidates: Vec<_> =
             snapshot.members.iter().filter(|member| member.is_idle() || member.is_starting()).collect();
-        let is_stuck_probe =
-            |member: &RunnerPod| member.is_probe && matches!(member.state, State::Starting { trouble: Some(_), .. });
+        let is_stuck_probe = |member: &RunnerPod| {
+            let is_held = || member.unplaced_since().is_some_and(|since| clock.has_reached(since + ORDINARY_ADMISSION));
+            member.is_probe && (matches!(member.state, State::Starting { trouble: Some(_), .. }) || is_held())
+        };
         let going: Vec<_> =
             candidates.extract_if(.., |member| member.is_being_removed || is_stuck_probe(member)).collect();
         candidates.sort_by_key(|member| member.created_at);
@@ -101,7 +103,7 @@ impl<'a> Scale<'a> {
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
         let is_excess = |member: &&RunnerPod| member.is_idle() && (self.size > self.target || is_superseded(member));
-        let may_make_room = self.superseded > 0 && self.is_full_and_settled();
+        let may_make_room = self.superseded > 0 && (self.is_full_and_settled() || self.is_out_of_room());
         self.pool.mode == Mode::Active && (self.spare() > 0 || may_make_room) && self.candidates.iter().any(is_excess)
     }
 
@@ -113,6 +115,19 @@ impl<'a> Scale<'a> {
 
     fn is_full_and_settled(&self) -> bool {
         self.size >= self.max && self.snapshot.unseen.is_empty() && self.snapshot.count(RunnerPod::is_starting) == 0
+    }
+
+    /// Whether a quota or a gate has long held back the pod that would replace an outdated one, whose own room may be
+    /// all that it lacks. Others may take that room, so the pool gives up no more than one runner for it.
+    fn is_out_of_room(&self) -> bool {
+        let starting: Vec<_> = self.snapshot.members.iter().filter(|member| member.is_starting()).collect();
+        let is_gated = |member: &&RunnerPod| member.unplaced == Some(Unplaced::Gated) && !member.is_probe;
+        let gated_since = starting.iter().filter_map(|member| member.unplaced_since());
+        let held_since = gated_since.chain(self.snapshot.quota_wait_since).min();
+        self.online >= self.target
+            && self.snapshot.unseen.is_empty()
+            && starting.iter().all(is_gated)
+            && held_since.is_some_and(|since| self.clock.has_reached(since + patience(self.pool)))
     }
 
     pub fn can_grow(&self) -> bool {
@@ -127,7 +142,9 @@ impl<'a> Scale<'a> {
         // A runner of an outdated version comes online too, before GitHub turns it away.
         let unproven =
             self.snapshot.count(|member| member.is_idle() && !member.is_established && !is_superseded(member));
-        let must_make_room = can_replace && self.missing() > 0 && self.is_full_and_settled() && unproven == 0;
+        let must_make_room = can_replace
+            && unproven == 0
+            && ((self.missing() > 0 && self.is_full_and_settled()) || (self.superseded > 0 && self.is_out_of_room()));
         let retired: Vec<_> =
             self.retirements().take(spare.saturating_sub(unproven).max(usize::from(must_make_room))).collect();
         spare = spare.saturating_sub(retired.len());

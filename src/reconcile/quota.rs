@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::Environment;
 use crate::{
+    fault::{Fault, FaultKind},
     observe::Snapshot,
     plan::Plan,
     pool::{Pool, PoolKey},
@@ -22,18 +23,17 @@ pub(super) fn turn(
     let mut has_news = has_freed;
     for Outcome { effects, fault, .. } in outcomes {
         let mut shared = env.shared();
-        if let Some(fault) = fault.as_ref().filter(|fault| fault.is_full_quota()) {
-            shared.begin_quota_queue(namespace).note_refusal(name, &fault.problem, now);
+        if let Some(Fault { kind: FaultKind::FullQuota(shortage), problem }) = fault {
+            shared.begin_quota_queue(namespace).note_refusal(name, *shortage, problem, now);
         } else if let ([Effect::Created(_)], Some(queue)) = (&effects[..], shared.quota_queue(namespace, now)) {
-            queue.note_creation(name, now);
-            has_news = true;
+            has_news |= queue.note_creation(name, now);
         }
     }
     with_queue(pool, now, env, |queue| {
         if has_freed {
             queue.note_freed(now);
         }
-        (queue.turn(name, now), has_news)
+        (Some(queue.turn(name, now)), has_news)
     })
 }
 

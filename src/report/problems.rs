@@ -151,7 +151,8 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
             (RetryKey::Template, FaultKind::Refused) if fault.problem.reason == Reason::PodRefused => {
                 !snapshot.creation_works || fault.problem.severity != Severity::Blocking
             }
-            (RetryKey::Runner(_) | RetryKey::ScaleSet(_) | RetryKey::Template, _) | (_, FaultKind::Overtaken) => false,
+            (RetryKey::Runner(_) | RetryKey::ScaleSet(_) | RetryKey::Template, _)
+            | (_, FaultKind::Overtaken | FaultKind::FullQuota(_)) => false,
             // A pod whose Secret was refused leaves no shortfall, but will never be a runner.
             (RetryKey::Creation | RetryKey::FallbackCreation, _)
                 if plan.shortfall == 0 && !lacks_runners(snapshot, plan) =>

@@ -7,18 +7,20 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::problem::Problem;
+use crate::{fault::Shortage, problem::Problem};
 
 /// The quota controller takes a moment to count a pod that has ended, so attempts begin this close and grow apart.
 const MIN_RETRY: SignedDuration = SignedDuration::from_millis(50);
 /// Only an attempt shows that the quota was raised, or that other pods than runners have ended.
 const MAX_RETRY: SignedDuration = SignedDuration::from_secs(10);
-/// For so long the first pool has freed room to itself. Then the others may take what it could not.
-const TURN: SignedDuration = SignedDuration::from_secs(1);
-/// For the others to begin, before more room begins another turn.
+/// For so long the first of the pools that lack the same has freed room to itself, and then the second for as long.
+/// After that any may take what they could not.
+const TURN: SignedDuration = SignedDuration::from_millis(800);
+const MAX_TURNS: usize = 2;
+/// For a pool to begin in, before more room makes it wait again.
 const BETWEEN_TURNS: SignedDuration = SignedDuration::from_millis(300);
-/// Small pods take each bit of room before it is enough for a large one. So when the first pool has waited this long,
-/// the others stand back for a while. They do so once in each cycle, in case it never fits.
+/// Small pods take each bit of room before it is enough for a large one. So when a pool has waited this long,
+/// those behind it stand back for a while. They do so once in each cycle, in case it never fits.
 const STAND_BACK_AFTER: SignedDuration = SignedDuration::from_mins(2);
 const STAND_BACK_FOR: SignedDuration = SignedDuration::from_mins(10);
 const STAND_BACK_CYCLE: SignedDuration = SignedDuration::from_mins(30);
@@ -33,7 +35,8 @@ const MAX_BATCH: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QuotaTurn {
     pub at: Timestamp,
-    pub batch: usize,
+    /// `None` for a pool that no quota has refused, and that only lets those go first which one has.
+    pub batch: Option<usize>,
 }
 
 /// Of one namespace. Pools are known by their names.
@@ -42,10 +45,6 @@ pub(crate) struct QuotaQueue {
     waiting: VecDeque<Waiter>,
     refusals: BTreeMap<String, Refusal>,
     freed_at: Timestamp,
-    created_at: Timestamp,
-    turn_began: Timestamp,
-    /// Since the last refusal.
-    creations: usize,
 }
 
 #[derive(Debug)]
@@ -54,6 +53,8 @@ struct Waiter {
     joined_at: Timestamp,
     /// When it joined, or last got a pod.
     served_at: Timestamp,
+    /// When there was last room that those ahead of it could take first.
+    turns_began: Timestamp,
     seen_at: Timestamp,
     has_pods: bool,
 }
@@ -61,8 +62,12 @@ struct Waiter {
 #[derive(Debug)]
 struct Refusal {
     at: Timestamp,
-    /// The same for pools that lack the same resource of the same quota.
+    shortage: Shortage,
     problem: Problem,
+    /// The pool's pods since then, for as long as it has wanted more.
+    creations: usize,
+    /// Whether any pool that lacks the same has got a pod since then.
+    is_outdated: bool,
 }
 
 impl QuotaQueue {
@@ -84,26 +89,39 @@ impl QuotaQueue {
         self.waiting.iter().map(|waiter| &*waiter.pool)
     }
 
-    pub fn note_refusal(&mut self, pool: &str, problem: &Problem, now: Timestamp) {
-        self.refusals.insert(pool.into(), Refusal { at: now, problem: problem.clone() });
-        self.creations = 0;
+    pub fn note_refusal(&mut self, pool: &str, shortage: Shortage, problem: &Problem, now: Timestamp) {
+        let refusal = Refusal { at: now, shortage, problem: problem.clone(), creations: 0, is_outdated: false };
+        self.refusals.insert(pool.into(), refusal);
     }
 
-    /// The pool goes to the back, and the next may find more room.
-    pub fn note_creation(&mut self, pool: &str, now: Timestamp) {
-        (self.created_at, self.creations) = (now, self.creations + 1);
-        let Some(place) = self.place_of(pool) else { return };
-        if place == 0 {
-            self.turn_began = now;
+    /// The pool goes to the back, and the next may find more room. Returns whether that concerns other pools.
+    pub fn note_creation(&mut self, pool: &str, now: Timestamp) -> bool {
+        let was_first = self.ahead_of(pool).next().is_none();
+        let Some(own) = self.refusals.get_mut(pool) else { return false };
+        (own.creations, own.is_outdated) = (own.creations + 1, true);
+        let shortage = own.shortage;
+        for waiter in &mut self.waiting {
+            if let Some(refusal) = self.refusals.get_mut(&waiter.pool).filter(|it| it.shortage.overlaps(shortage)) {
+                refusal.is_outdated = true;
+                waiter.turns_began = if was_first { now } else { waiter.turns_began };
+            }
         }
-        let waiter = self.waiting.remove(place).map(|waiter| Waiter { served_at: now, ..waiter });
-        self.waiting.extend(waiter);
+        let waiter = self.place_of(pool).and_then(|place| self.waiting.remove(place));
+        self.waiting.extend(waiter.map(|waiter| Waiter { served_at: now, ..waiter }));
+        true
     }
 
     pub fn note_freed(&mut self, now: Timestamp) {
-        if self.freed_at < self.turn_began || now >= self.turn_began + TURN + BETWEEN_TURNS {
-            self.turn_began = now;
-        }
+        // Room that is freed all the time must not keep a pool waiting all the time.
+        let has_had_its_chance =
+            |waiter: &Waiter| now >= waiter.turns_began + self.wait_for_others(&waiter.pool) + BETWEEN_TURNS;
+        let begins: Vec<_> =
+            self.waiting.iter().map(|it| self.freed_at < it.turns_began || has_had_its_chance(it)).collect();
+        self.waiting
+            .iter_mut()
+            .zip(begins)
+            .filter(|(_, begins)| *begins)
+            .for_each(|(waiter, _)| waiter.turns_began = now);
         self.freed_at = now;
     }
 
@@ -111,62 +129,65 @@ impl QuotaQueue {
     pub fn set_waiting(&mut self, pool: &str, wants_room: bool, has_pods: bool, now: Timestamp) -> bool {
         match (self.place_of(pool), wants_room) {
             (Some(place), true) => (self.waiting[place].seen_at, self.waiting[place].has_pods) = (now, has_pods),
-            // A pool that no quota has refused joins only to wait behind others.
-            (None, true) if self.concerns(pool) => {
+            (None, true) => {
+                let turns_began = self.freed_at;
                 self.waiting.push_back(Waiter {
                     pool: pool.into(),
                     joined_at: now,
                     served_at: now,
+                    turns_began,
                     seen_at: now,
                     has_pods,
                 });
             }
             (Some(place), false) => {
                 self.waiting.remove(place);
-                if self.waiting.is_empty() {
-                    self.creations = 0;
-                }
+                self.refusals.entry(pool.into()).and_modify(|refusal| refusal.creations = 0);
                 return true;
             }
-            (None, _) => {}
+            (None, false) => {}
         }
         false
     }
 
-    /// `None` if the pool need not mind the quota.
-    pub fn turn(&self, pool: &str, now: Timestamp) -> Option<QuotaTurn> {
-        let changed_at = self.freed_at.max(self.created_at);
-        let retry_at = self
-            .refusals
-            .get(pool)
-            .filter(|refusal| refusal.at >= changed_at)
+    pub fn turn(&self, pool: &str, now: Timestamp) -> QuotaTurn {
+        let refusal = self.refusals.get(pool);
+        let retry_at = refusal
+            .filter(|refusal| !refusal.is_outdated && refusal.at >= self.freed_at)
             .map(|refusal| refusal.at + refusal.at.duration_since(self.freed_at).clamp(MIN_RETRY, MAX_RETRY));
-        let first = self.waiting.front().filter(|first| first.pool != pool);
-        let after_first = first
-            .map(|first| if self.stands_back(pool, first, now) { now + MAX_RETRY } else { self.turn_began + TURN });
-        let batch = MAX_BATCH.min(1 + self.creations / CREATIONS_PER_GROWTH);
-        self.concerns(pool).then_some(QuotaTurn { at: retry_at.max(after_first).unwrap_or(now), batch })
+        let turns_began = self.place_of(pool).map_or(self.freed_at, |place| self.waiting[place].turns_began);
+        let stands_back = refusal.is_some() && self.ahead_of(pool).any(|ahead| self.is_starving(ahead, now));
+        let after_others = if stands_back { now + MAX_RETRY } else { turns_began + self.wait_for_others(pool) };
+        let batch = refusal.map(|refusal| MAX_BATCH.min(1 + refusal.creations / CREATIONS_PER_GROWTH));
+        QuotaTurn { at: retry_at.map_or(after_others, |at| at.max(after_others)), batch }
     }
 
     /// Since when the quota has kept the pool short, and what it lacks.
     pub fn wait_of(&self, pool: &str, now: Timestamp) -> Option<(Timestamp, &Problem)> {
         let (waiter, refusal) = (self.waiting.get(self.place_of(pool)?)?, self.refusals.get(pool)?);
-        let is_held_up = refusal.at >= waiter.joined_at || now >= waiter.served_at + TURN * 2;
+        let is_held_up = refusal.at >= waiter.joined_at || now >= waiter.served_at + TURN * 3;
         is_held_up.then_some((waiter.joined_at, &refusal.problem))
     }
 
-    fn stands_back(&self, pool: &str, first: &Waiter, now: Timestamp) -> bool {
-        let lack = |pool: &str| self.refusals.get(pool).map(|refusal| &refusal.problem);
-        let waited =
-            SignedDuration::from_secs(now.duration_since(first.served_at).as_secs() % STAND_BACK_CYCLE.as_secs());
-        (STAND_BACK_AFTER..STAND_BACK_AFTER + STAND_BACK_FOR).contains(&waited)
-            && lack(pool).is_some()
-            && lack(pool) == lack(&first.pool)
-            && self.waiting.iter().skip(1).any(|other| other.has_pods)
+    /// Those that lack what the pool lacks. What it would lack is not known until it is refused.
+    fn ahead_of(&self, pool: &str) -> impl Iterator<Item = &Waiter> {
+        let own = self.refusals.get(pool).map(|refusal| refusal.shortage);
+        let competes = move |refusal: &Refusal| own.is_none_or(|own| own.overlaps(refusal.shortage));
+        let ahead = self.waiting.iter().take_while(move |waiter| own.is_none() || waiter.pool != pool);
+        ahead.filter(move |waiter| self.refusals.get(&waiter.pool).is_some_and(competes))
     }
 
-    fn concerns(&self, pool: &str) -> bool {
-        self.refusals.contains_key(pool) || self.waiting.iter().any(|waiter| self.refusals.contains_key(&waiter.pool))
+    fn wait_for_others(&self, pool: &str) -> SignedDuration {
+        let max_turns = if self.refusals.contains_key(pool) { MAX_TURNS } else { 1 };
+        self.ahead_of(pool).take(max_turns).map(|_| TURN).sum()
+    }
+
+    /// Whether it has waited long, for room that the other pools' pods may hold.
+    fn is_starving(&self, waiter: &Waiter, now: Timestamp) -> bool {
+        let waited =
+            SignedDuration::from_secs(now.duration_since(waiter.served_at).as_secs() % STAND_BACK_CYCLE.as_secs());
+        (STAND_BACK_AFTER..STAND_BACK_AFTER + STAND_BACK_FOR).contains(&waited)
+            && self.waiting.iter().any(|other| other.has_pods && other.pool != waiter.pool)
     }
 
     fn place_of(&self, pool: &str) -> Option<usize> {
@@ -183,28 +204,46 @@ mod tests {
         Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1) + SignedDuration::from_millis(millis)
     }
 
-    /// Each pool is refused at `millis` for lack of this resource.
+    /// Each pool is refused at `millis` for lack of these resources.
     fn refuse(queue: &mut QuotaQueue, pools: &[(&str, &str)], millis: i64) {
-        for (pool, resource) in pools {
-            queue.note_refusal(pool, &Reason::WaitingForQuota.because(resource), at(millis));
+        for (pool, resources) in pools {
+            let problem = Reason::WaitingForQuota.because(resources);
+            queue.note_refusal(pool, Shortage::new("team", resources.split(',')), &problem, at(millis));
             queue.set_waiting(pool, true, true, at(millis));
         }
     }
 
     fn may_try<const N: usize>(queue: &QuotaQueue, pools: [&str; N], millis: i64) -> [bool; N] {
-        pools.map(|pool| queue.turn(pool, at(millis)).is_none_or(|turn| turn.at <= at(millis)))
+        pools.map(|pool| queue.turn(pool, at(millis)).at <= at(millis))
     }
 
     #[test]
-    fn freed_room_goes_to_each_pool_in_turn_and_to_any_once_the_first_has_failed_to_take_it() {
-        let (mut queue, pools) = (QuotaQueue::default(), ["a", "b", "never refused"]);
-        refuse(&mut queue, &[("a", "cpu"), ("b", "cpu")], 0);
-        assert_eq!(may_try(&queue, pools, 4000), [false, false, true]);
+    fn freed_room_goes_to_each_pool_in_turn_and_to_the_next_once_the_first_has_failed_to_take_it() {
+        let (mut queue, pools) = (QuotaQueue::default(), ["a", "b", "c", "never refused"]);
+        refuse(&mut queue, &[("gpu", "requests.nvidia.com/gpu"), ("a", "cpu"), ("b", "cpu"), ("c", "cpu")], 0);
+        assert_eq!(may_try(&queue, pools, 4000), [false, false, false, true]);
         queue.note_freed(at(5000));
-        assert_eq!(may_try(&queue, pools, 5000), [true, false, false]);
+        assert_eq!(may_try(&queue, pools, 5000), [true, false, false, false]);
         queue.note_creation("a", at(5100));
-        assert_eq!(may_try(&queue, pools, 5100), [false, true, false]);
-        assert_eq!(may_try(&queue, pools, 6100), [true, true, true]);
+        assert_eq!(may_try(&queue, pools, 5100), [false, true, false, false]);
+        assert_eq!(may_try(&queue, pools, 5900), [false, true, true, true]);
+        assert_eq!(may_try(&queue, pools, 6700), [true; 4]);
+    }
+
+    #[test]
+    fn a_pool_that_lacks_nothing_is_neither_batched_nor_kept_waiting_by_one_that_does() {
+        let mut queue = QuotaQueue::default();
+        refuse(&mut queue, &[("gpu", "requests.nvidia.com/gpu")], 0);
+        queue.set_waiting("cpu", true, true, at(0));
+        assert!(!queue.note_creation("cpu", at(1)) && queue.turn("cpu", at(1)).batch.is_none());
+        let mut is_free_at = |millis| {
+            queue.note_freed(at(millis));
+            may_try(&queue, ["cpu"], millis) == [true]
+        };
+        assert_eq!(
+            (1..=11).map(|step| step * 100).filter(|millis| is_free_at(*millis)).collect::<Vec<_>>(),
+            [900, 1000, 1100]
+        );
     }
 
     #[test]
@@ -213,7 +252,7 @@ mod tests {
         queue.note_freed(at(0));
         for _ in 0..10 {
             refuse(&mut queue, &[("a", "cpu")], times[times.len() - 1]);
-            times.push(queue.turn("a", at(0)).unwrap().at.duration_since(at(0)).as_millis() as i64);
+            times.push(queue.turn("a", at(0)).at.duration_since(at(0)).as_millis() as i64);
         }
         assert_eq!(times, [0, 50, 100, 200, 400, 800, 1600, 3200, 6400, 12_800, 22_800]);
     }
@@ -222,14 +261,19 @@ mod tests {
     fn those_who_lack_the_same_stand_back_for_a_large_pod_but_not_for_ever() {
         let mut queue = QuotaQueue::default();
         let mut tries_at = |minute: i64| {
-            refuse(&mut queue, &[("large", "cpu"), ("small", "cpu"), ("other", "memory")], minute * 60_000);
+            let pools = [
+                ("gpu", "nvidia.com/gpu"),
+                ("large", "requests.cpu,requests.memory"),
+                ("small", "requests.memory"),
+                ("other", "pods"),
+            ];
+            refuse(&mut queue, &pools, minute * 60_000);
             queue.note_freed(at(minute * 60_000 + 1));
             may_try(&queue, ["small", "other"], minute * 60_000 + 2000)
         };
         assert_eq!(
-            [0, 1, 2, 11, 12, 32].map(&mut tries_at).map(|[small, other]| small && other),
-            [true, true, false, false, true, false]
+            [0, 1, 2, 11, 12, 32].map(&mut tries_at),
+            [true, true, false, false, true, false].map(|small| [small, true])
         );
-        assert_eq!(tries_at(33), [false, true]);
     }
 }

@@ -130,6 +130,13 @@ impl Model {
             Some(secret) => {
                 let credential = secret.data.iter().flatten().next().unwrap().1.0.clone();
                 self.pod(name).program = Program::Unconnected;
+                // The kubelet's reports can lag, but the scheduler has bound the pod before any kubelet sees it.
+                if matches!(self.pods[name].facts.life, Life::Pending(Obstacle::Unschedulable(_))) {
+                    self.set_life(name, Life::Pending(Obstacle::None));
+                }
+                if is_new {
+                    self.update_pod(name, |facts| facts.node = Some("node".into()));
+                }
                 self.report_running(name);
                 return self.in_pod(name, 2 * SECOND..=6 * SECOND, move |model, name| model.connect(name, &credential));
             }

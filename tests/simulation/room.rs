@@ -2,7 +2,7 @@
 
 use gar_operator::{
     crd::READY,
-    fault::{Fault as CallFault, FaultKind},
+    fault::Fault as CallFault,
     plan::Removal,
     pod::{Life, Obstacle, refusal},
     pool::Placement,
@@ -35,7 +35,7 @@ impl Model {
         } else {
             return Ok(());
         };
-        Err(CallFault { kind: FaultKind::Refused, problem: refusal(&message) })
+        Err(refusal(&message))
     }
 
     fn quota_used(&self, site: SiteId) -> usize {

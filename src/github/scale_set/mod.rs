@@ -2,6 +2,7 @@
 
 mod assignments;
 mod listener;
+mod offers;
 mod service;
 mod session;
 mod statistics;

@@ -101,3 +101,18 @@ fn a_new_leader_goes_on_falling_back_and_a_new_fallback_replaces_only_its_own_po
     scene.run_until(400, |scene| !old.iter().any(|pod| scene.has_pod(&pod.name)) && scene.online() == 3);
     assert!(scene.has_pod(&primary));
 }
+
+#[test]
+fn no_job_waits_for_a_probe_that_is_held_at_a_gate() {
+    let mut scene = spot_pool(0, 5);
+    (0..3).for_each(|_| scene.core.note_lost_job(Placement::Primary, scene.now));
+    scene.run(1801);
+    scene.cluster.start = Start::Stays(json!({ "phase": "Pending" }));
+    scene.cluster.on_creation = Some(|pod| {
+        if pod["spec"]["nodeSelector"].is_null() {
+            pod["spec"]["schedulingGates"] = json!([{ "name": "kueue.x-k8s.io/admission" }]);
+        }
+    });
+    (scene.listener, scene.cluster.waiting_jobs) = (live(1, 0), 1);
+    scene.run_until(7, |scene| scene.status.busy == Some(1) && placements(scene) == [1, 1]);
+}

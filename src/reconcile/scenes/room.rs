@@ -136,3 +136,34 @@ fn a_spare_runner_is_watched_closely_only_where_that_costs_no_quota() {
     scene.listing_is_cheap = true;
     assert_eq!(scene.after(1).look_within.as_secs(), 8);
 }
+
+#[test]
+fn a_rollout_makes_room_in_a_quota_that_its_own_pods_fill() {
+    let mut scene = Scene::running(json!({ "minRunners": 3 }), 3);
+    let old = scene.pod_names();
+    scene.cluster.quota = Some(3);
+    scene.edit(json!({ "labels": ["new"] }));
+    scene.run_until(600, |scene| scene.has_replaced(&old, 3) && scene.reasons().is_empty());
+    assert_eq!(scene.cluster.fewest_online, 2);
+}
+
+#[test]
+fn a_rollout_behind_a_gate_gives_up_one_runner_and_no_more() {
+    let mut scene = Scene::running(json!({ "minRunners": 3 }), 3);
+    (scene.cluster.on_creation, scene.cluster.start) = (gated().cluster.on_creation, gated().cluster.start);
+    scene.edit(json!({ "labels": ["new"] }));
+    scene.run(1200);
+    assert_eq!((scene.online(), &scene.cluster.removals[..]), (2, &[Cause::Outdated][..]));
+}
+
+#[test]
+fn a_pod_that_younger_ones_have_passed_reduces_no_capacity() {
+    let mut scene = from_zero(json!({}));
+    (scene.cluster.start, scene.listener) = (Start::unschedulable(), live(1, 0));
+    scene.run(60);
+    (scene.cluster.start, scene.cluster.waiting_jobs, scene.listener) = (Start::ComesOnline, 1, live(2, 0));
+    scene.run(2);
+    scene.listener = live(2, 1);
+    scene.run(200);
+    assert_eq!(capacity(&scene), 10);
+}

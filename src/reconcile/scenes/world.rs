@@ -65,7 +65,7 @@ impl SceneWorld<'_> {
             }
             _ => return Ok(()),
         };
-        Err(Fault { kind: FaultKind::Refused, problem: crate::pod::refusal(&message) })
+        Err(crate::pod::refusal(&message))
     }
 
     fn reach_github(&self) -> Result<(), Fault> {

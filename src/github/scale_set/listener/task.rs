@@ -17,7 +17,10 @@ use crate::{
     github::{
         Client, Error, Failure, Operation,
         poller::Wake,
-        scale_set::{JobEvent, assignments::Assignments, session::Session, statistics::Statistics, wire::Contents},
+        scale_set::{
+            JobEvent, assignments::Assignments, offers::Offers, session::Session, statistics::Statistics,
+            wire::Contents,
+        },
     },
 };
 
@@ -212,21 +215,16 @@ impl ListenerTask {
         let client = self.client.clone();
         let service = &client.service;
         let mut unacknowledged = None;
-        let mut offers = Vec::new();
+        let (mut offers, mut brought) = (Offers::default(), 0);
         while let Some(session) = &mut self.session {
             let capacity = *self.capacity.borrow_and_update();
-            // Enterprise Server assigns whatever is acquired, whatever the capacity.
-            let room = capacity.saturating_sub(self.statistics.demand().assigned as usize);
-            if room > 0 {
-                if room.min(self.statistics.demand().available as usize) > offers.len() {
-                    offers.extend(session.open_offers(service).await?);
-                    offers.sort_unstable();
-                    offers.dedup();
-                }
-                offers.truncate(room);
-                if !offers.is_empty() {
-                    session.acquire(service, &offers).await?;
-                }
+            let demand = self.statistics.demand();
+            if offers.should_ask(demand, capacity, std::mem::take(&mut brought)) {
+                offers.replace_unless_empty(session.open_offers(service).await?);
+            }
+            let taken = offers.take(demand, capacity);
+            if !taken.is_empty() {
+                session.acquire(service, &taken).await?;
             }
             if let Some(message) = unacknowledged.take() {
                 session.acknowledge(service, message).await?;
@@ -239,7 +237,6 @@ impl ListenerTask {
             let started = Instant::now();
             let deadline =
                 self.longest_hold.map_or(MAX_POLL, |hold| (hold * 2 + Duration::from_secs(10)).min(MAX_POLL));
-            offers.clear();
             let message = tokio::select! {
                 message = session.poll(service, capacity, deadline) => message?,
                 Ok(()) = self.capacity.changed() => continue,
@@ -251,17 +248,19 @@ impl ListenerTask {
                     self.recent_messages.push_front(message.fingerprint());
                     if let Some(demand) = message.statistics {
                         self.statistics.read_message(demand);
+                        offers.follow_statistics(demand);
                     }
                     let Contents { offers: offered, events, assignments } = message.open();
                     self.shared.published.lock().assignments.read(assignments, Instant::now());
-                    offers = offered;
+                    brought = offered.len();
+                    offers.add(offered);
                     unacknowledged = Some(message.message_id);
                     self.publish_demand(events);
                     continue;
                 }
                 // Its events have been counted, and its statistics may be as old as they are.
                 Some(redelivered) => {
-                    offers = redelivered.open().offers;
+                    offers.add(redelivered.open().offers);
                     unacknowledged = Some(redelivered.message_id);
                 }
                 None if started.elapsed() >= MIN_QUIET_POLL => {
@@ -274,6 +273,9 @@ impl ListenerTask {
             session.refresh(service).await?;
             let set = session.set;
             self.read_session();
+            if unacknowledged.is_none() {
+                offers.follow_statistics(self.statistics.demand());
+            }
             if self.labels_need_retry {
                 self.check_labels(set).await?;
             }
