@@ -85,7 +85,9 @@ impl Life {
 
 fn failure(status: &Status) -> Life {
     let why = match status.reason.as_str() {
-        "" => status.all_containers().find_map(crash).unwrap_or_else(|| "no reason is given".into()),
+        "" => (status.condition("DisruptionTarget", "True").map(|target| target.message.clone()))
+            .or_else(|| status.all_containers().find_map(crash))
+            .unwrap_or_else(|| "no reason is given".into()),
         reason => format!("{reason}: {}", status.message),
     };
     Life::Failed { evicted: status.reason.contains("Evicted"), why: excerpt(&why, 300) }

@@ -76,7 +76,7 @@ impl PodFailure {
                 "The runner in pod {pod} ended with {exit}. Its log shows why; check the image, command and variables."
             )),
             Self::PodFailed { why, .. } => Reason::PodsFailing
-                .because(format!("Pod {pod} failed ({why}). Check the template's requests, limits and init containers.")),
+                .because(format!("Pod {pod} failed ({why}). Check its node, and the template's requests, limits and init containers.")),
             Self::NotOnline => Reason::RunnerNeverRegistered.because(format!(
                 "Pod {pod} runs, but its runner is not online; {logs}. Check that it can reach GitHub, and that a \
                  Token pod reads the pool's -regtoken Secret."

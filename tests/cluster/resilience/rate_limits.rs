@@ -40,7 +40,8 @@ async fn pools_at_rest_share_one_listing_that_costs_no_quota() {
     assert_eq!(env.github.requests_to(Route::InstallationToken).len(), 1);
     assert_eq!(env.github.requests_to(Route::RegistrationToken).len(), 3);
 
-    let is_metered = |route| matches!(route, Route::ListRunners | Route::RegistrationToken | Route::FindRunner);
+    let is_metered =
+        |route| matches!(route, Route::ListRunners | Route::RegistrationToken | Route::FindRunner | Route::Deprecation);
     let spent = env.github.requests().iter().filter(|each| is_metered(each.route) && each.status != Some(304)).count();
     let remaining = operator.metric("gar_github_rate_limit_remaining", &[("pool", "a")]).await;
     assert_eq!(remaining, Some(5000.0 - spent as f64));
