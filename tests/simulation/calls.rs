@@ -205,16 +205,17 @@ impl World for Calls {
         let generation = reconcile.borrow().told.as_ref().unwrap().pool.generation;
         let has_hook = manifest["spec"]["containers"][0]["lifecycle"]["preStop"].is_object();
         let pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
+        let sender = self.model.borrow().sites[self.site].process.id;
         self.is_held_by(Fault::SlowAdmission).await;
         self.kubernetes(Access::Write, move |model| {
             if let Err(refusal) = model.admit_pod(pod.site) {
                 return Ok(Err(refusal));
             }
             if model.lasts(Fault::LateCreations) && model.random.bool() {
-                let (site, id) = (pod.site, model.sites[pod.site].process.id);
+                let site = pod.site;
                 model.after(SECOND..=DEADLINE, move |model| {
                     // A successor takes the Lease only after the requests of the last leader have timed out.
-                    if model.sites[site].process.id == id {
+                    if model.sites[site].process.id == sender {
                         let latest = std::mem::replace(&mut model.sites[site].reconcile, reconcile.borrow().clone());
                         model.create_pod(pod, generation);
                         model.sites[site].reconcile = latest;
