@@ -178,6 +178,8 @@ impl Report {
             | Action::CheckTemplate => return,
             // The core names its pods, and only a running operator knows of sets that a pool has left.
             Action::Create { .. } | Action::DeleteScaleSet(_) => return,
+            // Only a running operator knows what jobs have done with a volume.
+            Action::ListClaims | Action::ReturnClaim { .. } | Action::DeleteClaim(_) => return,
         };
         if !self.steps.iter().any(|step| step.action == action && step.object == object) {
             self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });
@@ -235,6 +237,7 @@ fn explain(cause: Cause) -> &'static str {
         Cause::Stalled => "its runner stays busy after its job, or takes none",
         Cause::Unschedulable => "it has found no node for too long",
         Cause::LeftFallback => "the primary placement is to be used again",
+        Cause::VolumeUnusable => "it cannot start with its cache volume",
         Cause::PodGone => "its pod has ended",
         Cause::Orphan => "it is this pool's runner and has no pod",
         Cause::Unclaimed => "it has no pod, and pruneUnclaimed is set",

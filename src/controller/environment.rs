@@ -81,7 +81,16 @@ impl Environment for LiveEnvironment<'_> {
 
     fn problems(&self) -> Vec<Problem> {
         let of_watches = self.context.watches.problem(&self.key.namespace);
-        self.reporter.stale_crd().into_iter().chain(of_watches).chain(self.job_problems.iter().cloned()).collect()
+        let (watches, namespace, label) =
+            (&self.context.watches, &self.key.namespace, names::label_value(&self.key.name));
+        let job_pod =
+            watches.job_pods.first_trouble(namespace, |runner| watches.pods.contains(namespace, &label, runner));
+        let of_hooks = [
+            job_pod.map(|(runner, trouble)| trouble.problem(&runner)),
+            self.context.hook_refusals.of_pool(self.stored),
+        ];
+        let own = [self.reporter.stale_crd(), of_watches].into_iter().chain(of_hooks).flatten();
+        own.chain(self.job_problems.iter().cloned()).collect()
     }
 
     fn shared(&mut self) -> impl DerefMut<Target = SharedState> {

@@ -60,7 +60,9 @@ impl JobWatch {
             }
         }
         let lost_in = |run: &RunRef| lost.get(run).cloned().unwrap_or_default();
-        let mut news = self.jobs.follow(&work.for_jobs(&suspects, &lost_in), answers);
+        let of_job_pod =
+            |runner: &str| Some(context.watches.job_pods.take_trouble(&pool.key.namespace, runner)?.cause());
+        let mut news = self.jobs.follow(&work.for_jobs(&suspects, &lost_in, &of_job_pod), answers);
         if let Some(poller) = github.pollers.get(&pool.runner_scope()) {
             for call in news.calls.drain(..) {
                 let (context, client, key) = (context.clone(), poller.client().clone(), pool.key.clone());

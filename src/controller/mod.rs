@@ -6,6 +6,8 @@ mod connection;
 mod environment;
 mod finalizers;
 mod follow;
+mod hook_cleanup;
+mod job_pods;
 mod job_watch;
 mod leader;
 mod new_pod;
@@ -100,6 +102,7 @@ struct Context {
     pollers: RunnerPollers,
     index: Mutex<PoolIndex>,
     shared: Mutex<SharedState>,
+    hook_refusals: hook_cleanup::Refusals,
     metrics: Arc<Metrics>,
     /// Kept by name, so that a pool that is deleted and made anew carries on where it was.
     pools: Mutex<HashMap<PoolKey, Arc<tokio::sync::Mutex<PoolContext>>>>,
@@ -145,6 +148,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         pollers: RunnerPollers::default(),
         index: Mutex::default(),
         shared: Mutex::default(),
+        hook_refusals: hook_cleanup::Refusals::default(),
         metrics,
         pools: Mutex::default(),
     });
@@ -194,6 +198,7 @@ async fn lead(context: &Arc<Context>, start: TermStart, term: CancellationToken,
         () = controller => {}
         () = term.cancelled() => {}
         () = finalizers::lift_forever(context) => {}
+        () = hook_cleanup::sweep_forever(context) => {}
     }
 
     context.watches.triggers.unsubscribe();

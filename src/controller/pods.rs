@@ -105,6 +105,11 @@ impl PodCache {
         deleted.push_back(DeletedPod { group: group_of(pod), name, suspect, gone_at });
     }
 
+    /// In any of the namespace's pools.
+    pub fn named(&self, namespace: &str, name: &str) -> Option<Arc<PodFacts>> {
+        self.index.lock().iter().filter(|(group, _)| group.0 == namespace).find_map(|(_, pods)| pods.get(name).cloned())
+    }
+
     pub fn contains(&self, namespace: &str, label: &str, name: &str) -> bool {
         self.index.lock().get(&(namespace.to_owned(), label.to_owned())).is_some_and(|pods| pods.contains_key(name))
     }

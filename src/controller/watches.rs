@@ -1,7 +1,7 @@
 //! Keeps the caches of pools and pods current. Standbys do too, so that they can take over at once.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 
 use super::{
     follow::{Health, follow},
+    job_pods::JobPods,
     pods::{PodCache, Relist},
     pools::PoolCache,
     triggers::Triggers,
@@ -18,6 +19,8 @@ use super::{
 use crate::{
     cluster::{Cluster, Selector},
     crd::keys,
+    pod::Owner,
+    pool::PoolKey,
     problem::Problem,
     reconcile::CacheStatus,
 };
@@ -54,6 +57,7 @@ struct Progress {
 pub(super) struct Watches {
     pub pools: PoolCache,
     pub pods: PodCache,
+    pub job_pods: JobPods,
     pub triggers: Triggers,
     progress: Mutex<BTreeMap<(Kind, WatchScope), Progress>>,
 }
@@ -66,7 +70,13 @@ impl Watches {
         }
         let watchers = scopes.iter().flat_map(|scope| [(Kind::Pools, scope.clone()), (Kind::Pods, scope.clone())]);
         let progress = Mutex::new(watchers.map(|watcher| (watcher, Progress::default())).collect());
-        Arc::new(Self { pools: PoolCache::new(), pods: PodCache::default(), triggers: Triggers::default(), progress })
+        Arc::new(Self {
+            pools: PoolCache::new(),
+            pods: PodCache::default(),
+            job_pods: JobPods::default(),
+            triggers: Triggers::default(),
+            progress,
+        })
     }
 
     /// Each namespace has watchers of its own, so one that is forbidden holds up no other.
@@ -75,7 +85,10 @@ impl Watches {
         for (kind, scope) in self.progress.lock().keys().cloned() {
             match kind {
                 Kind::Pools => tasks.spawn(self.clone().watch_pools(cluster.clone(), scope)),
-                Kind::Pods => tasks.spawn(self.clone().watch_pods(cluster.clone(), scope)),
+                Kind::Pods => {
+                    tasks.spawn(self.clone().watch_job_pods(cluster.clone(), scope.clone()));
+                    tasks.spawn(self.clone().watch_pods(cluster.clone(), scope))
+                }
             };
         }
         tasks
@@ -98,6 +111,20 @@ impl Watches {
         };
         let selector = Selector { namespace: scope.namespace(), labels: Some(keys::POOL) };
         follow(&cluster, selector, apply, |health| self.note(Kind::Pods, &scope, health)).await;
+    }
+
+    /// No pool waits for it, and the watch of runner pods says what is wrong with both.
+    async fn watch_job_pods(self: Arc<Self>, cluster: Cluster, scope: WatchScope) {
+        let mut listed = BTreeSet::new();
+        let apply = |event| {
+            if let Some((namespace, runner)) = self.job_pods.apply(&scope, &event, &mut listed)
+                && let Some(Owner::Pool { name, .. }) =
+                    self.pods.named(&namespace, &runner).as_ref().map(|pod| &pod.owner)
+            {
+                self.triggers.wake(&PoolKey { namespace: namespace.to_string(), name: name.to_string() });
+            }
+        };
+        follow(&cluster, Selector { namespace: scope.namespace(), labels: Some(keys::RUNNER_POD) }, apply, drop).await;
     }
 
     fn note(&self, kind: Kind, scope: &WatchScope, health: Health) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
@@ -16,12 +16,15 @@ use serde_json::Value;
 use super::{Context, connection::GitHubHandles, new_pod::NewPod, takeover::TakeoverSync, turns::Turns};
 use crate::{
     clock,
-    cluster::Cluster,
-    crd::Registration,
+    cluster::{Cluster, Selector},
+    crd::{Registration, keys},
     execute::World,
     fault::{Fault, FaultKind},
     github::{Client, Deregistration, JitRunner, Runner, RunnerScope, Token},
-    pod::{PodFacts, WatchedPod},
+    pod::{
+        PodFacts, WatchedPod,
+        cache::{Claim, ListedClaim},
+    },
     pool::Pool,
     problem::Reason,
     state::{ScaleSetId, TemplateCheck},
@@ -59,6 +62,10 @@ impl<'a> LiveWorld<'a> {
     }
 
     fn secrets(&self) -> Api<Secret> {
+        self.cluster.api(&self.pool.key.namespace)
+    }
+
+    fn claims(&self) -> Api<ListedClaim> {
         self.cluster.api(&self.pool.key.namespace)
     }
 
@@ -169,6 +176,43 @@ impl World for LiveWorld<'_> {
             Ok(())
         })
         .await
+    }
+
+    async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {
+        let (labels, mut claims) = (format!("{}={},{}", keys::POOL, self.pool.names.label, keys::CACHE), Vec::new());
+        let selector = Selector { namespace: Some(&self.pool.key.namespace), labels: Some(&labels) };
+        self.cluster.list(selector, |claim| claims.extend(Claim::of(self.pool, &claim))).await?;
+        Ok(claims)
+    }
+
+    async fn create_claim(&self, manifest: Value) -> Result<(), Fault> {
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let create = async {
+            let claim: PersistentVolumeClaim = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
+            self.cluster.api(&self.pool.key.namespace).create(&PostParams::default(), &claim).await
+        };
+        Ok(self.paced(self.cluster.write("create claim", &name, create)).await.map(drop)?)
+    }
+
+    async fn patch_claim(&self, name: &str, patch: Value) -> Result<(), Fault> {
+        let patch = async {
+            let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+            self.claims().patch(name, &PatchParams::default(), &patch).await
+        };
+        match self.cluster.write("hand over claim", name, patch).await {
+            // That is how the API server says that the patch's test has failed.
+            Err(error) if error.code() == Some(422) => {
+                Err(Fault { kind: FaultKind::Overtaken, problem: error.problem() })
+            }
+            result => Ok(result.map(drop)?),
+        }
+    }
+
+    async fn delete_claim(&self, name: &str) -> Result<(), Fault> {
+        match self.cluster.write("delete claim", name, self.claims().delete(name, &DeleteParams::default())).await {
+            Err(error) if !error.is_not_found() => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     async fn registration_token(&self) -> Result<Token, Fault> {

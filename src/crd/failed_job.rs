@@ -27,7 +27,7 @@ pub struct FailedJob {
     /// The run's page at GitHub.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// The job's own doing: OutOfMemory, StorageLimit or Crashed. The cluster's: NodeLost, Preempted, Evicted, ForceDeleted or DrainOutlasted.
+    /// The job's own doing: OutOfMemory, StorageLimit, Crashed, JobPodUnschedulable or JobImagePullFailed. The cluster's: NodeLost, Preempted, Evicted, ForceDeleted or DrainOutlasted.
     #[schemars(with = "String")]
     pub cause: JobCause,
     /// When the operator saw it end.
@@ -65,6 +65,9 @@ pub enum JobCause {
     StorageLimit,
     /// The runner container ended with an error, and nothing shows that the cluster made it.
     Crashed,
+    /// These two are of the pod that the container hooks made for it.
+    JobPodUnschedulable,
+    JobImagePullFailed,
     NodeLost,
     Preempted,
     Evicted,
@@ -76,7 +79,7 @@ pub enum JobCause {
 impl JobCause {
     /// Whether it was the cluster's doing, so that the job may well succeed another time.
     pub fn is_a_loss(self) -> bool {
-        !matches!(self, Self::OutOfMemory | Self::StorageLimit | Self::Crashed)
+        matches!(self, Self::NodeLost | Self::Preempted | Self::Evicted | Self::ForceDeleted | Self::DrainOutlasted)
     }
 }
 

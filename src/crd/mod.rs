@@ -1,5 +1,7 @@
 //! The `GithubActionRunner` resource as users write it, and the CRD generated from it.
 
+mod cache;
+mod container_jobs;
 mod failed_job;
 pub(crate) mod lean_metadata;
 mod oversize;
@@ -11,6 +13,8 @@ mod values;
 use kube::CustomResourceExt;
 use serde_json::Value;
 
+pub use cache::{CacheSpec, CacheStatus};
+pub use container_jobs::ContainerJobs;
 pub use failed_job::{FailedJob, JobCause, Rerun, RerunState};
 pub(crate) use oversize::{Oversize, count_values};
 pub use spec::*;
@@ -51,6 +55,17 @@ pub mod keys {
     pub const JOB_WORKFLOW: &str = "garo.tietoevry.com/job-workflow";
     pub const JOB_NAME: &str = "garo.tietoevry.com/job-name";
     pub const JOB_RUN: &str = "garo.tietoevry.com/job-run";
+    pub const JOB_EVENT: &str = "garo.tietoevry.com/job-event";
+    /// On a pod of a pool with `containerJobs`: the template that its hooks read.
+    pub const JOB_POD_TEMPLATE: &str = "garo.tietoevry.com/job-pod-template";
+    /// The container hooks' label on what they make: the name of the runner's pod.
+    pub const RUNNER_POD: &str = "runner-pod";
+    /// Label on a cache's claim: the hash of all that decides who may be lent it.
+    pub const CACHE: &str = "garo.tietoevry.com/cache";
+    /// On a cache's claim: the pod that holds it, or nothing.
+    pub const LENT_TO: &str = "garo.tietoevry.com/lent-to";
+    /// On a cache's claim: when a job last used it.
+    pub const LAST_USED: &str = "garo.tietoevry.com/last-used";
     /// On a pod that has failed and is kept for its logs: since when.
     pub const KEPT_SINCE: &str = "garo.tietoevry.com/kept-since";
     /// On the token Secret, in epoch seconds.
@@ -82,6 +97,11 @@ pub mod keys {
         JOB_WORKFLOW,
         JOB_NAME,
         JOB_RUN,
+        JOB_EVENT,
+        RUNNER_POD,
+        CACHE,
+        LENT_TO,
+        LAST_USED,
         KEPT_SINCE,
         REFRESH,
         RESTART,
@@ -127,7 +147,8 @@ mod tests {
 
     #[test]
     fn the_crd_is_small_enough_for_client_side_apply() {
-        assert!(SHIPPED.len() < 30_000, "{} bytes", SHIPPED.len());
+        // kubectl copies it into an annotation, and Kubernetes allows 256 KiB of those.
+        assert!(SHIPPED.len() < 256 * 1024 / 4, "{} bytes", SHIPPED.len());
     }
 
     #[test]

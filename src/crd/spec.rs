@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    GoDuration, MinIdle, PodTemplate, PoolStatus,
+    CacheSpec, ContainerJobs, GoDuration, MinIdle, PodTemplate, PoolStatus,
     values::{any_object, any_objects},
 };
 
@@ -83,6 +83,10 @@ pub struct PoolSpec {
     pub pod_template_spec: PodTemplate,
     /// Adds Docker-in-Docker as a privileged native sidecar. `{}` takes the defaults.
     pub docker: Option<Docker>,
+    /// Runs `container:` and `services:` jobs in pods of their own, with no privilege. `{}` shares no volume with them.
+    pub container_jobs: Option<ContainerJobs>,
+    /// Volumes that the pool keeps, and lends to one pod at a time.
+    pub cache: Option<CacheSpec>,
     /// Where pods go when the template's own placement fails them, as on-demand nodes after spot ones.
     pub fallback: Option<FallbackSpec>,
 
@@ -228,6 +232,18 @@ pub struct Docker {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub resources: Option<Value>,
+    /// More variables for the daemon, as in a container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_objects")]
+    pub env: Option<Vec<Value>>,
+    /// Volumes of podTemplateSpec for the daemon to mount, as in a container.
+    #[serde(default, rename = "volumeMounts", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_objects")]
+    pub volume_mounts: Option<Vec<Value>>,
+    /// As in a container. Each field replaces the default, which is privileged and root.
+    #[serde(default, rename = "securityContext", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub security_context: Option<Value>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::FailedJob;
+use super::{CacheStatus, FailedJob};
 use crate::problem::Reason;
 
 pub const READY: &str = "Ready";
@@ -45,6 +45,8 @@ pub struct PoolStatus {
     pub unguarded: Option<usize>,
     /// In a pool with a fallback: the pods of currentSize, by their placement.
     pub placements: Option<PlacementCounts>,
+    /// The volumes of `cache`, and how many pods have started warm and cold.
+    pub cache: Option<CacheStatus>,
     /// This pool's runners that have no pod and wait to be pruned.
     pub orphans: Option<usize>,
     /// Runners with no pod that look like this pool's but may be another cluster's.

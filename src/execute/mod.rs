@@ -39,6 +39,7 @@ pub async fn perform(pool: &Pool, action: Action, world: &impl World, report: im
                 template: template.clone(),
                 keeps_its_place: false,
                 needs_dry_run: false,
+                claim: None,
             };
             create::many(pool, (0..count).map(pod).collect(), ramp, world, report).await;
         }

@@ -2,7 +2,7 @@
 
 use super::{World, create};
 use crate::{
-    fault::Fault,
+    fault::{Fault, FaultKind},
     github::{Deregistration, Runner, RunnerScope},
     plan::{Action, Removal},
     pod::{self, PodFacts, marks::Marking, secrets::TokenSecret},
@@ -52,6 +52,19 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         }
         Action::RenewToken => renew_token(pool, world).await?,
         Action::CheckTemplate => Effect::TemplateChecked(check_templates(pool, world).await?),
+        Action::ListClaims => Effect::ClaimsListed(world.list_claims().await?),
+        Action::ReturnClaim { claim, pod, used_at } => match world
+            .patch_claim(claim, pod::cache::handover_patch(pod, "", *used_at))
+            .await
+        {
+            Ok(()) => Effect::ClaimReturned { claim: claim.clone(), used_at: *used_at },
+            Err(fault) if fault.kind == FaultKind::Overtaken => Effect::ClaimInDoubt { claim: claim.clone(), fault },
+            Err(fault) => return Err(fault),
+        },
+        Action::DeleteClaim(claim) => {
+            world.delete_claim(claim).await?;
+            Effect::ClaimDeleted(claim.clone())
+        }
         Action::DeleteScaleSet(id) => {
             world.delete_scale_set(id).await?;
             Effect::ScaleSetDeleted(id.clone())

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     fault::{Fault, FaultKind},
     github::{Deregistration, JitRunner, Runner, RunnerScope, Token},
-    pod::PodFacts,
+    pod::{PodFacts, cache::Claim},
     problem::Reason,
     state::{ScaleSetId, TemplateCheck},
 };
@@ -51,9 +51,29 @@ pub trait World {
     async fn look_up(&self, scope: &RunnerScope, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault>;
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault>;
 
+    /// The claims of the pool's cache. A world with no volumes refuses these four.
+    async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {
+        Err(no_volumes())
+    }
+    async fn create_claim(&self, _manifest: Value) -> Result<(), Fault> {
+        Err(no_volumes())
+    }
+    /// A JSON patch. One whose test fails is overtaken.
+    async fn patch_claim(&self, _name: &str, _patch: Value) -> Result<(), Fault> {
+        Err(no_volumes())
+    }
+    /// Succeeds if the claim is already gone.
+    async fn delete_claim(&self, _name: &str) -> Result<(), Fault> {
+        Err(no_volumes())
+    }
+
     /// Deletes the set and stops its listener. A world with no listeners is never asked to.
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
         let problem = Reason::ScaleSetUndeletable.because(format!("Scale set {} has no listener here.", id.key));
         Err(Fault { kind: FaultKind::Refused, problem })
     }
+}
+
+fn no_volumes() -> Fault {
+    Fault { kind: FaultKind::Refused, problem: Reason::CacheUnavailable.because("There are no volumes here.") }
 }

@@ -28,10 +28,10 @@ use self::{
     version::VersionWatch,
 };
 use crate::{
-    crd::{FailedJob, PoolStatus, RerunState},
+    crd::{FailedJob, JobCause, PoolStatus, RerunState},
     github::{
         Error, Listing, RunnerVersion,
-        scale_set::JobEvent,
+        scale_set::{JobEvent, JobResult},
         workflows::{RerunAnswer, RerunOf, RunReading, RunRef},
     },
     observe::{Clock, Snapshot},
@@ -59,6 +59,8 @@ pub struct Observation<'a> {
     pub may_call: bool,
     /// The runners of a run whose re-run other pools owe, and allow.
     pub lost_elsewhere: &'a dyn Fn(&RunRef) -> Vec<String>,
+    /// What went wrong with the pod that the container hooks made for a runner's job. It is told once.
+    pub take_job_pod_cause: &'a dyn Fn(&str) -> Option<JobCause>,
 }
 
 #[derive(Clone, Debug)]
@@ -132,7 +134,9 @@ impl Jobs {
         let (clock, mut news) =
             (Clock::with_wall_time(seen.snapshot.taken_at, seen.snapshot.wall_time), News::default());
         let records = self.ledger.follow(seen, self.memory_begins(), &clock);
-        for record in records.ended {
+        for mut record in records.ended {
+            let of_job_pod = (seen.take_job_pod_cause)(&record.pod).filter(|_| record.result != JobResult::Succeeded);
+            record.cause = record.cause.or(of_job_pod);
             if self.add(seen.pool, &record, &mut news) {
                 news.ended.push(record);
             }

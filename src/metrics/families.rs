@@ -175,6 +175,24 @@ const FAMILIES: &[Family] = &[
         series: Series::Gauge(|pool| Some(pool.status.runner_version.as_ref()?.expires_at?.as_second() as f64)),
     },
     Family {
+        name: "gar_cache_volumes",
+        help: "The volumes of the pool's cache.",
+        series: Series::GaugeBy("state", |pool| {
+            pool.status
+                .cache
+                .iter()
+                .flat_map(|it| [("lent", it.lent), ("free", it.volumes.saturating_sub(it.lent))])
+                .collect()
+        }),
+    },
+    Family {
+        name: "gar_cache_starts_total",
+        help: "Pods of a pool with a cache, by whether a job had used their volume.",
+        series: Series::CounterBy("start", |pool| {
+            pool.status.cache.iter().flat_map(|_| [("warm", pool.warm_starts), ("cold", pool.cold_starts)]).collect()
+        }),
+    },
+    Family {
         name: "gar_orphans_found_total",
         help: "Runners of the pool found with no pod.",
         series: Series::Counter(|pool| pool.orphans_found),

@@ -35,6 +35,8 @@ pub(super) struct PoolMetrics {
     pub jobs: BTreeMap<JobResult, u64>,
     pub failed_jobs: BTreeMap<JobCause, u64>,
     pub reruns: u64,
+    pub warm_starts: u64,
+    pub cold_starts: u64,
     pub chargeback: Chargeback,
     pub orphans_found: u64,
     pub orphans_pruned: u64,
@@ -82,6 +84,8 @@ impl PoolMetrics {
         }
         for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
             match *effect {
+                Effect::CacheStart { is_warm: true } => self.warm_starts += 1,
+                Effect::CacheStart { is_warm: false } => self.cold_starts += 1,
                 Effect::Pruned { cause, .. } if cause.is_of_a_stray() => self.orphans_pruned += 1,
                 Effect::Pruned { cause, .. } | Effect::Stopped { cause, .. } => {
                     *self.removals.entry(cause).or_default() += 1;

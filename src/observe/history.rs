@@ -27,6 +27,7 @@ pub fn lingers_at(pool: &Pool, idle_since: Timestamp) -> Timestamp {
     idle_since + (pool.drain_timeout / 2).clamp(TIME_TO_LINGER / 3, TIME_TO_LINGER)
 }
 
+/// Returns the records of the pods that have gone.
 pub(super) fn update(
     pool: &Pool,
     pods: &[Arc<PodFacts>],
@@ -34,7 +35,7 @@ pub(super) fn update(
     demand: DemandSource,
     state: &mut PoolState,
     now: Timestamp,
-) {
+) -> Vec<PodRecord> {
     let mut previous = std::mem::take(&mut state.pods);
     let mut messages: Vec<_> = inputs.job_events.iter().collect();
     messages.sort_by_key(|message| message.runner());
@@ -57,13 +58,17 @@ pub(super) fn update(
         }
         state.pods.insert(pod.name.clone(), record);
     }
+    let mut gone = Vec::new();
     for (name, mut record) in previous {
         state.room.has_freed_quota |= std::mem::take(&mut record.holds_quota);
         if state.in_flight.is_removing(&name) {
             state.pods.insert(name, record);
-        } else if !record.container.has_ended() {
-            note_vanished(pool, *record, state, now);
+            continue;
         }
+        if !record.container.has_ended() {
+            note_vanished(pool, &mut record, state, now);
+        }
+        gone.push(*record);
     }
     for pod in &inputs.pods {
         state.expectations.remove(&pod.name);
@@ -79,6 +84,7 @@ pub(super) fn update(
             JobEvent::Described { .. } => None,
         });
     }
+    gone
 }
 
 fn new_record(pool: &Pool, pod: &Arc<PodFacts>, state: &mut PoolState, now: Timestamp) -> PodRecord {
@@ -97,10 +103,10 @@ fn new_record(pool: &Pool, pod: &Arc<PodFacts>, state: &mut PoolState, now: Time
 }
 
 /// The pod has gone, and its container was not seen to end.
-fn note_vanished(pool: &Pool, mut record: PodRecord, state: &mut PoolState, now: Timestamp) {
-    note_deletion(pool, &mut record, state, now);
+fn note_vanished(pool: &Pool, record: &mut PodRecord, state: &mut PoolState, now: Timestamp) {
+    note_deletion(pool, record, state, now);
     if !record.runner.is_deregistered() {
-        state.departures.insert(record.facts.name.clone(), Departure::new(record.scope, now));
+        state.departures.insert(record.facts.name.clone(), Departure::new(record.scope.clone(), now));
     }
 }
 

@@ -15,6 +15,7 @@ mod snapshot;
 mod stalls;
 mod statistics;
 mod strays;
+mod volumes;
 
 pub use self::{
     clock::Clock,
@@ -100,6 +101,13 @@ pub(crate) fn snapshot(
         is_at_max,
         may_register: !inputs.barred && demand.allows_registration(),
         token: state.token,
+        cache: (pool.cache.is_some() || state.volumes.status.is_some()).then(|| CacheView {
+            volumes: state.volumes.by_claim.values().cloned().collect(),
+            next_listing: state.volumes.next_listing,
+            failure: state.volumes.failure.as_ref().map(|(_, problem)| problem.clone()),
+            new_owed: state.volumes.new_owed,
+            starts: state.volumes.status.unwrap_or_default(),
+        }),
         starts: template.starts,
         awaiting_verdict: undecided.filter(|start| start.revision == revision).count(),
         retries: state.retries.to_map(),

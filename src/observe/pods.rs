@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Clock, DemandSource, Inputs, ORDINARY_ADMISSION, Outdated, RunnerPod, Sight, State, WhichSet, history, membership,
+    volumes,
 };
 use crate::{
     crd::Registration,
@@ -41,7 +42,7 @@ pub(super) fn observe(
     clock: &Clock,
 ) -> Vec<RunnerPod> {
     let pods = membership::pods(pool, inputs, state, clock.now);
-    history::update(pool, &pods, inputs, demand, state, clock.now);
+    let gone = history::update(pool, &pods, inputs, demand, state, clock.now);
 
     let own_scope = pool.runner_scope();
     for record in state.pods.values_mut() {
@@ -63,7 +64,9 @@ pub(super) fn observe(
             && noted.insert(&record.lineage),
         ..runner_pod(pool, record, inputs, state, clock)
     });
-    members.collect()
+    let mut members: Vec<_> = members.collect();
+    volumes::observe(pool, &mut members, &gone, state, clock);
+    members
 }
 
 fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolState, clock: &Clock) -> RunnerPod {

@@ -8,14 +8,14 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    crd::Registration,
+    crd::{CacheStatus, Registration},
     github::{Runner, RunnerScope, scale_set::Job},
     pod::{Exit, PodFacts, marks::Marking},
     pool::{Bounds, Placement},
     problem::Problem,
     state::{
         Alteration, FallbackCause, Mismatch, PodFailure, PoolEvent, QuotaTurn, RetiredScaleSet, Retry, RetryKey,
-        ScaleSetId, Stall, Starts, StrayKind, TemplateCheck, TokenKnowledge, Unplaced,
+        ScaleSetId, Stall, Starts, StrayKind, TemplateCheck, TokenKnowledge, Unplaced, Volume,
     },
 };
 
@@ -46,6 +46,8 @@ pub struct Snapshot {
     pub github_is_readable: bool,
     pub may_register: bool,
     pub token: Option<TokenKnowledge>,
+    /// Set if the pool has a cache, or may have volumes left of one.
+    pub cache: Option<CacheView>,
     /// Why new pods go to the fallback, if they do.
     pub falling_back: Option<FallbackCause>,
     /// Whether one of them is to try the primary placement instead.
@@ -100,6 +102,19 @@ impl Snapshot {
     pub fn size(&self) -> usize {
         self.count(|member| member.is_starting() || member.is_idle() || member.is_busy()) + self.unseen.len()
     }
+}
+
+#[derive(Debug)]
+pub struct CacheView {
+    pub volumes: Vec<Volume>,
+    /// `None` until the claims have been listed.
+    pub next_listing: Option<Timestamp>,
+    /// Why no volume is made for now.
+    pub failure: Option<Problem>,
+    /// So many pods are to get a new volume, and no used one.
+    pub new_owed: usize,
+    /// Only its counts of starts are current.
+    pub starts: CacheStatus,
 }
 
 /// One of the pool's pods, joined to its runner.

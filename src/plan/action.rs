@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     github::{Runner, RunnerScope, scale_set::Job},
-    pod::PodFacts,
+    pod::{PodFacts, cache::Claim},
     pool::PodTemplateVersion,
     state::{Cause, PodFailure, RetryKey, ScaleSetId},
 };
@@ -26,6 +26,21 @@ pub struct PlannedPod {
     pub keeps_its_place: bool,
     /// Whether a dry run comes first, so that a refusal wastes no registration.
     pub needs_dry_run: bool,
+    pub claim: Option<PlannedClaim>,
+}
+
+/// The cache volume that a pod is to be lent.
+#[derive(Clone, Debug)]
+pub enum PlannedClaim {
+    New(Claim),
+    Used { name: Arc<str>, is_warm: bool },
+}
+
+impl PlannedClaim {
+    pub fn name(&self) -> &Arc<str> {
+        let (Self::New(Claim { name, .. }) | Self::Used { name, .. }) = self;
+        name
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +87,14 @@ pub enum Action {
     /// Have the API server say whether it accepts the pool's pods, and name any field that it does not know.
     CheckTemplate,
     DeleteScaleSet(ScaleSetId),
+    ListClaims,
+    /// Take a cache volume back from a pod that has gone. `used_at` is set if a job used it.
+    ReturnClaim {
+        claim: Arc<str>,
+        pod: Arc<str>,
+        used_at: Option<Timestamp>,
+    },
+    DeleteClaim(Arc<str>),
 }
 
 impl Action {
@@ -89,6 +112,8 @@ impl Action {
             Self::Prune { runner, .. } => RetryKey::Runner(runner.name.clone()),
             Self::ReadToken | Self::RenewToken => RetryKey::Token,
             Self::CheckTemplate => RetryKey::Template,
+            Self::ListClaims => RetryKey::Claims,
+            Self::ReturnClaim { claim, .. } | Self::DeleteClaim(claim) => RetryKey::Claim(claim.clone()),
             Self::DeleteScaleSet(id) => RetryKey::ScaleSet(id.clone()),
         }
     }

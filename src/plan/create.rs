@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Action, ActionQueue, PlannedPod, Ramp};
+use super::{Action, ActionQueue, Lender, PlannedPod, Ramp};
 use crate::{
     observe::{RunnerPod, Snapshot, patience},
     pool::{Placement, Pool},
@@ -27,7 +27,13 @@ pub(super) fn resumes_at(snapshot: &Snapshot) -> Option<Timestamp> {
 }
 
 /// Returns whether the pool would create pods now, if no quota were in the way.
-pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, queue: &mut ActionQueue) -> bool {
+pub(super) fn add(
+    pool: &Pool,
+    shortfall: usize,
+    lender: &mut Lender,
+    random: &mut fastrand::Rng,
+    queue: &mut ActionQueue,
+) -> bool {
     let (snapshot, clock) = (queue.snapshot, queue.clock);
     let mut probes = usize::from(snapshot.may_probe);
     let mut count =
@@ -48,9 +54,12 @@ pub(super) fn add(pool: &Pool, shortfall: usize, random: &mut fastrand::Rng, que
         probes = probes.min(batch);
         count = count.min(batch - probes);
     }
+    let with_volumes = lender.allowed(probes + count);
+    probes = probes.min(with_volumes);
+    count = with_volumes - probes;
     for (placement, count) in [(Placement::Primary, probes), (snapshot.placement(), count)] {
         if count > 0 {
-            queue.add(creation(pool, placement, count, snapshot, random));
+            queue.add(creation(pool, placement, count, snapshot, lender, random));
         }
     }
     true
@@ -61,6 +70,7 @@ fn creation(
     placement: Placement,
     count: usize,
     snapshot: &Snapshot,
+    lender: &mut Lender,
     random: &mut fastrand::Rng,
 ) -> Action {
     let template = Arc::new(pool.template_of(placement));
@@ -68,11 +78,15 @@ fn creation(
     let may_be_refused = snapshot.quota_turn.is_some_and(|turn| turn.batch.is_some())
         || last_fault.is_some_and(|fault| fault.problem.reason == Reason::PodRefused);
     // The last is begun first.
-    let pod = |number| PlannedPod {
-        name: pool.names.new_pod(random).into(),
-        template: template.clone(),
-        keeps_its_place: number == count && snapshot.creations_in_flight == 0,
-        needs_dry_run: may_be_refused && pool.registration.is_ephemeral(),
+    let pod = |number| {
+        let name = pool.names.new_pod(random);
+        PlannedPod {
+            claim: lender.lend(pool, &name, snapshot.wall_time),
+            name: name.into(),
+            template: template.clone(),
+            keeps_its_place: number == count && snapshot.creations_in_flight == 0,
+            needs_dry_run: may_be_refused && pool.registration.is_ephemeral(),
+        }
     };
     let ramp = Ramp {
         at_first: if snapshot.creation_works { CREATIONS_AT_ONCE } else { 1 },

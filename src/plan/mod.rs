@@ -4,6 +4,7 @@
 //! pods is one more thing to do, never a reason to do nothing.
 
 mod action;
+mod cache;
 mod cleanup;
 mod create;
 mod keep;
@@ -17,10 +18,10 @@ mod token;
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::{
-    action::{Action, PlannedPod, Ramp, Removal, SpareIf},
+    action::{Action, PlannedClaim, PlannedPod, Ramp, Removal, SpareIf},
     cleanup::{Cleanup, MIN_CLEANUP_TIME},
 };
-use self::{queue::ActionQueue, scale::Scale};
+use self::{cache::Lender, queue::ActionQueue, scale::Scale};
 use crate::{
     crd::Registration,
     observe::{Clock, RunnerPod, Sight, Snapshot, State},
@@ -63,13 +64,14 @@ impl Plan {
         if pool.mode != Mode::Deleted {
             prepare_for_pods(pool, &mut queue);
         }
+        let mut lender = if pool.mode == Mode::Deleted { Lender::default() } else { Lender::new(pool, &mut queue) };
         let mut wants_room = snapshot.creations_in_flight > 0;
         if is_active {
             let can_register =
                 snapshot.may_register && (pool.registration.is_ephemeral() || token::is_usable(snapshot.token, now));
             let can_create = can_register && !has_too_many_terminating;
             if can_create && shortfall > 0 {
-                wants_room |= create::add(pool, shortfall, random, &mut queue);
+                wants_room |= create::add(pool, shortfall, &mut lender, random, &mut queue);
             }
             let can_replace = can_create && create::resumes_at(snapshot).is_none_or(|at| clock.has_reached(at));
             remove(pool, scale.removals(can_replace), &mut queue);

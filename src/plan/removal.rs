@@ -83,6 +83,7 @@ pub(super) fn of_dead(pool: &Pool, snapshot: &Snapshot, member: &RunnerPod) -> O
         }
         PodFailure::Stalled(_) => plain(member, Cause::Stalled),
         PodFailure::NotStarting(Obstacle::Unschedulable(_)) => of_offline(snapshot, member, Cause::Unschedulable),
+        PodFailure::VolumeUnusable => of_offline(snapshot, member, Cause::VolumeUnusable),
         _ => of_offline(snapshot, member, Cause::StartupTimeout),
     };
     if member.outdated == Some(Outdated::Revision) {

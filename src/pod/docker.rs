@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::template::Spec;
 use crate::crd::Docker;
 
+pub(super) const DAEMON: &str = "dind";
 const DEFAULT_IMAGE: &str = "docker:dind";
 const SOCKET_DIRECTORY: &str = "/run/dind";
 const HOST: &str = "unix:///run/dind/docker.sock";
@@ -19,7 +20,7 @@ const SOCKET_LINK: &str = "link.sock";
 /// The `docker` group of the official runner image.
 const GROUP: &str = "--group=123";
 /// Jobs bind-mount these two into their containers, so the daemon needs them at the runner's paths.
-const WORK: &str = "/home/runner/_work";
+pub(super) const WORK: &str = "/home/runner/_work";
 const EXTERNALS: &str = "/home/runner/externals";
 
 pub(super) fn add(spec: &mut Spec, settings: &Docker) {
@@ -62,8 +63,8 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
     args.extend_from_slice(own_args);
     // The probe runs after each start of the daemon, and passes before the runner starts.
     let probe = format!("docker info && {{ cd {SOCKET_DIRECTORY} && ln -f docker.sock {SOCKET_LINK} || true; }}");
-    let daemon = json!({
-        "name": "dind",
+    let mut daemon = json!({
+        "name": DAEMON,
         "image": settings.image.as_deref().unwrap_or(DEFAULT_IMAGE),
         "args": args,
         "env": [{ "name": "DOCKER_HOST", "value": HOST }],
@@ -80,6 +81,12 @@ pub(super) fn add(spec: &mut Spec, settings: &Docker) {
             { "name": "dind-externals", "mountPath": EXTERNALS },
         ],
     });
+    for (field, more) in [("env", &settings.env), ("volumeMounts", &settings.volume_mounts)] {
+        daemon[field].as_array_mut().into_iter().for_each(|list| list.extend(more.iter().flatten().cloned()));
+    }
+    for (field, value) in settings.security_context.iter().filter_map(Value::as_object).flatten() {
+        daemon["securityContext"][field] = value.clone();
+    }
     spec.init_containers.extend([copy_externals, daemon]);
 }
 
@@ -131,6 +138,19 @@ mod tests {
             assert_eq!(ours, expected, "{mount}");
             assert_eq!(mounts[0], mount);
         }
+    }
+
+    #[test]
+    fn the_daemon_gets_the_pools_variables_mounts_and_security_context() {
+        let (variable, mount) = (
+            json!({ "name": "HTTPS_PROXY", "value": "proxy" }),
+            json!({ "name": "scratch", "mountPath": "/var/lib/docker" }),
+        );
+        let settings =
+            json!({ "env": [variable], "volumeMounts": [mount], "securityContext": { "privileged": false } });
+        let daemon = with_docker(json!([]), settings).init_containers.remove(1);
+        assert_eq!((&daemon["env"][1], &daemon["volumeMounts"][3]), (&variable, &mount));
+        assert_eq!(daemon["securityContext"], json!({ "privileged": false, "runAsUser": 0, "runAsNonRoot": false }));
     }
 
     #[test]

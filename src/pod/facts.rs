@@ -48,6 +48,8 @@ pub struct PodFacts {
     pub kept_since: Option<Timestamp>,
     /// Whether every container has ended for good, sidecars too.
     pub has_ended: bool,
+    /// Whether it is known to have got past the mounting of its volumes.
+    pub has_mounted_volumes: bool,
     pub ready: bool,
     /// Whether its node has stopped reporting, so that its status is only the last that was known.
     pub is_unreachable: bool,
@@ -125,6 +127,8 @@ impl From<&WatchedPod> for PodFacts {
             drain_deadline,
             kept_since: pod.annotations().get(keys::KEPT_SINCE).and_then(|time| time.parse().ok()),
             has_ended: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),
+            has_mounted_volumes: pod.status.condition("PodReadyToStartContainers", "True").is_some()
+                || pod.status.all_containers().any(|it| it.state.running.is_some() || it.state.terminated.is_some()),
             ready: pod.status.condition("Ready", "True").is_some(),
             is_unreachable: is_unreachable(pod),
             terminating: pod.metadata.deletion_timestamp.is_some(),

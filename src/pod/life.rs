@@ -99,7 +99,7 @@ fn crash(container: &ContainerStatus) -> Option<String> {
     Some(format!("container {} ended with {exit}", container.name))
 }
 
-fn obstacle(pod: &WatchedPod) -> Obstacle {
+pub(super) fn obstacle(pod: &WatchedPod) -> Obstacle {
     if !pod.spec.scheduling_gates.is_empty() {
         return Obstacle::Gated(some_of(pod.spec.scheduling_gates.iter().map(|gate| &gate.name)));
     }

@@ -5,7 +5,7 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{
-    Owner, PodFacts, RUNNER_CONTAINER, Stamp, WatchedPod, docker, guard, marks,
+    Owner, PodFacts, RUNNER_CONTAINER, Stamp, WatchedPod, cache, container_jobs, docker, guard, marks,
     secrets::JIT_CONFIG_KEY,
     template::{Container, Metadata, Spec, Template},
 };
@@ -43,6 +43,12 @@ pub(crate) fn manifest_from(
     }
     if let Some(settings) = &pool.docker {
         docker::add(&mut pod.spec, settings);
+    }
+    if let Some(settings) = &pool.container_jobs {
+        container_jobs::add(&mut pod, settings, name)?;
+    }
+    if let Some(settings) = &pool.cache {
+        cache::add_mounts(&mut pod.spec, settings);
     }
     guard::add(&mut pod, pool.drain_timeout);
     serde_json::to_value(pod)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::PodFacts;
+use super::{PodFacts, template::Metadata};
 use crate::{crd::keys, github::scale_set::Job, problem::excerpt};
 
 struct Mark {
@@ -66,6 +66,7 @@ pub(super) fn job(annotations: &BTreeMap<String, String>) -> Option<Job> {
         repository: note(keys::JOB_REPOSITORY)?,
         workflow: note(keys::JOB_WORKFLOW)?,
         run: note(keys::JOB_RUN)?,
+        event: note(keys::JOB_EVENT).unwrap_or_default(),
     })
 }
 
@@ -83,6 +84,14 @@ pub(super) fn mark_new(annotations: &mut BTreeMap<String, String>) {
     }
 }
 
+/// A job's own pod is busy for all its life. What its template sets is left alone.
+pub(super) fn mark_job_pod(metadata: &mut Metadata) {
+    metadata.labels.entry(keys::BUSY.into()).or_insert_with(|| "true".into());
+    for mark in MARKS {
+        metadata.annotations.entry(mark.key.into()).or_insert_with(|| mark.when_busy.into());
+    }
+}
+
 /// Only records which values are the user's, for a pod of which nothing is known yet.
 pub(super) fn neutral_patch(pod: &PodFacts) -> Value {
     json!({ "metadata": { "uid": pod.uid, "annotations": { keys::USER_MARKS: user_keys(pod.marks.users) } } })
@@ -93,12 +102,13 @@ pub fn patch(pod: &PodFacts, busy: bool, job: Option<&Job>) -> Value {
     let ours = MARKS.iter().zip(pod.marks.users).filter(|(_, is_users)| !is_users);
     let mut annotations: Map<_, _> = ours.map(|(mark, _)| (mark.key.into(), json!(mark.value(busy)))).collect();
     annotations.insert(keys::USER_MARKS.into(), json!(user_keys(pod.marks.users)));
-    if let Some(Job { repository, workflow, name, run }) = job {
+    if let Some(Job { repository, workflow, name, run, event }) = job {
         let notes = [
             (keys::JOB_REPOSITORY, repository),
             (keys::JOB_WORKFLOW, workflow),
             (keys::JOB_NAME, name),
             (keys::JOB_RUN, run),
+            (keys::JOB_EVENT, event),
         ];
         annotations.extend(notes.map(|(key, value)| (key.into(), json!(value))));
     }

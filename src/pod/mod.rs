@@ -1,9 +1,12 @@
 //! A pool's Kubernetes objects: the pods and Secrets that it makes, and what it reads from a live pod.
 
+pub mod cache;
+mod container_jobs;
 mod disruption;
 mod docker;
 mod facts;
 mod guard;
+mod job_pod;
 mod life;
 mod manifest;
 pub mod marks;
@@ -14,8 +17,10 @@ mod requests;
 pub mod secrets;
 mod wire;
 
+pub(crate) use container_jobs::HOOKS_VARIABLE;
 pub use disruption::{Deletion, Disruption};
 pub use facts::{Owner, PodFacts, Stamp};
+pub use job_pod::JobPodTrouble;
 pub use life::{Exit, Life, Obstacle};
 pub use manifest::{adoption_patch, manifest, matched_patch};
 pub(crate) use manifest::{as_sent, manifest_from, with_presumed_stamp};

@@ -14,6 +14,8 @@ const MAX_CONTAINERS: usize = 100;
 const MAX_SCHEDULES: usize = 64;
 /// Names are copied into URLs, the status and every pod's annotations.
 const MAX_NAME_BYTES: usize = 500;
+/// The job's pod's template goes into an annotation of each pod.
+const MAX_CONTAINER_JOBS_BYTES: usize = 32 << 10;
 /// A pool holds `docker` decoded.
 const MAX_DOCKER_VALUES: usize = 500;
 
@@ -26,6 +28,9 @@ pub(super) fn check(spec: &PoolSpec) -> Result<(), SpecError> {
     }
     let docker = serde_json::to_string(&spec.docker).unwrap_or_default();
     at_most("docker", count_values(&docker), MAX_DOCKER_VALUES, "values")?;
+
+    let container_jobs = serde_json::to_string(&spec.container_jobs).unwrap_or_default();
+    at_most("containerJobs", container_jobs.len(), MAX_CONTAINER_JOBS_BYTES, "bytes")?;
 
     let schedules = spec.schedules.as_deref().unwrap_or_default();
     at_most("schedules", schedules.len(), MAX_SCHEDULES, "entries")?;

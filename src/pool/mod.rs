@@ -1,5 +1,6 @@
 //! A valid pool: its spec with defaults filled in and every value parsed.
 
+pub(crate) mod cache;
 mod fallback;
 pub(crate) mod index;
 mod limits;
@@ -13,6 +14,7 @@ use std::fmt::{self, Display};
 
 use jiff::SignedDuration;
 
+pub use cache::Cache;
 pub use fallback::{Fallback, Placement};
 pub use index::Siblings;
 pub use names::Names;
@@ -20,7 +22,7 @@ pub use rerun_policy::RerunPolicy;
 pub use size::{Bounds, MAX_POOL_SIZE, Size, Spare};
 
 use crate::{
-    crd::{DeletionOrder, Docker, Registration},
+    crd::{ContainerJobs, DeletionOrder, Docker, Registration},
     github::{Endpoint, RunnerScope, Scope, scale_set::set_key},
     problem::{Problem, Reason},
 };
@@ -71,6 +73,8 @@ pub struct Pool {
     /// Whether the template has a `terminationGracePeriodSeconds`, which wins over `drainTimeout`.
     pub template_sets_grace: bool,
     pub docker: Option<Docker>,
+    pub container_jobs: Option<ContainerJobs>,
+    pub cache: Option<Cache>,
     /// Stands for everything that the user chose about a pod. Pods of another revision are replaced.
     pub revision: String,
     pub fallback: Option<Fallback>,

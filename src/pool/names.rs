@@ -43,6 +43,12 @@ fn stem(pool: &str, max_pod_name: usize) -> String {
     if pool.contains('.') { abbreviate(pool, limit) } else { fit(pool, limit) }
 }
 
+/// Whether some pool, here or anywhere, could have given a pod this name.
+pub(crate) fn may_be_a_pools(name: &str) -> bool {
+    let is_garos = name.rsplit_once("-pod-").is_some_and(|(_, suffix)| suffix.len() == 5);
+    is_garos || Names::new("", "").origin(name) != Origin::Unknown
+}
+
 /// What a runner's name says about who made it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin<'a> {

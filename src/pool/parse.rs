@@ -7,11 +7,12 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    CredentialSource, Defaults, Fallback, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError, limits, names,
-    template::check_template,
+    Cache, CredentialSource, Defaults, Fallback, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError, limits,
+    names,
+    template::{check_job_pod_template, check_template},
 };
 use crate::{
-    crd::{GoDuration, Oversize, PoolSpec, StoredPool, keys},
+    crd::{ContainerJobs, GoDuration, Oversize, PoolSpec, StoredPool, keys},
     github::{Endpoint, Scope},
 };
 
@@ -50,6 +51,8 @@ impl Pool {
             template: spec.pod_template_spec.0.to_string(),
             template_sets_grace: spec.pod_template_spec.0["spec"]["terminationGracePeriodSeconds"].is_number(),
             docker: spec.docker.clone(),
+            container_jobs: container_jobs(&spec)?,
+            cache: None,
             revision: String::new(),
             fallback: None,
             size: Size::parse(&spec)?,
@@ -70,6 +73,7 @@ impl Pool {
             key,
         };
         limits::at_most("labels", pool.labels.len(), limits::MAX_LABELS, "labels")?;
+        pool.cache = Cache::parse(&spec, &pool)?;
         pool.revision = revision(&pool, &spec, stored.annotations().get(keys::RESTART));
         pool.fallback = Fallback::parse(&spec, &pool.revision)?;
         Ok(pool)
@@ -90,6 +94,8 @@ fn revision(pool: &Pool, spec: &PoolSpec, restart: Option<&String>) -> String {
         "runnerGroup": pool.runner_group,
         "scaleSetName": text(&spec.scale_set_name),
         "docker": pool.docker,
+        "containerJobs": pool.container_jobs,
+        "cache": pool.cache.as_ref().map(|cache| (&cache.paths, cache.docker)),
         "restart": restart,
     });
     if let Some(inputs) = inputs.as_object_mut() {
@@ -112,6 +118,27 @@ pub(super) fn duration(field: &str, value: Option<&GoDuration>) -> Result<Option
 /// For fields where zero could only mean "unset".
 fn positive(field: &str, value: Option<&GoDuration>) -> Result<Option<SignedDuration>, SpecError> {
     Ok(duration(field, value)?.filter(|duration| !duration.is_zero()))
+}
+
+fn container_jobs(spec: &PoolSpec) -> Result<Option<ContainerJobs>, SpecError> {
+    let Some(written) = &spec.container_jobs else { return Ok(None) };
+    if spec.docker.is_some() {
+        return Err(SpecError::new(
+            "containerJobs",
+            "the hooks take Docker's place, so set containerJobs or docker, not both",
+        ));
+    }
+    let mut volumes = spec.pod_template_spec.0["spec"]["volumes"].as_array().into_iter().flatten();
+    if written.work_volume.is_some() && volumes.any(|volume| volume["name"] == "work") {
+        return Err(SpecError::new(
+            "containerJobs.workVolume",
+            "it makes the volume `work`, so take that out of podTemplateSpec",
+        ));
+    }
+    if let Some(template) = &written.pod_template {
+        check_job_pod_template(template).map_err(|why| SpecError::new("containerJobs.podTemplate", why))?;
+    }
+    Ok(Some(written.clone()))
 }
 
 fn credential(spec: &PoolSpec) -> Result<CredentialSource, SpecError> {

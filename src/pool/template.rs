@@ -8,6 +8,9 @@ use serde_json::{Map, Value, json};
 /// The runner container is the one of this name, else the first.
 pub const RUNNER_CONTAINER: &str = "runner";
 
+/// That of the official image's user.
+const RUNNER_GROUP: u32 = 1001;
+
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Template {
     #[serde(default, deserialize_with = "or_default")]
@@ -56,6 +59,24 @@ pub(crate) struct Container {
     pub rest: Map<String, Value>,
 }
 
+/// The container hooks' template, of which they read no more than this.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct JobPodTemplate {
+    #[serde(default, deserialize_with = "or_default")]
+    pub metadata: Metadata,
+    #[serde(default, deserialize_with = "or_default")]
+    pub spec: Map<String, Value>,
+    #[serde(default, rename = "apiVersion", skip_serializing)]
+    _api_version: Option<String>,
+    #[serde(default, rename = "kind", skip_serializing)]
+    _kind: Option<String>,
+}
+
+pub(super) fn check_job_pod_template(template: &Value) -> Result<(), serde_path_to_error::Error<serde_json::Error>> {
+    serde_path_to_error::deserialize::<_, JobPodTemplate>(template).map(drop)
+}
+
 /// Helm writes `null` for an empty block.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
@@ -81,6 +102,20 @@ impl Spec {
         &mut self.containers[index]
     }
 
+    /// Lets the official image's user write to volumes, unless the template names a group itself.
+    pub fn default_fs_group(&mut self) {
+        let context = self.rest.entry("securityContext").or_insert(Value::Null);
+        if !context.is_object() {
+            *context = json!({});
+        }
+        // Otherwise the kubelet would change the owner of every file, at each start.
+        for (field, value) in [("fsGroup", json!(RUNNER_GROUP)), ("fsGroupChangePolicy", json!("OnRootMismatch"))] {
+            if context[field].is_null() {
+                context[field] = value;
+            }
+        }
+    }
+
     pub fn add_empty_dir(&mut self, name: &str) {
         self.volumes.push(json!({ "name": name, "emptyDir": {} }));
     }
@@ -93,6 +128,12 @@ impl Container {
             // Kubernetes would expand `$(NAME)` in the value.
             self.env.insert(0, json!({ "name": name, "value": value.replace('$', "$$") }));
         }
+    }
+
+    pub fn has_mount_at(&self, path: &str) -> bool {
+        self.volume_mounts
+            .iter()
+            .any(|mount| mount["mountPath"].as_str().is_some_and(|it| it.trim_end_matches('/') == path))
     }
 
     pub fn mount(&mut self, volume: &str, path: &str) {

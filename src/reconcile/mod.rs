@@ -22,11 +22,11 @@ use self::{
     spec::{Parsed, SpecCache},
 };
 use crate::{
-    crd::{PoolStatus, StoredPool},
+    crd::{JobCause, PoolStatus, StoredPool},
     github::{RunnerScope, workflows::RunRef},
     jobs::Observation,
     observe::{self, Clock, DemandSource, Inputs, Snapshot},
-    plan::{Action, Cleanup, MIN_CLEANUP_TIME, Plan},
+    plan::{Action, Cleanup, MIN_CLEANUP_TIME, Plan, PlannedClaim},
     pod::PodFacts,
     pool::{Mode, Placement, Pool},
     problem::{Problem, Reason},
@@ -74,6 +74,7 @@ impl Work {
         &'a self,
         deleted_pods: &'a [Arc<PodFacts>],
         lost_elsewhere: &'a dyn Fn(&RunRef) -> Vec<String>,
+        take_job_pod_cause: &'a dyn Fn(&str) -> Option<JobCause>,
     ) -> Observation<'a> {
         let Self { pool, snapshot, events, inputs, .. } = self;
         let reading = inputs.reading(&pool.runner_scope());
@@ -86,6 +87,7 @@ impl Work {
             deleted_pods,
             may_call: reading.is_some() && !inputs.barred && pool.mode != Mode::Deleted,
             lost_elsewhere,
+            take_job_pod_cause,
         }
     }
 }
@@ -123,6 +125,10 @@ impl Reconciler {
         };
         match parsed {
             Parsed::Valid(pool) => {
+                if is_first {
+                    // The counts go on, and the volumes of a cache that has been taken out of the spec are looked for.
+                    self.state.volumes.status = env.status().cache;
+                }
                 if is_first && was_template_checked(stored) {
                     self.state.trust_template(&pool);
                 }
@@ -197,7 +203,16 @@ impl Reconciler {
         for action in actions {
             match action {
                 Action::CreatePods { pods, .. } => {
-                    pods.iter().for_each(|pod| self.state.begin_creation(pool, &pod.name, &pod.template, now));
+                    for pod in pods {
+                        self.state.begin_creation(pool, &pod.name, &pod.template, now);
+                        match &pod.claim {
+                            Some(PlannedClaim::New(claim)) => {
+                                self.state.volumes.reserve(&claim.name, Some(claim.clone()), &pod.name);
+                            }
+                            Some(PlannedClaim::Used { name, .. }) => self.state.volumes.reserve(name, None, &pod.name),
+                            None => {}
+                        }
+                    }
                 }
                 other => drop(self.state.in_flight.actions.insert(other.subject())),
             }

@@ -30,7 +30,7 @@ impl DryRun {
         now: Timestamp,
     ) -> (Snapshot, Plan) {
         // An operator learns these in its first reconciles, by calls that change nothing.
-        let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token)];
+        let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token), Effect::ClaimsListed(Vec::new())];
         self.0.record(pool, &[Outcome { subject: RetryKey::Token, effects, fault: None }], now);
         self.0.trust_template(pool);
         decide(pool, inputs, DemandSource::Reported(queue), &mut self.0, now)

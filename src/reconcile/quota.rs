@@ -25,7 +25,7 @@ pub(super) fn turn(
         let mut shared = env.shared();
         if let Some(Fault { kind: FaultKind::FullQuota(shortage), problem }) = fault {
             shared.begin_quota_queue(namespace).note_refusal(name, *shortage, problem, now);
-        } else if let ([Effect::Created(_)], Some(queue)) = (&effects[..], shared.quota_queue(namespace, now)) {
+        } else if let ([Effect::Created(_), ..], Some(queue)) = (&effects[..], shared.quota_queue(namespace, now)) {
             has_news |= queue.note_creation(name, now);
         }
     }

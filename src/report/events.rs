@@ -83,7 +83,8 @@ pub fn of_outcomes(outcomes: &[Outcome], target: usize) -> Vec<Note> {
             | Cause::NodeLost
             | Cause::Stalled
             | Cause::Unschedulable
-            | Cause::LeftFallback => Some(Note::normal("Replaced", format!("Removed {names}: {cause}."))),
+            | Cause::LeftFallback
+            | Cause::VolumeUnusable => Some(Note::normal("Replaced", format!("Removed {names}: {cause}."))),
             Cause::Orphan | Cause::Unclaimed => {
                 Some(Note::normal("Pruned", format!("Deregistered {names}: {cause}, with no pod.")))
             }
@@ -101,6 +102,7 @@ fn log(effect: &Effect) {
         Effect::Stopped { pod, cause, .. } => tracing::info!(%pod, %cause, "removed a pod"),
         Effect::Spared { pod, .. } => tracing::info!(%pod, "kept a pod after a second look at its runner"),
         Effect::Pruned { runner, cause } => tracing::info!(%runner, %cause, "deregistered a runner"),
+        Effect::ClaimDeleted(claim) => tracing::info!(%claim, "deleted a cache volume"),
         Effect::TokenRenewed(_) => tracing::info!("renewed the registration token"),
         Effect::ScaleSetDeleted(id) => tracing::info!(set = %id.key, "deleted a scale set"),
         _ => {}

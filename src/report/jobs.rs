@@ -42,7 +42,7 @@ pub fn log(pool: &Pool, record: &JobRecord) {
 
 pub fn of_failure(job: &FailedJob) -> Note {
     let why = match job.cause {
-        JobCause::OutOfMemory => "it ran out of memory. Raise the runner's memory limit",
+        JobCause::OutOfMemory => "it ran out of memory. Raise the memory limit of the runner, or of the job's own pod",
         JobCause::StorageLimit => {
             "it went over its storage limit. Raise the limit on ephemeral storage, or the volume's"
         }
@@ -50,6 +50,8 @@ pub fn of_failure(job: &FailedJob) -> Note {
             "its runner container ended with an error. If it restarts in place, see kubectl logs --previous; \
              otherwise set keepFailedPods to read the next one's log"
         }
+        JobCause::JobPodUnschedulable => "the pod of its container fitted on no node. See containerJobs.podTemplate",
+        JobCause::JobImagePullFailed => "an image of its container or services could not be pulled",
         JobCause::NodeLost => "its node was lost",
         JobCause::Preempted => "its pod was preempted",
         JobCause::Evicted => "its node was short of resources, and evicted its pod",

@@ -10,7 +10,7 @@ use crate::{
     pod::{Obstacle, secrets::TokenSecret},
     pool::{Mode, Placement, Pool},
     problem::{Problem, Reason, Severity, some_of},
-    state::{Mismatch, PodFailure, RetryKey, StrayKind, TemplateCheck},
+    state::{Mismatch, PodFailure, RetryKey, StrayKind, TemplateCheck, cache_unavailable},
 };
 
 /// How long failed starts stay on a pool that no longer lacks runners.
@@ -32,6 +32,7 @@ pub fn problems(pool: &Pool, inputs: &Inputs, snapshot: &Snapshot, plan: &Plan, 
     problems.extend(failed_actions(snapshot, plan));
     problems.extend(snapshot.members.iter().filter_map(|member| of_pod(pool, member, now)));
     problems.extend(super::room::problems(snapshot, now));
+    problems.extend(snapshot.cache.as_ref().and_then(|cache| cache.failure.clone()));
     problems.extend(failed_starts(snapshot, plan, now));
     problems.extend(snapshot.members.iter().find_map(|member| Some(member.stall?.problem(&member.pod.name))));
     problems.extend(snapshot.mismatch.map(Mismatch::problem));
@@ -162,7 +163,9 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
             (_, FaultKind::Unsure) => retry.failures > 1,
             (_, FaultKind::Refused | FaultKind::Throttled { .. }) => true,
         };
-        is_worth_saying.then(|| fault.problem.clone())
+        let is_about_claims = matches!(subject, RetryKey::Claims | RetryKey::Claim(_));
+        is_worth_saying
+            .then(|| if is_about_claims { cache_unavailable(&fault.problem.message) } else { fault.problem.clone() })
     })
 }
 

@@ -5,12 +5,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::problems::{distinct, undeletable_runners, worst};
 use crate::{
-    crd::{DEGRADED, PlacementCounts, PoolStatus, READY},
-    observe::{Queue, RunnerPod, Snapshot, State},
+    crd::{CacheStatus, DEGRADED, PlacementCounts, PoolStatus, READY},
+    observe::{CacheView, Queue, RunnerPod, Snapshot, State},
     plan::Plan,
     pool::{Mode, Placement, Pool},
     problem::{Problem, Reason, Severity, excerpt},
-    state::StrayKind,
+    state::{StrayKind, Volume},
 };
 
 /// garo's condition, which its users' scripts wait for.
@@ -46,6 +46,7 @@ pub fn status(
         registration: Some(pool.registration.to_string()),
         max_runners: Some(snapshot.bounds.max),
         placements: pool.fallback.as_ref().map(|_| placements(snapshot)),
+        cache: snapshot.cache.as_ref().and_then(|view| cache(pool, view)),
         target: Some(plan.target),
         queued: Some(snapshot.queue.waiting()),
         starting: Some(snapshot.count(RunnerPod::is_starting) + snapshot.unseen.len()),
@@ -75,6 +76,14 @@ fn placements(snapshot: &Snapshot) -> PlacementCounts {
     PlacementCounts { primary: count(Placement::Primary), fallback: count(Placement::Fallback) }
 }
 
+/// It outlasts `spec.cache` for as long as volumes may be left.
+fn cache(pool: &Pool, view: &CacheView) -> Option<CacheStatus> {
+    let lent = view.volumes.iter().filter_map(Volume::holder).count();
+    let is_known = view.next_listing.is_some();
+    let counts = if is_known { CacheStatus { volumes: view.volumes.len(), lent, ..view.starts } } else { view.starts };
+    (pool.cache.is_some() || counts.volumes > 0).then_some(counts)
+}
+
 /// The status of a pool that cannot even be observed. Its `pods` stay as they are.
 pub fn blocked_status(
     generation: i64,
@@ -86,6 +95,7 @@ pub fn blocked_status(
     PoolStatus {
         current_size: pods,
         observed_generation: Some(generation),
+        cache: previous.cache,
         failed_jobs: previous.failed_jobs.clone(),
         runner_version: previous.runner_version.clone(),
         conditions: conditions(problems, Capacity::Missing, generation, previous, now),

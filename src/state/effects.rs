@@ -28,7 +28,10 @@ impl PoolState {
         if *subject == RetryKey::Token && change.starts_afresh() {
             return;
         }
-        effects.iter().for_each(|effect| self.apply(pool, effect, outcome, now));
+        // What became of a pod's claim came before what became of the pod, which is told first.
+        let (of_claims, others): (Vec<_>, Vec<_>) =
+            effects.iter().partition(|it| matches!(it, Effect::ClaimLent(_) | Effect::ClaimInDoubt { .. }));
+        of_claims.into_iter().chain(others).for_each(|effect| self.apply(pool, effect, outcome, now));
 
         let was_called_off = fault.is_none() && matches!(effects.first(), Some(Effect::NotStarted(_)));
         if was_called_off || change != SpecChange::None || self.retries.is_settled(subject, now) {
@@ -65,9 +68,13 @@ impl PoolState {
             Effect::NotStarted(name) => {
                 self.in_flight.creations.remove(name);
                 self.expectations.remove(name);
+                self.volumes.release(name);
             }
             Effect::NotCreated(name) => {
                 let was_refused = outcome.subject.placement().is_some() && self.in_flight.creations.remove(name);
+                if was_refused {
+                    self.volumes.release(name);
+                }
                 self.note_absence(pool, name, was_refused, now);
             }
             Effect::PodExists(name) => {
@@ -97,6 +104,9 @@ impl PoolState {
             Effect::Stopped { pod, cause, failed_start } => {
                 let Some(record) = self.pods.get_mut(pod) else { return };
                 record.termination.begin(now);
+                record.was_stopped_unused |= record.facts.node.is_none() && record.unplaced.is_some();
+                record.was_stopped_idle |=
+                    matches!(cause, Cause::Surplus | Cause::Outdated | Cause::TooOld | Cause::LeftFallback);
                 record.has_no_job = *cause == Cause::Stalled && record.runner.is_busy_after_job();
                 if let Some(failure) = failed_start {
                     let attempt = record.attempt(pool.revision_of(record.placement(pool)));
@@ -120,6 +130,12 @@ impl PoolState {
             }
             Effect::TemplateChecked(check) => self.templates.set_check(pool, check),
             Effect::ScaleSetDeleted(id) => self.scale_sets.forget(id),
+            Effect::ClaimsListed(claims) => self.volumes.read_listing(claims, now),
+            Effect::ClaimLent(claim) => self.volumes.lend(claim),
+            Effect::CacheStart { is_warm } => self.volumes.count_start(*is_warm),
+            Effect::ClaimReturned { claim, used_at } => self.volumes.take_back(claim, *used_at),
+            Effect::ClaimDeleted(claim) => drop(self.volumes.by_claim.remove(claim)),
+            Effect::ClaimInDoubt { claim, fault } => self.volumes.lose_track(claim, fault, now),
         }
     }
 

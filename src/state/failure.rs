@@ -1,6 +1,6 @@
 //! Why a pod gives no runner, and what to do about it.
 
-use super::Stall;
+use super::{Stall, cache_unavailable};
 use crate::{
     pod::{Exit, Life, Obstacle},
     problem::{Problem, Reason},
@@ -34,6 +34,8 @@ pub enum PodFailure {
     RegistrationGone,
     /// It has stalled for so long that two sources agree.
     Stalled(Stall),
+    /// It cannot be placed or started with its cache volume.
+    VolumeUnusable,
 }
 
 impl PodFailure {
@@ -104,6 +106,7 @@ impl PodFailure {
             Self::RegistrationGone => Reason::RunnerNeverRegistered.because(format!(
                 "GitHub dropped the runner of pod {pod} before it started. If this recurs, make pods start sooner."
             )),
+            Self::VolumeUnusable => cache_unavailable(&format!("pod {pod} could not be placed or started with its own.")),
             Self::Stalled(stall) => stall.problem(pod),
         }
     }

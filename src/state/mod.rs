@@ -27,6 +27,7 @@ mod start;
 mod stray;
 mod templates;
 mod unwatched;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -48,6 +49,7 @@ pub use self::{
     stall::{Mismatch, Stall},
     start::Starts,
     stray::StrayKind,
+    volumes::{Usage, Volume, VolumeState},
 };
 pub(crate) use self::{
     alteration::SentPatch,
@@ -64,6 +66,7 @@ pub(crate) use self::{
     stray::{Departure, OrphanTimer, UndecidedStart},
     templates::Lineage,
     unwatched::UnwatchedPod,
+    volumes::{Volumes, unavailable as cache_unavailable},
 };
 use self::{
     early_jobs::EarlyJobs, expectations::Expectations, recent::RecentProblems, retry::Retries, scale_sets::ScaleSets,
@@ -88,6 +91,7 @@ pub struct PoolState {
     pub(crate) departures: BTreeMap<Arc<str>, Departure>,
     pub(crate) orphan_timers: BTreeMap<Arc<str>, OrphanTimer>,
     pub(crate) templates: Templates,
+    pub(crate) volumes: Volumes,
     pub(crate) room: Room,
     pub(crate) fallback: FallbackState,
     pub(crate) scale_sets: ScaleSets,
@@ -112,6 +116,7 @@ impl PoolState {
     /// Ends every wait, because what caused it may have changed.
     pub fn retry_now(&mut self) {
         self.retries.clear();
+        self.volumes.failure = None;
     }
 
     /// Spares the API server a dry run of a template that an earlier process has checked.

@@ -8,7 +8,7 @@ use super::{PodFailure, RetryKey, ScaleSetId};
 use crate::{
     fault::Fault,
     github::Runner,
-    pod::{PodFacts, marks::Marking, secrets::TokenSecret},
+    pod::{PodFacts, cache::Claim, marks::Marking, secrets::TokenSecret},
 };
 
 /// An action has several steps, so it can have effects and still fail.
@@ -65,6 +65,22 @@ pub enum Effect {
     TokenRenewed(TokenSecret),
     TemplateChecked(TemplateCheck),
     ScaleSetDeleted(ScaleSetId),
+    ClaimsListed(Vec<Claim>),
+    ClaimLent(Arc<str>),
+    /// A pod of a pool with a cache was created, with a volume that a job had used or without.
+    CacheStart {
+        is_warm: bool,
+    },
+    ClaimReturned {
+        claim: Arc<str>,
+        used_at: Option<Timestamp>,
+    },
+    ClaimDeleted(Arc<str>),
+    /// A handover has failed, or may have. Whatever it was for goes on without the claim.
+    ClaimInDoubt {
+        claim: Arc<str>,
+        fault: Fault,
+    },
 }
 
 /// What the API server says of the fields in the pod template.
@@ -98,6 +114,8 @@ pub enum Cause {
     Unschedulable,
     /// It has the fallback's placement, and the pool is returning to its primary one.
     LeftFallback,
+    /// It could not be placed or started with its cache volume.
+    VolumeUnusable,
 }
 
 impl Cause {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     crd::Registration,
     github::RunnerScope,
-    pod::{self, Owner, PodFacts, marks::Marking},
+    pod::{self, Life, Owner, PodFacts, marks::Marking},
     pool::{Placement, Pool, names::Origin},
 };
 
@@ -48,6 +48,14 @@ pub(crate) struct PodRecord {
     pub takes_no_job: bool,
     /// Whether it was removed because two sources said so, whatever its busy flag says.
     pub has_no_job: bool,
+    /// Whether the operator deleted it while it had no node, so that it cannot have run.
+    pub was_stopped_unused: bool,
+    /// Whether the operator deleted it as one that worked, and had no job just then.
+    pub was_stopped_idle: bool,
+    /// Whether it was seen to be deleted while its runner ran. A runner that is told to stop in a job exits with 0 too.
+    pub was_deleted_in_run: bool,
+    /// Whether its runner container has ever been seen to end with an error.
+    pub has_crashed: bool,
 
     /// Since when its runner has been in a scope that the pool has left and cannot read.
     pub unreadable_since: Option<Timestamp>,
@@ -122,6 +130,10 @@ impl PodRecord {
             stall: None,
             takes_no_job: false,
             has_no_job: false,
+            was_stopped_unused: false,
+            was_stopped_idle: false,
+            was_deleted_in_run: false,
+            has_crashed: false,
             unreadable_since: None,
             last_out_of_memory: if is_reported { pod.out_of_memory().map(|(restarts, _)| restarts) } else { None },
             marked: None,
@@ -135,6 +147,8 @@ impl PodRecord {
     pub fn follow(&mut self, pool: &Pool, seen: &Arc<PodFacts>) {
         self.facts = if self.lineage == Lineage::Garo { seen.clone() } else { seen.with_stamp_of(&self.facts) };
         self.is_gone = false;
+        self.was_deleted_in_run |= seen.terminating && !self.container.has_ended();
+        self.has_crashed |= matches!(seen.life, Life::Restarting(exit) if !exit.is_clean());
         self.altered_at_admission.take_if(|it| *it == Alteration::Owner && matches!(seen.owner, Owner::Pool { .. }));
         self.alteration = if *seen.pool_label != pool.names.label {
             Some(Alteration::Label)

@@ -26,6 +26,8 @@ pub enum RetryKey {
     Runner(Arc<str>),
     ScaleSet(ScaleSetId),
     Verification(Arc<str>),
+    Claims,
+    Claim(Arc<str>),
 }
 
 impl RetryKey {
@@ -102,7 +104,7 @@ impl Retries {
 fn max_backoff(pool: &Pool, key: &RetryKey) -> SignedDuration {
     match key {
         // A runner with no pod holds nothing back, so it can wait longer.
-        RetryKey::Runner(_) => SignedDuration::from_mins(5),
+        RetryKey::Runner(_) | RetryKey::Claims => SignedDuration::from_mins(5),
         _ => pool.period.clamp(SignedDuration::from_secs(5), SignedDuration::from_mins(1)),
     }
 }

@@ -75,7 +75,10 @@ impl StartResult {
             PodEnd::Listed(_) => Self::Succeeded,
             // It was judged when it exited.
             PodEnd::Removed { life, .. } if life.is_over() => Self::Irrelevant,
-            PodEnd::Removed { failure: PodFailure::ConfigThrottled | PodFailure::Stalled(_), .. } => Self::Irrelevant,
+            PodEnd::Removed {
+                failure: PodFailure::ConfigThrottled | PodFailure::Stalled(_) | PodFailure::VolumeUnusable,
+                ..
+            } => Self::Irrelevant,
             // A node autoscaler adds nodes for pending pods, so a back-off would keep it from adding any.
             PodEnd::Removed { failure: PodFailure::NotStarting(Obstacle::Unschedulable(_)), .. } => Self::Irrelevant,
             // It is ordinary for GitHub to drop a runner that has run.

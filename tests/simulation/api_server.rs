@@ -208,7 +208,7 @@ impl Model {
         Ok(())
     }
 
-    fn is_live_pool(&self, site: SiteId, uid: &str) -> bool {
+    pub fn is_live_pool(&self, site: SiteId, uid: &str) -> bool {
         let stored = &self.sites[site].stored;
         !stored.is_deleted() && stored.pool.uid == uid
     }
@@ -225,6 +225,7 @@ impl Model {
                 }
             }
             model.collect_secrets(site);
+            model.collect_claims();
         });
     }
 

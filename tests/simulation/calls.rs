@@ -8,7 +8,7 @@ use gar_operator::{
     execute::World,
     fault::{Fault as CallFault, FaultKind},
     github::{self, Deregistration, Failure, JitRunner, Operation, Runner, RunnerScope, Scope, Token},
-    pod::{PodFacts, WatchedPod},
+    pod::{PodFacts, WatchedPod, cache::Claim},
     problem::Reason,
     state::{ScaleSetId, TemplateCheck},
 };
@@ -83,6 +83,7 @@ impl Model {
         self.tally.pods += 1;
         self.insert_pod(pod);
         self.judge_creation(site, generation);
+        self.judge_loan(&name);
         if self.lasts(Fault::SchedulingGates) {
             return self.gate(&name);
         }
@@ -204,7 +205,9 @@ impl World for Calls {
         let (uid, reconcile) = (facts.uid.clone(), self.reconcile.clone().unwrap());
         let generation = reconcile.borrow().told.as_ref().unwrap().pool.generation;
         let has_hook = manifest["spec"]["containers"][0]["lifecycle"]["preStop"].is_object();
-        let pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
+        let mut pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
+        let mut volumes = manifest["spec"]["volumes"].as_array().into_iter().flatten();
+        pod.claim = volumes.find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str()).map(Name::from);
         let sender = self.model.borrow().sites[self.site].process.id;
         self.is_held_by(Fault::SlowAdmission).await;
         self.kubernetes(Access::Write, move |model| {
@@ -279,6 +282,33 @@ impl World for Calls {
         let (site, secret) = (self.site, secret.clone());
         self.kubernetes(Access::Write, move |model| {
             if model.lasts(Fault::RefusedSecrets) { Err(FaultKind::Refused) } else { model.write_secret(site, secret) }
+        })
+        .await
+    }
+
+    async fn list_claims(&self) -> Result<Vec<Claim>, CallFault> {
+        let site = self.site;
+        self.kubernetes(Access::Read, move |model| {
+            Ok(model.claims.values().filter(|stored| stored.site == site).map(|stored| stored.claim.clone()).collect())
+        })
+        .await
+    }
+
+    async fn create_claim(&self, manifest: Value) -> Result<(), CallFault> {
+        let site = self.site;
+        self.kubernetes(Access::Write, move |model| model.create_claim(site, &manifest)).await
+    }
+
+    async fn patch_claim(&self, name: &str, patch: Value) -> Result<(), CallFault> {
+        let name = Name::from(name);
+        self.kubernetes(Access::Write, move |model| model.patch_claim(&name, &patch)).await
+    }
+
+    async fn delete_claim(&self, name: &str) -> Result<(), CallFault> {
+        let name = Name::from(name);
+        self.kubernetes(Access::Write, move |model| {
+            model.delete_claim(&name);
+            Ok(())
         })
         .await
     }

@@ -29,6 +29,7 @@ pub enum Fault {
     StaleWatch,
     MissedEvents,
     TokenSecretDeleted,
+    ClaimDeleted,
     PodDeleted,
     PodForceDeleted,
     PodEvicted,
@@ -89,6 +90,8 @@ pub enum Fault {
     NoSpotNodes,
     BrokenSpotNodes,
     SpotReclaims,
+    RefusedClaims,
+    UnreachableVolumes,
 }
 
 impl Fault {
@@ -179,6 +182,10 @@ impl Model {
             }
             Fault::StaleWatch | Fault::MissedEvents => self.stall_watch(site, until, fault == Fault::MissedEvents),
             Fault::ApiServerOutage => (0..self.sites.len()).for_each(|site| self.stall_watch(site, until, true)),
+            Fault::ClaimDeleted => {
+                let Some(name) = self.random.choice(self.claims.keys()).cloned() else { return };
+                self.delete_claim(&name);
+            }
             Fault::TokenSecretDeleted => {
                 let here = &mut self.sites[site];
                 here.secrets.remove(&here.names.token_secret);

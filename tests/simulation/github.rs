@@ -138,6 +138,7 @@ impl Model {
         let (site, job) = (self.pods[name].site, self.pod(name).job.take());
         if job.is_some() {
             self.note(format_args!("the job on {name} dies"));
+            self.taint_volume_of(name, "a job was killed on it");
         }
         let Some(id) = self.runners.get(name).map(Registered::id) else { return };
         let (silence, patience) = if says_goodbye { (0, SECOND) } else { (MINUTE, 8 * MINUTE) };
@@ -200,6 +201,7 @@ impl Model {
         self.note(format_args!("runner {name} takes a job, and looks idle for {} s", lag / SECOND));
         self.pod(name).job = Some(Job { started_at: self.now, ..job });
         self.pod(name).has_had_job = true;
+        self.choose_event(name);
         let runner = self.runners.get_mut(name).unwrap();
         runner.holds_job = true;
         runner.looks_idle_until = self.now + lag;

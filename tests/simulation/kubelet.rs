@@ -25,6 +25,9 @@ pub struct Pod {
     is_hung: bool,
     pub program: Program,
     pub job: Option<Job>,
+    /// Of its last job.
+    pub event: &'static str,
+    pub claim: Option<Name>,
     pub stop: Option<Stop>,
     /// Counts the container's ends, each of which cancels whatever it was about to do.
     run: u32,
@@ -62,6 +65,8 @@ impl Pod {
             is_hung: false,
             program: Program::NotRunning,
             job: None,
+            event: "",
+            claim: None,
             stop: None,
             run: 0,
         }
@@ -124,6 +129,7 @@ impl Model {
         let obstacle = match secret {
             _ if pod.facts.terminating => return,
             _ if lacks_node => Obstacle::Unschedulable("no nodes".into()),
+            _ if let Some(obstacle) = self.volume_obstacle(name) => obstacle,
             _ if shape.image == Image::Unpullable => Obstacle::ImagePull("no such image".into()),
             None if shape.kind.uses_token() => Obstacle::Other("no token Secret".into()),
             None => Obstacle::ConfigAwaited,

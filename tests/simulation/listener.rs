@@ -71,7 +71,8 @@ impl Model {
     }
 
     pub fn post_job_start(&mut self, site: SiteId, runner: &Name) {
-        self.post(site, runner, |runner| JobEvent::Started { runner, job: Job::default(), waited: None });
+        let job = Job { event: self.pods[runner].event.into(), ..Job::default() };
+        self.post(site, runner, |runner| JobEvent::Started { runner, job, waited: None });
     }
 
     pub fn post_job_end(&mut self, site: SiteId, runner: &Name) {

@@ -25,6 +25,7 @@ mod safety;
 mod setup;
 mod spec;
 mod status;
+mod volumes;
 mod waits;
 
 use std::{collections::BTreeMap, sync::mpsc, thread, time::Instant};
@@ -77,6 +78,7 @@ fn the_promises_hold_in_every_history() {
         seeds.iter().take(10).for_each(|(seed, detail)| println!("  SIMULATION_SEED={seed}  {detail}"));
     }
     assert!(failures.is_empty(), "these checks fail: {:?}", failures.keys());
+    assert!(tally.warm_starts > 0, "no volume was lent again, so the checks on that prove nothing");
     assert_eq!(tally.faults_never_injected(), [], "too few histories to meet every fault");
 }
 

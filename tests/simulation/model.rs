@@ -20,6 +20,7 @@ use crate::{
     listener::ScaleSet,
     process::{Process, Reconcile, Task},
     safety::{Breach, Check, Limit, Pace},
+    volumes::StoredClaim,
 };
 
 /// A time since the history began, or a duration.
@@ -39,6 +40,7 @@ pub struct Model {
     pub sites: Vec<Site>,
     pub pods: BTreeMap<Name, Pod>,
     pub runners: BTreeMap<Name, Registered>,
+    pub claims: BTreeMap<Name, StoredClaim>,
     /// Sites of one namespace share an operator, and so this.
     pub index: PoolIndex,
     pub shared: SharedState,
@@ -86,6 +88,7 @@ impl Model {
             sites: Vec::new(),
             pods: BTreeMap::new(),
             runners: BTreeMap::new(),
+            claims: BTreeMap::new(),
             index: PoolIndex::default(),
             shared: SharedState::default(),
             weather: Weather::default(),
@@ -176,6 +179,7 @@ pub struct Tally {
     pub reconciles: u64,
     pub pods: u64,
     pub jobs: u64,
+    pub warm_starts: u64,
     pub faults: BTreeMap<Fault, u64>,
     pub limits: BTreeMap<Limit, u64>,
     pub simulated: Millis,
@@ -187,6 +191,7 @@ impl Tally {
         self.reconciles += other.reconciles;
         self.pods += other.pods;
         self.jobs += other.jobs;
+        self.warm_starts += other.warm_starts;
         self.simulated += other.simulated;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
         other.faults.iter().for_each(|(fault, count)| *self.faults.entry(*fault).or_default() += count);
@@ -200,11 +205,11 @@ impl Tally {
 
 impl Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { reconciles, pods, jobs, limits, .. } = self;
+        let Self { reconciles, pods, warm_starts, jobs, limits, .. } = self;
         let (faults, hours) = (self.faults.values().sum::<u64>(), self.simulated / (60 * MINUTE));
         writeln!(
             out,
-            "{reconciles} reconciles, {pods} pods, {jobs} jobs and {faults} faults in {hours} simulated hours"
+            "{reconciles} reconciles, {pods} pods ({warm_starts} warm), {jobs} jobs and {faults} faults in {hours} simulated hours"
         )?;
         writeln!(out, "slowest return to rest: {} minutes", self.slowest_recovery / MINUTE)?;
         write!(out, "known limits met: {limits:?}")

@@ -26,6 +26,7 @@ impl Model {
             self.is_at_target(site)?;
             limits.extend(self.pods_of(site).any(|pod| self.is_kept_unmatched(pod)).then_some(Limit::NeverMatched));
             self.has_only_needed_secrets(site)?;
+            self.has_only_needed_claims(site)?;
             self.has_only_needed_scale_sets(site)?;
         }
         for (name, runner) in self.runners.iter().filter(|(name, _)| !self.pods.contains_key(*name)) {

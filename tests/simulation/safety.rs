@@ -59,6 +59,10 @@ pub enum Check {
     WaitingIsNotFailing,
     FreedRoomIsTaken,
     StuckPodFallsBack,
+    /// Not even while the other pod is terminating.
+    VolumeIsLentOnce,
+    /// After a job that was killed, or came from an event that is not trusted.
+    TaintedVolumeIsNotLent,
     NoHotLoop,
     NoMissedWakeUp,
     ReachesTarget,

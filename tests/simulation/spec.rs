@@ -50,6 +50,7 @@ pub struct Shape {
     pub organization: &'static str,
     pub image: Image,
     pub tag: u8,
+    pub has_cache: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +132,7 @@ impl Spec {
 
     /// A namespace is named as its UID.
     pub fn object(&self, name: &str, namespace_uid: &str, uid: &str, generation: u64) -> StoredPool {
-        let Shape { kind, organization, image, tag } = self.shape;
+        let Shape { kind, organization, image, tag, has_cache } = self.shape;
         let duration = |millis: Millis| format!("{millis}ms");
         let env = [json!({ "name": "EPHEMERAL", "value": if kind == Kind::Persistent { "" } else { "1" } })];
         let spec = json!({
@@ -154,6 +155,12 @@ impl Spec {
             "drainTimeout": duration(if self.guard { self.drain_timeout } else { 0 }),
             "maxRunnerAge": duration(self.max_age),
             "fallback": self.fallback_after.map(|after| json!({ "after": duration(after), "nodeSelector": { "spot": "no" } })),
+            "cache": has_cache.then(|| json!({
+                "size": "1Gi",
+                "paths": ["/cache"],
+                "shareAcrossRepositories": true,
+                "keepAfter": (kind != Kind::ScaleSet).then_some(["*"]),
+            })),
             "podTemplateSpec": { "spec": {
                 "restartPolicy": if kind.restarts_in_place() { "Always" } else { "Never" },
                 "containers": [{ "name": "runner", "image": format!("{image:?}-{kind:?}:{tag}"), "env": env }],
@@ -169,7 +176,13 @@ impl Model {
         let image = if self.one_in(6) { self.any_image() } else { Image::Good };
         let (min, max, spare) = self.any_size();
         Spec {
-            shape: Shape { kind: self.any_kind(), organization: ORGANIZATIONS[0], image, tag: 0 },
+            shape: Shape {
+                kind: self.any_kind(),
+                organization: ORGANIZATIONS[0],
+                image,
+                tag: 0,
+                has_cache: self.one_in(3),
+            },
             min,
             max,
             spare,
@@ -190,7 +203,7 @@ impl Model {
     }
 
     pub fn any_edit(&mut self, mut spec: Spec) -> Spec {
-        match self.random.u8(..15) {
+        match self.random.u8(..16) {
             0..4 => (spec.min, spec.max, spec.spare) = self.any_size(),
             4 => spec.max = 0,
             5 => spec.shape.tag += 1,
@@ -202,6 +215,7 @@ impl Model {
             11 => spec.drain_timeout += MINUTE,
             12 => spec.is_invalid = !spec.is_invalid,
             13 => spec.fallback_after = self.any_fallback(),
+            14 => spec.shape.has_cache = !spec.shape.has_cache,
             _ => spec.guard = !spec.guard,
         }
         spec

@@ -12,13 +12,16 @@ use crate::{
 
 /// A creation takes three calls, and a new leader two more.
 const TIME_TO_CREATE: Millis = 3 * SECOND;
+/// The manual lets a full pool wait so long for the volume of a pod that has just ended.
+const TIME_TO_HAND_OVER: Millis = 5 * SECOND;
 /// From the end of the faults: the longest `startupTimeout`, the listings around it, and a refused removal before.
 pub const TIME_TO_END_A_WAIT: Millis = 30 * MINUTE;
 
 impl Model {
     /// A listener has just told its pool that so many jobs are assigned.
     pub fn expect_pods(&mut self, site: SiteId, assigned: usize) {
-        self.after(TIME_TO_CREATE..=TIME_TO_CREATE, move |model| {
+        let time = TIME_TO_CREATE + if self.sites[site].stored.spec.shape.has_cache { TIME_TO_HAND_OVER } else { 0 };
+        self.after(time..=time, move |model| {
             let is_only_slow =
                 |fault| matches!(fault, Fault::HangingDeletes | Fault::SlowListings | Fault::SchedulingGates);
             let has_excuse = Fault::iter().any(|fault| model.weather.has_seen(fault) && !is_only_slow(fault));

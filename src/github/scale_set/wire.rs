@@ -77,6 +77,8 @@ pub struct Job {
     pub workflow: String,
     pub name: String,
     pub run: String,
+    /// What began its run, such as `push`.
+    pub event: String,
 }
 
 impl Job {
@@ -183,6 +185,7 @@ fn job_events(message: &Value) -> Vec<JobEvent> {
         repository: format!("{}/{}", text("ownerName"), text("repositoryName")),
         workflow: text("jobWorkflowRef"),
         name: text("jobDisplayName"),
+        event: text("eventName"),
         run: message["workflowRunId"].as_u64().map(|run| run.to_string()).unwrap_or_default(),
     };
     let runner = text("runnerName");

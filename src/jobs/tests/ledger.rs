@@ -146,8 +146,13 @@ fn a_job_whose_pod_was_never_seen_is_lost_once_its_runner_is_silent_unless_the_p
     for turns_up in [false, true] {
         let mut story = Story::of("ScaleSet");
         let pod = story.pod.take();
-        let job =
-            Job { repository: "acme/app".into(), workflow: "ci.yaml".into(), name: "test".into(), run: "7".into() };
+        let job = Job {
+            repository: "acme/app".into(),
+            workflow: "ci.yaml".into(),
+            name: "test".into(),
+            run: "7".into(),
+            event: "push".into(),
+        };
         story.ledger.read_message(&JobEvent::Started { runner: NAME.into(), job, waited: None }, story.now);
         story.look_after(60);
         story.ledger.follow_silent_stray(NAME, story.now, Timestamp::MIN, story.now);

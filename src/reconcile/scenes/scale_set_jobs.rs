@@ -21,7 +21,13 @@ fn with_assigned(jobs: u32) -> (Scene, Vec<String>) {
 }
 
 fn start_job(scene: &mut Scene, runner: &str) {
-    let job = Job { repository: "acme/widgets".into(), workflow: "ci".into(), name: "build".into(), run: "7".into() };
+    let job = Job {
+        repository: "acme/widgets".into(),
+        workflow: "ci".into(),
+        name: "build".into(),
+        run: "7".into(),
+        event: "push".into(),
+    };
     scene.runner(runner).busy = true;
     scene.job_events.push(JobEvent::Started { runner: runner.into(), job, waited: None });
 }

@@ -1,0 +1,160 @@
+//! A cache's claims, and how a pod mounts one.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{ResourceExt, api::ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{docker, manifest::owner_reference, template::Spec};
+use crate::{
+    crd::{keys, lean_metadata},
+    pool::{
+        Cache, Pool,
+        cache::{DOCKER_STORE, HOME},
+    },
+};
+
+const VOLUME: &str = "runner-cache";
+const PARENTS_VOLUME: &str = "runner-cache-parents";
+const SUFFIX: &str = "-cache";
+
+/// The few fields of a claim that the operator decodes.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::PersistentVolumeClaim)]
+pub struct ListedClaim {
+    #[serde(deserialize_with = "lean_metadata::deserialize")]
+    pub metadata: ObjectMeta,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub name: Arc<str>,
+    pub revision: String,
+    pub lent_to: Option<Arc<str>>,
+    /// These two are by the wall clock.
+    pub created_at: Timestamp,
+    pub last_used: Option<Timestamp>,
+}
+
+impl Claim {
+    /// `None` unless the pool made it, and it is not being deleted. Anyone can put the labels on a claim.
+    pub fn of(pool: &Pool, claim: &ListedClaim) -> Option<Self> {
+        let name = claim.name_any();
+        let is_own = name.strip_suffix(SUFFIX).is_some_and(|first_pod| pool.names.is_own(first_pod));
+        (is_own && claim.metadata.deletion_timestamp.is_none()).then(|| Self {
+            name: name.into(),
+            revision: claim.labels().get(keys::CACHE).cloned().unwrap_or_default(),
+            // One that has lost the annotation may be anyone's.
+            lent_to: Some(claim.annotations().get(keys::LENT_TO).map_or("unknown", String::as_str))
+                .filter(|pod| !pod.is_empty())
+                .map(Arc::from),
+            created_at: claim.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            last_used: claim.annotations().get(keys::LAST_USED).and_then(|time| time.parse().ok()),
+        })
+    }
+
+    /// A claim is named after the pod that it is made for.
+    pub fn name_for(pod: &str) -> Arc<str> {
+        format!("{pod}{SUFFIX}").into()
+    }
+}
+
+/// It is lent from the start.
+pub fn new_claim(pool: &Pool, cache: &Cache, name: &str, pod: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {
+            "name": name,
+            "labels": { keys::POOL: pool.names.label, keys::CACHE: cache.revision },
+            "annotations": { keys::LENT_TO: pod },
+            "ownerReferences": [owner_reference(pool)],
+        },
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": cache.storage_class,
+            "resources": { "requests": { "storage": cache.size } },
+        },
+    })
+}
+
+/// A JSON patch that fails unless `from` holds the claim, so that no two leaders, and no request that lands late, can
+/// lend it twice. The empty name is nobody's.
+pub fn handover_patch(from: &str, to: &str, used_at: Option<Timestamp>) -> Value {
+    let path = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
+    let used = used_at.map(|at| json!({ "op": "add", "path": path(keys::LAST_USED), "value": format!("{at:.3}") }));
+    let handover = [("test", from), ("replace", to)]
+        .map(|(op, pod)| json!({ "op": op, "path": path(keys::LENT_TO), "value": pod }));
+    handover.into_iter().chain(used).collect()
+}
+
+/// The volume is an `emptyDir` until [`use_claim`], so that a pod without a claim is alike in all else.
+pub(super) fn add_mounts(spec: &mut Spec, cache: &Cache) {
+    spec.add_empty_dir(VOLUME);
+    spec.default_fs_group();
+    let mount =
+        |volume, path: &str, sub_path: String| json!({ "name": volume, "mountPath": path, "subPath": sub_path });
+    // The runtime makes a mount's missing parents for root, and the runner could then not write to `_work` or `.cache`.
+    let parents = cache.paths.iter().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    let is_lacking =
+        |parent: &&str| parent.starts_with(&format!("{HOME}/")) && !cache.paths.iter().any(|path| path == parent);
+    let parents: BTreeSet<_> =
+        parents.filter(is_lacking).filter(|parent| !spec.runner().has_mount_at(parent)).collect();
+    if !parents.is_empty() {
+        spec.add_empty_dir(PARENTS_VOLUME);
+    }
+    let of_parents = parents.into_iter().map(|path| mount(PARENTS_VOLUME, path, path[1..].into()));
+    let mounts: Vec<_> =
+        of_parents.chain(cache.paths.iter().map(|path| mount(VOLUME, path, format!("files{path}")))).collect();
+
+    let daemon = spec.init_containers.iter_mut().find(|container| container["name"] == docker::DAEMON);
+    if let Some(of_daemon) = daemon.and_then(|daemon| daemon.get_mut("volumeMounts")?.as_array_mut()) {
+        // Jobs mount the work directory into their containers, and the daemon looks for it in its own.
+        let is_in_work = |mount: &&Value| {
+            mount["mountPath"].as_str().is_some_and(|path| path.starts_with(&format!("{}/", docker::WORK)))
+        };
+        of_daemon.extend(mounts.iter().filter(is_in_work).cloned());
+        of_daemon.extend(cache.docker.then(|| mount(VOLUME, DOCKER_STORE, "docker".into())));
+    }
+    spec.runner().volume_mounts.extend(mounts);
+}
+
+/// Puts the claim in place of the `emptyDir` of a pod's manifest.
+pub fn use_claim(manifest: &mut Value, claim: &str) {
+    let volumes = manifest.pointer_mut("/spec/volumes").and_then(Value::as_array_mut).into_iter().flatten();
+    for volume in volumes.filter(|volume| volume["name"] == VOLUME) {
+        *volume = json!({ "name": VOLUME, "persistentVolumeClaim": { "claimName": claim } });
+    }
+}
+
+#[test]
+fn each_path_has_a_directory_of_the_volume_and_parents_that_the_runner_can_write_to() {
+    let cache = json!({ "size": "1Gi", "docker": true, "paths": ["~/.cache/go/build", "~/_work/_tool", "/opt/tools"] });
+    let pool =
+        crate::fixtures::pool(json!({ "registration": "ScaleSet", "repository": "app", "docker": {}, "cache": cache }));
+    let mut pod = super::manifest(&pool, "pod", None).unwrap();
+    use_claim(&mut pod, "claim");
+    let mounts = |container: &Value| -> Vec<String> {
+        let ours = container["volumeMounts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["name"].as_str().unwrap().starts_with(VOLUME));
+        ours.map(|mount| mount["subPath"].as_str().unwrap().into()).collect()
+    };
+    let (spec, tools) = (&pod["spec"], "files/home/runner/_work/_tool");
+    assert_eq!(
+        mounts(&spec["containers"][0]),
+        ["home/runner/.cache", "home/runner/.cache/go", "files/home/runner/.cache/go/build", tools, "files/opt/tools"]
+    );
+    assert_eq!(mounts(&spec["initContainers"][1]), [tools, "docker"]);
+    assert_eq!(spec["securityContext"], json!({ "fsGroup": 1001, "fsGroupChangePolicy": "OnRootMismatch" }));
+    assert!(
+        spec["volumes"]
+            .as_array()
+            .unwrap()
+            .contains(&json!({ "name": VOLUME, "persistentVolumeClaim": { "claimName": "claim" } }))
+    );
+}
