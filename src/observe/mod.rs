@@ -103,6 +103,7 @@ pub(crate) fn snapshot(
         token: state.token,
         cache: (pool.cache.is_some() || state.volumes.status.is_some()).then(|| CacheView {
             volumes: state.volumes.by_claim.values().cloned().collect(),
+            first_wanted: state.volumes.first_wanted,
             next_listing: state.volumes.next_listing,
             failure: state.volumes.failure.as_ref().map(|(_, problem)| problem.clone()),
             new_owed: state.volumes.new_owed,

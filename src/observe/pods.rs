@@ -65,7 +65,7 @@ pub(super) fn observe(
         ..runner_pod(pool, record, inputs, state, clock)
     });
     let mut members: Vec<_> = members.collect();
-    volumes::observe(pool, &mut members, &gone, state, clock);
+    volumes::observe(pool, inputs, &mut members, &gone, state, clock);
     members
 }
 

@@ -107,6 +107,7 @@ impl Snapshot {
 #[derive(Debug)]
 pub struct CacheView {
     pub volumes: Vec<Volume>,
+    pub first_wanted: Option<Timestamp>,
     /// `None` until the claims have been listed.
     pub next_listing: Option<Timestamp>,
     /// Why no volume is made for now.

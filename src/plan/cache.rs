@@ -21,7 +21,7 @@ const MAX_WAIT: SignedDuration = SignedDuration::from_secs(5);
 pub(super) struct Lender<'a> {
     /// The most recently used is last.
     free: Vec<&'a Volume>,
-    /// How many more may be made, and how many of those come before any that is free.
+    /// How many more may be made, and how many pods get a new one or none.
     room: usize,
     new_owed: usize,
     /// How many pods had better wait a moment.
@@ -38,7 +38,7 @@ impl<'a> Lender<'a> {
         }
         if view.next_listing.is_none() {
             let may_come = !snapshot.retries.contains_key(&RetryKey::Claims)
-                && !clock.has_reached(snapshot.first_observed + MAX_WAIT);
+                && view.first_wanted.is_some_and(|at| !clock.has_reached(at + MAX_WAIT));
             return Self { awaited: if may_come { usize::MAX } else { 0 }, ..Self::default() };
         }
         let is_current =
@@ -67,8 +67,9 @@ impl<'a> Lender<'a> {
             }
             held += 1;
         }
-        free.sort_by_key(|volume| Reverse(volume.claim.last_used));
-        let max = snapshot.bounds.max;
+        free.sort_by_key(|volume| (volume.stuck_pod.is_some(), Reverse(volume.claim.last_used)));
+        // A schedule that shrinks the pool at night leaves it its volumes for the morning.
+        let max = pool.size.largest_max();
         for surplus in free.split_off(max.saturating_sub(held).min(free.len())) {
             queue.add(Action::DeleteClaim(surplus.claim.name.clone()));
             held += 1;
@@ -81,17 +82,18 @@ impl<'a> Lender<'a> {
 
     /// How many of `wanted` pods to create now.
     pub fn allowed(&self, wanted: usize) -> usize {
-        wanted - wanted.saturating_sub(self.free.len() + self.room).min(self.awaited)
+        let free = self.free.len().min(wanted.saturating_sub(self.new_owed));
+        wanted - wanted.saturating_sub(free + self.room).min(self.awaited)
     }
 
     /// `None` if the pod goes without.
     pub fn lend(&mut self, pool: &Pool, pod: &str, wall_time: Timestamp) -> Option<PlannedClaim> {
-        let owes_new = self.new_owed > 0 && self.room > 0;
+        let owes_new = self.new_owed > 0;
+        self.new_owed = self.new_owed.saturating_sub(1);
         if !owes_new && let Some(volume) = self.free.pop() {
             return Some(PlannedClaim::Used { name: volume.claim.name.clone(), is_warm: volume.is_warm() });
         }
         self.room = self.room.checked_sub(1)?;
-        self.new_owed = self.new_owed.saturating_sub(1);
         let revision = pool.cache.as_ref()?.revision.clone();
         Some(PlannedClaim::New(Claim {
             name: Claim::name_for(pod),

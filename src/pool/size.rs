@@ -74,6 +74,11 @@ impl Size {
         Bounds { min: bounds.min.min(max), max, ..bounds }
     }
 
+    /// With or without a schedule.
+    pub fn largest_max(&self) -> usize {
+        self.windows.iter().map(|window| window.bounds.max).fold(self.usual.max, usize::max).min(MAX_POOL_SIZE)
+    }
+
     pub fn active_schedule(&self, now: Timestamp) -> Option<&str> {
         self.open_window(now).map(|window| window.name.as_str())
     }

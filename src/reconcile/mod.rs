@@ -205,6 +205,7 @@ impl Reconciler {
                 Action::CreatePods { pods, .. } => {
                     for pod in pods {
                         self.state.begin_creation(pool, &pod.name, &pod.template, now);
+                        self.state.volumes.new_owed = self.state.volumes.new_owed.saturating_sub(1);
                         match &pod.claim {
                             Some(PlannedClaim::New(claim)) => {
                                 self.state.volumes.reserve(&claim.name, Some(claim.clone()), &pod.name);

@@ -104,7 +104,7 @@ impl PoolState {
             Effect::Stopped { pod, cause, failed_start } => {
                 let Some(record) = self.pods.get_mut(pod) else { return };
                 record.termination.begin(now);
-                record.was_stopped_unused |= record.facts.node.is_none() && record.unplaced.is_some();
+                record.never_ran |= record.facts.node.is_none() && record.unplaced.is_some();
                 record.was_stopped_idle |=
                     matches!(cause, Cause::Surplus | Cause::Outdated | Cause::TooOld | Cause::LeftFallback);
                 record.has_no_job = *cause == Cause::Stalled && record.runner.is_busy_after_job();

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     crd::CacheStatus,
     fault::{Fault, FaultKind},
+    github::scale_set::JobResult,
     pod::cache::Claim,
     problem::{Problem, Reason},
 };
@@ -22,6 +23,8 @@ const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_mins(10);
 #[derive(Debug, Default)]
 pub(crate) struct Volumes {
     pub by_claim: BTreeMap<Arc<str>, Volume>,
+    /// When this process first saw the pool to have a cache.
+    pub first_wanted: Option<Timestamp>,
     /// `None` until the claims have been listed.
     pub next_listing: Option<Timestamp>,
     /// Until when no volume is made, and why.
@@ -37,6 +40,10 @@ pub struct Volume {
     pub state: VolumeState,
     /// When its pod was first seen to have ended or to be on its way out, until it is free again.
     pub pod_done_at: Option<Timestamp>,
+    /// What GitHub has said of its pod's job.
+    pub job_result: Option<JobResult>,
+    /// The last pod that did not start with it, until one runs a job with it.
+    pub stuck_pod: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,6 +79,14 @@ pub enum Usage {
 }
 
 impl Volume {
+    fn new(claim: Claim, state: VolumeState) -> Self {
+        Self { claim, state, pod_done_at: None, job_result: None, stuck_pod: None }
+    }
+
+    pub fn is_made_for(&self, pod: &str) -> bool {
+        self.claim.name == Claim::name_for(pod)
+    }
+
     pub fn holder(&self) -> Option<&Arc<str>> {
         if let VolumeState::Reserved { pod, .. } | VolumeState::Lent { pod, .. } = &self.state {
             Some(pod)
@@ -93,7 +108,7 @@ impl Volumes {
         for claim in listed.into_values().cloned() {
             let state =
                 claim.lent_to.clone().map_or(VolumeState::Free, |pod| VolumeState::Lent { pod, usage: Usage::Discard });
-            self.by_claim.insert(claim.name.clone(), Volume { claim, state, pod_done_at: None });
+            self.by_claim.insert(claim.name.clone(), Volume::new(claim, state));
         }
         self.next_listing = Some(now + LIST_INTERVAL);
     }
@@ -102,8 +117,7 @@ impl Volumes {
     pub fn reserve(&mut self, name: &Arc<str>, new: Option<Claim>, pod: &Arc<str>) {
         let state = VolumeState::Reserved { pod: pod.clone(), is_new: new.is_some() };
         if let Some(claim) = new {
-            self.new_owed = self.new_owed.saturating_sub(1);
-            self.by_claim.insert(name.clone(), Volume { claim, state, pod_done_at: None });
+            self.by_claim.insert(name.clone(), Volume::new(claim, state));
         } else if let Some(volume) = self.by_claim.get_mut(name) {
             volume.state = state;
         }
@@ -133,7 +147,8 @@ impl Volumes {
 
     pub fn take_back(&mut self, claim: &str, used_at: Option<Timestamp>) {
         if let Some(volume) = self.by_claim.get_mut(claim) {
-            (volume.state, volume.pod_done_at) = (VolumeState::Free, None);
+            (volume.state, volume.pod_done_at, volume.job_result) = (VolumeState::Free, None, None);
+            volume.stuck_pod.take_if(|_| used_at.is_some());
             volume.claim.last_used = used_at.or(volume.claim.last_used);
         }
     }

@@ -100,9 +100,10 @@ impl Model {
 
     pub fn volume_obstacle(&self, name: &Name) -> Option<Obstacle> {
         let pod = &self.pods[name];
-        let why = match self.claims.get(pod.claim.as_ref().filter(|_| !pod.facts.has_node())?) {
-            None => "persistentvolumeclaim not found",
-            Some(_) if self.lasts(Fault::UnreachableVolumes) => "1 node(s) had volume node affinity conflict",
+        let claim = pod.claim.as_ref().filter(|_| !pod.facts.has_node())?;
+        let why = match self.claims.get(claim) {
+            None => format!("persistentvolumeclaim {claim:?} not found"),
+            Some(_) if self.lasts(Fault::UnreachableVolumes) => "1 node(s) had volume node affinity conflict".into(),
             Some(_) => return None,
         };
         Some(Obstacle::Unschedulable(why.into()))
