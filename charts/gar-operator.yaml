@@ -37,10 +37,21 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
-  # Secrets are read by name, never listed.
+  # Secrets are read by name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, update]
+  # To remove what the container hooks leave of a killed runner. Only metadata is listed, by label, in one namespace.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, delete]
+  # For the volumes of `cache`.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, create, patch, delete]
   # A namespace's UID marks its runners at GitHub.
   - apiGroups: [""]
     resources: [namespaces]

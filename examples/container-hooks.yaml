@@ -1,7 +1,6 @@
-# `container:` jobs without Docker or privilege: the runner's container hooks run each in a pod.
+# `container:` jobs in pods of their own, with no Docker and no privilege. The chart gar-pool makes the first three objects.
 # Jobs get the Role's rights, which include every Secret here. So give this pool a namespace
 # of its own, and let it use the operator's credential instead of a Secret beside it.
-# The job guard does not cover the pods that the hooks make.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -31,29 +30,20 @@ metadata:
   name: containers
 spec:
   organization: acme
-  registration: JIT
-  labels: [containers]
+  registration: ScaleSet
   maxRunners: 10
+  # `containerJobs: {}` is enough; every field is optional.
+  containerJobs:
+    podTemplate:
+      spec:
+        containers:
+          - name: $job
+            resources:
+              requests: {cpu: "2", memory: 4Gi}
+              limits: {memory: 4Gi}
   podTemplateSpec:
     spec:
       serviceAccountName: container-hooks
-      securityContext: {fsGroup: 1001}
       containers:
         - name: runner
           image: ghcr.io/actions/actions-runner:latest
-          env:
-            - {name: ACTIONS_RUNNER_CONTAINER_HOOKS, value: /home/runner/k8s/index.js}
-            - {name: ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER, value: "true"}
-            - name: ACTIONS_RUNNER_POD_NAME
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
-          volumeMounts:
-            - {name: work, mountPath: /home/runner/_work}
-      volumes:
-        # The hooks mount the claim `<pod>-work` in the job's pod, so this name matters.
-        - name: work
-          ephemeral:
-            volumeClaimTemplate:
-              spec:
-                accessModes: [ReadWriteOnce]
-                resources:
-                  requests: {storage: 10Gi}

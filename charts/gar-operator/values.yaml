@@ -92,6 +92,9 @@ monitoring:
 rbac:
   # Turn this off to grant the rights yourself.
   create: true
+  # Lets the operator list and delete Secrets and Jobs, to remove those that the container hooks leave of a killed
+  # runner. Turn it off if no pool uses the hooks.
+  hookCleanup: true
   # The ClusterRoles NAME-view and NAME-edit, for people who read and edit pools.
   userRoles:
     # Unset, they come with `rbac.create` and `clusterScoped`. Among namespace-scoped releases, set it in one.

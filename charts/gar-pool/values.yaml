@@ -16,6 +16,10 @@ spec:
   # labels: [linux, small]
   maxRunners: 10
 
+  # With this the chart also makes the service account NAME-hooks and its Role, unless the template names an account.
+  # Jobs can then read every Secret of the namespace.
+  # containerJobs: {}
+
   # Anything a pod can have, such as nodeSelector, tolerations and volumes.
   podTemplateSpec:
     spec: {}

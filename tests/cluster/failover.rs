@@ -163,8 +163,12 @@ async fn each_leader_lists_a_namespace_past_its_watch_and_once_for_all_pools() {
     };
     let (mut leader, _standby) = pair(&env, env.operator().elected()).await;
     grow(&["a", "e"]).await;
-    assert_eq!(env.calls_on_pods("list"), 3, "one for each replica's watch, and one for pods without the label");
+    assert_eq!(
+        env.calls_on_pods("list"),
+        5,
+        "one for each of a replica's two watches, and one for pods without the label"
+    );
     leader.terminate().await;
     grow(&["b", "c", "d"]).await;
-    assert_eq!(env.calls_on_pods("list"), 4);
+    assert_eq!(env.calls_on_pods("list"), 6);
 }

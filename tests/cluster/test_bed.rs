@@ -16,7 +16,7 @@ async fn a_control_plane_survives_a_restart_and_leaves_nothing_behind() -> anyho
     let kubectl = plane.kubectl();
     let may = async |verb| kubectl.run(&["auth", "can-i", verb, "secrets", "--as=gar-operator"]).await;
     assert!(may("get").await.is_ok());
-    assert!(may("list").await.is_err());
+    assert!(may("watch").await.is_err());
 
     plane.stop_api_server();
     assert!(kubectl.run(&["get", "namespace", "kept"]).await.is_err());

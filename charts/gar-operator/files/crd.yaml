@@ -77,6 +77,73 @@ spec:
                 required:
                 - name
                 type: object
+              cache:
+                description: Volumes that the pool keeps, and lends to one pod at a time.
+                nullable: true
+                properties:
+                  docker:
+                    description: Whether Docker's store lives on the volume. It needs `docker`. Default false.
+                    nullable: true
+                    type: boolean
+                  keepAfter:
+                    description: "A volume is lent again only after a job of one of these events. `*` is any, and the only choice unless the pool is a ScaleSet. Default: push, schedule, workflow_dispatch and merge_group."
+                    items:
+                      type: string
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  maxIdle:
+                    description: When an unused volume is deleted. Default 72h.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 5m or 1h30m, and not negative
+                      rule: self.matches('^[+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))*)$')
+                  paths:
+                    description: >-
+                      Directories of the runner that live on the volume, such as ~/.npm or
+                      /home/runner/_work/_tool.
+                    items:
+                      type: string
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  shareAcrossRepositories:
+                    description: >-
+                      Must be true in a pool that serves more than one repository, whose jobs can
+                      then read each other's caches. Default false.
+                    nullable: true
+                    type: boolean
+                  size:
+                    description: Of each volume, such as 50Gi.
+                    type: string
+                  storageClassName:
+                    description: "Default: the cluster's."
+                    nullable: true
+                    type: string
+                required:
+                - size
+                type: object
+              containerJobs:
+                description: >-
+                  Runs `container:` and `services:` jobs in pods of their own, with no privilege.
+                  `{}` shares no volume with them.
+                nullable: true
+                properties:
+                  podTemplate:
+                    description: >-
+                      The container hooks' template for the job's pod. The container named `$job`
+                      changes the job's own.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  workVolume:
+                    description: >-
+                      The spec of a PersistentVolumeClaim. With it, the runner and the job's pod
+                      share their work directory, and a node.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
               deletionOrder:
                 default: LeastRecent
                 description: "Which idle pods a scale-down takes first: the oldest (LeastRecent) or the newest (MostRecent)."
@@ -94,6 +161,12 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  env:
+                    description: More variables for the daemon, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   image:
                     description: The daemon's image. Default docker:dind.
                     nullable: true
@@ -102,6 +175,18 @@ spec:
                     description: The daemon's requests and limits, as in a container.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  securityContext:
+                    description: >-
+                      As in a container. Each field replaces the default, which is privileged and
+                      root.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  volumeMounts:
+                    description: Volumes of podTemplateSpec for the daemon to mount, as in a container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                 type: object
               drainTimeout:
                 description: >-
@@ -443,6 +528,34 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              cache:
+                description: The volumes of `cache`, and how many pods have started warm and cold.
+                nullable: true
+                properties:
+                  coldStarts:
+                    description: Pods that were given an empty volume, or none.
+                    format: int64
+                    type: integer
+                  lent:
+                    description: Those that a pod holds.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  volumes:
+                    description: All that the pool has.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  warmStarts:
+                    description: Pods that were given a volume which a job had used.
+                    format: int64
+                    type: integer
+                required:
+                - coldStarts
+                - lent
+                - volumes
+                - warmStarts
+                type: object
               conditions:
                 default: []
                 description: Ready, Degraded and ReconcileSuccess, and one more for each current problem.
@@ -499,7 +612,7 @@ spec:
                   description: A job that its pod or node ended. Only a ScaleSet pool knows which job it was.
                   properties:
                     cause:
-                      description: "The job's own doing: OutOfMemory, StorageLimit or Crashed. The cluster's: NodeLost, Preempted, Evicted, ForceDeleted or DrainOutlasted."
+                      description: "The job's own doing: OutOfMemory, StorageLimit, Crashed, JobPodUnschedulable or JobImagePullFailed. The cluster's: NodeLost, Preempted, Evicted, ForceDeleted or DrainOutlasted."
                       type: string
                     endedAt:
                       description: When the operator saw it end.

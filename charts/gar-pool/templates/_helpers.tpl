@@ -39,6 +39,14 @@ Helm's mergeOverwrite would keep the null.
 {{- end }}
 {{- if not (has "runner" $names) }}
 {{- $_ := set $pod "containers" (prepend $containers $runner) }}
+{{- end }}
+
+{{- /* `containerJobs: {}` is on, although a template takes an empty map for false. */}}
+{{- if and (kindIs "map" $spec.containerJobs) (not (or $pod.serviceAccountName $pod.serviceAccount)) }}
+{{- $account := print .name "-hooks" }}
+{{- $_ := set $pod "serviceAccountName" $account }}
+{{- include "gar-pool.hooksAccount" (dict "name" $account "namespace" .namespace "labels" .labels) }}
+{{- print "\n---\n" }}
 {{- end -}}
 
 apiVersion: garo.tietoevry.com/v1alpha1
@@ -56,4 +64,47 @@ metadata:
   {{- end }}
 spec:
   {{- toYaml $spec | nindent 2 }}
+{{- end }}
+
+{{/* A service account with the rights that the container hooks ask for, from its name, namespace and labels. */}}
+{{- define "gar-pool.hooksAccount" -}}
+{{- $metadata := pick . "name" "namespace" }}
+{{- with .labels }}
+{{- $_ := set $metadata "labels" . }}
+{{- end -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, secrets]
+    verbs: [get, list, create, delete]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ quote .name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ quote .name }}
+    namespace: {{ quote .namespace }}
 {{- end }}

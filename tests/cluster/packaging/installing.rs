@@ -86,7 +86,7 @@ async fn the_operators_pod_passes_the_restricted_level_and_all_objects_strict_va
 }
 
 #[tokio::test]
-async fn the_plain_manifest_applies_and_grants_no_wildcard_or_list_of_secrets() -> Result<()> {
+async fn the_plain_manifest_applies_and_grants_no_wildcard_or_watch_of_secrets() -> Result<()> {
     let env = TestEnv::new().await;
     let kubectl = env.plane.kubectl();
     let manifest = read("charts/gar-operator.yaml")?;
@@ -95,7 +95,9 @@ async fn the_plain_manifest_applies_and_grants_no_wildcard_or_list_of_secrets() 
     let account = "--as=system:serviceaccount:gar-operator:gar-operator";
     let may = async |verb, what| kubectl.run(&["auth", "can-i", verb, what, "-A", account]).await.is_ok();
     env.eventually("it may watch pods", async || may("watch", "pods").await).await;
-    for (verb, what) in [("list", "secrets"), ("patch", CRD), ("delete", CRD), ("update", "leases")] {
+    for (verb, what) in
+        [("watch", "secrets"), ("create", "jobs"), ("patch", CRD), ("delete", CRD), ("update", "leases")]
+    {
         assert!(!may(verb, what).await, "it may {verb} {what}");
     }
     let objects = objects(&manifest)?;

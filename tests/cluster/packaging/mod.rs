@@ -2,6 +2,7 @@
 
 mod argo;
 mod examples;
+mod hooks;
 mod installing;
 mod manifests;
 mod migration;

@@ -103,7 +103,8 @@ async fn promtool_accepts_the_metrics_and_every_dashboard_query_returns_data() -
 
     env.github.add_runner(Runner::new(ORGANIZATION, "token-pod-b2c4d"));
     env.apply(&Pool::token("token").with(json!({"orphanGracePeriod": "1s"}))).await;
-    env.apply(&Pool::scale_set("set").with(json!({"fallback": {"nodeSelector": {}}}))).await;
+    let cache = json!({"size": "1Gi", "paths": ["~/.npm"], "shareAcrossRepositories": true});
+    env.apply(&Pool::scale_set("set").with(json!({"fallback": {"nodeSelector": {}}, "cache": cache}))).await;
     env.apply(&Pool::jit("broken").container(json!({"name": "Not a Name"}))).await;
 
     let mut empty = queries().await?;
