@@ -31,12 +31,19 @@ pub(super) fn take_container(containers: &mut Vec<Value>, name: &str) -> Value {
     found.unwrap_or_else(|| json!({ "name": name }))
 }
 
-/// ARC's `kubernetes` container mode, in which the script `hooks` runs each job container as a pod.
-pub(super) fn use_container_hooks(runner: &mut Value, hooks: &str) {
-    set_variable(runner, "ACTIONS_RUNNER_CONTAINER_HOOKS", hooks);
+/// ARC's Kubernetes container modes, which refuse a job that has no container.
+pub(super) fn use_container_jobs(pool: &mut Value, runner: &mut Value) {
+    pool["containerJobs"] = json!({});
     set_variable(runner, "ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", true);
-    let pod_name = json!({ "fieldRef": { "fieldPath": "metadata.name" } });
-    add(runner, "env", json!({ "name": "ACTIONS_RUNNER_POD_NAME", "valueFrom": pod_name }));
+}
+
+/// Overrides the script that `containerJobs` would choose.
+pub(super) fn use_hooks_at(runner: &mut Value, script: &str) {
+    set_variable(runner, "ACTIONS_RUNNER_CONTAINER_HOOKS", script);
+}
+
+pub(super) fn has(owner: &Value, field: &str, name: &str) -> bool {
+    owner[field].as_array().is_some_and(|items| items.iter().any(|item| item["name"] == name))
 }
 
 pub(super) fn note_grace_period(source: &mut super::source::Source, pod_spec: &Value) {

@@ -75,7 +75,7 @@ pub(super) fn convert(
         mount(&mut runner, "runner", HOME);
     }
     let daemon = pod::take_container(&mut sidecars, "docker");
-    run_containers(source, &mut pod, &mut runner, daemon, &work);
+    run_containers(source, &mut spec, &mut pod, &mut runner, daemon, &work);
     pod["containers"] =
         [runner].into_iter().chain(sidecars).chain(source.take_list(&at("sidecarContainers"))).collect();
     spec["podTemplateSpec"] = json!({ "metadata": source.take::<Value>("spec.template.metadata"), "spec": pod });
@@ -137,12 +137,21 @@ fn register(source: &mut Source, spec: &mut Value, runner: &mut Value) -> Result
 }
 
 /// How jobs run containers: through hooks, a daemon in the runner, a daemon beside it, or not at all.
-fn run_containers(source: &mut Source, pod: &mut Value, runner: &mut Value, daemon: Value, work: &str) {
+fn run_containers(
+    source: &mut Source,
+    pool: &mut Value,
+    pod: &mut Value,
+    runner: &mut Value,
+    daemon: Value,
+    work: &str,
+) {
     let has_docker = source.take(&at("dockerEnabled")).unwrap_or(true);
     let is_within = source.take(&at("dockerdWithinRunnerContainer")).unwrap_or(false);
     if *source.peek(&at("containerMode")) == "kubernetes" {
         source.take::<Value>(&at("containerMode"));
-        pod::use_container_hooks(runner, "/runner/k8s/index.js");
+        pod::use_container_jobs(pool, runner);
+        // These images have the hooks and the work directory elsewhere than `workVolume` expects them.
+        pod::use_hooks_at(runner, "/runner/k8s/index.js");
         set_variable(runner, "ACTIONS_RUNNER_REQUIRE_SAME_NODE", true);
         let namespace = json!({ "fieldRef": { "fieldPath": "metadata.namespace" } });
         add(runner, "env", json!({ "name": "ACTIONS_RUNNER_JOB_NAMESPACE", "valueFrom": namespace }));
@@ -212,7 +221,7 @@ fn add_daemon(source: &mut Source, pod: &mut Value, runner: &mut Value, mut daem
 
     let socket_limit = source.take(&at("dockerVarRunVolumeSizeLimit")).unwrap_or(json!("1M"));
     add(pod, "volumes", json!({ "name": "work", "emptyDir": {} }));
-    add(pod, "volumes", json!({ "name": "var-run", "emptyDir": { "medium": "PoolState", "sizeLimit": socket_limit } }));
+    add(pod, "volumes", json!({ "name": "var-run", "emptyDir": { "medium": "Memory", "sizeLimit": socket_limit } }));
     for container in [&mut *runner, &mut daemon] {
         for (volume, path) in [("runner", HOME), ("work", work), ("var-run", "/run")] {
             mount(container, volume, path);

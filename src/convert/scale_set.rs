@@ -125,17 +125,10 @@ impl Pod {
             "" => {}
             "dind" => pool["docker"] = json!({}),
             "kubernetes" => {
-                pod::use_container_hooks(&mut self.runner, "/home/runner/k8s/index.js");
-                if let Some(claim) = source.take("containerMode.kubernetesModeWorkVolumeClaim") {
-                    add(&mut self.spec, "volumes", pod::work_claim(claim));
-                }
-                mount(&mut self.runner, "work", "/home/runner/_work");
+                pod::use_container_jobs(pool, &mut self.runner);
+                self.share_work_volume(source.take("containerMode.kubernetesModeWorkVolumeClaim"), pool);
             }
-            "kubernetes-novolume" => {
-                pod::use_container_hooks(&mut self.runner, "/home/runner/k8s-novolume/index.js");
-                let image = self.runner["image"].as_str().unwrap_or_default().to_owned();
-                set_variable(&mut self.runner, "ACTIONS_RUNNER_IMAGE", image);
-            }
+            "kubernetes-novolume" => pod::use_container_jobs(pool, &mut self.runner),
             _ => source.note(format!("not carried over: containerMode.type, as {mode} is not known")),
         }
         match self.spec["serviceAccountName"] {
@@ -146,6 +139,21 @@ impl Pod {
             // In place of the chart's account that has no rights.
             Value::Null => set_default(&mut self.spec, "automountServiceAccountToken", false),
             _ => {}
+        }
+    }
+
+    /// As in ARC, the template's own volume or mount named `work` wins.
+    fn share_work_volume(&mut self, claim: Option<Value>, pool: &mut Value) {
+        let is_own = pod::has(&self.spec, "volumes", "work") || pod::has(&self.runner, "volumeMounts", "work");
+        match claim {
+            Some(claim) if !is_own => pool["containerJobs"]["workVolume"] = claim,
+            claim => {
+                pod::use_hooks_at(&mut self.runner, "/home/runner/k8s/index.js");
+                if let Some(claim) = claim {
+                    add(&mut self.spec, "volumes", pod::work_claim(claim));
+                }
+                mount(&mut self.runner, "work", "/home/runner/_work");
+            }
         }
     }
 

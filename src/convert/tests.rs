@@ -96,12 +96,39 @@ containerMode: {type: kubernetes, kubernetesModeWorkVolumeClaim: {storageClassNa
     let spec = &converted.pools[0]["spec"];
     let pod = &spec["podTemplateSpec"]["spec"];
     let variables = pod["containers"][0]["env"].to_string();
-    for wanted in ["/home/runner/k8s/index.js", "http://proxy:3128", "/certs/ca.crt"] {
+    for wanted in ["ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", "http://proxy:3128", "/certs/ca.crt"] {
         assert!(variables.contains(wanted), "{wanted} in {variables}");
     }
-    assert_eq!(pod["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["spec"]["storageClassName"], "fast");
+    assert_eq!(spec["containerJobs"], json!({ "workVolume": { "storageClassName": "fast" } }));
     assert_eq!((&spec["appRef"]["name"], &spec["repository"]), (&json!("app"), &json!("widgets")));
     assert!(converted.notes.contains(&"values hooks: not carried over: proxy.https.credentialSecretRef".into()));
+}
+
+#[test]
+fn the_template_names_the_hooks_only_where_container_jobs_would_choose_others() {
+    let values = "githubConfigUrl: 'https://github.com/acme', githubConfigSecret: pat, runnerScaleSetName: ci";
+    let with_volume = "containerMode: {type: kubernetes, kubernetesModeWorkVolumeClaim: {storageClassName: fast}}";
+    let own_volume = "template: {spec: {volumes: [{name: work, ephemeral: {}}]}}";
+    let legacy = "acme, containerMode: kubernetes, workVolumeClaimTemplate: {storageClassName: fast}";
+    for (input, hooks, work) in [
+        (format!("{{{values}, containerMode: {{type: kubernetes-novolume}}}}"), None, None),
+        (
+            format!("{{{values}, {with_volume}, {own_volume}}}"),
+            Some("/home/runner/k8s/index.js"),
+            Some("/home/runner/_work"),
+        ),
+        (DEPLOYMENT.replace("acme", legacy), Some("/runner/k8s/index.js"), Some("/runner/_work")),
+    ] {
+        let spec = &run(&input).pools[0]["spec"];
+        let field_of = |list: &str, name: &str, field: &str| {
+            let items = spec["podTemplateSpec"]["spec"]["containers"][0][list].as_array()?;
+            items.iter().find(|item| item["name"] == name)?[field].as_str()
+        };
+        assert_eq!(spec["containerJobs"], json!({}), "{input}");
+        assert_eq!(field_of("env", "ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", "value"), Some("true"), "{input}");
+        assert_eq!(field_of("env", "ACTIONS_RUNNER_CONTAINER_HOOKS", "value"), hooks, "{input}");
+        assert_eq!(field_of("volumeMounts", "work", "mountPath"), work, "{input}");
+    }
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! `doctor`: checks of the installation and of each pool, in a report that is safe to paste.
 
+mod features;
 mod operator;
 mod pool;
 mod redact;
+mod rights;
 
 use std::process::ExitCode;
 
@@ -57,7 +59,9 @@ impl Doctor {
             }
         }
         for inspection in &inspections {
-            let mut section = pool::check(&session.cluster, inspection, clock).await;
+            let namespace = inspection.stored.namespace().unwrap_or_default();
+            let operator = github.operators_of(&namespace).next();
+            let mut section = pool::check(&session.cluster, inspection, operator, clock).await;
             for check in &mut section.checks {
                 check.detail = redact::redact(&check.detail, &inspection.stored.spec);
             }

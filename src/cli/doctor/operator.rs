@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
-    api::{
-        authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
-        coordination::v1::{Lease, LeaseSpec},
-    },
+    api::coordination::v1::{Lease, LeaseSpec},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, CustomResourceExt, api::PostParams};
+use kube::{Api, CustomResourceExt};
 use serde_json::Value;
 
-use super::{Section, Verdict};
+use super::{
+    Section, Verdict,
+    rights::{Account, Right, Rule},
+};
 use crate::{
     cli::{Result, github_access::GitHubAccess, installation::Installation},
     cluster::Cluster,
@@ -23,8 +22,8 @@ use crate::{
     problem::{Reason, some_of},
 };
 
-/// The group, resource and verbs of each right that the operator needs where it serves pools.
-const RIGHTS: [(&str, &str, &[&str]); 6] = [
+/// What the operator needs wherever it serves pools.
+const RIGHTS: [Rule; 6] = [
     ("garo.tietoevry.com", "githubactionrunners", &["get", "list", "watch"]),
     ("garo.tietoevry.com", "githubactionrunners/status", &["patch"]),
     ("", "pods", &["get", "list", "watch", "create", "patch", "delete"]),
@@ -32,7 +31,6 @@ const RIGHTS: [(&str, &str, &[&str]); 6] = [
     ("", "namespaces", &["get"]),
     ("events.k8s.io", "events", &["create"]),
 ];
-const REVIEWS_AT_ONCE: usize = 16;
 /// A leader renews every two seconds.
 const RENEWAL_LOOKS: u32 = 12;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -100,8 +98,8 @@ pub(super) async fn check(
     let lease = operator.settings.as_ref().ok().and_then(|settings| settings.lease.as_ref());
     let lease = lease.map(|LeaseName { name, namespace }| (namespace.as_ref().unwrap_or(&operator.namespace), name));
 
-    let account = format!("service account {}/{}", operator.namespace, operator.service_account());
-    match rights_lacking(cluster, operator, namespaces, lease).await {
+    let account = Account::of(operator);
+    match account.lacks(cluster, rights_needed(namespaces, lease)).await {
         Err(error) => section.add("RBAC", Verdict::Skip, error),
         Ok(lacking) if lacking.is_empty() => section.add("RBAC", Verdict::Ok, format!("{account} has every right")),
         Ok(lacking) => section.add_problem(
@@ -149,47 +147,12 @@ async fn next_renewal(cluster: &Cluster, namespace: &str, name: &str) -> Result<
     Ok(None)
 }
 
-async fn rights_lacking(
-    cluster: &Cluster,
-    operator: &Installation,
-    namespaces: &[&String],
-    lease: Option<(&String, &String)>,
-) -> Result<Vec<String>> {
-    let mut wanted = Vec::new();
-    for (group, resource, verbs) in RIGHTS {
-        for namespace in namespaces {
-            wanted.extend(verbs.iter().map(|verb| (group, resource, *verb, *namespace, None)));
+fn rights_needed<'a>(namespaces: &[&'a String], lease: Option<(&'a String, &'a String)>) -> Vec<Right<'a>> {
+    let mut rights: Vec<_> = namespaces.iter().flat_map(|namespace| Right::all(&RIGHTS, namespace)).collect();
+    if let Some((namespace, name)) = lease {
+        for (verb, name) in [("get", Some(name.as_str())), ("update", Some(name)), ("create", None)] {
+            rights.push(Right { group: "coordination.k8s.io", resource: "leases", verb, namespace, name });
         }
     }
-    if let Some((namespace, name)) = lease {
-        let verbs = [("get", Some(name)), ("update", Some(name)), ("create", None)];
-        wanted.extend(verbs.map(|(verb, name)| ("coordination.k8s.io", "leases", verb, namespace, name)));
-    }
-    let (reviews, home) = (&Api::<SubjectAccessReview>::all(cluster.client.clone()), &operator.namespace);
-    let answers = stream::iter(wanted).map(|(group, resource, verb, namespace, name)| async move {
-        let mut parts = resource.split('/').map(String::from);
-        let spec = SubjectAccessReviewSpec {
-            user: Some(format!("system:serviceaccount:{home}:{}", operator.service_account())),
-            groups: Some(vec![
-                "system:authenticated".into(),
-                "system:serviceaccounts".into(),
-                format!("system:serviceaccounts:{home}"),
-            ]),
-            resource_attributes: Some(ResourceAttributes {
-                group: Some(group.into()),
-                resource: parts.next(),
-                subresource: parts.next(),
-                verb: Some(verb.into()),
-                namespace: Some(namespace.clone()),
-                name: name.cloned(),
-                ..ResourceAttributes::default()
-            }),
-            ..SubjectAccessReviewSpec::default()
-        };
-        let (review, params) = (SubjectAccessReview { spec, ..Default::default() }, PostParams::default());
-        let review = cluster.read("review the rights of", "the operator", reviews.create(&params, &review)).await?;
-        let is_allowed = review.status.is_some_and(|status| status.allowed);
-        Result::Ok((!is_allowed).then(|| format!("{verb} {resource} in {namespace}")))
-    });
-    Ok(answers.buffered(REVIEWS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    rights
 }

@@ -4,11 +4,12 @@ use jiff::SignedDuration;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::{Api, api::PostParams};
 
-use super::{Section, Verdict};
+use super::{Section, Verdict, features};
 use crate::{
     cli::{
         github_access::NoAccess,
         inspection::{Inspection, View},
+        installation::Installation,
     },
     cluster::Cluster,
     controller::NewPod,
@@ -27,6 +28,7 @@ const HARMLESS_SKEW: SignedDuration = SignedDuration::from_mins(1);
 pub(super) async fn check(
     cluster: &Cluster,
     inspection: &Inspection,
+    operator: Option<&Installation>,
     leaders_clock: Option<SignedDuration>,
 ) -> Section {
     let mut section = Section::new(format!("Pool {}", inspection.name()));
@@ -46,6 +48,7 @@ pub(super) async fn check(
                 }
             }
             check_pod(&mut section, cluster, &view.pool).await;
+            features::check(&mut section, cluster, &view.pool, operator).await;
         }
     }
     if let Some(gap) = inspection.untagged() {

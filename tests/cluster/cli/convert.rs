@@ -48,6 +48,7 @@ async fn each_kind_of_arc_input_becomes_a_pool_that_runs_jobs() {
     let pod = json!(builders.pods[0]);
     assert_eq!(pod["metadata"]["annotations"]["example.com/cost-centre"], "0042");
     assert_eq!(named(&pod["spec"]["volumes"], "scripts")["configMap"]["defaultMode"], 0o755);
+    assert_eq!(named(&pod["spec"]["volumes"], "var-run")["emptyDir"]["medium"], "Memory");
     assert!(named(&pod["spec"]["initContainers"], "docker")["args"].to_string().contains("--mtu=1400"));
     for (variable, value) in [("RUNNER_ORG", "acme"), ("RUNNER_LABELS", "builders"), ("CI_CACHE", "yes")] {
         assert_eq!(named(&pod["spec"]["containers"][0]["env"], variable)["value"], value);

@@ -11,7 +11,7 @@ use testbed::{
     kubelet::Play,
 };
 
-use super::{Shell, assert_line};
+use super::{Shell, assert_line, has_line};
 
 /// The default `reconciliationPeriod`.
 const PERIOD: Duration = Duration::from_secs(60);
@@ -101,4 +101,40 @@ async fn doctor_finds_what_is_wrong_with_a_pod_before_any_operator_runs_and_quot
     assert_line(&report, &["FAIL", "PodRefused", "imagePullPolicy", "[redacted]"]);
     assert!(!report.contains(password), "{report}");
     assert!(env.pods().list(&Default::default()).await.unwrap().items.is_empty() && env.github.runners().is_empty());
+}
+
+#[tokio::test]
+async fn doctor_checks_the_account_of_container_jobs_and_the_operators_rights_for_them_and_for_a_cache() {
+    let env = TestEnv::new().await;
+    let (kubectl, user) = (env.kubectl(), Shell::admin(&env));
+    kubectl.run(&["create", "deployment", "operator", "--image=gar-operator"]).await.unwrap();
+    kubectl.run(&["set", "serviceaccount", "deployment", "operator", "operator"]).await.unwrap();
+    let cache = json!({"size": "1Gi", "paths": ["~/.npm"], "keepAfter": ["*"], "shareAcrossRepositories": true});
+    let pool = Pool::jit("pool").with(json!({"containerJobs": {}, "cache": cache}));
+    env.apply(&pool.pod_spec(json!({"serviceAccountName": "hooks"}))).await;
+    let says = async |parts: &[&str]| {
+        let report = async || user.run(&["doctor", "pool", "--operator=operator"]).await.stdout;
+        env.eventually(&format!("doctor says {parts:?}"), async || has_line(&report().await, parts)).await;
+    };
+    let grant = async |name: &str, account: &str, verbs: &str, resources: &str| {
+        kubectl.run(&["create", "role", name, "--verb", verbs, "--resource", resources]).await.unwrap();
+        let account = format!("--serviceaccount={}:{account}", env.namespace);
+        kubectl.run(&["create", "rolebinding", name, "--role", name, &account]).await.unwrap();
+    };
+
+    says(&["FAIL", "container jobs", "there is no service account", "/hooks"]).await;
+    kubectl.run(&["create", "serviceaccount", "hooks"]).await.unwrap();
+    says(&["FAIL", "container jobs", "may not get pods", "examples/container-hooks.yaml"]).await;
+    grant("hooks", "hooks", "get,list,watch,create,delete", "pods,pods/exec,pods/log,secrets").await;
+    says(&["ok", "container jobs", "has the hooks' rights"]).await;
+    env.edit("pool", json!({"containerJobs": {"workVolume": {"resources": {"requests": {"storage": "1Gi"}}}}})).await;
+    says(&["FAIL", "container jobs", "may not get jobs"]).await;
+    env.edit("pool", json!({"podTemplateSpec": {"spec": {"automountServiceAccountToken": false}}})).await;
+    says(&["FAIL", "container jobs", "no token"]).await;
+
+    says(&["CacheUnavailable", "/operator may not list persistentvolumeclaims"]).await;
+    says(&["HookCleanupRefused", "/operator may not list secrets", "rbac.hookCleanup"]).await;
+    grant("operator", "operator", "list,create,patch,delete", "persistentvolumeclaims,secrets,jobs.batch").await;
+    says(&["ok", "cache", "has the rights"]).await;
+    says(&["ok", "hook clean-up", "has the rights"]).await;
 }

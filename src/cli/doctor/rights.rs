@@ -1,0 +1,86 @@
+//! Asks the API server what a service account may do.
+
+use std::fmt;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::{Api, api::PostParams};
+
+use crate::{
+    cli::{Result, installation::Installation},
+    cluster::Cluster,
+};
+
+const REVIEWS_AT_ONCE: usize = 16;
+
+/// A group, a resource and verbs.
+pub(super) type Rule = (&'static str, &'static str, &'static [&'static str]);
+
+pub(super) struct Right<'a> {
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub verb: &'a str,
+    pub namespace: &'a str,
+    pub name: Option<&'a str>,
+}
+
+impl<'a> Right<'a> {
+    pub fn all(rules: &[Rule], namespace: &'a str) -> Vec<Self> {
+        let of_rule = |&(group, resource, verbs): &Rule| {
+            verbs.iter().map(move |verb| Self { group, resource, verb, namespace, name: None })
+        };
+        rules.iter().flat_map(of_rule).collect()
+    }
+}
+
+pub(super) struct Account<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> Account<'a> {
+    pub fn of(operator: &'a Installation) -> Self {
+        Self { namespace: &operator.namespace, name: operator.service_account() }
+    }
+
+    /// Those of `rights` that it does not have, in words.
+    pub async fn lacks(&self, cluster: &Cluster, rights: Vec<Right<'_>>) -> Result<Vec<String>> {
+        let answers = stream::iter(rights).map(|right| async move {
+            let words = format!("{} {} in {}", right.verb, right.resource, right.namespace);
+            Result::Ok((!self.has(cluster, &right).await?).then_some(words))
+        });
+        Ok(answers.buffered(REVIEWS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    async fn has(&self, cluster: &Cluster, right: &Right<'_>) -> Result<bool> {
+        let (home, mut parts) = (self.namespace, right.resource.split('/').map(String::from));
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{home}:{}", self.name)),
+            groups: Some(vec![
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{home}"),
+            ]),
+            resource_attributes: Some(ResourceAttributes {
+                group: Some(right.group.into()),
+                resource: parts.next(),
+                subresource: parts.next(),
+                verb: Some(right.verb.into()),
+                namespace: Some(right.namespace.into()),
+                name: right.name.map(String::from),
+                ..ResourceAttributes::default()
+            }),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let (review, params) = (SubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+        let (reviews, account) = (Api::all(cluster.client.clone()), self.to_string());
+        let review = cluster.read("review the rights of", &account, reviews.create(&params, &review)).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
+    }
+}
+
+impl fmt::Display for Account<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "service account {}/{}", self.namespace, self.name)
+    }
+}
