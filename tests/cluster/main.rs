@@ -1,7 +1,9 @@
 //! Tests on a real control plane. They form one binary so that they can share it.
 
 mod allowed_owners;
+mod caches;
 mod cli;
+mod container_jobs;
 mod failover;
 mod garo_objects;
 mod jobs;

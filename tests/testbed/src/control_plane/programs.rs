@@ -9,7 +9,7 @@ use super::{ControlPlane, User, audit};
 use crate::pki::ServerIdentity;
 use crate::process::{Process, Scratch, free_port};
 
-const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota";
+const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,resourcequota,pvc-protection";
 
 impl ControlPlane {
     pub(super) fn write_files(&self, identity: &ServerIdentity) -> Result<()> {

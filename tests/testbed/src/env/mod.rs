@@ -20,6 +20,7 @@ mod disruptions;
 mod operator;
 mod pool;
 mod report;
+mod rights;
 mod waiting;
 
 use std::path::{Path, PathBuf};

@@ -23,6 +23,8 @@ pub struct JobSpec {
     pub group: Option<String>,
 
     pub name: String,
+    /// What set its workflow off, as a scale set's messages give it.
+    pub event: String,
     /// `None` runs until [`super::GitHub::finish_job`].
     pub duration: Option<Duration>,
     /// It ends in a failure of its own, however often it is run.
@@ -38,6 +40,7 @@ impl JobSpec {
             group: None,
 
             name: "build".to_owned(),
+            event: "push".to_owned(),
             duration: None,
             fails: false,
         }
@@ -49,6 +52,10 @@ impl JobSpec {
 
     pub fn named(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
+    }
+
+    pub fn on_event(self, event: &str) -> Self {
+        Self { event: event.to_owned(), ..self }
     }
 
     pub fn failing(self) -> Self {

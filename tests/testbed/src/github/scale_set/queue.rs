@@ -206,7 +206,7 @@ impl World {
             "jobWorkflowRef": format!("{full_name}/{}@refs/heads/{}", run.path(), run.spec.branch),
             "jobDisplayName": job.spec.name,
             "workflowRunId": run.id,
-            "eventName": "push",
+            "eventName": job.spec.event,
             "requestLabels": job.spec.labels,
             "queueTime": time(self.settings.scale_sets.sends_queue_time.then_some(job.queued_at)),
             "scaleSetAssignTime": time(job.assigned_at),

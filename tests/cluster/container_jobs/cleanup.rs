@@ -1,0 +1,148 @@
+//! What the hooks made goes when its runner has, and only then.
+
+use k8s_openapi::api::batch::v1::Job;
+use kube::{
+    Api,
+    api::{ListParams, PostParams},
+};
+use serde_json::{from_value, json};
+use testbed::{
+    Pool, TestEnv,
+    github::JobSpec,
+    kubelet::{Mishap, Play},
+};
+
+use super::{JOB_IMAGE, create_pod, environment, job_pod, metadata, start, with_hooks};
+
+/// The numbers of a runner's pods, Jobs and Secrets.
+type Counts = [usize; 3];
+const ALL: Counts = [1, 1, 1];
+const NONE: Counts = [0, 0, 0];
+
+fn jobs(env: &TestEnv) -> Api<Job> {
+    Api::namespaced(env.client.clone(), &env.namespace)
+}
+
+async fn make_secret(env: &TestEnv, runner: &str) {
+    let secret = from_value(json!({"metadata": metadata(runner, "secret-1a2b3c4d")})).unwrap();
+    env.secrets().create(&PostParams::default(), &secret).await.unwrap();
+}
+
+async fn make_all(env: &TestEnv, runner: &str) {
+    let pod = job_pod(runner, JOB_IMAGE);
+    let job = json!({"metadata": metadata(runner, "step-1a2b3c4d"), "spec": {"template": {"spec": pod["spec"]}}});
+    make_secret(env, runner).await;
+    jobs(env).create(&PostParams::default(), &from_value(job).unwrap()).await.unwrap();
+    create_pod(env, pod).await;
+}
+
+/// A pod that is being deleted does not count.
+async fn left_of(env: &TestEnv, runner: &str) -> Counts {
+    let of_runner = ListParams::default().labels(&format!("runner-pod={runner}"));
+    let pods = env.pods().list(&of_runner).await.unwrap();
+    [
+        pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).count(),
+        jobs(env).list(&of_runner).await.unwrap().items.len(),
+        env.secrets().list(&of_runner).await.unwrap().items.len(),
+    ]
+}
+
+async fn comes_to(env: &TestEnv, runner: &str, counts: Counts) {
+    env.eventually(&format!("{runner} has left {counts:?}"), async || left_of(env, runner).await == counts).await;
+}
+
+#[tokio::test]
+async fn a_killed_runners_objects_go_and_those_of_a_live_one_or_anothers_stay() {
+    let env = environment().await;
+    let mut operator = env.operator().start().await;
+    env.apply(&with_hooks("pool").with(json!({"keepFailedPods": "1h"}))).await;
+    let mut runners = Vec::new();
+    for _ in 0..5 {
+        runners.push(start(&env, JobSpec::on(&["pool"])).await.1);
+    }
+    let [live, deleted, crashed, unseen, podless] = &runners[..] else { unreachable!() };
+    // ARC's, that of a pool in another namespace, and garo's for a pool that is not here. None has a pod.
+    let others = ["arc-x7k2m-runner-b4n8q", "pool-bcdfghjk-lmnpqr", "other-pod-x7k2m"];
+    for runner in others.into_iter().chain([live, deleted, crashed, unseen].map(String::as_str)) {
+        make_all(&env, runner).await;
+    }
+    make_secret(&env, podless).await;
+
+    env.force_delete(deleted).await;
+    comes_to(&env, deleted, NONE).await;
+    env.kubelet.strike(crashed, Mishap::OutOfMemory);
+    comes_to(&env, crashed, NONE).await;
+    assert!(env.pool("pool").await.pod_names().contains(crashed), "the failed pod is kept for its log");
+
+    operator.kill().await;
+    env.force_delete(unseen).await;
+    env.force_delete(podless).await;
+    assert_eq!(left_of(&env, unseen).await, ALL);
+    let _operator = env.operator().start().await;
+    comes_to(&env, unseen, NONE).await;
+    comes_to(&env, podless, NONE).await;
+
+    for runner in others.into_iter().chain([live.as_str()]) {
+        assert_eq!(left_of(&env, runner).await, ALL, "{runner}");
+    }
+}
+
+#[tokio::test]
+async fn they_also_go_in_a_pool_that_sets_the_hooks_up_by_hand_and_after_the_pool_itself() {
+    let env = environment().await;
+    let _operator = env.operator().start().await;
+    let variable = json!({"name": "ACTIONS_RUNNER_CONTAINER_HOOKS", "value": "/home/runner/k8s/index.js"});
+    env.apply(&Pool::jit("variable").container(json!({"env": [variable]}))).await;
+    // Its image would set the variable, so nothing in its spec speaks of hooks.
+    env.apply(&Pool::jit("image")).await;
+    let killed = env.settled("variable", 1).await.pod_names().remove(0);
+    let orphaned = env.settled("image", 1).await.pod_names().remove(0);
+    make_all(&env, &killed).await;
+    make_all(&env, &orphaned).await;
+
+    env.force_delete(&killed).await;
+    comes_to(&env, &killed, NONE).await;
+    assert_eq!(left_of(&env, &orphaned).await, ALL);
+    env.delete("image").await;
+    comes_to(&env, &orphaned, NONE).await;
+}
+
+#[tokio::test]
+async fn without_the_right_to_list_secrets_and_jobs_the_pool_names_it_and_the_pods_still_go() {
+    let env = environment().await;
+    let _operator = env.operator_without("list", &["secrets", "jobs"]).await.start().await;
+    env.apply(&with_hooks("pool")).await;
+    env.apply(&Pool::jit("plain")).await;
+    let (_, runner) = start(&env, JobSpec::on(&["pool"])).await;
+    make_all(&env, &runner).await;
+
+    env.force_delete(&runner).await;
+    comes_to(&env, &runner, [0, 1, 1]).await;
+    let pool = env.says("pool", "HookCleanupRefused", "list and delete on secrets and on jobs.batch").await;
+    assert!(pool.is("Ready"), "{}", pool.status());
+    assert!(!env.is_well("plain", 1).await.is("HookCleanupRefused"));
+}
+
+#[tokio::test]
+async fn the_job_pods_of_other_controllers_cost_no_memory_and_no_call() {
+    const PODS: u64 = 100;
+    const BYTES: u64 = 200_000;
+    let (env, operator, pool) = TestEnv::running(Pool::jit("pool"), 1).await;
+    let (runner, before) = (&pool.pod_names()[0], operator.heap());
+    for index in 0..PODS {
+        let mut pod = job_pod(&format!("arc-x7k2m-runner-{index}"), JOB_IMAGE);
+        pod["spec"]["schedulingGates"] = json!([{"name": "example.com/held"}]);
+        pod["spec"]["containers"][0]["args"] = json!(["x".repeat(BYTES as usize)]);
+        create_pod(&env, pod).await;
+    }
+    // A watch keeps its order, so the operator has seen them all when it reports this one.
+    env.kubelet.play_image(JOB_IMAGE, Play::UnpullableImage);
+    create_pod(&env, job_pod(runner, JOB_IMAGE)).await;
+    env.reports("pool", "JobPodFailing").await;
+    env.readings(3).await;
+
+    let growth = operator.heap().saturating_sub(before);
+    assert!(growth < PODS * BYTES / 4, "{growth} bytes");
+    let calls = env.audit();
+    assert!(!calls.iter().any(|call| call.object.resource == "jobs" || call.object.name.starts_with("arc-")));
+}
