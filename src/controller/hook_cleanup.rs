@@ -58,14 +58,21 @@ fn uses_hooks(pool: &StoredPool) -> bool {
 }
 
 pub(super) async fn sweep_forever(context: &Context) {
-    let (mut swept_at, mut tried_at) = (None::<Instant>, BTreeMap::new());
+    let (mut swept_at, mut tried_at, mut failed_at) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     loop {
         tokio::time::sleep(LOOK_INTERVAL).await;
-        let mut namespaces = BTreeSet::new();
-        if swept_at.is_none_or(|at| at.elapsed() >= SWEEP_INTERVAL) && context.watches.is_synced() {
-            let pools = context.watches.pools.store().state();
-            namespaces.extend(pools.iter().filter(|pool| uses_hooks(pool)).filter_map(|pool| pool.namespace()));
-            swept_at = Some(Instant::now());
+        let retries = failed_at.extract_if(.., |_, at: &mut Instant| at.elapsed() >= RETRY);
+        let mut namespaces: BTreeSet<String> = retries.map(|(namespace, _)| namespace).collect();
+        // Each namespace has its own time, so one that the operator may not watch holds up no other.
+        swept_at.retain(|_, at: &mut Instant| at.elapsed() < SWEEP_INTERVAL);
+        for pool in context.watches.pools.store().state() {
+            if let Some(namespace) = &pool.metadata.namespace
+                && !swept_at.contains_key(namespace)
+                && uses_hooks(&pool)
+            {
+                swept_at.insert(namespace.clone(), Instant::now());
+                namespaces.insert(namespace.clone());
+            }
         }
         let mut abandoned = context.watches.job_pods.runners();
         abandoned.retain(|(namespace, runner)| !is_cached_as_live(context, namespace, runner));
@@ -76,7 +83,11 @@ pub(super) async fn sweep_forever(context: &Context) {
                 Instant::now()
             });
         }
-        stream::iter(namespaces).for_each_concurrent(NAMESPACES_AT_ONCE, |namespace| sweep(context, namespace)).await;
+        let mut sweeps =
+            stream::iter(namespaces).map(|namespace| sweep(context, namespace)).buffer_unordered(NAMESPACES_AT_ONCE);
+        while let Some(failed) = sweeps.next().await {
+            failed_at.extend(failed.map(|namespace| (namespace, Instant::now())));
+        }
     }
 }
 
@@ -84,8 +95,9 @@ fn is_cached_as_live(context: &Context, namespace: &str, runner: &str) -> bool {
     context.watches.pods.named(namespace, runner).is_some_and(|pod| !pod.life.is_over())
 }
 
-/// The pods go last, since it is by them that the rest is found again.
-async fn sweep(context: &Context, namespace: String) {
+/// The pods go last, since it is by them that a new leader finds the rest. Returns the namespace if a call has failed
+/// that may work soon.
+async fn sweep(context: &Context, namespace: String) -> Option<String> {
     let mut sweep = Sweep { context, namespace: &namespace, verdicts: HashMap::new() };
     let results = [sweep.remove::<Secret>().await, sweep.remove::<Job>().await, sweep.remove::<Pod>().await];
     let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
@@ -100,8 +112,9 @@ async fn sweep(context: &Context, namespace: String) {
     if refusals.get(&namespace) != refusal.as_ref() {
         refusals.remove(&namespace);
         refusals.extend(refusal.map(|problem| (namespace.clone(), problem)));
-        context.watches.wake_all(&WatchScope::Namespace(namespace));
+        context.watches.wake_all(&WatchScope::Namespace(namespace.clone()));
     }
+    errors.iter().any(|error| error.code() != Some(403)).then_some(namespace)
 }
 
 struct Sweep<'a> {
@@ -120,6 +133,8 @@ impl Sweep<'_> {
         let (cluster, namespace, kind) = (&self.context.cluster, self.namespace, K::plural(&()));
         let (api, mut params) =
             (cluster.api::<K>(namespace), ListParams::default().labels(keys::RUNNER_POD).limit(PAGE));
+        // An object that cannot be deleted must not shield those after it.
+        let mut result = Ok(());
         loop {
             let page = cluster.read("list the hooks'", &kind, api.list_metadata(&params)).await?;
             for object in page.items.iter().filter(|object| object.metadata.deletion_timestamp.is_none()) {
@@ -137,12 +152,12 @@ impl Sweep<'_> {
                         tracing::info!(namespace, %kind, name, runner, "removed what a runner's container hooks had left");
                     }
                     Err(error) if error.is_overtaken() => {}
-                    Err(error) => return Err(error),
+                    Err(error) => result = result.and(Err(error)),
                 }
             }
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => params = params.continue_token(&token),
-                None => return Ok(()),
+                None => return result,
             }
         }
     }
@@ -157,9 +172,8 @@ impl Sweep<'_> {
         }
         let uid = cluster.namespace_uid(namespace).await?;
         let is_garos = || {
-            let mut pools =
-                watches.pools.keys_in(&WatchScope::Namespace(namespace.into())).collect::<Vec<_>>().into_iter();
-            pools.any(|pool| Names::new(&pool.name, &uid).origin(runner) == Origin::Garo)
+            let scope = WatchScope::Namespace(namespace.into());
+            watches.pools.keys_in(&scope).any(|pool| Names::new(&pool.name, &uid).origin(runner) == Origin::Garo)
         };
         let is_ours = matches!(Names::new("", &uid).origin(runner), Origin::ThisNamespace { .. }) || is_garos();
         // The cache may lag, and lacks a pod that has lost its label.

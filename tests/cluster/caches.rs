@@ -1,5 +1,7 @@
 //! The claims of a pool's cache, from job to job. No volume is bound: `tests/node` has real ones.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     Api, ResourceExt,
@@ -7,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use testbed::{
-    Operator, Pool, TestEnv,
+    Operator, Pool, PoolView, TestEnv,
     env::BUSY_LABEL,
     github::{JobId, JobSpec},
     kubelet::{Mishap, Play},
@@ -21,6 +23,8 @@ fn cached() -> Pool {
 
 async fn serving(pool: Pool) -> (TestEnv, Operator) {
     let (env, operator, _) = TestEnv::running(pool, 0).await;
+    // After a kill, the next operator waits so long for the job queue.
+    env.github.configure(|github| github.scale_sets.dead_session_timeout = Duration::from_secs(1));
     (env, operator)
 }
 
@@ -109,6 +113,11 @@ async fn a_volume_is_lent_again_after_a_push_and_discarded_after_a_pull_request_
     goes(&env, &deleted.claim).await;
 }
 
+async fn has_ended(env: &TestEnv, pod: &str) {
+    let phase = async || env.pods().get(pod).await.unwrap().status.unwrap().phase.unwrap();
+    env.eventually(&format!("{pod} has ended"), async || phase().await == "Succeeded").await;
+}
+
 #[tokio::test]
 async fn a_restart_costs_only_the_volume_of_a_job_whose_end_no_operator_saw() {
     let (env, mut operator) = serving(cached()).await;
@@ -118,8 +127,7 @@ async fn a_restart_costs_only_the_volume_of_a_job_whose_end_no_operator_saw() {
 
     operator.kill().await;
     env.github.finish_job(unseen.job);
-    let phase = async || env.pods().get(&unseen.pod).await.unwrap().status.unwrap().phase.unwrap();
-    env.eventually("the pod has ended", async || phase().await == "Succeeded").await;
+    has_ended(&env, &unseen.pod).await;
     env.force_delete(&unseen.pod).await;
     let _operator = env.operator().start().await;
     goes(&env, &unseen.claim).await;
@@ -127,6 +135,30 @@ async fn a_restart_costs_only_the_volume_of_a_job_whose_end_no_operator_saw() {
     assert_eq!(start(&env, push()).await.claim, free.claim);
     give_back(&env, &lasting).await;
     status_is(&env, [2, 1, 1, 3]).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_ended_while_no_operator_ran_keeps_its_volume_only_if_it_names_a_trusted_event() {
+    let (env, mut operator) = serving(cached()).await;
+    env.edit("pool", json!({"minIdle": 1})).await;
+    let (trusted, untrusted) = (start(&env, push()).await, start(&env, push().on_event("pull_request")).await);
+    let pods = env.settled("pool", 3).await.pods;
+    let spare = pods.iter().find(|pod| ![&trusted.pod, &untrusted.pod].contains(&&pod.name_any())).unwrap();
+
+    // The spare's job begins and ends unseen. GitHub assigns it only while a poll is open.
+    env.readings(2).await;
+    operator.freeze();
+    env.github.queue_job(push().on_event("pull_request"));
+    env.github.finish_jobs();
+    for pod in &pods {
+        has_ended(&env, &pod.name_any()).await;
+    }
+    operator.kill().await;
+    env.edit("pool", json!({"minIdle": 0})).await;
+    let _operator = env.operator().start().await;
+    goes(&env, &untrusted.claim).await;
+    goes(&env, &claim_of(&json!(spare))).await;
+    give_back(&env, &trusted).await;
 }
 
 #[tokio::test]
@@ -175,7 +207,7 @@ async fn a_pod_that_cannot_be_placed_or_started_with_its_volume_makes_way_for_on
 
         env.kubelet.play(play);
         let job = env.github.queue_job(push());
-        let has_status = |pool: &testbed::PoolView| json!(pool.pods)[0]["status"]["conditions"].is_array();
+        let has_status = |pool: &PoolView| json!(pool.pods)[0]["status"]["conditions"].is_array();
         let stuck = env.wait_for("pool", "a pod that waits", has_status).await.pods.remove(0);
         env.kubelet.play(Play::Normal);
         assert_eq!(claim_of(&json!(stuck)), first.claim);
@@ -192,7 +224,7 @@ async fn a_pod_that_cannot_be_placed_or_started_with_its_volume_makes_way_for_on
         env.is_well("pool", 1).await;
     };
     // Another zone, and an attachment that a lost node holds.
-    tokio::join!(case(Play::Unschedulable), case(Play::SlowStart(std::time::Duration::from_hours(1))));
+    tokio::join!(case(Play::Unschedulable), case(Play::SlowStart(Duration::from_hours(1))));
 }
 
 #[tokio::test]

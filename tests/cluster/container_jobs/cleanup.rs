@@ -108,19 +108,39 @@ async fn they_also_go_in_a_pool_that_sets_the_hooks_up_by_hand_and_after_the_poo
 }
 
 #[tokio::test]
-async fn without_the_right_to_list_secrets_and_jobs_the_pool_names_it_and_the_pods_still_go() {
+async fn a_missing_right_is_named_and_all_that_may_go_still_does() {
     let env = environment().await;
-    let _operator = env.operator_without("list", &["secrets", "jobs"]).await.start().await;
+    let launch = env.operator_without("list", &["secrets", "jobs"]).await;
+    // It may watch nothing in `default`, which must not hold up this namespace's sweeps.
+    let _operator = launch.env("WATCH_NAMESPACE", format!("default,{}", env.namespace)).start().await;
     env.apply(&with_hooks("pool")).await;
     env.apply(&Pool::jit("plain")).await;
+    env.says("pool", "HookCleanupRefused", "list and delete on secrets and on jobs.batch").await;
+    assert!(!env.is_well("plain", 1).await.is("HookCleanupRefused"));
+
     let (_, runner) = start(&env, JobSpec::on(&["pool"])).await;
     make_all(&env, &runner).await;
-
     env.force_delete(&runner).await;
     comes_to(&env, &runner, [0, 1, 1]).await;
-    let pool = env.says("pool", "HookCleanupRefused", "list and delete on secrets and on jobs.batch").await;
-    assert!(pool.is("Ready"), "{}", pool.status());
-    assert!(!env.is_well("plain", 1).await.is("HookCleanupRefused"));
+
+    // Now it may list Secrets, and delete only the last of them.
+    let (_, runner) = start(&env, JobSpec::on(&["pool"])).await;
+    let (kubectl, last) = (env.kubectl(), metadata(&runner, "secret-ffffffff"));
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete"], "resourceNames": [last["name"]]},
+    ]);
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "more"}, "rules": rules});
+    kubectl.apply(&role.to_string()).await.unwrap();
+    let account = format!("{}:limited", env.namespace);
+    kubectl.run(&["create", "rolebinding", "more", "--role=more", "--serviceaccount", &account]).await.unwrap();
+    let may_list = ["auth", "can-i", "list", "secrets", &format!("--as=system:serviceaccount:{account}")];
+    env.eventually("the role is in force", async || kubectl.run(&may_list).await.is_ok()).await;
+    env.secrets().create(&PostParams::default(), &from_value(json!({"metadata": last})).unwrap()).await.unwrap();
+    make_all(&env, &runner).await;
+    env.force_delete(&runner).await;
+    comes_to(&env, &runner, [0, 1, 1]).await;
+    assert!(env.says("pool", "HookCleanupRefused", "cannot delete").await.is("Ready"));
 }
 
 #[tokio::test]
