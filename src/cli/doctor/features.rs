@@ -83,10 +83,10 @@ async fn check_hooks(section: &mut Section, cluster: &Cluster, namespace: &str, 
     match account.lacks(cluster, rights).await {
         Err(error) => section.add(CHECK, Verdict::Skip, error),
         Ok(lacking) if lacking.is_empty() => {
-            section.add(CHECK, Verdict::Ok, format!("{account} has the hooks' rights"))
+            section.add(CHECK, Verdict::Ok, format!("{account} has the hooks' rights"));
         }
         Ok(lacking) => {
-            section.add(CHECK, Verdict::Fail, format!("{account} may not {}. {HOOKS_CURE}", some_of(lacking)))
+            section.add(CHECK, Verdict::Fail, format!("{account} may not {}. {HOOKS_CURE}", some_of(lacking)));
         }
     }
 }
@@ -118,7 +118,7 @@ async fn check_need(
         Err(error) => section.add(check, Verdict::Skip, error),
         Ok(lacking) if lacking.is_empty() => section.add(check, Verdict::Ok, format!("{account} has the rights")),
         Ok(lacking) => {
-            section.add_problem(check, reason.because(format!("The {account} may not {}. {cure}", some_of(lacking))))
+            section.add_problem(check, reason.because(format!("The {account} may not {}. {cure}", some_of(lacking))));
         }
     }
 }
