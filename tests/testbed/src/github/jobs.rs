@@ -29,6 +29,8 @@ pub struct JobSpec {
     pub duration: Option<Duration>,
     /// It ends in a failure of its own, however often it is run.
     pub fails: bool,
+    /// What started its workflow.
+    pub event: String,
 }
 
 impl JobSpec {
@@ -43,6 +45,7 @@ impl JobSpec {
             event: "push".to_owned(),
             duration: None,
             fails: false,
+            event: "push".to_owned(),
         }
     }
 
