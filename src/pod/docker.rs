@@ -22,13 +22,14 @@ const GROUP: &str = "--group=123";
 /// Jobs bind-mount these two into their containers, so the daemon needs them at the runner's paths.
 pub(super) const WORK: &str = "/home/runner/_work";
 const EXTERNALS: &str = "/home/runner/externals";
+pub(super) const WORK_VOLUME: &str = "dind-work";
 
 pub(super) fn add(spec: &mut Spec, settings: &Docker) {
     let is_work = |mount: &&Value| mount_path(mount) == WORK;
     let work = spec.runner().volume_mounts.iter().find(is_work).cloned().unwrap_or_else(|| {
-        spec.add_empty_dir("dind-work");
-        spec.runner().mount("dind-work", WORK);
-        json!({ "name": "dind-work", "mountPath": WORK })
+        spec.add_empty_dir(WORK_VOLUME);
+        spec.runner().mount(WORK_VOLUME, WORK);
+        json!({ "name": WORK_VOLUME, "mountPath": WORK })
     });
     spec.add_empty_dir("dind-socket");
     spec.add_empty_dir("dind-externals");
