@@ -194,7 +194,11 @@ fn not_online(pool: &Pool, member: &RunnerPod, record: &PodRecord, may_time_out:
             // The pool says so from then on.
             clock.has_reached(unplaced.since + ORDINARY_ADMISSION);
         }
-        let trouble = (unplaced.what == Unplaced::Unschedulable).then(|| PodFailure::NotStarting(obstacle.clone()));
+        // The scheduler refuses every pod whose claim is still being made or bound.
+        let awaits_claim = matches!(obstacle, Obstacle::Unschedulable(why) if why.to_lowercase().contains("persistentvolumeclaim"))
+            && !clock.has_reached(unplaced.since + patience(pool));
+        let is_trouble = unplaced.what == Unplaced::Unschedulable && !awaits_claim;
+        let trouble = is_trouble.then(|| PodFailure::NotStarting(obstacle.clone()));
         return State::Starting { since: unplaced.since, trouble };
     }
     let offline_since = match record.runner.activity {
