@@ -1,6 +1,6 @@
 //! `docker: {}` with a real dockerd.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::operator::Release;
 use crate::stage::until;
@@ -16,6 +16,12 @@ const STEP: &str = r#"
         sh -c "cat /__w/file; docker version --format 'from a container: {{.Server.Os}}'"
 "#;
 
+/// A pool's `docker`. The image has no iptables, and e2e.sh removes the cgroups under `k8s.io`.
+pub fn settings(cgroup: &str) -> Value {
+    let args = ["--iptables=false", "--bridge=none", &format!("--cgroup-parent=/k8s.io/{cgroup}")];
+    json!({"image": "localhost/dind:test", "args": args})
+}
+
 #[tokio::test]
 async fn a_scale_sets_job_reaches_docker_from_a_container_and_outlives_its_pods_deletion() {
     let release = Release::namespaced("docker").await;
@@ -23,9 +29,7 @@ async fn a_scale_sets_job_reaches_docker_from_a_container_and_outlives_its_pods_
     let spec = &mut pool["spec"];
     spec["registration"] = "ScaleSet".into();
     spec["minRunners"] = 0.into();
-    // The image has no iptables, and e2e.sh removes the cgroups under `k8s.io`.
-    let args = ["--iptables=false", "--bridge=none", "--cgroup-parent=/k8s.io/docker"];
-    spec["docker"] = json!({"image": "localhost/dind:test", "args": args});
+    spec["docker"] = settings("docker");
     // The sidecar brings the guard's own mount under /var/run.
     spec["podTemplateSpec"]["spec"]["containers"] = json!([
         {"name": "runner", "image": "localhost/runner:docker", "env": [{"name": "STAND_IN_STEP", "value": STEP}]},

@@ -2,7 +2,9 @@
 //!
 //! Each test has its own namespace and simulated GitHub, so they share the node side by side.
 
+mod cache;
 mod chart;
+mod container_jobs;
 mod docker;
 mod fallback;
 mod gap;
@@ -12,4 +14,5 @@ mod operator;
 mod pools;
 mod restricted;
 mod stage;
+mod volumes;
 mod workload;

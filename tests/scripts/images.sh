@@ -52,6 +52,7 @@ home=runner/home/runner
 add runner "$runner" home/runner/bin/Runner.Listener
 ln $home/bin/Runner.{Listener,Worker}
 install "$scripts"/*.sh $home
+install -D /dev/null $home/.cargo/bin/cargo
 chown -R 1001:1001 $home
 mkdir -p runner/{etc,run,var}
 ln -s /run runner/var/run
@@ -65,6 +66,9 @@ config='"User":"runner","WorkingDir":"/home/runner","Env":["PATH=/bin","RUNNER_M
 image runner:dash "$config" runner bash dash
 image runner:busybox "$config" runner bash busybox
 image runner:no-shell "$config" runner
+
+add kubectl "$(type -P kubectl)" bin/kubectl
+image runner:kubectl "$config" runner bash busybox kubectl
 
 add docker "$(unpacked docker)" bin/docker
 image runner:docker "$config" runner bash busybox docker
