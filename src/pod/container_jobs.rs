@@ -17,6 +17,7 @@ const WORK_VOLUME: &str = "work";
 const TEMPLATE_VOLUME: &str = "job-pod-template";
 const TEMPLATE_DIRECTORY: &str = "/etc/job-pod-template";
 const TEMPLATE_FILE: &str = "template.yaml";
+const PULL_SECRETS: &str = "imagePullSecrets";
 
 pub(super) fn add(
     Template { metadata, spec, .. }: &mut Template,
@@ -25,6 +26,8 @@ pub(super) fn add(
 ) -> serde_json::Result<()> {
     let mut job_pod: JobPodTemplate =
         settings.pod_template.clone().map(serde_json::from_value).transpose()?.unwrap_or_default();
+    let job_pod_has_secrets = settings.pod_template.as_ref().is_some_and(|it| !it["spec"][PULL_SECRETS].is_null());
+    let can_pull_runner_image = job_pod_has_secrets || !spec.rest.contains_key(PULL_SECRETS);
     marks::mark_job_pod(&mut job_pod.metadata);
     // The downward API makes a file of the annotation, so there is no ConfigMap to make or to remove. JSON is YAML.
     metadata.annotations.insert(keys::JOB_POD_TEMPLATE.into(), serde_json::to_string(&job_pod)?);
@@ -48,7 +51,9 @@ pub(super) fn add(
         if settings.work_volume.is_some() { HOOKS_WITH_VOLUME } else { HOOKS_WITHOUT_VOLUME },
     );
     // Without a volume the hooks copy the runner's tools from an image, by default one that a mirror may not have.
-    if let Some(image) = runner.rest.get("image").and_then(|image| image.as_str()).map(String::from) {
+    if can_pull_runner_image
+        && let Some(image) = runner.rest.get("image").and_then(|image| image.as_str()).map(String::from)
+    {
         runner.default_env("ACTIONS_RUNNER_IMAGE", &image);
     }
     Ok(())

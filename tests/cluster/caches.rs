@@ -111,6 +111,11 @@ async fn a_volume_is_lent_again_after_a_push_and_discarded_after_a_pull_request_
     env.force_delete(&deleted.pod).await;
     goes(&env, &crashed.claim).await;
     goes(&env, &deleted.claim).await;
+
+    // Its runner exits with 0, though the job was stopped in the middle of whatever it wrote.
+    let cancelled = start(&env, push()).await;
+    env.github.cancel_job(cancelled.job);
+    goes(&env, &cancelled.claim).await;
 }
 
 async fn has_ended(env: &TestEnv, pod: &str) {
@@ -219,7 +224,12 @@ async fn a_pod_that_cannot_be_placed_or_started_with_its_volume_makes_way_for_on
         }
 
         assert!(![&first.claim, ""].contains(&running(&env, job).await.claim.as_str()));
-        goes(&env, &first.claim).await;
+        if play == Play::Unschedulable {
+            goes(&env, &first.claim).await;
+        } else {
+            // A slow pull looks the same, so the volume gets one more chance.
+            status_is(&env, [2, 1, 1, 2]).await;
+        }
         assert_eq!(operator.metric("gar_removals_total", &[("reason", "volume_unusable")]).await, Some(1.0));
         env.is_well("pool", 1).await;
     };

@@ -29,8 +29,6 @@ pub struct JobSpec {
     pub duration: Option<Duration>,
     /// It ends in a failure of its own, however often it is run.
     pub fails: bool,
-    /// What started its workflow.
-    pub event: String,
 }
 
 impl JobSpec {
@@ -45,7 +43,6 @@ impl JobSpec {
             event: "push".to_owned(),
             duration: None,
             fails: false,
-            event: "push".to_owned(),
         }
     }
 
