@@ -99,8 +99,13 @@ fn is_cached_as_live(context: &Context, namespace: &str, runner: &str) -> bool {
 /// that may work soon.
 async fn sweep(context: &Context, namespace: String) -> Option<String> {
     let mut sweep = Sweep { context, namespace: &namespace, verdicts: HashMap::new() };
-    let results = [sweep.remove::<Secret>().await, sweep.remove::<Job>().await, sweep.remove::<Pod>().await];
-    let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+    let (mut secrets, mut jobs) = (sweep.remove::<Secret>().await, sweep.remove::<Job>().await);
+    let pods = sweep.remove::<Pod>().await;
+    // A runner that went during the sweep was passed over at first, and now has no pod to be found by.
+    if sweep.verdicts.values().any(|has_gone| *has_gone) {
+        (secrets, jobs) = (sweep.remove::<Secret>().await, sweep.remove::<Job>().await);
+    }
+    let errors: Vec<_> = [secrets, jobs, pods].into_iter().filter_map(Result::err).collect();
     errors.iter().for_each(|error| tracing::warn!(namespace, "{error}"));
     let refusal = errors.iter().find(|error| error.code() == Some(403)).map(|error| {
         Reason::HookCleanupRefused.because(format!(
