@@ -88,7 +88,8 @@ async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>
         && let Some(id) = runner_id
     {
         match world.deregister(scope, id).await? {
-            Deregistration::Done => effects.push(Effect::Deregistered(name.clone())),
+            Deregistration::Done => effects.extend([Effect::Deregistered(name.clone()), Effect::WasIdle(name.clone())]),
+            Deregistration::AlreadyGone => effects.push(Effect::Deregistered(name.clone())),
             Deregistration::RefusedBusy => return Ok(Effect::Spared { pod: name.clone(), runner: None }),
         }
     }
@@ -112,7 +113,7 @@ async fn prune(
         return Ok(found(pod, effects));
     }
     Ok(match world.deregister(scope, runner.id).await? {
-        Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },
+        Deregistration::Done | Deregistration::AlreadyGone => Effect::Pruned { runner: runner.name.clone(), cause },
         Deregistration::RefusedBusy => Effect::StillBusy(runner.name.clone()),
     })
 }

@@ -32,8 +32,7 @@ enum Stuck {
 /// What the end of this pod would mean for its volume.
 fn usage_by(cache: &Cache, record: &PodRecord) -> Usage {
     let (pod, runner) = (&record.facts, &record.runner);
-    // GitHub refuses to deregister a runner that has a job, and has dropped one that had.
-    let was_unused = record.never_ran || (runner.is_deregistered() && !runner.was_busy());
+    let was_unused = record.ran_no_job && !runner.was_busy();
     let event = runner.job().or(pod.job.as_deref()).map(|job| &*job.event);
     let has_ended_well = if runner.registration.is_ephemeral() || !record.was_stopped_idle {
         matches!(pod.life, Life::Exited(exit) if exit.is_clean()) && !record.was_deleted_in_run

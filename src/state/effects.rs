@@ -101,10 +101,14 @@ impl PoolState {
                 None => record.runner.read_refusal(now),
             }),
             Effect::Deregistered(name) => self.update_pod(name, |record| record.runner.deregister()),
+            // GitHub refuses to deregister a one-job runner that has a job, and has dropped one that had.
+            Effect::WasIdle(name) => self.update_pod(name, |record| {
+                record.ran_no_job |= record.runner.is_deregistered() && !record.runner.was_busy();
+            }),
             Effect::Stopped { pod, cause, failed_start } => {
                 let Some(record) = self.pods.get_mut(pod) else { return };
                 record.termination.begin(now);
-                record.never_ran |= record.facts.node.is_none() && record.unplaced.is_some();
+                record.ran_no_job |= record.facts.node.is_none() && record.unplaced.is_some();
                 record.was_stopped_idle |=
                     matches!(cause, Cause::Surplus | Cause::Outdated | Cause::TooOld | Cause::LeftFallback);
                 record.has_no_job = *cause == Cause::Stalled && record.runner.is_busy_after_job();

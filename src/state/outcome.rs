@@ -50,6 +50,8 @@ pub enum Effect {
         runner: Option<Arc<Runner>>,
     },
     Deregistered(Arc<str>),
+    /// GitHub still had the runner, and let it go.
+    WasIdle(Arc<str>),
     Stopped {
         pod: Arc<str>,
         cause: Cause,

@@ -48,8 +48,8 @@ pub(crate) struct PodRecord {
     pub takes_no_job: bool,
     /// Whether it was removed because two sources said so, whatever its busy flag says.
     pub has_no_job: bool,
-    /// Whether it was deleted while it had no node.
-    pub never_ran: bool,
+    /// Whether it is certain to have had no job: it went without a node, or as a one-job runner that was still idle.
+    pub ran_no_job: bool,
     /// Whether the operator deleted it as one that worked, and had no job just then.
     pub was_stopped_idle: bool,
     /// Whether it was seen to be deleted while its runner ran. A runner that is told to stop in a job exits with 0 too.
@@ -130,7 +130,7 @@ impl PodRecord {
             stall: None,
             takes_no_job: false,
             has_no_job: false,
-            never_ran: false,
+            ran_no_job: false,
             was_stopped_idle: false,
             was_deleted_in_run: false,
             has_crashed: false,
@@ -148,7 +148,7 @@ impl PodRecord {
         self.facts = if self.lineage == Lineage::Garo { seen.clone() } else { seen.with_stamp_of(&self.facts) };
         self.is_gone = false;
         self.was_deleted_in_run |= seen.terminating && !self.container.has_ended();
-        self.never_ran |= seen.terminating && !seen.has_node();
+        self.ran_no_job |= seen.terminating && !seen.has_node();
         self.has_crashed |=
             seen.last_crash.is_some() || matches!(seen.life, Life::Restarting(exit) if !exit.is_clean());
         self.altered_at_admission.take_if(|it| *it == Alteration::Owner && matches!(seen.owner, Owner::Pool { .. }));
