@@ -140,7 +140,7 @@ async fn drop_stray(
 
 async fn deregister(github: &Client, name: &str, id: u64) -> Result {
     match github.deregister(id).await? {
-        Deregistration::Done | Deregistration::AlreadyGone => Ok(()),
+        Deregistration::Done => Ok(()),
         Deregistration::RefusedBusy => Err(busy(name)),
     }
 }

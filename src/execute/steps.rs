@@ -76,22 +76,24 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
 
 async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>) -> Result<Effect, Fault> {
     let (name, scope) = (&removal.pod.name, &removal.registry);
-    let mut runner_id = removal.runner_id;
+    let (mut runner_id, mut was_found) = (removal.runner_id, false);
     if let Some(spare_if) = removal.spare_if {
         let runner = world.look_up(scope, name, runner_id).await?;
         if runner.as_ref().is_some_and(|runner| spare_if.applies_to(runner)) {
             return Ok(Effect::Spared { pod: name.clone(), runner });
         }
+        was_found = runner.is_some();
         runner_id = runner.map(|runner| runner.id);
     }
     if removal.deregister
         && let Some(id) = runner_id
     {
         match world.deregister(scope, id).await? {
-            Deregistration::Done => effects.extend([Effect::Deregistered(name.clone()), Effect::WasIdle(name.clone())]),
-            Deregistration::AlreadyGone => effects.push(Effect::Deregistered(name.clone())),
+            Deregistration::Done => effects.push(Effect::Deregistered(name.clone())),
             Deregistration::RefusedBusy => return Ok(Effect::Spared { pod: name.clone(), runner: None }),
         }
+        // The deletion alone proves nothing: it succeeds too for a runner that GitHub has dropped after its job.
+        effects.extend(was_found.then(|| Effect::WasIdle(name.clone())));
     }
     world.delete_pod(&removal.pod, removal.grace, removal.if_unchanged).await?;
     Ok(Effect::Stopped { pod: name.clone(), cause: removal.cause, failed_start: removal.failed_start.clone() })
@@ -113,7 +115,7 @@ async fn prune(
         return Ok(found(pod, effects));
     }
     Ok(match world.deregister(scope, runner.id).await? {
-        Deregistration::Done | Deregistration::AlreadyGone => Effect::Pruned { runner: runner.name.clone(), cause },
+        Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },
         Deregistration::RefusedBusy => Effect::StillBusy(runner.name.clone()),
     })
 }

@@ -165,7 +165,7 @@ impl Rest {
     pub async fn deregister(&self, id: u64) -> Result<Deregistration, Failure> {
         match self.call(self.request(Operation::DeleteRunner, Method::DELETE, &format!("runners/{id}"))).await {
             Ok(response) => response.deleted(),
-            Err(Failure::NotFound) => Ok(Deregistration::AlreadyGone),
+            Err(Failure::NotFound) => Ok(Deregistration::Done),
             Err(Failure::Refused { message, .. }) if message.contains("running a job") => {
                 Ok(Deregistration::RefusedBusy)
             }

@@ -238,9 +238,8 @@ impl Listing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deregistration {
+    /// The runner is gone, whether or not this call removed it.
     Done,
-    /// As a one-job runner is once its job has ended.
-    AlreadyGone,
     RefusedBusy,
 }
 

@@ -144,7 +144,9 @@ pub(super) fn of_idle(
         return None;
     }
     if relies_on_refusal(snapshot, member) {
-        return Some(deregister_first(member, plain(member, cause)));
+        // Its volume is kept only if it is seen to have had no job.
+        let spare_if = pool.cache.as_ref().map(|_| SpareIf::Busy);
+        return Some(deregister_first(member, Removal { spare_if, ..plain(member, cause) }));
     }
     let is_settled = *readings >= READINGS_WITHOUT_GUARD && idle_for >= pool.scale_down_delay;
     if !member.guarded && !is_settled {

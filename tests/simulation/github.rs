@@ -232,7 +232,7 @@ impl Model {
     /// DELETE. A persistent runner's job is no obstacle while its flag lags.
     pub fn delete_runner(&mut self, site: SiteId, scope: &RunnerScope, id: u64) -> Result<Deregistration, Failure> {
         let found = self.runners.iter().find(|(_, it)| it.id() == id && it.scope.scope_url == scope.scope_url);
-        let Some((name, runner)) = found else { return Ok(Deregistration::AlreadyGone) };
+        let Some((name, runner)) = found else { return Ok(Deregistration::Done) };
         let name = name.clone();
         let is_refused = runner.looks_busy(self.now) || (runner.holds_job && runner.shown.ephemeral);
         let is_undeletable = runner.is_undeletable;

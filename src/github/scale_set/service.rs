@@ -166,7 +166,7 @@ impl Service {
     pub(in crate::github) async fn deregister(&self, id: u64) -> Result<Deregistration, Failure> {
         match self.call(self.request(Operation::DeleteRunner, Method::DELETE, &format!("{AGENTS}/{id}")).await?).await {
             Ok(response) => response.deleted(),
-            Err(Failure::NotFound) => Ok(Deregistration::AlreadyGone),
+            Err(Failure::NotFound) => Ok(Deregistration::Done),
             Err(Failure::Refused { message, .. }) if message.contains("JobStillRunning") => {
                 Ok(Deregistration::RefusedBusy)
             }
