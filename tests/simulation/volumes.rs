@@ -106,7 +106,7 @@ impl Model {
             Some(_) if self.lasts(Fault::UnreachableVolumes) => "1 node(s) had volume node affinity conflict".into(),
             Some(_) => return None,
         };
-        Some(Obstacle::Unschedulable(why.into()))
+        Some(Obstacle::Unschedulable(why))
     }
 
     /// At rest, each claim is held by a pod or free to be lent, and the free ones are within `maxRunners`.
