@@ -6,7 +6,7 @@ use super::Scale;
 use crate::{
     observe::{Queue, RunnerPod, Sight, Snapshot, State, Stray, lingers_at, patience},
     pod::Life,
-    pool::Pool,
+    pool::{Mode, Pool},
 };
 
 const SOON: SignedDuration = SignedDuration::from_secs(1);
@@ -34,7 +34,16 @@ pub(super) fn look_within(pool: &Pool, snapshot: &Snapshot, scale: &Scale, now: 
         snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),
     ];
     let for_members = snapshot.members.iter().map(|member| for_member(pool, member, now));
-    max_ages.into_iter().chain(for_members).flatten().fold(pool.period, SignedDuration::min).max(SOON)
+    let least = if is_told_by_messages(pool, snapshot) { BRISK.min(pool.period) } else { SOON };
+    max_ages.into_iter().chain(for_members).flatten().fold(pool.period, SignedDuration::min).max(least).max(SOON)
+}
+
+/// While a scale set's jobs run well, its messages say what a listing would, and sooner.
+fn is_told_by_messages(pool: &Pool, snapshot: &Snapshot) -> bool {
+    matches!(snapshot.queue, Queue::Known { .. })
+        && snapshot.members.iter().any(RunnerPod::is_busy)
+        && snapshot.starts.failures == 0
+        && pool.mode != Mode::Deleted
 }
 
 fn for_member(pool: &Pool, member: &RunnerPod, now: Timestamp) -> Option<SignedDuration> {

@@ -247,3 +247,21 @@ async fn a_pool_recreated_at_once_keeps_its_set() {
     assert_eq!(env.github.scale_set("pool").unwrap().id, id);
     assert!(env.github.requests_to(Route::DeleteSet).is_empty());
 }
+
+#[tokio::test]
+async fn a_slow_stream_costs_few_calls_for_each_job() {
+    const JOBS: usize = 80;
+    let pool = Pool::scale_set("pool").with(json!({"maxRunners": JOBS, "reconciliationPeriod": null}));
+    let (env, _operator, _) = TestEnv::running(pool, 0).await;
+    env.github.configure(|github| github.latency = Duration::from_millis(100));
+    let calls = || env.github.requests().iter().filter(|call| call.route != Route::Poll).count();
+    let (before, mut random) = (calls(), fastrand::Rng::with_seed(1));
+    for _ in 0..JOBS {
+        // Two a second, at random.
+        tokio::time::sleep(Duration::from_secs_f64(-(1.0 - random.f64()).ln() / 2.0)).await;
+        env.github.queue_job(JobSpec::on(&["pool"]).lasting(Duration::from_secs(5)));
+    }
+    all_succeed(&env).await;
+    let for_each = (calls() - before) as f64 / JOBS as f64;
+    assert!(for_each <= 2.5, "{for_each} calls for each job");
+}
