@@ -515,6 +515,8 @@ spec:
               message: "rerunLostJobs needs registration: ScaleSet, since only there does GitHub say which job a runner has"
               rule: "!has(self.rerunLostJobs) || (has(self.registration) && self.registration == 'ScaleSet')"
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last saw.
             nullable: true
             properties:
@@ -558,7 +560,9 @@ spec:
                 type: object
               conditions:
                 default: []
-                description: Ready, Degraded and ReconcileSuccess, and one more for each current problem.
+                description: >-
+                  Ready, Degraded and ReconcileSuccess; Reconciling or Stalled while it is not
+                  Ready; and one more for each current problem.
                 items:
                   properties:
                     lastTransitionTime:
@@ -691,7 +695,10 @@ spec:
                 nullable: true
                 type: string
               observedGeneration:
-                description: The generation of the spec that this status describes.
+                default: -1
+                description: >-
+                  The generation of the spec that this status describes; -1 until an operator has
+                  seen the pool.
                 format: int64
                 nullable: true
                 type: integer

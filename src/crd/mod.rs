@@ -11,14 +11,14 @@ mod stored;
 mod values;
 
 use kube::CustomResourceExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use cache::{CacheSpec, CacheStatus};
 pub use container_jobs::ContainerJobs;
 pub use failed_job::{FailedJob, JobCause, Rerun, RerunState};
 pub(crate) use oversize::{Oversize, count_values};
 pub use spec::*;
-pub use status::{DEGRADED, PlacementCounts, PoolStatus, READY, RunnerVersionStatus};
+pub use status::{DEGRADED, PlacementCounts, PoolStatus, READY, RECONCILING, RunnerVersionStatus, STALLED};
 pub use stored::StoredPool;
 pub use values::{GoDuration, MinIdle, PodTemplate};
 
@@ -115,6 +115,10 @@ pub mod keys {
 pub fn definition() -> serde_json::Result<Value> {
     let mut crd = serde_json::to_value(GithubActionRunner::crd())?;
     use_signed_formats(&mut crd);
+    // kstatus takes an object with no observedGeneration for ready. garo's status has none.
+    let status = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+    status["default"] = json!({ "observedGeneration": -1 });
+    status["properties"]["observedGeneration"]["default"] = json!(-1);
     crd.sort_all_objects();
     Ok(crd)
 }

@@ -9,6 +9,9 @@ use crate::problem::Reason;
 
 pub const READY: &str = "Ready";
 pub const DEGRADED: &str = "Degraded";
+/// kstatus, which Flux and Helm wait on, reads these two as "in progress" and "failed". Each is there only while true.
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
 
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -17,7 +20,7 @@ pub struct PoolStatus {
     /// Pods that are starting, idle or busy.
     #[serde(default)]
     pub current_size: usize,
-    /// The generation of the spec that this status describes.
+    /// The generation of the spec that this status describes; -1 until an operator has seen the pool.
     pub observed_generation: Option<i64>,
     /// Where the runners register, such as orgs/acme.
     pub scope: Option<String>,
@@ -61,7 +64,7 @@ pub struct PoolStatus {
     pub failed_jobs: Option<Vec<FailedJob>>,
     /// The oldest version that the runners of the present template have last reported.
     pub runner_version: Option<RunnerVersionStatus>,
-    /// Ready, Degraded and ReconcileSuccess, and one more for each current problem.
+    /// Ready, Degraded and ReconcileSuccess; Reconciling or Stalled while it is not Ready; and one more for each current problem.
     #[serde(default)]
     #[schemars(schema_with = "conditions")]
     pub conditions: Vec<Condition>,

@@ -5,12 +5,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::problems::{distinct, undeletable_runners, worst};
 use crate::{
-    crd::{CacheStatus, DEGRADED, PlacementCounts, PoolStatus, READY},
+    crd::{CacheStatus, DEGRADED, PlacementCounts, PoolStatus, READY, RECONCILING, STALLED},
     observe::{CacheView, Queue, RunnerPod, Snapshot, State},
     plan::Plan,
     pool::{Mode, Placement, Pool},
     problem::{Problem, Reason, Severity, excerpt},
-    state::{StrayKind, Volume},
+    state::{RetryKey, StrayKind, TemplateCheck, Volume},
 };
 
 /// garo's condition, which its users' scripts wait for.
@@ -37,6 +37,7 @@ pub fn status(
         }
         0 if problems.iter().any(|problem| problem.reason.is_lack_of_room()) => Capacity::Rationed,
         0 if plan.target > 0 || snapshot.queue == Queue::Unknown => Capacity::Missing,
+        0 if previous.holds(READY) != Some(true) && awaits_first_checks(snapshot) => Capacity::Missing,
         0 => Capacity::NotWanted,
     };
     PoolStatus {
@@ -65,6 +66,13 @@ pub fn status(
         runner_version: previous.runner_version.clone(),
         conditions: conditions(problems, capacity, pool.generation, previous, now),
     }
+}
+
+/// A pool that needs no runner is not ready before its credential and its pod have been tried.
+fn awaits_first_checks(snapshot: &Snapshot) -> bool {
+    let awaits_dry_run =
+        snapshot.template_check == TemplateCheck::Due && !snapshot.retries.contains_key(&RetryKey::Template);
+    awaits_dry_run || !snapshot.github_is_readable
 }
 
 /// Pods that the watch has yet to show count with the placement of new ones.
@@ -157,6 +165,9 @@ fn conditions(
         Some(problem) => because(RECONCILE_SUCCESS, false, problem),
         None => condition(RECONCILE_SUCCESS, true, "Reconciled", "The last pass succeeded."),
     };
+    let is_stalled = why_unready.is_some_and(|problem| problem.severity == Severity::Blocking);
+    let progress = (ready.status == "False")
+        .then(|| condition(if is_stalled { STALLED } else { RECONCILING }, true, &ready.reason, &ready.message));
     let each = problems.iter().map(|problem| because(problem.reason.into(), true, problem));
-    [ready, degraded, reconciled].into_iter().chain(each).collect()
+    [ready, degraded, reconciled].into_iter().chain(progress).chain(each).collect()
 }

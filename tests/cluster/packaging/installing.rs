@@ -139,7 +139,7 @@ async fn two_releases_with_only_roles_each_lead_and_serve_their_own_namespaces()
         env.settled("pool", 1).await;
         env.eventually("the pool has an Event", async || !env.events("pool").await.is_empty()).await;
     }
-    assert!(unserved.pool("pool").await.status().is_null());
+    assert_eq!(unserved.pool("pool").await.status()["observedGeneration"], -1);
     for (operator, pools) in operators.iter().zip([2.0, 1.0]) {
         assert!(operator.leads().await);
         home.eventually("each counts its own pools", async || {

@@ -125,7 +125,7 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     let operator = deployed(&env, "gar-operator").await?.start().await;
     env.eventually("it has seen the pool", async || operator.probe("/readyz").await == Some(200)).await;
     env.holds("the new operator waits for garo", Duration::from_secs(3), async || {
-        env.pool("pool").await.status().is_null()
+        env.pool("pool").await.status()["observedGeneration"] == -1
     })
     .await;
     renew_garos_lease(&env, 1).await;

@@ -12,3 +12,4 @@ mod roles;
 mod teams;
 mod tools;
 mod versions;
+mod waiting;

@@ -65,7 +65,7 @@ async fn the_operator_serves_the_listed_namespaces_or_all() {
     let mut operator = first.operator().env("WATCH_NAMESPACE", list).start().await;
     first.settled("pool", 1).await;
     second.settled("pool", 1).await;
-    assert!(unlisted.audit().is_empty() && unlisted.pool("pool").await.status().is_null());
+    assert!(unlisted.audit().is_empty() && unlisted.pool("pool").await.status()["observedGeneration"] == -1);
 
     operator.kill().await;
     let _operator = first.operator().env("WATCH_NAMESPACE", "").start().await;

@@ -1,0 +1,56 @@
+//! Helm 4's `--wait`, which judges a pool by kstatus, as Flux does.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use testbed::{TestEnv, github::TOKEN, kubelet::Play};
+
+use super::tools::{POOL_CHART, Tool};
+
+async fn install(env: &TestEnv, token: &str, spec: Value, timeout: &str) -> Result<String> {
+    env.put_secret("credential", &[("token", token)]).await;
+    let mut values = json!({ "spec": spec });
+    values["spec"]["organization"] = "acme".into();
+    values["spec"]["tokenRef"] = json!({"name": "credential", "key": "token"});
+    let args = ["upgrade", "--install", "pool", POOL_CHART, "-n", &env.namespace, "--wait", "--timeout", timeout];
+    Tool::new("helm4", "helm")?.on(&env.plane).with_values(&args, &values).await
+}
+
+#[tokio::test]
+async fn a_pool_that_no_operator_has_seen_is_not_taken_for_ready() -> Result<()> {
+    let env = TestEnv::new().await;
+    let error = install(&env, TOKEN, json!({}), "5s").await.unwrap_err().to_string();
+    assert!(error.contains("InProgress"), "{error}");
+    assert_eq!(env.pool("pool").await.status()["observedGeneration"], -1);
+
+    let _operator = env.operator().start().await;
+    install(&env, TOKEN, json!({}), "2m").await?;
+    let pool = env.pool("pool").await;
+    assert!(pool.online() > 0 && pool.condition("Reconciling").or(pool.condition("Stalled")).is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_slow_start_is_in_progress() {
+    let env = TestEnv::new().await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let _operator = env.operator().start().await;
+    let error = install(&env, TOKEN, json!({}), "10s").await.unwrap_err().to_string();
+    assert!(error.contains("InProgress") && error.contains("waiting for its first runner"), "{error}");
+    assert!(env.pool("pool").await.is("Reconciling"));
+}
+
+#[tokio::test]
+async fn a_rejected_credential_has_failed_also_in_a_pool_that_needs_no_runner() {
+    let case = async |spec| {
+        let env = TestEnv::new().await;
+        let _operator = env.operator().start().await;
+        let error = install(&env, "ghp_revoked", spec, "20s").await.unwrap_err().to_string();
+        let pool = env.pool("pool").await;
+        assert!(error.contains("Failed") && error.contains(pool.message("CredentialRejected")), "{error}");
+        assert!(pool.is("Stalled") && pool.condition("Reconciling").is_none());
+    };
+    let at_zero = json!({"registration": "ScaleSet", "minRunners": 0});
+    tokio::join!(case(json!({})), case(at_zero), case(json!({"minRunners": 0, "maxRunners": 0})));
+}
