@@ -92,16 +92,17 @@ async fn burst(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
 
 async fn jobs(site: &Site, effort: Effort) -> Result<Vec<Figure>> {
     let _kubelet = site.kubelet();
-    let cost = async |count| {
-        // Its own namespace may be another, so writes count wherever they go.
-        jobs::Work::run(site, Ledger::open(&site.plane, None)?, count).await?.cost(Kind::ScaleSet).await
-    };
-    let (mut lone, mut streams) = (Vec::new(), Vec::new());
-    for _ in 0..effort.runs {
-        lone.push(cost(1).await?);
-        streams.push(cost(effort.size(jobs::JOBS)).await?);
+    let mut figures = Vec::new();
+    for rate in jobs::Rate::of(Kind::ScaleSet, effort) {
+        let mut costs = Vec::new();
+        for _ in 0..effort.runs {
+            // Its own namespace may be another, so writes count wherever they go.
+            let work = jobs::Work::run(site, Ledger::open(&site.plane, None)?, rate, effort).await?;
+            costs.push(work.cost(Kind::ScaleSet).await?);
+        }
+        figures.extend(jobs::figures(Kind::ScaleSet, rate, &costs, effort));
     }
-    Ok(jobs::figures(Kind::ScaleSet, &lone, &streams, effort))
+    Ok(figures)
 }
 
 /// Every run has the same scale set, and must find it at zero.

@@ -22,6 +22,7 @@ use tokio::runtime::Runtime;
 
 use figure::Table;
 use rows::Row;
+use rows::jobs::Rate;
 
 /// Measures gar-operator, and prints a table and then the same figures as JSON.
 ///
@@ -48,6 +49,9 @@ pub struct Effort {
     /// Divide the numbers of pods, pools and jobs by this, for a quick look.
     #[arg(long, value_name = "DIVISOR", default_value_t = 1, value_parser = at_least(1))]
     shrink: usize,
+    /// Measure the row `jobs` at this rate only [default: all].
+    #[arg(long)]
+    rate: Option<Rate>,
     /// For how long the row `foreign` watches. Under 60, the rest of the hour is projected.
     #[arg(long, default_value_t = 15, value_parser = at_least(6))]
     foreign_minutes: usize,
