@@ -83,6 +83,24 @@ async fn the_kubelet_lets_only_a_guarded_pod_finish_its_job() {
 }
 
 #[tokio::test]
+async fn a_slow_exit_shows_only_after_github_has_ended_the_job() {
+    const DELAY: Duration = Duration::from_secs(3);
+    let env = TestEnv::new().await;
+    put_registration_token(&env).await;
+    env.kubelet.play(Play::SlowExit(DELAY));
+    let one_job = json!({"env": [{"name": "ACTIONS_RUNNER_INPUT_EPHEMERAL", "value": "true"}]});
+    create_pod(&env, "slow", "Never", one_job).await;
+    let job = env.run_jobs(1, "self-hosted").await[0];
+
+    env.github.finish_job(job);
+    shows(&env, "slow", "/phase", "Succeeded").await;
+    // `JobCompleted` is queued as the job is concluded.
+    let concluded = env.github.job(job).concluded_at.unwrap();
+    assert!(concluded + DELAY <= jiff::Timestamp::now(), "the job ended only at {concluded}");
+    assert_eq!(env.github.job(job).state, JobState::Succeeded);
+}
+
+#[tokio::test]
 async fn the_kubelet_reports_each_failure_as_a_real_one_does() {
     let env = TestEnv::new().await;
     put_registration_token(&env).await;

@@ -54,6 +54,9 @@ pub enum Play {
     ExitsIdle,
     /// Comes online, and never asks for a job.
     TakesNoJob,
+    /// Its one-job runner is seen to exit this long after it has reported the job's end. Any other exits at once,
+    /// before a scale set can have read `JobCompleted`: GitHub promises no order, and that one is the harder.
+    SlowExit(Duration),
     /// Its worker reports the job's end and then hangs, so only SIGKILL ends the container.
     HangsAfterJob,
     /// Its runner works on when the pod is deleted, as on a node that can reach GitHub and not the API server.

@@ -66,6 +66,9 @@ impl Program<'_> {
             if self.play == Play::HangsAfterJob {
                 return std::future::pending().await;
             } else if connection.ephemeral {
+                if let Play::SlowExit(delay) = self.play {
+                    tokio::time::sleep(delay).await;
+                }
                 return 0;
             }
         }

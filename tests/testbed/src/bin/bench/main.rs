@@ -11,7 +11,6 @@ mod load;
 mod rows;
 mod site;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -36,9 +35,8 @@ struct Options {
     /// Start no operator: print where the cluster and GitHub are, and wait for yours.
     #[arg(long)]
     external: bool,
-    /// With --external, a CRD to install in place of gar-operator's. Can be repeated.
-    #[arg(long, value_name = "FILE", requires = "external")]
-    crd: Vec<PathBuf>,
+    #[command(flatten)]
+    setup: external::Setup,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -72,10 +70,10 @@ impl Effort {
 }
 
 fn main() -> Result<()> {
-    let Options { rows, effort, external, crd } = Options::parse();
+    let Options { rows, effort, external, setup } = Options::parse();
     let table = Mutex::new(Table::default());
     let outcome = if external {
-        Runtime::new()?.block_on(external::measure(&rows, effort, &crd, &table))
+        Runtime::new()?.block_on(external::measure(&rows, effort, &setup, &table))
     } else {
         measure(&rows, effort, &table)
     };

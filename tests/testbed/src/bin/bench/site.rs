@@ -23,7 +23,7 @@ use crate::ledger::Ledger;
 use crate::load::{self, Kind};
 
 const GITHUB_LATENCY: Duration = Duration::from_millis(100);
-const MAX_WAIT: Duration = Duration::from_mins(10);
+pub const MAX_WAIT: Duration = Duration::from_mins(10);
 
 /// Each row has its own, or several, so that none pays for what another left.
 pub async fn plane() -> Arc<ControlPlane> {

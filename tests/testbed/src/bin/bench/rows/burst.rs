@@ -58,11 +58,22 @@ pub async fn against_floor(site: &Site, effort: Effort, empty: impl AsyncFn() ->
     warm_up(plane).await?;
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for _ in 0..effort.runs {
+        empty().await?;
         floors.push(burst.by_floor(plane, at_once).await?);
         runs.push(Run::of(plane, of_jobs(site, burst.pods)).await?);
-        empty().await?;
     }
     Ok(burst.figures(&runs, &floors, at_once).into())
+}
+
+/// The same, with nothing else in the cluster.
+pub async fn without_floor(site: &Site, effort: Effort, empty: impl AsyncFn() -> Result<()>) -> Result<Vec<Figure>> {
+    let burst = Burst { kind: Kind::ScaleSet, pods: effort.size(PODS) };
+    let mut runs = Vec::new();
+    for _ in 0..effort.runs {
+        empty().await?;
+        runs.push(Run::of(&site.plane, of_jobs(site, burst.pods)).await?);
+    }
+    Ok(burst.own_figures(&runs).into())
 }
 
 /// Tries each concurrency, and the two fastest again.
@@ -118,11 +129,15 @@ struct Burst {
 }
 
 impl Burst {
+    fn own_figures(self, runs: &[Run]) -> [Figure; 2] {
+        let took = times(format!("0 to {} pods, {} (s)", self.pods, self.kind), runs);
+        [took, cpu_times("  the API server's CPU time (s)", runs)]
+    }
+
     fn figures(self, runs: &[Run], floors: &[Run], at_once: usize) -> [Figure; 5] {
-        let own = times(format!("0 to {} pods, {} (s)", self.pods, self.kind), runs);
+        let [own, own_cpu] = self.own_figures(runs);
         let floor = times(format!("  the floor, {at_once} at once (s)"), floors);
         let ratio = own.over(&floor, "  ratio").at_most(1.25);
-        let own_cpu = cpu_times("  the API server's CPU time (s)", runs);
         [own, floor, ratio, own_cpu, cpu_times("    for the floor (s)", floors)]
     }
 

@@ -62,6 +62,7 @@ impl Rate {
 /// Of all the jobs of a run.
 pub struct Cost {
     writes: usize,
+    pods: usize,
     calls: Vec<Route>,
 }
 
@@ -110,8 +111,9 @@ impl<'a> Work<'a> {
         self.site.swept(resting_size(kind)).await?;
         sleep(AFTERMATH).await;
         let writes = self.ledger.writes()?.count();
+        let pods = self.ledger.creations(&["pods"])?.len();
         let routes = self.site.github_calls(self.began).into_iter().map(|call| call.route);
-        Ok(Cost { writes, calls: routes.filter(|&route| route != Route::Poll).collect() })
+        Ok(Cost { writes, pods, calls: routes.filter(|&route| route != Route::Poll).collect() })
     }
 }
 
@@ -125,11 +127,12 @@ pub fn figures(kind: Kind, rate: Rate, costs: &[Cost], effort: Effort) -> Vec<Fi
         _ => format!("per job, {jobs} at {} a second, {kind}", rate.per_second()),
     };
     let writes = per_job(format!("Kubernetes writes {case}"), &|cost| cost.writes);
+    let pods = per_job("  pods created".to_owned(), &|cost| cost.pods);
     let calls = per_job(format!("GitHub calls {case}"), &|cost| cost.calls.len());
     let mut figures = match rate {
-        Rate::Fast => vec![writes.at_most(6.0), calls.at_most(2.0)],
-        Rate::Slow => vec![writes, calls.at_most(2.5)],
-        Rate::Lone => vec![writes, calls],
+        Rate::Fast => vec![writes.at_most(6.0), pods, calls.at_most(2.0)],
+        Rate::Slow => vec![writes, pods, calls.at_most(2.5)],
+        Rate::Lone => vec![writes, pods, calls],
     };
     for route in costs.iter().flat_map(|cost| &cost.calls).collect::<BTreeSet<_>>() {
         figures.push(per_job(format!("  {route:?}"), &|cost| cost.calls.iter().filter(|&call| call == route).count()));

@@ -17,8 +17,33 @@ use crate::ledger::Ledger;
 use crate::load::{self, Kind, POOL};
 use crate::site::{Site, wait};
 
-const JOBS: usize = 200;
+pub const JOBS: usize = 200;
 const JOBS_PER_SECOND: f64 = 10.0;
+
+struct Statistic {
+    title: &'static str,
+    value: fn(&Waits) -> f64,
+    /// Over the floor.
+    target: f64,
+}
+
+const STATISTICS: [Statistic; 3] = [
+    Statistic {
+        title: "job assigned to pod and Secret, median (ms)",
+        value: |waits| quantile(&waits.since_assigned, 0.5),
+        target: 1.2,
+    },
+    Statistic {
+        title: "job assigned to pod and Secret, p99 (ms)",
+        value: |waits| quantile(&waits.since_assigned, 0.99),
+        target: 2.0,
+    },
+    Statistic {
+        title: "job queued to pod and Secret, median (ms)",
+        value: |waits| quantile(&waits.since_queued, 0.5),
+        target: 1.2,
+    },
+];
 
 /// For each job, the milliseconds until its pod and Secret existed.
 #[derive(Default)]
@@ -49,18 +74,17 @@ pub async fn against_floor(
         floors.push(floor(plane, jobs).await?);
         runs.push(run(jobs).await?);
     }
-    let compare = |title: &str, value: fn(&Waits) -> f64, target| {
+    let compare = |Statistic { title, value, target }| {
         let own = Figure::new(title, runs.iter().map(value));
         let floor = Figure::new("  the floor (ms)", floors.iter().map(value));
         let ratio = own.over(&floor, "  ratio").at_most(target);
         [own, floor, ratio]
     };
-    let figures = [
-        compare("job assigned to pod and Secret, median (ms)", |waits| quantile(&waits.since_assigned, 0.5), 1.2),
-        compare("job assigned to pod and Secret, p99 (ms)", |waits| quantile(&waits.since_assigned, 0.99), 2.0),
-        compare("job queued to pod and Secret, median (ms)", |waits| quantile(&waits.since_queued, 0.5), 1.2),
-    ];
-    Ok(figures.into_iter().flatten().collect())
+    Ok(STATISTICS.into_iter().flat_map(compare).collect())
+}
+
+pub fn without_floor(runs: &[Waits]) -> Vec<Figure> {
+    STATISTICS.map(|Statistic { title, value, .. }| Figure::new(title, runs.iter().map(value))).into()
 }
 
 async fn floor(plane: &Arc<ControlPlane>, jobs: usize) -> Result<Waits> {
