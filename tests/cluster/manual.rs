@@ -26,6 +26,16 @@ fn troubleshooting_has_one_entry_for_each_reason_under_its_severity() {
     }
 }
 
+#[test]
+fn the_versions_page_lists_the_releases_that_the_tests_install() {
+    let tools = std::fs::read_to_string(repository::path("tests/scripts/tools.sh")).unwrap();
+    let installed = tools.lines().find_map(|line| line.strip_prefix("KUBERNETES_RELEASES=(")?.strip_suffix(')'));
+    let page = page("versions.md");
+    let first_cells = page.lines().filter_map(|row| row.strip_prefix("| ")?.split(' ').next());
+    let listed: Vec<_> = first_cells.filter(|cell| cell.starts_with("1.")).collect();
+    assert_eq!(Some(listed.join(" ").as_str()), installed);
+}
+
 /// `make generate` sets the variable.
 #[test]
 fn the_fields_page_is_generated_from_the_crd() {
