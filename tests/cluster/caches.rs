@@ -114,7 +114,7 @@ async fn a_volume_is_lent_again_after_a_push_and_discarded_after_a_pull_request_
 
     // Its runner exits with 0, though the job was stopped in the middle of whatever it wrote.
     let cancelled = start(&env, push()).await;
-    env.github.cancel_job(cancelled.job);
+    env.github.cancel_run(env.github.job(cancelled.job).run);
     goes(&env, &cancelled.claim).await;
 }
 

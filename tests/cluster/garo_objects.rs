@@ -23,6 +23,7 @@ pub fn cut_down_crd() -> Value {
     let mut old: Value = serde_saphyr::from_str(&std::fs::read_to_string(crd()).unwrap()).unwrap();
     let root = old.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties").unwrap();
     drop_rules(root);
+    root["status"].as_object_mut().unwrap().remove("default");
     let spec = "deletionOrder maxRunners minRunners minTtl organization podTemplateSpec \
                 reconciliationPeriod repository tokenRef";
     for (part, kept) in [("spec", spec), ("status", "conditions currentSize")] {

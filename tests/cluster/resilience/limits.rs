@@ -9,7 +9,7 @@ use serde_json::json;
 use testbed::env::{self, Launch, Operator, Parts};
 use testbed::github::{Effect, Fault, LoggedRequest, ORGANIZATION, Reply, Route};
 use testbed::kubelet::Play;
-use testbed::{Pool, TestEnv};
+use testbed::{Pool, TestEnv, wait};
 
 use super::{install_app, token_of, unhurried, with_own_token};
 
@@ -223,7 +223,8 @@ async fn pools_whose_github_hangs_leave_files_and_connections_for_a_neighbour() 
     };
     let complaints = || operator.log().matches("GitHubUnavailable").count();
     for complained in [1, POOLS] {
-        env.eventually(&format!("{complained} pools say why"), async || {
+        // A debug build takes over a minute of CPU time for so many pools, and other tests share the cores.
+        wait::within(4 * wait::PATIENCE, &format!("{complained} pools say why"), async || {
             is_up().await;
             complaints() >= complained
         })

@@ -81,9 +81,6 @@ async fn a_pool_at_rest_returns_by_itself() {
 #[tokio::test]
 async fn after_three_lost_jobs_new_pods_go_straight_to_the_fallback() {
     let env = TestEnv::new().await;
-    env.github.configure(|github| {
-        (github.quirks.lost_job_silence, github.quirks.dead_runner_stays_busy) = (Duration::ZERO, Duration::ZERO);
-    });
     let operator = env.operator().start().await;
     env.apply(&with_fallback(Pool::scale_set("pool")).with(json!({"scaleDownDelay": "1s"}))).await;
     for lost in 1..=3 {
@@ -98,6 +95,9 @@ async fn after_three_lost_jobs_new_pods_go_straight_to_the_fallback() {
         env.wait_for("pool", "the loss is on record", |pool| pool.failed_jobs().len() == lost).await;
     }
     env.says("pool", "FallingBack", "lost several jobs").await;
+    env.github.configure(|github| {
+        (github.quirks.lost_job_silence, github.quirks.dead_runner_stays_busy) = (Duration::ZERO, Duration::ZERO);
+    });
     env.settled("pool", 0).await;
 
     env.run_jobs(2, "pool").await;
