@@ -23,7 +23,7 @@ watchNamespace: ""
 github:
   # Enterprise Server: https://HOST/api/v3. GHE.com: https://api.SUBDOMAIN.ghe.com.
   apiEndpoint: https://api.github.com
-  # A Secret with the key GITHUB_TOKEN: a personal access token for pools that name no credential.
+  # A Secret with the key GITHUB_TOKEN, or ARC's github_token: a personal access token for pools that name no credential.
   tokenSecret: ""
 
 # A GitHub App for pools that name no credential.
@@ -32,7 +32,8 @@ githubapp:
   integrationId: ""
   # PEM. Pass it with --set-file githubapp.privateKey=key.pem.
   privateKey: ""
-  # Instead of the two above: a Secret with GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY.
+  # Instead of the two above: a Secret with GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY,
+  # or with ARC's github_app_id and github_app_private_key.
   existingSecret: ""
 
 # The GitHub owners that each namespace may reach with the operator's credential. Empty: no limit.

@@ -14,7 +14,7 @@ use crate::{
     access::{self, AccessError},
     cluster::{self, Cluster},
     controller::Settings,
-    github::{APP_ID_KEY, APP_KEY_KEY, Credential, TOKEN_KEY},
+    github::Credential,
 };
 
 /// The labels that this project's chart and garo's give the Deployment.
@@ -107,20 +107,18 @@ impl Installation {
             }
         };
         let read = async {
-            let mut files = match secret {
+            let files = match secret {
                 Some(name) => self.secret(cluster, name, Some(true)).await?,
                 None => Data::new(),
             };
-            let mut values = [None, None, None];
-            for (value, key) in values.iter_mut().zip([APP_ID_KEY, APP_KEY_KEY, TOKEN_KEY]) {
-                *value = match files.remove(key) {
-                    None => self.variable(cluster, key).await?,
-                    file => file,
-                };
+            let mut variables = Data::new();
+            for key in access::KEYS.into_iter().filter(|key| !files.contains_key(*key)) {
+                variables.extend(self.variable(cluster, key).await?.map(|value| (key.to_owned(), value)));
             }
-            Ok(values)
+            Ok((files, variables))
         };
-        Some(read.await.map_err(AccessError::Unreadable).and_then(|values| Ok(access::operator_credential(values)?)))
+        let read = read.await.map_err(AccessError::Unreadable);
+        Some(read.and_then(|(files, variables)| Ok(access::operator_credential(&files, &variables)?)))
     }
 
     /// By the kubelet's rules: `env` beats `envFrom`, and in each the last one wins.

@@ -1,5 +1,6 @@
 //! The subcommands, run as a user would run them.
 
+mod arc_secret;
 mod convert;
 mod credentials;
 mod doctor;

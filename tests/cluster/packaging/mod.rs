@@ -9,6 +9,7 @@ mod migration;
 mod monitoring;
 mod rendering;
 mod roles;
+mod secret_stores;
 mod teams;
 mod tools;
 mod versions;

@@ -67,6 +67,31 @@ async fn a_pool_with_no_credential_uses_the_operators() {
 }
 
 #[tokio::test]
+async fn arcs_secret_serves_a_pool_and_the_operator_for_every_owner_of_the_app() {
+    let env = TestEnv::new().await;
+    let app = App::generate(4711);
+    env.github.add_scope("other");
+    let installation = env.github.install_app(&app, ORGANIZATION, Access::Write).to_string();
+    env.github.install_app(&app, "other", Access::Write);
+    let pem = app.pkcs1_pem();
+    let arcs =
+        [("github_app_id", "4711"), ("github_app_private_key", &pem), ("github_app_installation_id", &installation)];
+    env.put_secret("whole", &arcs).await;
+    env.put_secret("short", &arcs[..2]).await;
+    // As `envFrom` gives it.
+    let _operator = arcs.iter().fold(env.operator(), |launch, (key, value)| launch.env(key, value)).start().await;
+    for pool in [
+        Pool::scale_set("whole").with_app("whole").with(json!({"minRunners": 1})),
+        Pool::jit("short").with_app("short"),
+        Pool::jit("operators").with_operators_credential(),
+        Pool::jit("elsewhere").with_operators_credential().with(json!({"organization": "other"})),
+    ] {
+        env.apply(&pool).await;
+        env.is_well(pool.name(), 1).await;
+    }
+}
+
+#[tokio::test]
 async fn a_pool_can_name_another_github_which_gets_only_the_pools_credential() {
     let env = TestEnv::new().await;
     let operators_own = GitHub::start().await.unwrap();

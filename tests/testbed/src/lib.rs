@@ -12,6 +12,7 @@ pub mod pki;
 pub mod process;
 pub mod repository;
 mod tls;
+pub mod volume;
 pub mod wait;
 pub mod webhook;
 

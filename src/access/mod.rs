@@ -1,17 +1,21 @@
 //! Which credential a pool may use, and where it is read from.
 
+mod directory;
+mod keys;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::ErrorKind,
-    path::{Path, PathBuf},
+    path::PathBuf,
     str::FromStr,
 };
 
+use self::keys::Values;
+pub use self::keys::{KEYS, operator_credential};
 use crate::{
     cluster::{self, Cluster},
-    github::{APP_ID_KEY, APP_KEY_KEY, Credential, CredentialError, Scope, TOKEN_KEY},
+    github::{APP_ID_KEY, APP_KEY_KEY, Credential, Scope},
     pool::{CredentialSource, Pool},
-    problem::{Problem, Reason, some_of},
+    problem::{Problem, Reason},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -49,19 +53,7 @@ impl Access {
                 .because(format!("There is no Secret {name} in namespace {namespace}. Create it, with the {keys}."))
         })?;
         let data = secret.data.as_ref().unwrap_or(const { &BTreeMap::new() });
-        let value = |key: &str| {
-            data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
-                let keys = if data.is_empty() { "none".into() } else { some_of(data.keys()) };
-                Reason::CredentialMalformed
-                    .because(format!("Secret {name} has no key {key}; its keys are: {keys}. Add the key."))
-            })
-        };
-        Ok(match token_key {
-            Some(key) => Credential::token(value(key)?).map_err(malformed(format!("Secret {name}, key {key}")))?,
-            None => {
-                Credential::app(value(APP_ID_KEY)?, value(APP_KEY_KEY)?).map_err(malformed(format!("Secret {name}")))?
-            }
-        })
+        Ok(keys::pool_credential(name, data, token_key.map(String::as_str))?)
     }
 
     /// A pool's own credential is its own business; the operator's may be limited by namespace.
@@ -79,46 +71,12 @@ impl Access {
     }
 
     async fn operator_credential(&self) -> Result<Credential, Problem> {
-        let value = async |key: &str| {
-            let from_file = match &self.directory {
-                Some(directory) => read_if_present(&directory.join(key)).await?,
-                None => None,
-            };
-            Ok::<_, Problem>(from_file.or_else(|| std::env::var_os(key).map(|value| value.into_encoded_bytes())))
+        let files = match &self.directory {
+            Some(directory) => directory::read(directory.clone()).await?,
+            None => Values::new(),
         };
-        operator_credential([value(APP_ID_KEY).await?, value(APP_KEY_KEY).await?, value(TOKEN_KEY).await?])
-    }
-}
-
-/// The operator's credential, from its App id, App key and token, wherever they were read.
-pub fn operator_credential(values: [Option<Vec<u8>>; 3]) -> Result<Credential, Problem> {
-    let credential = match values.map(|value| value.filter(|value| !value.trim_ascii().is_empty())) {
-        [None, None, None] => {
-            return Err(Reason::NoCredential.because(
-                "The pool names no credential, and the operator has none. Set tokenRef or appRef, or give the \
-                 operator a GitHub App or a token.",
-            ));
-        }
-        [None, None, Some(token)] => Credential::token(&token),
-        [id, key, _] => Credential::app(&id.unwrap_or_default(), &key.unwrap_or_default()),
-    };
-    credential.map_err(malformed("The operator's credential".into()))
-}
-
-async fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
-    match tokio::fs::read(path).await {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Reason::CredentialMalformed.because(format!(
-            "The operator cannot read its credential {}: {error}. Correct the mount or its file mode.",
-            path.display()
-        ))),
-    }
-}
-
-fn malformed(place: String) -> impl Fn(CredentialError) -> Problem {
-    move |error| {
-        Reason::CredentialMalformed.because(format!("{place}: {error}. Correct it; it is read again by itself."))
+        let variable = |key: &str| Some((key.to_owned(), std::env::var_os(key)?.into_encoded_bytes()));
+        operator_credential(&files, &KEYS.into_iter().filter_map(variable).collect())
     }
 }
 
