@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use http::{HeaderValue, header::USER_AGENT};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{Namespace, Secret},
@@ -28,6 +29,8 @@ pub use self::{
 };
 use crate::problem::excerpt;
 
+/// The API server records what is before the slash as the field manager of every write, so no call can leave it out.
+const AGENT: &str = concat!("gar-operator/", env!("CARGO_PKG_VERSION"));
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Each call in flight has a connection of its own, and hundreds of pools can wake together.
 const MAX_READS_IN_FLIGHT: usize = 16;
@@ -84,6 +87,7 @@ impl Cluster {
         config.default_retry = false;
         // The proxy variables are for GitHub, and kube reads them too.
         config.proxy_url = None;
+        config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
         let turns = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));

@@ -5,6 +5,7 @@ mod caches;
 mod cli;
 mod container_jobs;
 mod failover;
+mod field_manager;
 mod garo_objects;
 mod jobs;
 mod manual;
