@@ -128,7 +128,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     let cluster = Cluster::connect(kube::Config::infer().await?)?;
     let metrics = Arc::new(Metrics::new()?.with_chargeback(settings.chargeback_repositories));
     let transport = Transport::new(settings.ca_file.as_deref(), metrics.github_requests.clone())?;
-    let watches = Watches::new(&settings.namespaces);
+    let watches = Watches::new(&settings.namespaces, metrics.clone());
     let _serving = server::start(&settings.metrics_address, &settings.probe_address, &metrics, &watches).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, github = %settings.defaults.endpoint, "starting");
 

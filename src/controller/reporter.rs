@@ -22,6 +22,7 @@ use crate::{
     cluster::{self, Cluster},
     crd::{DEGRADED, HOW_TO_INSTALL, PoolStatus, StoredPool},
     jobs::News,
+    metrics::KubernetesCall,
     pool::{Pool, PoolKey, names},
     problem::{Problem, Reason, Severity, excerpt},
     reconcile::Work,
@@ -146,7 +147,11 @@ impl Reporter {
         let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
         self.status_writes.spawn(context.waker(&key), async move |results| {
             let _turn = context.turns.statuses.take(&key).await;
-            results.push(Box::pin(write_status(&context.cluster, &stored, status)).await);
+            let written = Box::pin(write_status(&context.cluster, &stored, status)).await;
+            if written.as_ref().is_err_and(|error| !error.is_overtaken()) {
+                context.metrics.count_failure(KubernetesCall::WriteStatus);
+            }
+            results.push(written);
         });
         None
     }

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Selector},
     crd::keys,
+    metrics::{KubernetesCall, Metrics},
     pod::Owner,
     pool::PoolKey,
     problem::Problem,
@@ -60,10 +61,11 @@ pub(super) struct Watches {
     pub job_pods: JobPods,
     pub triggers: Triggers,
     progress: Mutex<BTreeMap<(Kind, WatchScope), Progress>>,
+    metrics: Arc<Metrics>,
 }
 
 impl Watches {
-    pub fn new(namespaces: &[String]) -> Arc<Self> {
+    pub fn new(namespaces: &[String], metrics: Arc<Metrics>) -> Arc<Self> {
         let mut scopes: Vec<_> = namespaces.iter().cloned().map(WatchScope::Namespace).collect();
         if scopes.is_empty() {
             scopes.push(WatchScope::AllNamespaces);
@@ -76,6 +78,7 @@ impl Watches {
             job_pods: JobPods::default(),
             triggers: Triggers::default(),
             progress,
+            metrics,
         })
     }
 
@@ -135,7 +138,13 @@ impl Watches {
             Health::Watching => progress.problem = None,
             // A list may be allowed where a watch is not, so it ends no problem.
             Health::Listed => progress.has_listed = true,
-            Health::Broken(problem) => progress.problem = Some(problem),
+            Health::Broken(problem) => {
+                progress.problem = Some(problem);
+                self.metrics.count_failure(match kind {
+                    Kind::Pools => KubernetesCall::ReadPools,
+                    Kind::Pods => KubernetesCall::ReadPods,
+                });
+            }
         }
         drop(all);
         self.wake_all(scope);

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus::{IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 use self::{
     families::{PoolCollector, Pools},
@@ -25,9 +26,19 @@ use crate::{
     state::{Outcome, PoolEvent},
 };
 
+/// A call whose failure no pool can be relied on to report.
+#[derive(Clone, Copy, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum KubernetesCall {
+    ReadPools,
+    ReadPods,
+    WriteStatus,
+}
+
 pub struct Metrics {
     pub leader: IntGauge,
     pub github_requests: IntCounterVec,
+    kubernetes_errors: IntCounterVec,
     /// For each pool. Zero turns chargeback off.
     chargeback_repositories: usize,
     pools: Pools,
@@ -39,13 +50,18 @@ impl Metrics {
         let leader = IntGauge::new("gar_leader", "Whether this replica acts on pools.")?;
         let requests = Opts::new("gar_github_requests_total", "Requests to GitHub.");
         let github_requests = IntCounterVec::new(requests, &["operation", "outcome"])?;
+        let errors = Opts::new("gar_kubernetes_errors_total", "Failures to read pools or pods, or to write status.");
+        let kubernetes_errors = IntCounterVec::new(errors, &["operation"])?;
+        // A counter that appears at 1 hides its first increase from `rate`.
+        KubernetesCall::iter().for_each(|call| kubernetes_errors.with_label_values(&[<&str>::from(call)]).reset());
         let (pools, registry) = (Pools::default(), Registry::new());
         registry.register(Box::new(leader.clone()))?;
         registry.register(Box::new(github_requests.clone()))?;
+        registry.register(Box::new(kubernetes_errors.clone()))?;
         registry.register(Box::new(PoolCollector::new(pools.clone())?))?;
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        Ok(Self { leader, github_requests, chargeback_repositories: 0, pools, registry })
+        Ok(Self { leader, github_requests, kubernetes_errors, chargeback_repositories: 0, pools, registry })
     }
 
     pub fn with_chargeback(self, repositories: usize) -> Self {
@@ -82,6 +98,10 @@ impl Metrics {
         self.update(pool, |metrics| metrics.count_jobs(snapshot, news, self.chargeback_repositories));
     }
 
+    pub fn count_failure(&self, call: KubernetesCall) {
+        self.kubernetes_errors.with_label_values(&[<&str>::from(call)]).inc();
+    }
+
     pub fn forget(&self, pool: &PoolKey) {
         self.pools.lock().remove(pool);
     }
@@ -101,10 +121,11 @@ mod tests {
     #[test]
     fn the_manual_lists_exactly_these_metrics_with_their_labels() {
         // The pattern has no `..`, so a new metric cannot be left out.
-        let Metrics { leader, github_requests, pools, chargeback_repositories: _, registry: _ } =
+        let Metrics { leader, github_requests, kubernetes_errors, pools, chargeback_repositories: _, registry: _ } =
             Metrics::new().unwrap();
         let of_pools = PoolCollector::new(pools).unwrap();
-        let all = [leader.desc(), github_requests.desc(), of_pools.desc()].into_iter().flatten();
+        let all =
+            [leader.desc(), github_requests.desc(), kubernetes_errors.desc(), of_pools.desc()].into_iter().flatten();
         let mut real: Vec<_> =
             all.map(|metric| format!("{} {}", metric.fq_name, metric.variable_labels.join(", "))).collect();
         let manual = std::fs::read_to_string("docs/metrics.md").unwrap().replace('`', "");

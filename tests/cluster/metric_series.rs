@@ -60,3 +60,27 @@ async fn chargeback_is_off_unless_asked_for_and_charges_what_a_jobs_pod_requeste
     assert_eq!(charged("gar_job_requested_cpu_seconds_total").await, seconds / 2.0);
     assert_eq!(charged("gar_job_requested_memory_byte_seconds_total").await, seconds * 1024.0);
 }
+
+async fn kubernetes_errors(operator: &Operator, operation: &str) -> f64 {
+    operator.metric("gar_kubernetes_errors_total", &[("operation", operation)]).await.expect("a series from the start")
+}
+
+#[tokio::test]
+async fn an_operator_that_may_not_read_pools_or_write_status_keeps_counting_that_alone() {
+    let cases = [
+        ("list", "githubactionrunners", "read_pools", "write_status"),
+        ("patch", "githubactionrunners/status", "write_status", "read_pools"),
+    ];
+    for (verb, resource, failing, working) in cases {
+        let env = TestEnv::new().await;
+        env.apply(&Pool::token("pool")).await;
+        let operator = env.operator_without(verb, &[resource]).await.start().await;
+        // The alert is on a rate, so one count is not enough.
+        env.eventually(&format!("{failing} fails again"), async || kubernetes_errors(&operator, failing).await >= 3.0)
+            .await;
+        assert!(operator.leads().await);
+        for operation in [working, "read_pods"] {
+            assert_eq!(kubernetes_errors(&operator, operation).await, 0.0, "{operation} beside {failing}");
+        }
+    }
+}

@@ -10,6 +10,16 @@ groups:
           summary: No gar-operator replica is leading, so no pool scales or heals.
           description: Check the operator's pods, their logs and their Lease.
 
+      # Such an operator leads, but has no series for the pools that it cannot see, or leaves their status stale.
+      - alert: GarKubernetesErrors
+        expr: sum by (job, operation) (rate(gar_kubernetes_errors_total[5m])) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: gar-operator keeps failing at {{ $labels.operation }}, so the status of pools may be stale.
+          description: Its log has the API server's answer. Run gar-operator doctor to check its RBAC and the CRD.
+
       - alert: GarPoolNotReady
         expr: |-
           max by (namespace, pool) (gar_pool_ready) == 0

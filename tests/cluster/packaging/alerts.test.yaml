@@ -26,6 +26,30 @@ tests:
         exp_alerts:
           - {exp_labels: {severity: critical}, exp_annotations: *no-leader}
 
+  - name: an operator that cannot read pools or write status alerts, and a restart of the API server does not
+    interval: 1m
+    input_series:
+      - {series: 'gar_kubernetes_errors_total{job="blind", pod="a", operation="read_pools"}', values: 0+4x20}
+      - {series: 'gar_kubernetes_errors_total{job="blind", pod="b", operation="read_pools"}', values: 0+4x20}
+      - {series: 'gar_kubernetes_errors_total{job="blind", pod="a", operation="write_status"}', values: 0x20}
+      - {series: 'gar_kubernetes_errors_total{job="mute", pod="a", operation="write_status"}', values: 0+30x12 360x8}
+      - {series: 'gar_kubernetes_errors_total{job="blip", pod="a", operation="write_status"}', values: 0+30x3 90x17}
+    alert_rule_test:
+      - {alertname: GarKubernetesErrors, eval_time: 9m}
+      - alertname: GarKubernetesErrors
+        eval_time: 12m
+        exp_alerts:
+          - &blind
+            exp_labels: {severity: critical, job: blind, operation: read_pools}
+            exp_annotations:
+              summary: gar-operator keeps failing at read_pools, so the status of pools may be stale.
+              description: Its log has the API server's answer. Run gar-operator doctor to check its RBAC and the CRD.
+          - exp_labels: {severity: critical, job: mute, operation: write_status}
+            exp_annotations:
+              summary: gar-operator keeps failing at write_status, so the status of pools may be stale.
+              description: Its log has the API server's answer. Run gar-operator doctor to check its RBAC and the CRD.
+      - {alertname: GarKubernetesErrors, eval_time: 20m, exp_alerts: [*blind]}
+
   - name: a broken pool alerts and a paused one does not
     interval: 1m
     input_series:
