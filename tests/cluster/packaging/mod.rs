@@ -7,6 +7,7 @@ mod installing;
 mod manifests;
 mod migration;
 mod monitoring;
+mod release;
 mod rendering;
 mod roles;
 mod secret_stores;
