@@ -122,7 +122,7 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     let elsewhere = env.operator().env("WATCH_NAMESPACE", "default").elected();
     let elsewhere = elsewhere.arg("--leader-election-namespace=default").start().await;
     env.eventually("one elsewhere leads", async || elsewhere.leads().await).await;
-    let operator = deployed(&env, "gar-operator").await?.start().await;
+    let mut operator = deployed(&env, "gar-operator").await?.start().await;
     env.eventually("it has seen the pool", async || operator.probe("/readyz").await == Some(200)).await;
     env.holds("the new operator waits for garo", Duration::from_secs(3), async || {
         env.pool("pool").await.status()["observedGeneration"] == -1
@@ -146,7 +146,11 @@ async fn migrate_and_go_back(helm_version: &str) -> Result<()> {
     tokio::join!(way_back, jobs_end).0?;
     assert_eq!(env.github.count_jobs(JobState::Succeeded), 2);
     env.eventually("no runner is left to stop garo", async || env.github.runners().is_empty()).await;
+    // No kubelet runs it, so `helm uninstall` would not stop it.
+    operator.terminate().await;
+    assert!(env.pool("pool").await.is("Ready"));
     follow(&helm, "The way back: start garo").await?;
+    assert_eq!(*env.pool("pool").await.status(), json!({"currentSize": 0, "conditions": []}));
     assert_eq!(get("gar", "pool", ".spec.maxRunners").await?, "3");
     assert_eq!(get("deployment", "garo", ".spec.replicas").await?, "1");
 
