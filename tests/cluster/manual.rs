@@ -1,6 +1,6 @@
 //! The pages that must keep step with the code.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write, path::Path};
 
 use gar_operator::problem::{Reason, Severity};
 use serde_json::Value;
@@ -95,4 +95,42 @@ fn type_of(field: &Value) -> String {
         (_, Some(kind)) => kind.into(),
         (_, None) => "integer or string".into(),
     }
+}
+
+/// The string literals of the product's code that begin as a prefixed key does. `convert` reads ARC's own keys.
+fn prefixed_keys(path: &Path) -> Vec<String> {
+    if ["convert", "scenes", "tests", "tests.rs", "fixtures.rs"].iter().any(|name| path.ends_with(name)) {
+        return Vec::new();
+    }
+    if path.is_dir() {
+        return std::fs::read_dir(path).unwrap().flat_map(|entry| prefixed_keys(&entry.unwrap().path())).collect();
+    }
+    let source = std::fs::read_to_string(path).unwrap();
+    let product =
+        ["#[cfg(test)]\nmod tests {", "#[test]"].iter().fold(&*source, |text, start| text.split(start).next().unwrap());
+    let words = product.split('"').filter_map(|text| text.split([' ', '=']).next());
+    let is_key = |word: &&str| {
+        let Some((prefix, name)) = word.split_once('/') else { return false };
+        let is_plain = |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || ".-_".contains(it));
+        let is_domain = [".com", ".io", ".sh", ".dev"].iter().any(|end| prefix.ends_with(end));
+        let is_api_version = name.starts_with("v1");
+        is_domain && is_plain(prefix) && is_plain(name) && !name.is_empty() && !is_api_version
+    };
+    words.filter(is_key).map(String::from).collect()
+}
+
+#[test]
+fn the_labels_page_has_a_row_for_each_key_in_the_code_and_no_other() {
+    let mut used = BTreeSet::from_iter(prefixed_keys(&repository::path("src")));
+    // The Events' reporting controller has the same form.
+    used.remove("garo.tietoevry.com/gar-operator");
+    // A key with no prefix is known by where it is declared.
+    let crd = std::fs::read_to_string(repository::path("src/crd/mod.rs")).unwrap();
+    let declarations = crd.split_once("pub mod keys {").unwrap().1.split_once("\n}").unwrap().0;
+    used.extend(declarations.split("&str = \"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned()));
+
+    let page = page("labels.md");
+    let first_cells = page.lines().filter(|line| line.starts_with("| `")).filter_map(|row| row.split('|').nth(1));
+    let listed = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(String::from);
+    assert_eq!(listed.collect::<BTreeSet<_>>(), used);
 }
