@@ -66,9 +66,9 @@ spec:
             description: The runners that the pool should have, and where they register.
             properties:
               appRef:
-                description: >-
-                  A GitHub App in a Secret of this namespace, under the keys
-                  GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY.
+                description: |-
+                  A GitHub App in a Secret of this namespace, under the keys GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY,
+                  or ARC's github_app_id and github_app_private_key.
                 nullable: true
                 properties:
                   name:

@@ -92,7 +92,8 @@ pub struct PoolSpec {
 
     /// A personal access token in a Secret of this namespace. Default: the operator's credential.
     pub token_ref: Option<TokenRef>,
-    /// A GitHub App in a Secret of this namespace, under the keys GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY.
+    /// A GitHub App in a Secret of this namespace, under the keys GITHUB_APP_INTEGRATION_ID and GITHUB_APP_PRIVATE_KEY,
+    /// or ARC's github_app_id and github_app_private_key.
     pub app_ref: Option<AppRef>,
     /// The web URL of another GitHub than the operator's, such as https://github.example.com. Only with tokenRef or appRef.
     pub github_url: Option<String>,
