@@ -1,6 +1,9 @@
 //! `convert`: the files in, pools on standard output, and what is left over on standard error.
 
-use std::{io, path::PathBuf};
+use std::{
+    io::{self, Read},
+    path::PathBuf,
+};
 
 use clap::Args;
 
@@ -12,10 +15,10 @@ use crate::convert;
 
 #[derive(Args)]
 pub(super) struct Convert {
-    /// Manifests or a gha-runner-scale-set values file; - is standard input.
+    /// Manifests, or gha-runner-scale-set values files, which are merged as by `helm -f`; - is standard input.
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
-    /// The Helm release's name, for a values file without runnerScaleSetName.
+    /// The Helm release's name, for values files without runnerScaleSetName.
     #[arg(long)]
     name: Option<String>,
     /// JSON is one List.
@@ -28,8 +31,8 @@ impl Convert {
         let mut documents = Vec::new();
         for file in &self.files {
             let is_input = file.as_os_str() == "-";
-            let text = if is_input { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(file) };
-            let parsed = text.map_err(|error| error.to_string()).and_then(|text| convert::parse(&text));
+            let bytes = if is_input { io::stdin().lock().bytes().collect() } else { std::fs::read(file) };
+            let parsed = bytes.map_err(|error| error.to_string()).and_then(convert::parse);
             documents.extend(parsed.map_err(|why| format!("cannot read {}: {why}", file.display()))?);
         }
         let converted = convert::convert(documents, self.name.as_deref());
@@ -44,7 +47,9 @@ impl Convert {
             }
         })?;
         match (converted.failures, pools.len()) {
-            (0, 0) => Err("the input has no RunnerDeployment, AutoscalingRunnerSet or scale-set values".into()),
+            (0, 0) => {
+                Err("the input has no RunnerDeployment, RunnerSet, AutoscalingRunnerSet or scale-set values".into())
+            }
             (0, _) => Ok(()),
             (failures, pools) => Err(format!("{failures} of {} pools could not be made", failures + pools).into()),
         }

@@ -21,7 +21,7 @@ pub(super) fn scales(autoscaler: &Source, deployment: &Source) -> bool {
     let target = autoscaler.peek("spec.scaleTargetRef");
     autoscaler.namespace == deployment.namespace
         && target["name"].as_str() == deployment.name.as_deref()
-        && target["kind"].as_str().is_none_or(|kind| kind.is_empty() || kind == deployment.kind)
+        && target["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or("RunnerDeployment") == deployment.kind
 }
 
 pub(super) fn convert(source: &mut Source, spec: &mut Value) -> Result<(), String> {

@@ -3,52 +3,67 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Source, manifest,
-    pod::{self, add, mount, set_default, set_variable},
-    use_secret,
+    Source, container_mode, credential,
+    input::{items, text},
+    labels, manifest, names,
+    pod::{Pod, add, set_variable},
 };
-use crate::{
-    github::{APP_ID_KEY, APP_KEY_KEY},
-    pool::MAX_POOL_SIZE,
-};
+use crate::pool::MAX_POOL_SIZE;
 
-const RUNNER_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
+const RUNNER_IMAGE: &str = "ghcr.io/actions/actions-runner";
 
-pub(super) fn from_resource(source: &mut Source, secrets: &[Value]) -> Result<Value, String> {
-    let metadata = source.metadata("metadata.")?;
+pub(super) fn from_resource(source: &mut Source, documents: &[Value]) -> Result<Value, String> {
+    let set_labels = source.peek_marks("metadata.labels");
+    let metadata = source.metadata(&["metadata."])?;
     let mut spec = scale_set(source, "spec.", "runnerScaleSetLabels", None)?;
     let secret: String = source.take("spec.githubConfigSecret").ok_or("it has no githubConfigSecret")?;
-    use_secret(source, &mut spec, &secret, secrets);
-    let mut pod = Pod::take(source, "spec.");
+    use_secret(source, &mut spec, &secret, "spec.vaultConfig", documents);
+    let mut pod = take_pod(source, "spec.template");
     let account = pod.spec["serviceAccountName"].as_str().unwrap_or_default();
     for made_by_chart in [account, &secret].into_iter().filter(|name| name.contains("-gha-rs-")) {
         source.note(format!("{made_by_chart} goes with ARC's Helm release: make a copy that the pool can keep"));
     }
-    pod.use_proxy(source, "spec.proxy");
-    spec["podTemplateSpec"] = pod.into_template();
+    use_proxy(source, &mut pod, "spec.proxy");
+    trust_certificate(source, &mut pod, "spec.githubServerTLS");
+    let inherited = inherited(source, ["spec.ephemeralRunnerSetMetadata", "spec.ephemeralRunnerMetadata"]);
+    let name = source.name.clone().unwrap_or_default();
+    labels::of_scale_set(source, &mut pod, &spec, (&name, set_labels), inherited);
+    pod.finish(source, &mut spec);
     Ok(manifest(metadata, spec))
 }
 
-pub(super) fn from_values(source: &mut Source, release: Option<&str>, secrets: &[Value]) -> Result<Value, String> {
-    let name = source.peek("runnerScaleSetName").as_str().filter(|name| !name.is_empty()).or(release);
-    let name = name.ok_or("it has no runnerScaleSetName, so give the Helm release's name with --name")?;
-    // A scale set's name can have capitals, dots and underscores, and `runs-on` must stay as it is.
-    let set_name = name.to_owned();
-    let name = name.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-");
+pub(super) fn from_values(source: &mut Source, documents: &[Value]) -> Result<Value, String> {
+    if let Some(why) = source.unreadable.take() {
+        return Err(why);
+    }
+    text(source.peek("githubConfigUrl")).ok_or("it has no githubConfigUrl: give convert the file that sets it too")?;
+    let set_name = source.take("runnerScaleSetName").as_ref().and_then(text).or(source.name.clone());
+    let set_name = set_name.ok_or("it has no runnerScaleSetName, so give the Helm release's name with --name")?;
+    let name = names::for_pool(&set_name).or_else(|| names::for_pool(source.name.as_ref()?));
+    let name = name.ok_or("its scale set's name has no ASCII letter or digit, so name the pool with --name")?;
     source.name = Some(name.clone());
-    source.namespace = source.take("namespaceOverride");
-    let metadata = source.metadata("")?;
+    source.namespace = source.take("namespaceOverride").or(source.namespace.take());
+
+    let mut set_labels = source.peek_marks("labels");
+    set_labels.extend(source.peek_marks("resourceMeta.autoscalingRunnerSet.labels"));
+    if names::is_label_value(&set_name) {
+        set_labels.extend(["name", "instance"].map(|key| (format!("app.kubernetes.io/{key}"), json!(set_name))));
+    }
+    let metadata = source.metadata(&["", "resourceMeta.autoscalingRunnerSet."])?;
+    // What the chart calls its `AutoscalingRunnerSet`. `runs-on` has the set's own name, which must stay as it is.
+    let resource = set_name.replace('_', "-");
     let mut spec = scale_set(source, "", "scaleSetLabels", Some(set_name))?;
     match source.take::<String>("githubConfigSecret") {
-        Some(secret) => use_secret(source, &mut spec, &secret, secrets),
-        None => refer_to_new_secret(source, &mut spec, &format!("{name}-github")),
+        Some(secret) => use_secret(source, &mut spec, &secret, "keyVault", documents),
+        None => credential::use_values(source, &mut spec, &format!("{name}-github")),
     }
-    let mut pod = Pod::take(source, "");
-    set_default(&mut pod.runner, "image", RUNNER_IMAGE);
-    pod.use_container_mode(source, &mut spec);
-    pod.use_proxy(source, "proxy");
-    pod.trust_certificate(source);
-    spec["podTemplateSpec"] = pod.into_template();
+    let mut pod = take_pod(source, "template");
+    container_mode::apply(source, &mut spec, &mut pod, &format!("{resource}-gha-rs"));
+    use_proxy(source, &mut pod, "proxy");
+    trust_certificate(source, &mut pod, "githubServerTLS");
+    let inherited = inherited(source, ["resourceMeta.ephemeralRunnerSet", "resourceMeta.ephemeralRunner"]);
+    labels::of_scale_set(source, &mut pod, &spec, (&resource, set_labels), inherited);
+    pod.finish(source, &mut spec);
     Ok(manifest(metadata, spec))
 }
 
@@ -60,8 +75,8 @@ fn scale_set(
     default_name: Option<String>,
 ) -> Result<Value, String> {
     let field = |name: &str| format!("{prefix}{name}");
-    let url = source.take::<String>(&field("githubConfigUrl")).and_then(|url| url::Url::parse(&url).ok());
-    let url = url.ok_or("githubConfigUrl is not a URL")?;
+    let url: String = source.take(&field("githubConfigUrl")).ok_or("it has no githubConfigUrl")?;
+    let url = url::Url::parse(&url).map_err(|why| format!("githubConfigUrl is not a URL: {why}"))?;
     let mut spec = match url.path().trim_matches('/').split('/').collect::<Vec<_>>()[..] {
         ["enterprises", enterprise] => json!({ "enterprise": enterprise }),
         [organization, repository] => json!({ "organization": organization, "repository": repository }),
@@ -88,110 +103,81 @@ fn scale_set(
         MAX_POOL_SIZE
     });
     spec["maxRunners"] = max.into();
+    if source.take::<Value>(&field("listenerMetrics")).is_some_and(|metrics| metrics != json!({})) {
+        source.note(
+            "not carried over: listenerMetrics. The operator has metrics for each pool, and by repository with its \
+             chart's monitoring.chargeback.enabled: see docs/jobs.md#chargeback",
+        );
+    }
     Ok(spec)
 }
 
-/// A credential that is written in the values is never printed.
-fn refer_to_new_secret(source: &mut Source, spec: &mut Value, name: &str) {
-    let keys = if source.peek("githubConfigSecret.github_app_private_key").is_string() {
-        spec["appRef"] = json!({ "name": name });
-        &format!("{APP_ID_KEY} and {APP_KEY_KEY}")
+fn use_secret(source: &mut Source, spec: &mut Value, name: &str, vault: &str, documents: &[Value]) {
+    if text(&source.peek(vault)["type"]).is_some() {
+        source.take::<Value>(vault);
+        credential::use_vault(source, spec, name);
     } else {
-        spec["tokenRef"] = json!({ "name": name, "key": "github_token" });
-        "github_token"
-    };
-    source.note(format!("the credential is not printed: create Secret {name} with {keys}"));
+        credential::use_secret(source, spec, name, documents);
+    }
 }
 
-struct Pod {
-    metadata: Option<Value>,
-    spec: Value,
-    runner: Value,
-    sidecars: Vec<Value>,
+fn inherited(source: &mut Source, paths: [&str; 2]) -> [Value; 2] {
+    paths.map(|path| source.take::<Map<_, _>>(path).unwrap_or_default().into())
 }
 
-impl Pod {
-    fn take(source: &mut Source, prefix: &str) -> Self {
-        let mut sidecars = source.take_list(&format!("{prefix}template.spec.containers"));
-        let metadata = source.take(&format!("{prefix}template.metadata"));
-        let spec = source.take::<Map<_, _>>(&format!("{prefix}template.spec")).unwrap_or_default().into();
-        pod::note_grace_period(source, &spec);
-        Self { metadata, spec, runner: pod::take_container(&mut sidecars, "runner"), sidecars }
-    }
-
-    fn use_container_mode(&mut self, source: &mut Source, pool: &mut Value) {
-        let mode = source.take::<String>("containerMode.type").unwrap_or_default();
-        match mode.as_str() {
-            "" => {}
-            "dind" => pool["docker"] = json!({}),
-            "kubernetes" => {
-                pod::use_container_jobs(pool, &mut self.runner);
-                self.share_work_volume(source.take("containerMode.kubernetesModeWorkVolumeClaim"), pool);
-            }
-            "kubernetes-novolume" => pod::use_container_jobs(pool, &mut self.runner),
-            _ => source.note(format!("not carried over: containerMode.type, as {mode} is not known")),
-        }
-        match self.spec["serviceAccountName"] {
-            Value::Null if mode.starts_with("kubernetes") => source.note(
-                "ARC's chart made a service account and a Role for the container hooks: make those of \
-                 examples/container-hooks.yaml, and set serviceAccountName",
-            ),
-            // In place of the chart's account that has no rights.
-            Value::Null => set_default(&mut self.spec, "automountServiceAccountToken", false),
-            _ => {}
-        }
-    }
-
-    /// As in ARC, the template's own volume or mount named `work` wins.
-    fn share_work_volume(&mut self, claim: Option<Value>, pool: &mut Value) {
-        let is_own = pod::has(&self.spec, "volumes", "work") || pod::has(&self.runner, "volumeMounts", "work");
-        match claim {
-            Some(claim) if !is_own => pool["containerJobs"]["workVolume"] = claim,
-            claim => {
-                pod::use_hooks_at(&mut self.runner, "/home/runner/k8s/index.js");
-                if let Some(claim) = claim {
-                    add(&mut self.spec, "volumes", pod::work_claim(claim));
-                }
-                mount(&mut self.runner, "work", "/home/runner/_work");
-            }
-        }
-    }
-
-    fn use_proxy(&mut self, source: &mut Source, proxy: &str) {
-        if source.peek(proxy).as_object().is_some_and(|proxy| !proxy.is_empty()) {
-            source.note("the proxy is set for the runners only: the operator has its own, in its chart's values");
-        }
-        for scheme in ["http", "https"] {
-            if let Some(url) = source.take::<String>(&format!("{proxy}.{scheme}.url")) {
-                set_variable(&mut self.runner, &format!("{scheme}_proxy"), url);
-            }
-        }
-        if let Some(hosts) = source.take::<Vec<String>>(&format!("{proxy}.noProxy")) {
-            set_variable(&mut self.runner, "no_proxy", hosts.join(","));
-        }
-    }
-
-    fn trust_certificate(&mut self, source: &mut Source) {
-        const VOLUME: &str = "github-server-tls-cert";
-        if source.peek("githubServerTLS.certificateFrom").is_null() {
-            return;
-        }
-        source.note("give the operator the certificate of githubServerTLS too, as its chart's caBundle");
-        let Some(directory) = source.take::<String>("githubServerTLS.runnerMountPath") else { return };
-        let [name, key] = ["name", "key"].map(|field| {
+fn take_pod(source: &mut Source, path: &str) -> Pod {
+    // Helm replaces a list whole, so the chart's default runner is gone once the values have any container.
+    let has_containers = !items(source.peek(&format!("{path}.spec.containers"))).is_empty();
+    let mut pod = Pod::take(source, path);
+    let image = text(&pod.runner["image"]).unwrap_or_else(|| {
+        if has_containers {
             source
-                .take::<String>(&format!("githubServerTLS.certificateFrom.configMapKeyRef.{field}"))
-                .unwrap_or_default()
-        });
-        let path = format!("{}/{key}", directory.trim_end_matches('/'));
-        add(&mut self.spec, "volumes", json!({ "name": VOLUME, "configMap": { "name": name } }));
-        add(&mut self.runner, "volumeMounts", json!({ "name": VOLUME, "mountPath": path, "subPath": key }));
-        set_variable(&mut self.runner, "NODE_EXTRA_CA_CERTS", path);
-        set_variable(&mut self.runner, "RUNNER_UPDATE_CA_CERTS", 1);
+                .note("the template has no container runner with an image, which ARC needs: it gets the official one");
+        }
+        format!("{RUNNER_IMAGE}:latest")
+    });
+    // The official image has no entrypoint, and so is better off with the pool's default.
+    let is_official = image.split([':', '@']).next() == Some(RUNNER_IMAGE);
+    if !is_official && pod.runner["command"].is_null() && pod.runner["args"].is_null() {
+        pod.runner["args"] = json!([]);
+        source.note(
+            "`args: []` lets the image's own entrypoint run, as under ARC; without it, /home/runner/run.sh would",
+        );
     }
+    pod.runner["image"] = image.into();
+    if pod.spec["restartPolicy"].as_str().is_some_and(|policy| policy != "Never") {
+        source.note("restartPolicy has no effect: a pod that fails is replaced");
+    }
+    pod
+}
 
-    fn into_template(mut self) -> Value {
-        self.spec["containers"] = [self.runner].into_iter().chain(self.sidecars).collect();
-        json!({ "metadata": self.metadata, "spec": self.spec })
+fn use_proxy(source: &mut Source, pod: &mut Pod, proxy: &str) {
+    if source.peek(proxy).as_object().is_some_and(|proxy| !proxy.is_empty()) {
+        source.note("the proxy is set for the runners only: the operator has its own, in its chart's values");
     }
+    for scheme in ["http", "https"] {
+        if let Some(url) = source.take::<String>(&format!("{proxy}.{scheme}.url")) {
+            set_variable(&mut pod.runner, &format!("{scheme}_proxy"), url);
+        }
+    }
+    if let Some(hosts) = source.take::<Vec<String>>(&format!("{proxy}.noProxy")) {
+        set_variable(&mut pod.runner, "no_proxy", hosts.join(","));
+    }
+}
+
+fn trust_certificate(source: &mut Source, pod: &mut Pod, tls: &str) {
+    const VOLUME: &str = "github-server-tls-cert";
+    if source.peek(&format!("{tls}.certificateFrom")).is_null() {
+        return;
+    }
+    source.note("give the operator the certificate of githubServerTLS too, as its chart's caBundle");
+    let Some(directory) = source.take::<String>(&format!("{tls}.runnerMountPath")) else { return };
+    let [name, key] = ["name", "key"].map(|field| {
+        source.take::<String>(&format!("{tls}.certificateFrom.configMapKeyRef.{field}")).unwrap_or_default()
+    });
+    let path = format!("{}/{key}", directory.trim_end_matches('/'));
+    add(&mut pod.spec, "volumes", json!({ "name": VOLUME, "configMap": { "name": name } }));
+    add(&mut pod.runner, "volumeMounts", json!({ "name": VOLUME, "mountPath": path, "subPath": key }));
+    set_variable(&mut pod.runner, "NODE_EXTRA_CA_CERTS", path);
+    set_variable(&mut pod.runner, "RUNNER_UPDATE_CA_CERTS", 1);
 }

@@ -5,7 +5,10 @@ use std::fmt::{self, Display};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::problem::excerpt;
+use super::input::text;
+
+/// The kind of a scale set's values.
+pub(super) const VALUES: &str = "values";
 
 /// They say nothing that the user chose.
 const SERVERS_FIELDS: [&str; 10] = [
@@ -32,10 +35,17 @@ const TOOLS_MARKS: [&str; 7] = [
 ];
 
 /// Paths have dots between fields and indexes: `spec.metrics.0.type`.
+#[derive(Default)]
 pub(super) struct Source {
     pub kind: String,
     pub name: Option<String>,
     pub namespace: Option<String>,
+    /// The key under which a parent chart has these values.
+    pub subchart: Option<String>,
+    /// Why some of these values could not be read.
+    pub unreadable: Option<String>,
+    /// What was said of the input, before its conversion began.
+    remarks: Vec<String>,
     rest: Value,
     notes: Vec<String>,
 }
@@ -43,13 +53,18 @@ pub(super) struct Source {
 impl Source {
     pub fn new(document: Value) -> Self {
         let kind = document["kind"].as_str().unwrap_or_default().into();
-        let mut source = Self { kind, name: None, namespace: None, rest: document, notes: Vec::new() };
+        let mut source = Self { kind, rest: document, ..Self::default() };
         source.name = source.take("metadata.name");
         source.namespace = source.take("metadata.namespace");
         for field in SERVERS_FIELDS {
             source.take::<Value>(field);
         }
         source
+    }
+
+    /// The name and the namespace are the release's.
+    pub fn of_values(values: Value, name: Option<String>, namespace: Option<String>, remarks: Vec<String>) -> Self {
+        Self { kind: VALUES.into(), name, namespace, remarks, rest: values, ..Self::default() }
     }
 
     pub fn peek(&self, path: &str) -> &Value {
@@ -71,16 +86,23 @@ impl Source {
         objects.into_iter().map(Value::Object).collect()
     }
 
-    /// The pool's metadata, with the labels and annotations under `prefix`.
-    pub fn metadata(&mut self, prefix: &str) -> Result<Value, String> {
+    /// Labels or annotations. ARC's chart makes text of a number or a boolean.
+    pub fn peek_marks(&self, path: &str) -> Map<String, Value> {
+        let marks = self.peek(path).as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        marks.map(|(key, value)| (key.clone(), text(value).unwrap_or_default().into())).collect()
+    }
+
+    /// The pool's metadata, with the labels and annotations under each of `prefixes`.
+    pub fn metadata(&mut self, prefixes: &[&str]) -> Result<Value, String> {
         let mut metadata = json!({ "name": self.name.as_ref().ok_or("it has no name")?, "namespace": self.namespace });
         for part in ["labels", "annotations"] {
-            let Some(Value::Object(marks)) = self.rest.pointer_mut(&pointer(&format!("{prefix}{part}"))) else {
-                continue;
-            };
-            let is_tools = |(key, _): &(String, Value)| TOOLS_MARKS.iter().any(|tool| key.starts_with(tool));
-            let (tools, users): (Map<_, _>, Map<_, _>) = std::mem::take(marks).into_iter().partition(is_tools);
-            *marks = tools;
+            let mut users = Map::new();
+            for path in prefixes.iter().map(|prefix| format!("{prefix}{part}")) {
+                users.extend(self.peek_marks(&path).into_iter().filter(|(key, _)| !is_tools(key)));
+                if let Some(Value::Object(marks)) = self.rest.pointer_mut(&pointer(&path)) {
+                    marks.retain(|key, _| is_tools(key));
+                }
+            }
             metadata[part] = json!(Some(users).filter(|users| !users.is_empty()));
         }
         Ok(metadata)
@@ -91,21 +113,34 @@ impl Source {
     }
 
     pub fn into_notes(self) -> Vec<String> {
-        let mut left = Vec::new();
-        leftovers(&self.rest, "", &mut left);
-        let left = left.into_iter().map(|path| format!("not carried over: {path}"));
-        self.notes.iter().cloned().chain(left).map(|note| excerpt(&format!("{self}: {note}"), 1000)).collect()
+        let notes = self.remarks.iter().chain(&self.notes).cloned().chain(not_carried_over(&self.rest));
+        notes.map(|note| format!("{self}: {note}")).collect()
+    }
+
+    /// The remarks stay, since one may be the cause.
+    pub fn into_failure(self, why: &str) -> Vec<String> {
+        let notes = self.remarks.iter().cloned().chain([format!("cannot be converted: {why}")]);
+        notes.map(|note| format!("{self}: {note}")).collect()
     }
 }
 
 impl Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.kind.is_empty() { "values" } else { &self.kind };
-        match &self.name {
-            Some(name) => write!(out, "{kind} {name}"),
-            None => out.write_str(kind),
-        }
+        out.write_str(if self.kind.is_empty() { "document" } else { &self.kind })?;
+        self.name.iter().try_for_each(|name| write!(out, " {name}"))?;
+        self.subchart.iter().try_for_each(|key| write!(out, " under {key}"))
     }
+}
+
+pub(super) fn is_tools(key: &str) -> bool {
+    TOOLS_MARKS.iter().any(|tool| key.starts_with(tool))
+}
+
+/// A note for each field that is set.
+pub(super) fn not_carried_over(rest: &Value) -> Vec<String> {
+    let mut left = Vec::new();
+    leftovers(rest, "", &mut left);
+    left.into_iter().map(|path| format!("not carried over: {path}")).collect()
 }
 
 fn pointer(path: &str) -> String {

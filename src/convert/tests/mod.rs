@@ -1,3 +1,8 @@
+mod credentials;
+mod pods;
+mod releases;
+mod runner_sets;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -7,6 +12,25 @@ const DEPLOYMENT: &str =
 
 fn run(text: &str) -> Converted {
     convert(parse(text).unwrap(), None)
+}
+
+/// The only pool, and all notes.
+#[track_caller]
+fn one(text: &str) -> (Value, String) {
+    let mut converted = run(text);
+    let notes = converted.notes.join("\n");
+    assert_eq!((converted.pools.len(), converted.failures), (1, 0), "{notes}");
+    (converted.pools.remove(0), notes)
+}
+
+/// A scale set's values, with these lines after them.
+fn values(more: &str) -> String {
+    format!("githubConfigUrl: https://github.com/acme\ngithubConfigSecret: pat\nrunnerScaleSetName: ci\n{more}\n")
+}
+
+#[track_caller]
+fn assert_says(notes: &str, words: &str) {
+    assert!(notes.contains(words), "no {words:?} in:\n{notes}");
 }
 
 /// The pool's spec and all notes, for `DEPLOYMENT` with these fields in its autoscaler.
@@ -154,10 +178,65 @@ fn docker_is_privileged_unless_the_pod_has_selinux_options() {
 
 #[test]
 fn what_cannot_become_a_pool_is_a_failure_that_spares_the_rest() {
-    let converted =
-        run(&format!("[{{kind: RunnerSet}}, {{githubConfigUrl: 'https://github.com/acme'}}, {DEPLOYMENT}]"));
+    let converted = run(&format!("[{{kind: Runner}}, {{githubConfigUrl: 'https://github.com/acme'}}, {DEPLOYMENT}]"));
     assert_eq!((converted.pools.len(), converted.failures), (1, 2));
     assert!(converted.notes[1].contains("--name"));
+}
+
+#[test]
+fn no_pool_has_an_invalid_name_or_anothers() {
+    let named = |name: &str| values("").replace("Name: ci", &format!("Name: '{name}'"));
+    let (pool, _) = one(&named("_Linux (big)"));
+    assert_eq!(pool["metadata"]["name"], "linux--big");
+    assert_eq!(pool["spec"]["scaleSetName"], "_Linux (big)");
+    assert_eq!(convert(parse(named("__")).unwrap(), Some("linux")).pools[0]["metadata"]["name"], "linux");
+    let placed = |namespace: &str| DEPLOYMENT.replace("name: ci", &format!("name: ci, namespace: {namespace}"));
+    for (input, pools, why) in [
+        (named("__"), 0, "no ASCII letter"),
+        (named(&"n".repeat(254)), 0, "is not a name"),
+        (DEPLOYMENT.replace("name: ci", "name: Big_CI"), 0, "is not a name"),
+        (placed("'${TEAM}'"), 0, "is not a namespace"),
+        (format!("{}---\n{}", named("a_b"), named("a.b")), 1, "has a pool a-b already"),
+        (format!("{}---\n{}", values(""), placed("red")), 1, "has a pool ci already"),
+        (format!("[{}, {}, {}]", placed("red"), placed("blue"), placed("red")), 2, "has a pool ci already"),
+    ] {
+        let converted = run(&input);
+        assert_eq!((converted.pools.len(), converted.failures), (pools, 1), "{input}");
+        assert_says(&converted.notes.join("\n"), why);
+    }
+}
+
+#[test]
+fn listener_metrics_point_to_chargeback() {
+    let (_, notes) = one(&values("listenerMetrics: {counters: {gha_started_jobs_total: {labels: [repository]}}}"));
+    assert_says(&notes, "monitoring.chargeback.enabled");
+    assert_eq!(notes.matches("listenerMetrics").count(), 1, "{notes}");
+}
+
+/// JSON pointers to all that is in `value`.
+fn places(value: &Value) -> Vec<String> {
+    let children: Vec<_> = match value {
+        Value::Object(fields) => fields.iter().map(|(key, field)| (key.replace('/', "~1"), field)).collect(),
+        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
+        _ => Vec::new(),
+    };
+    let below = |(step, child): (String, &Value)| places(child).into_iter().map(move |rest| format!("/{step}{rest}"));
+    children.into_iter().flat_map(below).chain([String::new()]).collect()
+}
+
+#[test]
+fn a_wrong_type_in_any_place_gives_a_pool_or_a_note() {
+    let inputs = [pods::DOCKER, releases::FLUX, releases::ARGO, runner_sets::CACHED];
+    for documents in inputs.map(|text| Value::Array(parse(text).unwrap())) {
+        for place in places(&documents).iter().filter(|place| !place.is_empty()) {
+            for wrong in [json!(null), json!(7), json!("text"), json!([7]), json!({ "a": 1 })] {
+                let mut documents = documents.clone();
+                *documents.pointer_mut(place).unwrap() = wrong;
+                let converted = convert(serde_json::from_value(documents).unwrap(), None);
+                assert!(!converted.pools.is_empty() || !converted.notes.is_empty(), "{place}");
+            }
+        }
+    }
 }
 
 proptest! {

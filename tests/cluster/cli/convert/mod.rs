@@ -1,5 +1,7 @@
 //! What `convert` prints is accepted, and runs jobs.
 
+mod pods;
+
 use serde_json::{Value, json};
 use testbed::{
     TestEnv,

@@ -1,0 +1,135 @@
+//! The Helm releases of ARC's chart in the input: which values files make one, and the scale sets of each.
+
+use serde_json::Value;
+
+use super::{
+    Source,
+    input::text,
+    source::not_carried_over,
+    values::{self, merge, scale_sets},
+    wrapper,
+};
+
+#[derive(Default)]
+pub(super) struct Release {
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    pub values: Value,
+    pub notes: Vec<String>,
+    /// The values that a wrapper refers to, and that are not in the input.
+    pub missing: Vec<String>,
+    /// Why a wrapper's values cannot be read.
+    pub unreadable: Option<String>,
+}
+
+enum Entry {
+    Object(Value),
+    Wrapped(Release),
+    Files { values: Value, count: usize },
+}
+
+/// One for each object, and for each scale set of each release. `name` is that of a release that has only files.
+pub(super) fn sources(documents: &[Value], name: Option<&str>) -> Vec<Source> {
+    let mut entries = Vec::new();
+    for document in documents {
+        if document["kind"].is_null() && add_file(&mut entries, document, name) {
+            continue;
+        }
+        let releases = wrapper::open(document, documents);
+        if releases.is_empty() {
+            entries.push(Entry::Object(document.clone()));
+        }
+        entries.extend(releases.into_iter().map(Entry::Wrapped));
+    }
+    supply_missing_values(&mut entries, name);
+    let sources = |entry| match entry {
+        Entry::Object(object) => vec![Source::new(object)],
+        Entry::Wrapped(release) => release.into_sources(),
+        Entry::Files { values, count } => {
+            let notes = (count > 1).then(|| format!("{count} values files are merged, as `helm -f -f` merges them"));
+            let (name, notes) = (name.map(String::from), notes.into_iter().collect());
+            Release { name, values, notes, ..Release::default() }.into_sources()
+        }
+    };
+    entries.into_iter().flat_map(sources).collect()
+}
+
+/// Merges a values file into those before it, or begins a release with it. False if it is not for ARC's chart.
+fn add_file(entries: &mut Vec<Entry>, file: &Value, name: Option<&str>) -> bool {
+    let is_known = !scale_sets(file).is_empty() || values::is_layer(file);
+    let last = entries.iter_mut().rev().find_map(|entry| match entry {
+        Entry::Files { values, count } => Some((values, count)),
+        _ => None,
+    });
+    if let Some((values, count)) = last {
+        let sets_a_subchart = scale_sets(values).iter().any(|place| !place.is_empty() && file.pointer(place).is_some());
+        if (is_known || sets_a_subchart) && !stands_alone(file, values, name) {
+            merge(values, file.clone());
+            *count += 1;
+            return true;
+        }
+    }
+    entries.extend(is_known.then(|| Entry::Files { values: file.clone(), count: 1 }));
+    is_known
+}
+
+/// Whether a file and those before it are each a whole scale set, and not the same one.
+fn stands_alone(file: &Value, before: &Value, release: Option<&str>) -> bool {
+    let identity = |values: &Value, place: &str| {
+        let values = values.pointer(place)?;
+        text(&values["githubConfigUrl"])?;
+        let name = text(&values["runnerScaleSetName"]).or(release.map(String::from))?;
+        Some((name, text(&values["namespaceOverride"])))
+    };
+    let differs = |place: &String| {
+        identity(file, place).zip(identity(before, place)).is_some_and(|((name, namespace), (other, others))| {
+            name != other || (namespace.is_some() && others.is_some() && namespace != others)
+        })
+    };
+    let (places, earlier) = (scale_sets(file), scale_sets(before));
+    let is_for_another_chart =
+        places.first().zip(earlier.first()).is_some_and(|(one, other)| one.is_empty() != other.is_empty());
+    is_for_another_chart || places.iter().any(differs)
+}
+
+/// Values files stand for what a wrapper refers to, where only one wrapper can be meant.
+fn supply_missing_values(entries: &mut Vec<Entry>, name: Option<&str>) {
+    let only = |wanted: fn(&Entry) -> bool| {
+        let mut found = entries.iter().enumerate().filter(|(_, entry)| wanted(entry)).map(|(index, _)| index);
+        found.next().filter(|_| found.next().is_none())
+    };
+    let wrapped = only(|entry| matches!(entry, Entry::Wrapped(release) if !release.missing.is_empty()));
+    let files = only(|entry| matches!(entry, Entry::Files { .. }));
+    // With `--name`, the files are a release of their own.
+    let (Some(wrapped), Some(files), None) = (wrapped, files, name) else { return };
+    if let Ok([Entry::Wrapped(release), Entry::Files { values, .. }]) = entries.get_disjoint_mut([wrapped, files]) {
+        merge(values, release.values.take());
+        release.values = values.take();
+        let missing = std::mem::take(&mut release.missing).join(" and ");
+        release.notes.push(format!("the values files in the input are taken for {missing}"));
+        entries.remove(files);
+    }
+}
+
+impl Release {
+    fn into_sources(mut self) -> Vec<Source> {
+        let missing = |what| format!("{what} is not in the input, so its values are missing: give it to convert too");
+        self.notes.extend(self.missing.iter().map(missing));
+        let mut places = scale_sets(&self.values);
+        if places.is_empty() {
+            places.push(String::new());
+        }
+        let take = |place: &String| self.values.pointer_mut(place).map(Value::take).unwrap_or_default();
+        let sets: Vec<_> = places.iter().map(take).collect();
+        // What is left is the parent chart's own, and is said once.
+        let mut parents = not_carried_over(&self.values);
+        let source = |(place, values): (&String, Value)| {
+            let remarks = self.notes.iter().cloned().chain(parents.drain(..)).collect();
+            let mut source = Source::of_values(values, self.name.clone(), self.namespace.clone(), remarks);
+            source.subchart = place.strip_prefix('/').map(|keys| keys.replace('/', "."));
+            source.unreadable.clone_from(&self.unreadable);
+            source
+        };
+        places.iter().zip(sets).map(source).collect()
+    }
+}

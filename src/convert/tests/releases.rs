@@ -1,0 +1,158 @@
+//! Files as people keep them: commented, layered and wrapped.
+
+use super::*;
+
+pub(super) const FLUX: &str = "
+kind: HelmRelease
+metadata: {name: linux, namespace: flux-system}
+spec:
+  targetNamespace: ci
+  chartRef: {kind: OCIRepository, name: runners}
+  valuesFrom:
+    - {kind: ConfigMap, name: common}
+    - {kind: Secret, name: limits, valuesKey: most, targetPath: maxRunners}
+  values: {githubConfigSecret: pat, minRunners: 2, maxRunners: 5}
+---
+kind: ConfigMap
+metadata: {name: common}
+data: {values.yaml: '{githubConfigUrl: \"https://github.com/acme\", minRunners: 1, runnerGroup: shared}'}
+---
+{kind: Secret, metadata: {name: limits}, data: {most: MTIK}}
+";
+
+pub(super) const ARGO: &str = r"
+kind: Application
+metadata: {name: app, namespace: argocd}
+spec:
+  destination: {namespace: ci}
+  sources:
+    - {repoURL: 'https://git.example.com/config', ref: config}
+    - chart: gha-runner-scale-set
+      helm:
+        releaseName: linux
+        values: 'runnerGroup: ignored'
+        valuesObject:
+          githubConfigUrl: https://github.com/acme
+          maxRunners: 5
+          template: {spec: {containers: [{name: runner, image: old}]}}
+        parameters:
+          - {name: maxRunners, value: '8'}
+          - {name: 'template.spec.containers[0].image', value: new}
+          - {name: 'template.spec.nodeSelector.example\.com/tier', value: '1', forceString: true}
+          - {name: scaleSetLabels, value: '{big,arm}'}
+";
+
+fn sizes(text: &str, release: Option<&str>) -> Value {
+    let converted = convert(parse(text).unwrap(), release);
+    assert_eq!(converted.failures, 0, "{:#?}", converted.notes);
+    converted.pools.iter().map(|pool| json!([pool["metadata"]["name"], pool["spec"]["maxRunners"]])).collect()
+}
+
+#[test]
+fn comments_encodings_and_a_repeated_key_read_as_in_helm() {
+    let clean = values("template:\n  spec:\n    tolerations:\n      - key: ci");
+    let expected = parse(&clean).unwrap();
+    assert_eq!(expected[0]["template"]["spec"]["tolerations"][0]["key"], "ci");
+    let commented = clean.replace('\n', &format!("\n{}", "  # a remark\n".repeat(2000)));
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let repeated = format!("runnerScaleSetName: old\n{clean}");
+    for saved in [commented.into_bytes(), windows.into_bytes(), utf16, repeated.into_bytes()] {
+        assert_eq!(parse(saved).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_later_file_merges_maps_replaces_lists_and_unsets_with_null() {
+    let base = values("runnerGroup: old\ntemplate: {spec: {nodeSelector: {a: x, b: x}, tolerations: [{key: old}]}}");
+    let over = "{runnerGroup: null, template: {spec: {nodeSelector: {b: z}, tolerations: [{key: new}]}}}";
+    let controller = "{replicaCount: 2, labels: {app: controller}}";
+    let (pool, notes) =
+        one(&format!("maxRunners: 4\n---\n{base}---\n{controller}\n---\n{over}\n---\nlabels: {{a: b}}"));
+    let pod = &pool["spec"]["podTemplateSpec"]["spec"];
+    assert_eq!(pod["nodeSelector"], json!({ "a": "x", "b": "z" }));
+    assert_eq!(pod["tolerations"], json!([{ "key": "new" }]));
+    assert_eq!((&pool["spec"]["runnerGroup"], &pool["spec"]["maxRunners"]), (&Value::Null, &json!(4)));
+    assert_eq!(pool["metadata"]["labels"], json!({ "a": "b" }));
+    assert_says(&notes, "4 values files are merged");
+}
+
+#[test]
+fn files_that_are_each_a_whole_scale_set_stay_apart() {
+    let (first, second) = (values("maxRunners: 1"), values("maxRunners: 2"));
+    let (other, unnamed) = (second.replace("Name: ci", "Name: gpu"), second.replace("runnerScaleSetName: ci", ""));
+    let both = |one: &str, other: &str, release| sizes(&format!("{one}---\n{other}"), release);
+    assert_eq!(both(&first, &other, None), json!([["ci", 1], ["gpu", 2]]));
+    assert_eq!(both(&first, &unnamed, Some("arm")), json!([["ci", 1], ["arm", 2]]));
+    let [red, blue] = ["red", "blue"].map(|name| format!("{first}namespaceOverride: {name}\n"));
+    assert_eq!(both(&red, &blue, None), json!([["ci", 1], ["ci", 1]]));
+
+    assert_eq!(both(&first, &second, None), json!([["ci", 2]]));
+    assert_eq!(both(&unnamed, &unnamed, Some("arm")), json!([["arm", 2]]));
+    assert_eq!(both(&first, "runnerScaleSetName: gpu", None), json!([["gpu", 1]]));
+}
+
+#[test]
+fn a_parent_charts_values_give_a_pool_for_each_enabled_subchart() {
+    let parent = "
+x-common: &common {githubConfigUrl: 'https://github.com/acme', githubConfigSecret: pat, maxRunners: 3}
+gha-runner-scale-set: *common
+large: {<<: *common, runnerScaleSetName: large, enabled: true}
+retired: {<<: *common, runnerScaleSetName: retired, enabled: false}
+controller: {replicaCount: 2}
+---
+large: {maxRunners: 30}";
+    assert_eq!(sizes(parent, Some("linux")), json!([["linux", 3], ["large", 30]]));
+    let notes = convert(parse(parent).unwrap(), Some("linux")).notes.join("\n");
+    assert_says(&notes, "under retired: not converted; it is not enabled");
+    assert_eq!(notes.matches("not carried over: controller.replicaCount").count(), 1, "{notes}");
+}
+
+#[test]
+fn a_helm_release_is_named_and_merged_as_flux_does() {
+    let (pool, _) = one(FLUX);
+    assert_eq!(pool["metadata"], json!({ "name": "ci-linux", "namespace": "ci" }));
+    let spec = &pool["spec"];
+    assert_eq!(json!([spec["runnerGroup"], spec["minIdle"], spec["maxRunners"]]), json!(["shared", 2, 12]));
+    let (pool, _) = one(&FLUX.replace("targetNamespace: ci", "releaseName: arm"));
+    assert_eq!(pool["metadata"], json!({ "name": "arm", "namespace": "flux-system" }));
+}
+
+#[test]
+fn an_application_is_named_and_merged_as_argo_cd_does() {
+    let (pool, _) = one(ARGO);
+    assert_eq!(pool["metadata"], json!({ "name": "linux", "namespace": "ci" }));
+    let (spec, pod) = (&pool["spec"], &pool["spec"]["podTemplateSpec"]["spec"]);
+    assert_eq!(
+        json!([spec["runnerGroup"], spec["maxRunners"], spec["labels"], pod["containers"][0]["image"]]),
+        json!([null, 8, ["linux", "big", "arm"], "new"])
+    );
+    assert_eq!(pod["nodeSelector"], json!({ "example.com/tier": "1" }));
+}
+
+#[test]
+fn values_that_a_wrapper_refers_to_are_asked_for_or_taken_from_the_files() {
+    let application = |helm: &str| {
+        let source = format!("{{chart: gha-runner-scale-set, helm: {helm}}}");
+        format!("{{kind: Application, metadata: {{name: app}}, spec: {{source: {source}}}}}\n")
+    };
+    let referring = application("{valueFiles: [linux.yaml], values: 'maxRunners: 6'}");
+    assert_eq!(sizes(&format!("{referring}---\n{}", values("maxRunners: 1")), None), json!([["ci", 6]]));
+    for (input, why) in [
+        (referring, "the file linux.yaml is not in the input"),
+        (application("{values: 'a: ['}"), "helm.values is not YAML"),
+        (application("{parameters: [{name: 'a[99999999]'}]}"), "is not the path of a value"),
+    ] {
+        let converted = run(&input);
+        assert_eq!((converted.pools.len(), converted.failures), (0, 1));
+        assert_says(&converted.notes.join("\n"), why);
+    }
+}
+
+#[test]
+fn a_wrapper_of_another_chart_is_skipped() {
+    let spec = "{chart: {spec: {chart: gha-runner-scale-set-controller}}, values: {replicaCount: 2}}";
+    let converted = run(&format!("{{kind: HelmRelease, metadata: {{name: arc}}, spec: {spec}}}"));
+    assert_eq!((converted.pools.len(), converted.failures), (0, 0));
+    assert_says(&converted.notes[0], "HelmRelease arc: not converted");
+}
