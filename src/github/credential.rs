@@ -116,15 +116,8 @@ fn tidy(value: &[u8], expected: impl Fn(&str) -> bool) -> Result<String, Credent
 }
 
 fn read_text(value: &[u8]) -> Option<String> {
-    // Windows PowerShell writes UTF-16.
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        char::decode_utf16(rest.as_chunks().0.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-    };
-    let text = match value {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => str::from_utf8(value).ok()?.to_owned(),
-    };
+    // Windows PowerShell writes UTF-16, whose byte-order mark `decode` follows.
+    let (text, _, false) = encoding_rs::UTF_8.decode(value) else { return None };
     let padding = |character: char| {
         character.is_whitespace() || "\u{feff}\"'\u{2018}\u{2019}\u{201c}\u{201d}".contains(character)
     };
