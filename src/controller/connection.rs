@@ -10,7 +10,7 @@ use crate::{
     github::{
         Client, Credential, RunnerScope,
         poller::Subscription,
-        scale_set::{JobEvent, ListenerHandle, ScaleSetListener},
+        scale_set::{JobEvent, ListenerHandle, ListenerState, ScaleSetListener},
     },
     pool::{Pool, PoolKey},
     reconcile::{Connected, Listeners, ServedScaleSet},
@@ -43,6 +43,13 @@ impl GitHubConnection {
 
     pub fn listener_of(&self, pool: &Pool) -> Option<&ScaleSetListener> {
         self.listener(&ScaleSetId::of(pool)?)
+    }
+
+    /// Lists the runners at once, and ends the back-off of each listener that is down.
+    pub fn retry_now(&self) {
+        self.pollers.values().for_each(Subscription::list_now);
+        let listeners = self.listeners.iter().map(|(_, listener)| listener);
+        listeners.filter(|it| matches!(it.view().state, ListenerState::Down(_))).for_each(ScaleSetListener::retry_now);
     }
 
     pub fn take_job_events(&self) -> Vec<JobEvent> {

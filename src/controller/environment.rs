@@ -123,7 +123,7 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     fn list_now(&mut self) {
-        self.github.pollers.values().for_each(Subscription::list_now);
+        self.github.retry_now();
     }
 
     fn run_listeners(&mut self, listeners: Listeners) {

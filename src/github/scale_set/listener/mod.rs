@@ -77,6 +77,7 @@ struct Shared {
     /// a new set.
     set_lock: tokio::sync::Mutex<()>,
     reopen: Notify,
+    retry: Notify,
     stop: CancellationToken,
 }
 
@@ -146,6 +147,11 @@ impl ScaleSetListener {
     /// Closes the session and opens another, for fresh statistics.
     pub(crate) fn reopen_session(&self) {
         self.shared.reopen.notify_one();
+    }
+
+    /// Ends its back-off, but no wait that GitHub has asked for.
+    pub(crate) fn retry_now(&self) {
+        self.shared.retry.notify_one();
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

@@ -113,10 +113,12 @@ impl ListenerTask {
                     if self.failures > 1 || until > Some(MAX_UNREPORTED_WAIT) {
                         self.publish(|view| view.state = ListenerState::Down(error));
                     }
-                    backoff(self.failures, MAX_RETRY).max(until.unwrap_or_default())
+                    let asked_for = until.unwrap_or_default().max(SignedDuration::ZERO);
+                    sleep(asked_for.unsigned_abs()).await;
+                    (backoff(self.failures, MAX_RETRY) - asked_for).max(SignedDuration::ZERO)
                 }
             };
-            sleep(wait.unsigned_abs()).await;
+            tokio::time::timeout(wait.unsigned_abs(), self.shared.retry.notified()).await.ok();
         }
     }
 
