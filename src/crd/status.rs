@@ -22,6 +22,8 @@ pub struct PoolStatus {
     pub current_size: usize,
     /// The generation of the spec that this status describes; -1 until an operator has seen the pool.
     pub observed_generation: Option<i64>,
+    /// The value of the annotation garo.tietoevry.com/refresh, once the credential and GitHub have been read for it.
+    pub last_handled_refresh: Option<String>,
     /// Where the runners register, such as orgs/acme.
     pub scope: Option<String>,
     /// How they register.

@@ -8,6 +8,7 @@ mod environment;
 mod listeners;
 pub(crate) mod preview;
 mod quota;
+mod refresh;
 #[cfg(test)]
 mod scenes;
 mod spec;
@@ -15,14 +16,16 @@ mod spec;
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 
 pub use self::environment::{CacheStatus, ConnectError, Connected, Environment, Listeners, ServedScaleSet};
 use self::{
     credential::Credential,
+    refresh::Refresh,
     spec::{Parsed, SpecCache},
 };
 use crate::{
-    crd::{JobCause, PoolStatus, StoredPool},
+    crd::{JobCause, PoolStatus, StoredPool, keys},
     github::{RunnerScope, workflows::RunRef},
     jobs::Observation,
     observe::{self, Clock, DemandSource, Inputs, Snapshot},
@@ -45,6 +48,7 @@ pub(crate) const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins
 pub struct Reconciler {
     spec: SpecCache,
     credential: Credential,
+    refresh: Refresh,
     state: PoolState,
     deleted_at: Option<Timestamp>,
     /// Since when the pool has waited for the first listing of its scope.
@@ -123,7 +127,8 @@ impl Reconciler {
             CacheStatus::Failing(problem) => Parsed::Blocked(problem),
             CacheStatus::Synced => self.spec.parse(stored, env).await,
         };
-        match parsed {
+        let (began, is_valid) = (env.now(), matches!(parsed, Parsed::Valid(_)));
+        let mut reconciled = match parsed {
             Parsed::Valid(pool) => {
                 if is_first {
                     // The counts go on, and the volumes of a cache that has been taken out of the spec are looked for.
@@ -136,7 +141,13 @@ impl Reconciler {
             }
             Parsed::StandIn(pool, problem) => self.run(pool, Some(problem), env).await,
             Parsed::Blocked(problem) => self.block(stored, problem, env),
+        };
+        let (request, work) = (stored.annotations().get(keys::REFRESH), reconciled.work.as_ref().filter(|_| is_valid));
+        let handled = self.refresh.last_handled(request, work, began, env);
+        if let Some(status) = &mut reconciled.status {
+            status.last_handled_refresh = handled;
         }
+        reconciled
     }
 
     /// The cluster has ended a job of one of the pool's pods.

@@ -43,6 +43,7 @@ pub fn status(
     PoolStatus {
         current_size: snapshot.size(),
         observed_generation: Some(pool.generation),
+        last_handled_refresh: previous.last_handled_refresh.clone(),
         scope: Some(pool.scope.to_string()),
         registration: Some(pool.registration.to_string()),
         max_runners: Some(snapshot.bounds.max),

@@ -678,6 +678,12 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              lastHandledRefresh:
+                description: >-
+                  The value of the annotation garo.tietoevry.com/refresh, once the credential and
+                  GitHub have been read for it.
+                nullable: true
+                type: string
               leaving:
                 description: Terminating pods.
                 format: int32
