@@ -12,7 +12,8 @@ use super::{
     github_access::GitHubOptions,
     inspection::{Inspector, View},
     output,
-    session::{Selection, Target},
+    selection::Selection,
+    session::Target,
 };
 use crate::{
     cluster::Cluster,
@@ -26,7 +27,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub(super) struct DropRunner {
-    /// The runner's name, as `status` shows it.
+    /// The runner's name, as `status` shows it, or pod/NAME.
+    #[arg(value_parser = runner_name)]
     runner: String,
     /// How long an online persistent runner with no pod must stay idle first. GitHub's busy flag can be late.
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = |text: &str| GoDuration(text.into()).parse())]
@@ -35,6 +37,15 @@ pub(super) struct DropRunner {
     target: Target,
     #[command(flatten)]
     github: GitHubOptions,
+}
+
+/// A runner has the name of its pod.
+fn runner_name(text: &str) -> std::result::Result<String, &'static str> {
+    match text.split_once('/') {
+        None => Ok(text.into()),
+        Some((resource, name)) if ["po", "pod", "pods"].contains(&&*resource.to_lowercase()) => Ok(name.into()),
+        Some(_) => Err("write a runner's NAME or pod/NAME"),
+    }
 }
 
 impl DropRunner {

@@ -114,6 +114,12 @@ impl GitHubAccess {
         }
     }
 
+    /// Whether the user, or the Deployment of the pool's operator, names the pool's GitHub.
+    pub fn is_named(&self, pool: &Pool) -> bool {
+        let of_operators = self.settings_of(&pool.key.namespace).map(|settings| &settings.defaults.endpoint);
+        self.named_endpoint.iter().chain(of_operators).any(|endpoint| *endpoint == pool.endpoint)
+    }
+
     /// The credential for `pool.endpoint`, and where it is from.
     pub async fn credential(
         &self,

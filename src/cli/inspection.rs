@@ -10,7 +10,8 @@ use super::{
     github_access::{GitHubAccess, GitHubOptions, NoAccess},
     operate,
     output::{BAD, Cell, DOUBTFUL, plain},
-    session::{Selection, Session, Target},
+    selection::{Listed, Role, Selection},
+    session::{Session, Target},
 };
 use crate::{
     clock,
@@ -19,7 +20,7 @@ use crate::{
     github::{Client, Endpoint, RunnerScope},
     observe::{Inputs, Neighbours, ScopeView, Snapshot},
     pod::{PodFacts, WatchedPod},
-    pool::{Defaults, Pool, Siblings, index::PoolIndex},
+    pool::{Defaults, Pool, Siblings, index::PoolIndex, names::Origin},
     problem::{Problem, Reason},
     reconcile::{first_scopes, preview::first_look},
     report,
@@ -58,18 +59,23 @@ impl Inspector {
     }
 
     pub async fn inspect(&mut self, selection: &Selection) -> Result<Vec<Inspection>> {
-        let pools = selection.list(&self.session).await?;
+        let pools = selection.with_neighbours(&self.session).await?;
+        self.inspect_listed(&pools).await
+    }
+
+    pub async fn inspect_listed(&mut self, pools: &[Listed]) -> Result<Vec<Inspection>> {
         self.github.listings.expire();
         let mut inspections = Vec::new();
-        for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
+        let namespaces = pools.chunk_by(|a, b| a.stored.metadata.namespace == b.stored.metadata.namespace);
+        for neighbours in namespaces.filter(|pools| pools.iter().any(|pool| pool.role != Role::Neighbour)) {
             let (namespace, mut pods) = self.namespace(neighbours).await?;
-            for (stored, parsed) in
-                neighbours.iter().zip(&namespace.pools).filter(|(stored, _)| selection.includes(stored))
+            for (Listed { stored, role }, parsed) in
+                neighbours.iter().zip(&namespace.pools).filter(|(pool, _)| pool.role != Role::Neighbour)
             {
                 let view = match parsed {
                     Ok(pool) => {
                         let own = pods.extract_if(.., |pod| pod.pool_label() == pool.names.label).collect();
-                        Ok(self.view(pool.clone(), own, &namespace).await)
+                        Ok(self.view(pool.clone(), *role, own, &namespace).await)
                     }
                     Err(problem) => Err(problem.clone()),
                 };
@@ -80,8 +86,8 @@ impl Inspector {
     }
 
     /// One list for all of its pools: each can make the API server read every pod of the namespace.
-    async fn namespace(&self, pools: &[StoredPool]) -> Result<(Namespace, Vec<WatchedPod>)> {
-        let (cluster, name) = (&self.session.cluster, pools[0].namespace().unwrap_or_default());
+    async fn namespace(&self, pools: &[Listed]) -> Result<(Namespace, Vec<WatchedPod>)> {
+        let (cluster, name) = (&self.session.cluster, pools[0].stored.namespace().unwrap_or_default());
         let mut pods = Vec::<WatchedPod>::new();
         cluster.list(Selector { namespace: Some(&name), labels: Some(keys::POOL) }, |pod| pods.push(pod)).await?;
         let uid = cluster.namespace_uid(&name).await;
@@ -89,7 +95,7 @@ impl Inspector {
             endpoint: operate::api_url("https://unknown.invalid")?,
             keep_evicted_pods: self.github.settings_of(&name).any(|settings| settings.defaults.keep_evicted_pods),
         };
-        let parse = |stored| Ok(Pool::parse(stored, uid.as_deref().unwrap_or_default(), &defaults)?);
+        let parse = |pool: &Listed| Ok(Pool::parse(&pool.stored, uid.as_deref().unwrap_or_default(), &defaults)?);
         let namespace = Namespace {
             pools: pools.iter().map(parse).collect(),
             pool_labels: Arc::new(pods.iter().map(|pod| (pod.name_any(), pod.pool_label().to_owned())).collect()),
@@ -99,7 +105,7 @@ impl Inspector {
         Ok((namespace, pods))
     }
 
-    async fn view(&mut self, mut pool: Pool, pods: Vec<WatchedPod>, namespace: &Namespace) -> View {
+    async fn view(&mut self, mut pool: Pool, role: Role, pods: Vec<WatchedPod>, namespace: &Namespace) -> View {
         let mut inputs = Inputs {
             pods: pods.iter().map(|pod| PodFacts::from(pod).into()).collect(),
             neighbours: namespace.pods_beside(&pool),
@@ -109,6 +115,12 @@ impl Inspector {
             let mut named_by = "githubUrl".to_owned();
             if pool.endpoint == namespace.placeholder {
                 (pool.endpoint, named_by) = self.github.endpoint(&pool, &inputs.pods).map_err(NoAccess::Here)?;
+            } else if role == Role::WithNewGitHub && !self.github.is_named(&pool) {
+                // A file is previewed before anyone has agreed to it.
+                return Err(NoAccess::Here(format!(
+                    "only the file names {}, so no credential was sent. Allow that with --github-api-url",
+                    pool.endpoint
+                )));
             }
             let (credential, source) = self.github.credential(&self.session.cluster, &pool).await?;
             let mut clients = BTreeMap::new();
@@ -237,9 +249,14 @@ impl Inspection {
     pub fn untagged(&self) -> Option<String> {
         Some(format!("orphans, which the namespace's UID marks: {}", self.view.as_ref().ok()?.untagged.as_ref()?))
     }
+}
 
-    /// Whether this operator, which garo is not, has reported on the present spec.
-    pub fn is_reported(&self) -> bool {
-        self.stored.status.observed_generation == self.stored.metadata.generation
-    }
+/// Whether the runner is of a deleted pool, and only falls to this one to prune.
+pub(super) fn is_inherited(pool: &Pool, runner: &str) -> bool {
+    matches!(pool.names.origin(runner), Origin::ThisNamespace { .. }) && !pool.names.is_own(runner)
+}
+
+/// Whether this operator, which garo is not, has reported on the present spec.
+pub(super) fn is_reported(pool: &StoredPool) -> bool {
+    pool.status.observed_generation.is_some_and(|seen| seen >= 1 && Some(seen) == pool.metadata.generation)
 }

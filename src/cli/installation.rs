@@ -13,17 +13,18 @@ use super::{Result, operate, session::Session};
 use crate::{
     access::{self, AccessError},
     cluster::{self, Cluster},
-    controller::Settings,
+    controller::{LeaseName, Settings},
     github::Credential,
 };
 
 /// The labels that this project's chart and garo's give the Deployment.
 const SELECTOR: &str = "app.kubernetes.io/name in (gar-operator,github-actions-runner-operator)";
-const USUAL_NAMESPACE: &str = "gar-operator";
+pub(super) const USUAL_NAMESPACE: &str = "gar-operator";
 
 pub(super) struct Installation {
     pub namespace: String,
-    name: String,
+    pub name: String,
+    pub replicas: i32,
     pub ready_replicas: i32,
     pod: PodSpec,
     container: Container,
@@ -45,13 +46,21 @@ impl Installation {
         Ok(futures::future::join_all(deployments.into_iter().map(|found| Self::read(cluster, found))).await)
     }
 
+    /// All that the cluster has, or why the user cannot know that.
+    pub async fn everywhere(cluster: &Cluster) -> Read<Vec<Self>> {
+        let deployments = labelled(cluster, Api::all(cluster.client.clone())).await?;
+        Ok(futures::future::join_all(deployments.into_iter().map(|found| Self::read(cluster, found))).await)
+    }
+
     async fn read(cluster: &Cluster, deployment: Deployment) -> Self {
         let (namespace, name) = (deployment.namespace().unwrap_or_default(), deployment.name_any());
+        let replicas = deployment.spec.replicas.unwrap_or(1);
         let pod = deployment.spec.template.spec.unwrap_or_default();
         let is_operator = |container: &&Container| container.image.iter().any(|image| image.contains("-operator"));
         let container = pod.containers.iter().find(is_operator).or(pod.containers.first()).cloned().unwrap_or_default();
         let ready_replicas = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0);
-        let mut found = Self { namespace, name, ready_replicas, pod, container, settings: Err(String::new()) };
+        let mut found =
+            Self { namespace, name, replicas, ready_replicas, pod, container, settings: Err(String::new()) };
         found.settings = found.parse_settings(cluster).await.map_err(|error| error.to_string());
         found
     }
@@ -88,6 +97,17 @@ impl Installation {
 
     pub fn image(&self) -> &str {
         self.container.image.as_deref().unwrap_or_default()
+    }
+
+    /// By the image, since a release that took over garo's values may have its labels.
+    pub fn is_garo(&self) -> bool {
+        self.image().rsplit('/').next().is_some_and(|name| name.starts_with("github-actions-runner-operator"))
+    }
+
+    /// The namespace and name of the Lease through which it leads.
+    pub fn lease(&self) -> Option<(&String, &String)> {
+        let LeaseName { name, namespace } = self.settings.as_ref().ok()?.lease.as_ref()?;
+        Some((namespace.as_ref().unwrap_or(&self.namespace), name))
     }
 
     pub fn service_account(&self) -> &str {
@@ -183,15 +203,17 @@ impl std::fmt::Display for Installation {
 /// A user who may not look everywhere may still see the likely places.
 async fn search(session: &Session) -> Vec<Deployment> {
     let cluster = &session.cluster;
-    let list = async |api: Api<Deployment>| {
-        cluster.read("list Deployments by", SELECTOR, api.list(&ListParams::default().labels(SELECTOR))).await
-    };
-    if let Ok(everywhere) = list(Api::all(cluster.client.clone())).await {
-        return everywhere.items;
+    if let Ok(everywhere) = labelled(cluster, Api::all(cluster.client.clone())).await {
+        return everywhere;
     }
     let mut found = Vec::new();
     for namespace in BTreeSet::from([session.namespace.as_str(), USUAL_NAMESPACE]) {
-        found.extend(list(cluster.api(namespace)).await.into_iter().flatten());
+        found.extend(labelled(cluster, cluster.api(namespace)).await.into_iter().flatten());
     }
     found
+}
+
+async fn labelled(cluster: &Cluster, api: Api<Deployment>) -> Read<Vec<Deployment>> {
+    let params = ListParams::default().labels(SELECTOR);
+    Ok(cluster.read("list", "the operator's Deployments", api.list(&params)).await?.items)
 }

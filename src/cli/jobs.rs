@@ -11,7 +11,8 @@ use super::{
     Result,
     github_access::endpoint_of,
     output::{ACTIVE, BAD, BOLD, Cell, Output, Page, plain, span},
-    session::{Selection, Target},
+    selection::{Role, Selection},
+    session::Target,
 };
 use crate::{
     cluster::Selector,
@@ -34,8 +35,9 @@ pub(super) struct Jobs {
 impl Jobs {
     pub async fn run(self) -> Result {
         let session = self.target.connect().await?;
-        let mut pools = self.selection.list(&session).await?;
-        pools.retain(|pool| self.selection.includes(pool));
+        let listed = self.selection.with_neighbours(&session).await?;
+        let pools: Vec<_> =
+            listed.into_iter().filter(|pool| pool.role == Role::Selected).map(|pool| pool.stored).collect();
         let mut reports = Vec::new();
         for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
             let (namespace, labels) = (neighbours[0].namespace(), format!("{},{}", keys::POOL, keys::BUSY));
@@ -50,7 +52,7 @@ impl Jobs {
             reports.extend(neighbours.iter().map(|pool| Report::of(pool, running.remove(&pool.name_any()))));
         }
         if reports.is_empty() {
-            eprintln!("No pools in {}.", self.selection.place(&session));
+            self.selection.say_none_found(&session);
         }
         self.output.print(&reports, Report::describe)
     }

@@ -11,9 +11,13 @@ mod listings;
 mod operate;
 mod output;
 mod plan;
+mod pool_files;
+mod refresh;
 mod request;
+mod selection;
 mod session;
 mod status;
+mod version;
 
 use std::{ffi::OsString, io, path::Path, process::ExitCode};
 
@@ -50,7 +54,7 @@ enum Command {
     /// Check the installation and the pools, and name the cure of each failure.
     Doctor(doctor::Doctor),
     /// Have the operator read the credential and GitHub again, and end every back-off.
-    Refresh(request::Pools),
+    Refresh(refresh::Refresh),
     /// Replace a pool's runners as they become idle.
     Restart(request::Pools),
     /// Create and remove no pods until `resume`.
@@ -61,6 +65,8 @@ enum Command {
     Drop(drop_runner::DropRunner),
     /// Print pools that do the work of Actions Runner Controller's manifests or values.
     Convert(convert::Convert),
+    /// Print the versions of this program, the operator and Kubernetes.
+    Version(version::Version),
     /// Print the CustomResourceDefinition.
     Crd,
     /// Print a shell's completion script.
@@ -89,12 +95,13 @@ async fn run(cli: Cli, is_plugin: bool) -> Result<ExitCode> {
         Some(Command::Jobs(jobs)) => jobs.run().await?,
         Some(Command::Plan(preview)) => preview.run().await?,
         Some(Command::Doctor(doctor)) => return doctor.run().await,
-        Some(Command::Refresh(pools)) => pools.ask(Request::Refresh).await?,
+        Some(Command::Refresh(refresh)) => refresh.run().await?,
         Some(Command::Restart(pools)) => pools.ask(Request::Restart).await?,
         Some(Command::Pause(pools)) => pools.ask(Request::Pause).await?,
         Some(Command::Resume(pools)) => pools.ask(Request::Resume).await?,
         Some(Command::Drop(runner)) => runner.run().await?,
         Some(Command::Convert(convert)) => convert.run()?,
+        Some(Command::Version(version)) => version.run().await?,
         Some(Command::Crd) => output::print(&serde_saphyr::to_string(&crd::definition()?)?)?,
         Some(Command::Completions { shell }) => {
             let (name, mut script) = (if is_plugin { PLUGIN } else { env!("CARGO_PKG_NAME") }, Vec::new());

@@ -15,6 +15,7 @@ use crate::{
 /// kube logs each failed call and each requeue; the operator says what matters of both.
 const DEFAULT_LOG_FILTER: &str = "warn,gar_operator=info,kube_client=off,kube_runtime=off";
 const GITHUB_COM: &str = "https://api.github.com";
+pub(super) const DEFAULT_LEASE: &str = "4ef9cd91.tietoevry.com";
 
 #[derive(Args)]
 #[command(next_help_heading = "Operator options")]
@@ -30,7 +31,7 @@ pub(super) struct Options {
     #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
     enable_leader_election: bool,
     /// The Lease's name. The default is garo's, so that in garo's namespace the two never act together.
-    #[arg(long, value_name = "NAME", default_value = "4ef9cd91.tietoevry.com")]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_LEASE)]
     leader_election_id: String,
     /// The Lease's namespace [default: the operator's own].
     #[arg(long, value_name = "NAMESPACE")]

@@ -40,15 +40,21 @@ impl Output {
             items: &'a [T],
         }
 
+        self.print_one(&List { items }, |list, page| {
+            for item in list.items {
+                page.gap();
+                describe(item, page);
+            }
+        })
+    }
+
+    pub fn print_one<T: Serialize>(&self, value: &T, describe: impl Fn(&T, &mut Page)) -> Result {
         let text = match self.format {
-            Some(Format::Json) => serde_json::to_string_pretty(&List { items })? + "\n",
-            Some(Format::Yaml) => serde_saphyr::to_string(&List { items })?,
+            Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
+            Some(Format::Yaml) => serde_saphyr::to_string(value)?,
             None => {
                 let mut page = Page::new();
-                for item in items {
-                    page.gap();
-                    describe(item, &mut page);
-                }
+                describe(value, &mut page);
                 page.text
             }
         };

@@ -3,7 +3,7 @@
 //! Most removals wait until something has been seen for a while. So the same pods and runners are
 //! shown to the planner again at the end of each such wait, as if nothing had changed meanwhile.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use clap::Args;
 use jiff::SignedDuration;
@@ -13,9 +13,11 @@ use serde::Serialize;
 use super::{
     Result,
     github_access::GitHubOptions,
-    inspection::{Finding, Inspection, Inspector, View},
+    inspection::{Finding, Inspection, Inspector, View, is_inherited},
     output::{BOLD, DOUBTFUL, Output, Page, plain, span},
-    session::{Selection, Target},
+    pool_files::PoolFiles,
+    selection::Selection,
+    session::Target,
 };
 use crate::{
     clock,
@@ -36,6 +38,9 @@ const READINGS: i64 = 4;
 pub(super) struct Preview {
     #[command(flatten)]
     selection: Selection,
+    /// Plan for the pools of this file as if it were applied; - is standard input.
+    #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with_all = ["names", "selector", "all_namespaces"])]
+    files: Vec<PathBuf>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -47,12 +52,22 @@ pub(super) struct Preview {
 impl Preview {
     pub async fn run(self) -> Result {
         let mut inspector = Inspector::new(&self.target, &self.github).await?;
+        let PoolFiles { pools, unchecked } = if self.files.is_empty() {
+            PoolFiles {
+                pools: self.selection.with_neighbours(&inspector.session).await?,
+                unchecked: Default::default(),
+            }
+        } else {
+            PoolFiles::read(&self.files, &inspector.session).await?
+        };
         let mut reports = Vec::new();
-        for inspection in inspector.inspect(&self.selection).await? {
-            reports.push(Report::of(inspection, &inspector.session.cluster).await);
+        for inspection in inspector.inspect_listed(&pools).await? {
+            let mut report = Report::of(inspection, &inspector.session.cluster).await;
+            report.missing.extend(unchecked.get(&report.pool).map(|why| format!("the API server's check: {why}")));
+            reports.push(report);
         }
         if reports.is_empty() {
-            eprintln!("No pools in {}.", self.selection.place(&inspector.session));
+            self.selection.say_none_found(&inspector.session);
         }
         self.output.print(&reports, Report::describe)
     }
@@ -72,6 +87,7 @@ struct Report {
 struct Sizes {
     current: usize,
     busy: usize,
+    outdated: usize,
     queued: usize,
     min: usize,
     max: usize,
@@ -138,6 +154,8 @@ impl Report {
                 self.sizes.get_or_insert(Sizes {
                     current: snapshot.size(),
                     busy: snapshot.count(RunnerPod::is_busy),
+                    outdated: snapshot
+                        .count(|it| it.outdated.is_some() && (it.is_starting() || it.is_idle() || it.is_busy())),
                     queued: queue.waiting(),
                     min: bounds.min,
                     max: bounds.max,
@@ -166,6 +184,9 @@ impl Report {
             Action::Mark { pod, busy: false, .. } => ("mark idle", pod.name.to_string(), "its runner has no job"),
             Action::Keep { pod, .. } => ("keep", pod.name.to_string(), "it failed, and keepFailedPods is set"),
             Action::Remove(removal) => ("remove", removal.pod.name.to_string(), explain(removal.cause)),
+            Action::Prune { runner, .. } if is_inherited(pool, &runner.name) => {
+                ("deregister", runner.name.to_string(), "a deleted pool left it, and this one prunes for the namespace")
+            }
             Action::Prune { runner, cause, .. } => ("deregister", runner.name.to_string(), explain(*cause)),
             Action::RenewToken => {
                 ("renew", pool.names.token_secret.clone(), "the registration token is missing, old or garo's")
@@ -187,8 +208,9 @@ impl Report {
     }
 
     fn describe(&self, page: &mut Page) {
-        let sizes = self.sizes.as_ref().map(|Sizes { current, busy, queued, min, max, target }| {
-            format!("size {current}, target {target} ({busy} busy + {queued} queued + spare, within {min} to {max})")
+        let sizes = self.sizes.as_ref().map(|Sizes { current, busy, outdated, queued, min, max, target }| {
+            let rollout = if *outdated > 0 { format!(", {outdated} to replace") } else { String::new() };
+            format!("size {current}, target {target} ({busy} busy + {queued} queued + spare, within {min} to {max}){rollout}")
         });
         page.line([(BOLD, self.pool.clone()), plain(sizes.unwrap_or_default())]);
         page.table(&[], self.github.iter().map(|github| vec![plain("GitHub:"), plain(github)]));

@@ -1,19 +1,15 @@
-//! Which cluster, namespace and pools a command is about, chosen as with kubectl.
+//! Which cluster and namespace a command is about, chosen as with kubectl.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use kube::{
-    Api, Config, ResourceExt,
-    api::ListParams,
+    Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use super::Result;
-use crate::{
-    cluster::Cluster,
-    crd::{HOW_TO_INSTALL, StoredPool},
-};
+use crate::cluster::Cluster;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster options")]
@@ -37,7 +33,7 @@ impl Target {
         };
         let config = self.config().await.map_err(headline)?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        Ok(Session { cluster: Cluster::connect(config)?, namespace })
+        Ok(Session { cluster: Cluster::connect(config)?, namespace, is_namespace_given: self.namespace.is_some() })
     }
 
     async fn config(&self) -> Result<Config> {
@@ -65,42 +61,13 @@ fn is_absent(error: &KubeconfigError) -> bool {
 pub(super) struct Session {
     pub cluster: Cluster,
     pub namespace: String,
+    /// By the flag, and not by the context.
+    pub is_namespace_given: bool,
 }
 
-#[derive(Args, Default)]
-pub(super) struct Selection {
-    /// The pool [default: all of the namespace].
-    pool: Option<String>,
-    /// The pools of every namespace.
-    #[arg(short = 'A', long, conflicts_with = "pool")]
-    all_namespaces: bool,
-}
-
-impl Selection {
-    /// The selected pools and their neighbours, which decide whose an orphan is.
-    pub async fn list(&self, session: &Session) -> Result<Vec<StoredPool>> {
-        let cluster = &session.cluster;
-        let api = if self.all_namespaces { Api::all(cluster.client.clone()) } else { cluster.api(&session.namespace) };
-        let pools =
-            match cluster.read("list the pools of", &self.place(session), api.list(&ListParams::default())).await {
-                Err(error) if error.is_not_found() => {
-                    return Err(format!("the cluster has no GithubActionRunner CRD. {HOW_TO_INSTALL}").into());
-                }
-                listed => listed?.items,
-            };
-        match &self.pool {
-            Some(name) if !pools.iter().any(|pool| self.includes(pool)) => {
-                Err(format!("there is no pool {name} in {}", self.place(session)).into())
-            }
-            _ => Ok(pools),
-        }
-    }
-
-    pub fn includes(&self, pool: &StoredPool) -> bool {
-        self.pool.as_ref().is_none_or(|name| *name == pool.name_any())
-    }
-
-    pub fn place(&self, session: &Session) -> String {
-        if self.all_namespaces { "any namespace".into() } else { format!("namespace {}", session.namespace) }
+impl Session {
+    pub async fn kubernetes_version(&self) -> Result<String> {
+        let asked = self.cluster.client.apiserver_version();
+        Ok(self.cluster.read("read", "the version of Kubernetes", asked).await?.git_version)
     }
 }

@@ -1,6 +1,6 @@
 //! `status`: pods and runners side by side.
 
-use std::{io::IsTerminal, time::Duration};
+use std::{collections::BTreeMap, io::IsTerminal, time::Duration};
 
 use clap::Args;
 use jiff::Timestamp;
@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::{
     Result,
     github_access::GitHubOptions,
-    inspection::{Finding, Inspection, Inspector, View},
+    inspection::{Finding, Inspection, Inspector, View, is_inherited, is_reported},
     output::{self, ACTIVE, BAD, BOLD, Cell, DOUBTFUL, Format, GOOD, Output, PLAIN, Page, plain, span},
-    session::{Selection, Target},
+    selection::Selection,
+    session::Target,
 };
 use crate::{
     crd::{READY, keys},
@@ -24,6 +25,7 @@ use crate::{
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const COLUMNS: [&str; 7] = ["NAME", "STATE", "POD", "RUNNER", "AGE", "JOB", "NOTE"];
 const CLEAR_SCREEN: &str = "\u{1b}[H\u{1b}[2J";
 
 #[derive(Args)]
@@ -51,16 +53,16 @@ impl Status {
                 Err(error) if shown.is_none() => return Err(error),
                 Err(error) => eprintln!("error: {error}"),
                 Ok(inspections) => {
-                    let reports: Vec<_> = inspections.iter().map(Report::of).collect();
+                    let reports = Reports::of(&inspections, self.selection.is_everything());
                     if redraws || shown.as_ref() != Some(&reports) {
                         output::print(match self.output.format {
                             _ if redraws => CLEAR_SCREEN,
                             Some(Format::Yaml) | None if shown.is_some() => "---\n",
                             _ => "",
                         })?;
-                        self.output.print(&reports, Report::describe)?;
-                        if reports.is_empty() {
-                            eprintln!("No pools in {}.", self.selection.place(&inspector.session));
+                        self.output.print_one(&reports, Reports::describe)?;
+                        if reports.items.is_empty() {
+                            self.selection.say_none_found(&inspector.session);
                         }
                     }
                     shown = Some(reports);
@@ -72,6 +74,15 @@ impl Status {
             tokio::time::sleep(WATCH_INTERVAL).await;
         }
     }
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reports {
+    items: Vec<Report>,
+    /// By namespace.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    of_deleted_pools: BTreeMap<String, Vec<Row>>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -104,14 +115,47 @@ struct Row {
     note: String,
 }
 
+impl Reports {
+    fn of(inspections: &[Inspection], with_deleted_pools: bool) -> Self {
+        let mut reports = Self { items: Vec::new(), of_deleted_pools: BTreeMap::new() };
+        for inspection in inspections {
+            let undeletable = inspection.stored.status.undeletable_runners.as_deref().unwrap_or_default();
+            let (inherited, own): (Vec<_>, Vec<_>) = match &inspection.view {
+                Ok(view) => rows(view, undeletable)
+                    .into_iter()
+                    .partition(|row| row.pod.is_none() && is_inherited(&view.pool, &row.name)),
+                Err(_) => Default::default(),
+            };
+            if with_deleted_pools && !inherited.is_empty() {
+                let namespace = inspection.stored.namespace().unwrap_or_default();
+                reports.of_deleted_pools.entry(namespace).or_default().extend(inherited);
+            }
+            reports.items.push(Report::of(inspection, own));
+        }
+        reports
+    }
+
+    fn describe(&self, page: &mut Page) {
+        for report in &self.items {
+            page.gap();
+            report.describe(page);
+        }
+        for (namespace, rows) in &self.of_deleted_pools {
+            page.gap();
+            page.line([(BOLD, format!("Left by deleted pools of namespace {namespace}"))]);
+            page.gap();
+            page.table(&COLUMNS, rows.iter().map(Row::cells));
+        }
+    }
+}
+
 impl Report {
-    fn of(inspection: &Inspection) -> Self {
+    fn of(inspection: &Inspection, runners: Vec<Row>) -> Self {
         let (status, view) = (&inspection.stored.status, inspection.view.as_ref().ok());
         let bounds = view.map(|view| view.pool.size.at(Timestamp::now()));
-        let undeletable = status.undeletable_runners.as_deref().unwrap_or_default();
         Self {
             pool: inspection.name(),
-            ready: if inspection.is_reported() { status.holds(READY) } else { None },
+            ready: if is_reported(&inspection.stored) { status.holds(READY) } else { None },
             scope: view.map(|view| view.pool.scope.to_string()),
             registration: view.map(|view| view.pool.registration.to_string()),
             min_runners: bounds.map(|bounds| bounds.min),
@@ -119,7 +163,7 @@ impl Report {
             target: status.target,
             queued: status.queued,
             github: inspection.github(),
-            runners: view.map(|view| rows(view, undeletable)).unwrap_or_default(),
+            runners,
             problems: inspection.findings(),
             missing: inspection.gaps(),
         }
@@ -145,7 +189,7 @@ impl Report {
         ]);
         page.table(&[], self.github.iter().map(|github| vec![plain("GitHub:"), plain(github)]));
         page.gap();
-        page.table(&["NAME", "STATE", "POD", "RUNNER", "AGE", "JOB", "NOTE"], self.runners.iter().map(Row::cells));
+        page.table(&COLUMNS, self.runners.iter().map(Row::cells));
         if !self.problems.is_empty() || !self.missing.is_empty() {
             page.gap();
         }

@@ -3,8 +3,10 @@
 mod features;
 mod operator;
 mod pool;
+mod pre;
 mod redact;
 mod rights;
+mod unserved;
 
 use std::process::ExitCode;
 
@@ -17,7 +19,8 @@ use super::{
     github_access::GitHubOptions,
     inspection::{Finding, Inspector},
     output::{BAD, BOLD, DOUBTFUL, GOOD, Output, PLAIN, Page, plain},
-    session::{Selection, Target},
+    selection::Selection,
+    session::Target,
 };
 use crate::problem::Reason;
 
@@ -28,6 +31,9 @@ const FOUND_FAILURES: u8 = 3;
 pub(super) struct Doctor {
     #[command(flatten)]
     selection: Selection,
+    /// Check a cluster before installing, in the namespace gar-operator unless -n names one.
+    #[arg(long, conflicts_with_all = ["names", "selector", "all_namespaces", "operator"])]
+    pre: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -38,6 +44,15 @@ pub(super) struct Doctor {
 
 impl Doctor {
     pub async fn run(self) -> Result<ExitCode> {
+        let sections =
+            if self.pre { vec![pre::check(&self.target.connect().await?).await?] } else { self.check().await? };
+        self.output.print(&sections, Section::describe)?;
+        let has_failed =
+            sections.iter().flat_map(|section| &section.checks).any(|check| check.verdict == Verdict::Fail);
+        Ok(if has_failed { FOUND_FAILURES.into() } else { ExitCode::SUCCESS })
+    }
+
+    async fn check(&self) -> Result<Vec<Section>> {
         let mut inspector = Inspector::new(&self.target, &self.github).await?;
         let inspections = inspector.inspect(&self.selection).await?;
         let Inspector { session, github } = &inspector;
@@ -45,10 +60,16 @@ impl Doctor {
             inspections.iter().filter_map(|inspection| inspection.stored.namespace()).collect();
         namespaces.dedup();
         if namespaces.is_empty() {
+            self.selection.say_none_found(session);
             namespaces.push(session.namespace.clone());
         }
 
-        let mut sections = vec![operator::check_cluster(&session.cluster, github, &namespaces).await];
+        let mut of_cluster = operator::check_cluster(session).await;
+        let unserved: Vec<_> = namespaces.iter().filter(|name| github.operators_of(name).count() == 0).collect();
+        if !unserved.is_empty() {
+            unserved::check(&mut of_cluster, &session.cluster, &unserved, !inspections.is_empty()).await;
+        }
+        let mut sections = vec![of_cluster];
         let mut clock = None;
         for installation in &github.installations {
             let served: Vec<_> = namespaces.iter().filter(|namespace| installation.serves(namespace)).collect();
@@ -67,10 +88,7 @@ impl Doctor {
             }
             sections.push(section);
         }
-        self.output.print(&sections, Section::describe)?;
-        let has_failed =
-            sections.iter().flat_map(|section| &section.checks).any(|check| check.verdict == Verdict::Fail);
-        Ok(if has_failed { FOUND_FAILURES.into() } else { ExitCode::SUCCESS })
+        Ok(sections)
     }
 }
 

@@ -15,9 +15,8 @@ use super::{
     rights::{Account, Right, Rule},
 };
 use crate::{
-    cli::{Result, github_access::GitHubAccess, installation::Installation},
+    cli::{Result, installation::Installation, session::Session},
     cluster::Cluster,
-    controller::LeaseName,
     crd::{self, GithubActionRunner},
     problem::{Reason, some_of},
 };
@@ -35,10 +34,9 @@ const RIGHTS: [Rule; 6] = [
 const RENEWAL_LOOKS: u32 = 12;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
-pub(super) async fn check_cluster(cluster: &Cluster, github: &GitHubAccess, namespaces: &[String]) -> Section {
-    let mut section = Section::new("Cluster".into());
-    let server = cluster.read("read", "the version", cluster.client.apiserver_version()).await;
-    let server = server.map_or_else(|_| "unknown".into(), |version| version.git_version);
+pub(super) async fn check_cluster(session: &Session) -> Section {
+    let (cluster, mut section) = (&session.cluster, Section::new("Cluster".into()));
+    let server = session.kubernetes_version().await.unwrap_or_else(|_| "unknown".into());
     section.add("versions", Verdict::Ok, format!("gar-operator {}, Kubernetes {server}", env!("CARGO_PKG_VERSION")));
     match fields_not_installed(cluster).await {
         Err(error) => section.add("CRD", Verdict::Skip, error),
@@ -47,15 +45,6 @@ pub(super) async fn check_cluster(cluster: &Cluster, github: &GitHubAccess, name
             "CRD",
             Reason::StaleCrd.because(format!("The installed CRD drops {}. {}", some_of(missing), crd::HOW_TO_INSTALL)),
         ),
-    }
-    let unserved: Vec<_> = namespaces.iter().filter(|namespace| github.operators_of(namespace).count() == 0).collect();
-    if !unserved.is_empty() {
-        let detail = format!(
-            "no Deployment that you can see serves {}, so RBAC and the leader are not checked. Name it with \
-             --operator, or add the namespace to its watchNamespace",
-            some_of(unserved)
-        );
-        section.add("operator", Verdict::Skip, detail);
     }
     section
 }
@@ -95,8 +84,7 @@ pub(super) async fn check(
         ),
         _ => section.add("replicas", Verdict::Ok, format!("{ready} ready, of {image}")),
     }
-    let lease = operator.settings.as_ref().ok().and_then(|settings| settings.lease.as_ref());
-    let lease = lease.map(|LeaseName { name, namespace }| (namespace.as_ref().unwrap_or(&operator.namespace), name));
+    let lease = operator.lease();
 
     let account = Account::of(operator);
     match account.lacks(cluster, rights_needed(namespaces, lease)).await {
@@ -134,7 +122,7 @@ pub(super) async fn check(
 }
 
 /// Waits to see the Lease change, since its times are by another machine's clock.
-async fn next_renewal(cluster: &Cluster, namespace: &str, name: &str) -> Result<Option<LeaseSpec>> {
+pub(super) async fn next_renewal(cluster: &Cluster, namespace: &str, name: &str) -> Result<Option<LeaseSpec>> {
     let leases = cluster.api::<Lease>(namespace);
     let read = async || cluster.read("read Lease", name, leases.get_opt(name)).await.map(|lease| lease?.spec);
     let Some(first) = read().await? else { return Ok(None) };

@@ -1,14 +1,15 @@
 //! Checks of one pool. They leave nothing behind but a registration token that nobody keeps.
 
 use jiff::SignedDuration;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
-use kube::{Api, api::PostParams};
 
-use super::{Section, Verdict, features};
+use super::{
+    Section, Verdict, features,
+    rights::{self, Right},
+};
 use crate::{
     cli::{
         github_access::NoAccess,
-        inspection::{Inspection, View},
+        inspection::{Inspection, View, is_reported},
         installation::Installation,
     },
     cluster::Cluster,
@@ -54,7 +55,7 @@ pub(super) async fn check(
     if let Some(gap) = inspection.untagged() {
         section.add("orphans", Verdict::Skip, gap);
     }
-    match (inspection.is_reported(), inspection.stored.status.condition(READY)) {
+    match (is_reported(&inspection.stored), inspection.stored.status.condition(READY)) {
         (true, Some(ready)) if ready.status == "True" => section.add("status", Verdict::Ok, "Ready"),
         (true, Some(ready)) => section.add("status", Verdict::Warn, format!("not Ready ({})", ready.reason)),
         _ => section.add(
@@ -151,16 +152,6 @@ async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
 }
 
 async fn may_create_pods(cluster: &Cluster, pool: &Pool) -> Option<bool> {
-    let attributes = ResourceAttributes {
-        verb: Some("create".into()),
-        resource: Some("pods".into()),
-        namespace: Some(pool.key.namespace.clone()),
-        ..ResourceAttributes::default()
-    };
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-    let (review, params) = (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
-    let reviews = Api::all(cluster.client.clone());
-    Some(
-        cluster.read("review the rights of", "this user", reviews.create(&params, &review)).await.ok()?.status?.allowed,
-    )
+    let right = Right::all(&[("", "pods", &["create"])], &pool.key.namespace);
+    Some(rights::user_lacks(cluster, right).await.ok()?.is_empty())
 }

@@ -1,9 +1,12 @@
-//! Asks the API server what a service account may do.
+//! Asks the API server what a service account, or the user, may do.
 
 use std::fmt;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
 use kube::{Api, api::PostParams};
 
 use crate::{
@@ -20,6 +23,7 @@ pub(super) struct Right<'a> {
     pub group: &'a str,
     pub resource: &'a str,
     pub verb: &'a str,
+    /// Empty for a cluster-wide right.
     pub namespace: &'a str,
     pub name: Option<&'a str>,
 }
@@ -31,6 +35,40 @@ impl<'a> Right<'a> {
         };
         rules.iter().flat_map(of_rule).collect()
     }
+
+    fn attributes(&self) -> ResourceAttributes {
+        let mut parts = self.resource.split('/').map(String::from);
+        ResourceAttributes {
+            group: Some(self.group.into()),
+            resource: parts.next(),
+            subresource: parts.next(),
+            verb: Some(self.verb.into()),
+            namespace: Some(self.namespace.into()),
+            name: self.name.map(String::from),
+            ..ResourceAttributes::default()
+        }
+    }
+}
+
+/// Those of `rights` that the user does not have, in words.
+pub(super) async fn user_lacks(cluster: &Cluster, rights: Vec<Right<'_>>) -> Result<Vec<String>> {
+    lacking(rights, async |right| {
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(right.attributes()), ..Default::default() };
+        let (review, params) = (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+        let reviews = Api::all(cluster.client.clone());
+        let review = cluster.read("review the rights of", "this user", reviews.create(&params, &review)).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
+    })
+    .await
+}
+
+async fn lacking(rights: Vec<Right<'_>>, has: impl AsyncFn(&Right<'_>) -> Result<bool>) -> Result<Vec<String>> {
+    let has = &has;
+    let answers = stream::iter(rights).map(|right| async move {
+        let place = if right.namespace.is_empty() { String::new() } else { format!(" in {}", right.namespace) };
+        Result::Ok((!has(&right).await?).then(|| format!("{} {}{place}", right.verb, right.resource)))
+    });
+    Ok(answers.buffered(REVIEWS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
 pub(super) struct Account<'a> {
@@ -45,15 +83,11 @@ impl<'a> Account<'a> {
 
     /// Those of `rights` that it does not have, in words.
     pub async fn lacks(&self, cluster: &Cluster, rights: Vec<Right<'_>>) -> Result<Vec<String>> {
-        let answers = stream::iter(rights).map(|right| async move {
-            let words = format!("{} {} in {}", right.verb, right.resource, right.namespace);
-            Result::Ok((!self.has(cluster, &right).await?).then_some(words))
-        });
-        Ok(answers.buffered(REVIEWS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        lacking(rights, async |right| self.has(cluster, right).await).await
     }
 
     async fn has(&self, cluster: &Cluster, right: &Right<'_>) -> Result<bool> {
-        let (home, mut parts) = (self.namespace, right.resource.split('/').map(String::from));
+        let home = self.namespace;
         let spec = SubjectAccessReviewSpec {
             user: Some(format!("system:serviceaccount:{home}:{}", self.name)),
             groups: Some(vec![
@@ -61,15 +95,7 @@ impl<'a> Account<'a> {
                 "system:serviceaccounts".into(),
                 format!("system:serviceaccounts:{home}"),
             ]),
-            resource_attributes: Some(ResourceAttributes {
-                group: Some(right.group.into()),
-                resource: parts.next(),
-                subresource: parts.next(),
-                verb: Some(right.verb.into()),
-                namespace: Some(right.namespace.into()),
-                name: right.name.map(String::from),
-                ..ResourceAttributes::default()
-            }),
+            resource_attributes: Some(right.attributes()),
             ..SubjectAccessReviewSpec::default()
         };
         let (review, params) = (SubjectAccessReview { spec, ..Default::default() }, PostParams::default());

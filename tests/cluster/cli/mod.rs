@@ -4,8 +4,12 @@ mod arc_secret;
 mod convert;
 mod credentials;
 mod doctor;
+mod installing;
 mod jobs;
+mod plan_files;
+mod refresh;
 mod requests;
+mod selection;
 mod status;
 
 use std::{

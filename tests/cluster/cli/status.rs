@@ -186,3 +186,58 @@ async fn status_does_not_take_a_neighbours_runner_for_an_unclaimed_one() {
     assert_line(&text, &["ghost", "unclaimed"]);
     assert!(!text.contains("b-pod-aaaaa"), "{text}");
 }
+
+#[tokio::test]
+async fn a_deleted_pools_orphans_are_shown_under_no_other_pool() {
+    let (env, mut operator, gone) = TestEnv::running(Pool::token("gone"), 1).await;
+    let (shell, left) = (Shell::admin(&env), gone.pod_names().remove(0));
+    operator.kill().await;
+    env.delete("gone").await;
+    env.wait_for("gone", "no pods", |pool| pool.pods.is_empty()).await;
+    env.github.remove_runner(&left);
+    let own = left.replacen("gone", "kept", 1);
+    for runner in [&left, &own] {
+        env.github.add_runner(Runner::new(ORGANIZATION, runner));
+    }
+    env.apply(&Pool::token("kept")).await;
+
+    let named = shell.run(&["status", "kept"]).await.success();
+    assert!(has_line(&named, &[&own, "orphan"]) && !named.contains(&left), "{named}");
+    let whole = shell.run(&["status"]).await.success();
+    println!("{whole}");
+    let (pools, rest) = whole.split_once("Left by deleted pools").unwrap();
+    assert!(!pools.contains(&left) && has_line(rest, &[&left, "orphan"]) && !rest.contains(&own), "{whole}");
+    let json: serde_json::Value = serde_json::from_str(&shell.run(&["status", "-o=json"]).await.success()).unwrap();
+    assert_eq!(json["ofDeletedPools"][&env.namespace][0]["name"], left);
+    assert!(!json["items"].to_string().contains(&left), "{json}");
+    assert_line(&shell.run(&["plan"]).await.success(), &["deregister", &left, "a deleted pool left it"]);
+    shell.run(&["drop", &format!("pod/{left}")]).await.success();
+    assert!(env.github.runner(&left).is_none());
+}
+
+#[tokio::test]
+async fn a_status_that_no_operator_has_written_counts_for_nothing() {
+    let env = TestEnv::new().await;
+    let shell = Shell::admin(&env);
+    env.apply(&Pool::scale_set("pool")).await;
+    assert_eq!(env.pool("pool").await.status()["observedGeneration"], -1);
+    let condition = |kind| {
+        let time = "2026-01-01T00:00:00Z";
+        json!({"type": kind, "status": "True", "reason": kind, "message": "stale", "lastTransitionTime": time})
+    };
+    let conditions = ["Ready", "Degraded", "SecretMissing"].map(condition);
+    for seen in [-1, 0] {
+        let patch = json!({"status": {"observedGeneration": seen, "queued": 4, "conditions": conditions}}).to_string();
+        env.kubectl().run(&["patch", "gar/pool", "--subresource=status", "--type=merge", "-p", &patch]).await.unwrap();
+        let status = shell.run(&["status"]).await.success();
+        assert_line(&status, &["Not yet seen by the operator"]);
+        let plan = shell.run(&["plan"]).await.success();
+        assert_line(&plan, &["Planned without", "the job queue"]);
+        let doctor = shell.run(&["doctor"]).await.stdout;
+        assert_line(&doctor, &["FAIL", "status", "no operator has reported"]);
+        for text in [status, plan, doctor] {
+            assert!(!text.contains("stale") && !text.contains("4 queued"), "{text}");
+        }
+        shell.run(&["refresh", "pool", "--wait", "--timeout=1s"]).await.fails_with("has not answered");
+    }
+}
