@@ -3,6 +3,7 @@
 mod assignments;
 mod listener;
 mod offers;
+mod pacing;
 mod service;
 mod session;
 mod statistics;

@@ -136,14 +136,6 @@ pub(super) enum Assignment {
     Ended(u64),
 }
 
-impl Contents {
-    /// Whether it tells only of the start or end of one or two jobs.
-    pub fn is_small_and_brings_no_job(&self) -> bool {
-        self.offers.is_empty()
-            && matches!(self.assignments[..], [Assignment::Ended(_)] | [Assignment::Ended(_), Assignment::Ended(_)])
-    }
-}
-
 impl Envelope {
     /// The same for every delivery. The id alone will not do, since a new queue may use it again.
     pub fn fingerprint(&self) -> u64 {

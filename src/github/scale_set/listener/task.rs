@@ -18,8 +18,8 @@ use crate::{
         Client, Error, Failure, Operation,
         poller::Wake,
         scale_set::{
-            JobEvent, assignments::Assignments, offers::Offers, session::Session, statistics::Statistics,
-            wire::Contents,
+            JobEvent, assignments::Assignments, offers::Offers, pacing::Pacing, session::Session,
+            statistics::Statistics, wire::Contents,
         },
     },
 };
@@ -28,9 +28,6 @@ use crate::{
 const MAX_POLL: Duration = Duration::from_secs(120);
 /// Keeps a server that answers at once from making the poll spin.
 const MIN_QUIET_POLL: Duration = Duration::from_millis(500);
-/// Each message costs a call to acknowledge. After one that brought little and no job, GitHub gets this long to gather
-/// the next, which takes a third off the calls of a slow stream. While jobs arrive there is no pause.
-const PAUSE_AFTER_SMALL_MESSAGE: Duration = Duration::from_millis(400);
 const MAX_RETRY: SignedDuration = SignedDuration::from_secs(30);
 const MAX_STANDBY_RETRY: SignedDuration = SignedDuration::from_secs(8);
 const MAX_UNREPORTED_WAIT: SignedDuration = SignedDuration::from_secs(10);
@@ -221,7 +218,7 @@ impl ListenerTask {
         let service = &client.service;
         let mut unacknowledged = None;
         let (mut offers, mut brought) = (Offers::default(), 0);
-        let mut pause = None;
+        let (mut pacing, mut pause) = (Pacing::default(), None);
         while let Some(session) = &mut self.session {
             let capacity = *self.capacity.borrow_and_update();
             let demand = self.statistics.demand();
@@ -262,7 +259,7 @@ impl ListenerTask {
                         offers.follow_statistics(demand);
                     }
                     let contents = message.open();
-                    pause = contents.is_small_and_brings_no_job().then_some(PAUSE_AFTER_SMALL_MESSAGE);
+                    pause = pacing.pause_after(&contents, Instant::now());
                     let Contents { offers: offered, events, assignments } = contents;
                     self.shared.published.lock().assignments.read(assignments, Instant::now());
                     brought = offered.len();

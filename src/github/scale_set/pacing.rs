@@ -1,0 +1,49 @@
+//! When to pause before the next poll. Each message costs a call to acknowledge, so a slow stream is left to gather.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use super::wire::{Assignment, Contents};
+
+/// It takes a third off the calls of two jobs a second.
+const PAUSE: Duration = Duration::from_millis(400);
+/// So many jobs within `RECENT` fill their messages by themselves, and a pause would only make them wait.
+const FAST_STREAM: usize = 10;
+const RECENT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Pacing {
+    /// Of the last jobs, newest first.
+    arrivals: VecDeque<Instant>,
+}
+
+impl Pacing {
+    /// There is one only after a message that tells of nothing but the start or end of one or two jobs.
+    pub fn pause_after(&mut self, message: &Contents, now: Instant) -> Option<Duration> {
+        let arrived = message.assignments.iter().filter(|it| matches!(it, Assignment::Made(_))).count();
+        (0..arrived.min(FAST_STREAM)).for_each(|_| self.arrivals.push_front(now));
+        self.arrivals.truncate(FAST_STREAM);
+        let is_fast = self.arrivals.get(FAST_STREAM - 1).is_some_and(|&oldest| now - oldest < RECENT);
+        let is_small = arrived == 0 && message.offers.is_empty() && matches!(message.assignments.len(), 1 | 2);
+        (is_small && !is_fast).then_some(PAUSE)
+    }
+}
+
+#[test]
+fn only_a_small_message_of_a_slow_stream_is_followed_by_a_pause() {
+    let message = |made, ended| Contents {
+        assignments: (0..made).map(Assignment::Made).chain((0..ended).map(Assignment::Ended)).collect(),
+        ..Contents::default()
+    };
+    let (mut pacing, now) = (Pacing::default(), Instant::now());
+    assert_eq!(pacing.pause_after(&message(9, 1), now), None);
+    assert_eq!(pacing.pause_after(&message(0, 2), now), Some(PAUSE));
+    assert_eq!(pacing.pause_after(&message(0, 3), now), None);
+    assert_eq!(pacing.pause_after(&Contents { offers: vec![1], ..message(0, 1) }, now), None);
+
+    assert_eq!(pacing.pause_after(&message(1, 0), now), None);
+    assert_eq!(pacing.pause_after(&message(0, 1), now), None);
+    assert_eq!(pacing.pause_after(&message(0, 1), now + RECENT), Some(PAUSE));
+}
