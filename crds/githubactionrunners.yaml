@@ -561,8 +561,8 @@ spec:
               conditions:
                 default: []
                 description: >-
-                  Ready, Degraded and ReconcileSuccess; Reconciling or Stalled while it is not
-                  Ready; and one more for each current problem.
+                  Ready, Degraded and ReconcileSuccess; Reconciling or Stalled, for kstatus; and
+                  one more for each current problem.
                 items:
                   properties:
                     lastTransitionTime:

@@ -15,9 +15,10 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    crd::{DEGRADED, GoDuration, READY, STALLED, StoredPool, keys},
+    crd::{DEGRADED, GoDuration, READY, StoredPool, keys},
     fault::FaultKind,
     pool::PoolKey,
+    problem::{Reason, Severity},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -96,7 +97,11 @@ impl Progress {
                 "the operator has not answered. `doctor` shows whether one runs, and whether the CRD is current";
             return Self::Waiting(words.to_owned() + &known.unwrap_or_default());
         }
-        match (holding(STALLED), holding(READY), holding(DEGRADED)) {
+        // The condition `Stalled` can come a minute later.
+        let is_blocked = status.condition(READY).is_some_and(|ready| {
+            ready.reason.parse::<Reason>().is_ok_and(|reason| reason.severity() == Severity::Blocking)
+        });
+        match (cause(READY).filter(|_| is_blocked), holding(READY), holding(DEGRADED)) {
             (Some(why), ..) => Self::Stalled(why),
             (_, None, _) => Self::Waiting(format!("refreshed, and not ready. {}", cause(READY).unwrap_or_default())),
             (.., Some(why)) => Self::Degraded(why),

@@ -66,7 +66,7 @@ pub struct PoolStatus {
     pub failed_jobs: Option<Vec<FailedJob>>,
     /// The oldest version that the runners of the present template have last reported.
     pub runner_version: Option<RunnerVersionStatus>,
-    /// Ready, Degraded and ReconcileSuccess; Reconciling or Stalled while it is not Ready; and one more for each current problem.
+    /// Ready, Degraded and ReconcileSuccess; Reconciling or Stalled, for kstatus; and one more for each current problem.
     #[serde(default)]
     #[schemars(schema_with = "conditions")]
     pub conditions: Vec<Condition>,

@@ -1,6 +1,6 @@
 //! The status that a pool should have. Pure: the same pool gives the same status, to the second.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::problems::{distinct, undeletable_runners, worst};
@@ -16,6 +16,8 @@ use crate::{
 /// garo's condition, which its users' scripts wait for.
 const RECONCILE_SUCCESS: &str = "ReconcileSuccess";
 const MAX_NAMES: usize = 20;
+/// Helm and Flux give up at the first `Stalled`, and a Secret or service account of the same release may still come.
+const WAIT_FOR_OTHER_OBJECTS: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn status(
     pool: &Pool,
@@ -40,6 +42,8 @@ pub fn status(
         0 if previous.holds(READY) != Some(true) && awaits_first_checks(snapshot) => Capacity::Missing,
         0 => Capacity::NotWanted,
     };
+    let is_new = previous.observed_generation != Some(pool.generation) || previous.holds(RECONCILING) == Some(true);
+    let is_untried = is_new && awaits_dry_run(snapshot);
     PoolStatus {
         current_size: snapshot.size(),
         observed_generation: Some(pool.generation),
@@ -65,15 +69,17 @@ pub fn status(
         next_schedule_change: pool.size.next_change(now).map(|change| change.to_string()),
         failed_jobs: previous.failed_jobs.clone(),
         runner_version: previous.runner_version.clone(),
-        conditions: conditions(problems, capacity, pool.generation, previous, now),
+        conditions: conditions(problems, capacity, is_untried, pool.generation, previous, now),
     }
 }
 
 /// A pool that needs no runner is not ready before its credential and its pod have been tried.
 fn awaits_first_checks(snapshot: &Snapshot) -> bool {
-    let awaits_dry_run =
-        snapshot.template_check == TemplateCheck::Due && !snapshot.retries.contains_key(&RetryKey::Template);
-    awaits_dry_run || !snapshot.github_is_readable
+    awaits_dry_run(snapshot) || !snapshot.github_is_readable
+}
+
+fn awaits_dry_run(snapshot: &Snapshot) -> bool {
+    snapshot.template_check == TemplateCheck::Due && !snapshot.retries.contains_key(&RetryKey::Template)
 }
 
 /// Pods that the watch has yet to show count with the placement of new ones.
@@ -107,7 +113,7 @@ pub fn blocked_status(
         cache: previous.cache,
         failed_jobs: previous.failed_jobs.clone(),
         runner_version: previous.runner_version.clone(),
-        conditions: conditions(problems, Capacity::Missing, generation, previous, now),
+        conditions: conditions(problems, Capacity::Missing, false, generation, previous, now),
         ..PoolStatus::default()
     }
 }
@@ -121,9 +127,11 @@ enum Capacity {
     Missing,
 }
 
+/// `is_untried` says that the API server has yet to judge the pod of a new spec.
 fn conditions(
     problems: Vec<Problem>,
     capacity: Capacity,
+    is_untried: bool,
     generation: i64,
     previous: &PoolStatus,
     now: Timestamp,
@@ -166,9 +174,39 @@ fn conditions(
         Some(problem) => because(RECONCILE_SUCCESS, false, problem),
         None => condition(RECONCILE_SUCCESS, true, "Reconciled", "The last pass succeeded."),
     };
-    let is_stalled = why_unready.is_some_and(|problem| problem.severity == Severity::Blocking);
-    let progress = (ready.status == "False")
-        .then(|| condition(if is_stalled { STALLED } else { RECONCILING }, true, &ready.reason, &ready.message));
+    let progress = match why_unready {
+        Some(problem) if is_stalled_by(problem, previous, now) => Some(because(STALLED, true, problem)),
+        _ if ready.status == "False" => Some(condition(RECONCILING, true, &ready.reason, &ready.message)),
+        _ => is_untried.then(|| condition(RECONCILING, true, "CheckingPod", "The new spec's pod is in a dry run.")),
+    };
     let each = problems.iter().map(|problem| because(problem.reason.into(), true, problem));
     [ready, degraded, reconciled].into_iter().chain(progress).chain(each).collect()
+}
+
+fn is_stalled_by(problem: &Problem, previous: &PoolStatus, now: Timestamp) -> bool {
+    // The wall clock may have been set back.
+    let has_lasted = |it: &Condition| now.duration_since(it.last_transition_time.0).abs() >= WAIT_FOR_OTHER_OBJECTS;
+    match problem.reason {
+        _ if problem.severity != Severity::Blocking => false,
+        Reason::SecretMissing | Reason::PodRefused | Reason::KubernetesRefused => {
+            previous.condition(problem.reason.into()).is_some_and(has_lasted)
+        }
+        _ => true,
+    }
+}
+
+#[test]
+fn a_missing_secret_stalls_a_pool_only_after_a_minute_and_a_rejected_credential_at_once() {
+    let after = |reason: Reason, seconds| {
+        let status = |previous, second| {
+            blocked_status(1, 0, vec![reason.because("")], previous, Timestamp::from_second(second).unwrap())
+        };
+        let (unseen, kinds) = (PoolStatus::default(), [RECONCILING, STALLED]);
+        let first = status(&unseen, 0);
+        let later = status(&first, seconds);
+        kinds.into_iter().filter(|kind| later.holds(kind) == Some(true)).collect::<Vec<_>>()
+    };
+    assert_eq!(after(Reason::SecretMissing, 59), [RECONCILING]);
+    assert_eq!(after(Reason::SecretMissing, 60), [STALLED]);
+    assert_eq!(after(Reason::CredentialRejected, 0), [STALLED]);
 }

@@ -10,7 +10,11 @@ use super::tools::{POOL_CHART, Tool};
 
 async fn install(env: &TestEnv, token: &str, spec: Value, timeout: &str) -> Result<String> {
     env.put_secret("credential", &[("token", token)]).await;
-    let mut values = json!({ "spec": spec });
+    upgrade(env, spec, json!({}), timeout).await
+}
+
+async fn upgrade(env: &TestEnv, spec: Value, runner: Value, timeout: &str) -> Result<String> {
+    let mut values = json!({ "spec": spec, "runner": runner });
     values["spec"]["organization"] = "acme".into();
     values["spec"]["tokenRef"] = json!({"name": "credential", "key": "token"});
     let args = ["upgrade", "--install", "pool", POOL_CHART, "-n", &env.namespace, "--wait", "--timeout", timeout];
@@ -53,4 +57,31 @@ async fn a_rejected_credential_has_failed_also_in_a_pool_that_needs_no_runner() 
     };
     let at_zero = json!({"registration": "ScaleSet", "minRunners": 0});
     tokio::join!(case(json!({})), case(at_zero), case(json!({"minRunners": 0, "maxRunners": 0})));
+}
+
+#[tokio::test]
+async fn a_secret_that_comes_late_fails_no_install() -> Result<()> {
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
+    let secret_store = async {
+        env.eventually("the pool is there", async || !env.pool("pool").await.object.is_null()).await;
+        env.reports("pool", "SecretMissing").await;
+        let is_waited_for = async || env.pool("pool").await.is("Reconciling");
+        env.holds("Helm has time to see the pool so", Duration::from_secs(3), is_waited_for).await;
+        env.put_secret("credential", &[("token", TOKEN)]).await;
+    };
+    tokio::join!(upgrade(&env, json!({}), json!({}), "2m"), secret_store).0?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_upgrade_to_a_pod_that_is_refused_does_not_pass() -> Result<()> {
+    let env = TestEnv::new().await;
+    let _operator = env.operator().start().await;
+    let at_zero = json!({"registration": "ScaleSet", "minRunners": 0});
+    install(&env, TOKEN, at_zero.clone(), "2m").await?;
+    let greedy = json!({"resources": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}});
+    let error = upgrade(&env, at_zero, greedy, "10s").await.unwrap_err().to_string();
+    assert!(error.contains(env.pool("pool").await.message("PodRefused")), "{error}");
+    Ok(())
 }
