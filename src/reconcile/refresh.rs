@@ -5,7 +5,11 @@ use jiff::Timestamp;
 use super::{Environment, Work};
 
 #[derive(Default)]
-pub(super) struct Refresh(Option<Pending>);
+pub(super) struct Refresh {
+    pending: Option<Pending>,
+    /// The status forgets it if its write fails.
+    handled: Option<String>,
+}
 
 struct Pending {
     request: String,
@@ -24,14 +28,26 @@ impl Refresh {
         began: Timestamp,
         env: &mut impl Environment,
     ) -> Option<String> {
-        let earlier = env.status().last_handled_refresh.clone();
+        self.handled = self.follow(request, work, began, env);
+        self.handled.clone()
+    }
+
+    fn follow(
+        &mut self,
+        request: Option<&String>,
+        work: Option<&Work>,
+        began: Timestamp,
+        env: &mut impl Environment,
+    ) -> Option<String> {
+        let earlier = self.handled.take().or_else(|| env.status().last_handled_refresh.clone());
         let reading = work.filter(|it| !it.inputs.barred).and_then(|it| it.inputs.reading(&it.pool.runner_scope()));
         let (Some(new), Some(reading)) = (request.filter(|request| Some(*request) != earlier.as_ref()), reading) else {
-            self.0 = None;
+            self.pending = None;
             return request.cloned();
         };
-        self.0.take_if(|pending| pending.request != *new);
-        let pending = self.0.get_or_insert_with(|| Pending { request: new.clone(), since: began, asked_after: None });
+        self.pending.take_if(|pending| pending.request != *new);
+        let pending =
+            self.pending.get_or_insert_with(|| Pending { request: new.clone(), since: began, asked_after: None });
 
         let attempt = (reading.listed_at, reading.failures);
         let is_listed = reading.listing.as_ref().is_some_and(|listing| listing.taken_at >= pending.since);
