@@ -2,10 +2,11 @@
 
 use std::{
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use clap::Args;
+use serde_json::Value;
 
 use super::{
     Result,
@@ -30,10 +31,7 @@ impl Convert {
     pub fn run(self) -> Result {
         let mut documents = Vec::new();
         for file in &self.files {
-            let is_input = file.as_os_str() == "-";
-            let bytes = if is_input { io::stdin().lock().bytes().collect() } else { std::fs::read(file) };
-            let parsed = bytes.map_err(|error| error.to_string()).and_then(convert::parse);
-            documents.extend(parsed.map_err(|why| format!("cannot read {}: {why}", file.display()))?);
+            documents.extend(read(file).map_err(|why| format!("cannot read {}: {why}", file.display()))?);
         }
         let converted = convert::convert(documents, self.name.as_deref());
         converted.notes.iter().for_each(|note| eprintln!("{note}"));
@@ -54,4 +52,10 @@ impl Convert {
             (failures, pools) => Err(format!("{failures} of {} pools could not be made", failures + pools).into()),
         }
     }
+}
+
+/// The objects in a file, or with `-` on standard input.
+pub(super) fn read(file: &Path) -> std::result::Result<Vec<Value>, String> {
+    let bytes = if file.as_os_str() == "-" { io::stdin().lock().bytes().collect() } else { std::fs::read(file) };
+    convert::parse(bytes.map_err(|error| error.to_string())?)
 }

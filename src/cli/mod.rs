@@ -14,6 +14,7 @@ mod plan;
 mod pool_files;
 mod refresh;
 mod request;
+mod rights;
 mod selection;
 mod session;
 mod status;

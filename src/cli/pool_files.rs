@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io,
     path::{Path, PathBuf},
 };
 
@@ -14,12 +13,12 @@ use serde_json::{Value, json};
 
 use super::{
     Result,
+    rights::{self, Right},
     selection::{self, Listed, Role},
     session::Session,
 };
 use crate::{
     cluster::Cluster,
-    convert,
     crd::{GithubActionRunner, StoredPool},
     pool::PoolKey,
     problem::excerpt,
@@ -65,7 +64,12 @@ impl PoolFiles {
                 .map_err(|why| excerpt(&format!("cannot read pool {key}: {why}"), usize::MAX))?;
             match dry_run(&session.cluster, &key, &manifest, before.is_some()).await? {
                 Ok(accepted) => written.spec = accepted.spec,
-                Err(error) if error.code() == Some(403) => drop(unchecked.insert(key.to_string(), error.to_string())),
+                // A quota or an admission policy refuses with the same code.
+                Err(error)
+                    if error.code() == Some(403) && !may_apply(&session.cluster, &key, before.is_some()).await? =>
+                {
+                    unchecked.insert(key.to_string(), error.to_string());
+                }
                 Err(error) => return Err(refusal(&key, &error.to_string()).into()),
             }
             pools.insert(key, applied(written, before));
@@ -75,8 +79,7 @@ impl PoolFiles {
 }
 
 fn pools_in(file: &Path) -> std::result::Result<Vec<Value>, String> {
-    let text = if file.as_os_str() == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(file) };
-    let mut documents = convert::parse(&text.map_err(|error| error.to_string())?)?;
+    let mut documents = super::convert::read(file)?;
     documents.retain(|document| document["kind"] == *GithubActionRunner::kind(&()));
     Ok(documents)
 }
@@ -97,6 +100,14 @@ fn key_of(manifest: &Value, session: &Session) -> std::result::Result<PoolKey, S
         return Err(format!("the apiVersion of pool {name} must be {api_version}"));
     }
     Ok(PoolKey { namespace: namespace.into(), name: name.into() })
+}
+
+async fn may_apply(cluster: &Cluster, key: &PoolKey, exists: bool) -> Result<bool> {
+    let (group, resource) = (GithubActionRunner::group(&()), GithubActionRunner::plural(&()));
+    let right =
+        |verb| Right { group: &group, resource: &resource, verb, namespace: &key.namespace, name: Some(&key.name) };
+    let needed = ["patch"].into_iter().chain((!exists).then_some("create"));
+    Ok(rights::user_lacks(cluster, needed.map(right).collect()).await?.is_empty())
 }
 
 /// Server-side apply would keep the fields that the file has dropped, since they have another manager.

@@ -3,12 +3,12 @@
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 
-use super::{
-    Section, Verdict,
-    rights::{Account, Right, Rule},
-};
+use super::{Section, Verdict};
 use crate::{
-    cli::installation::Installation,
+    cli::{
+        installation::Installation,
+        rights::{Account, Right, Rule},
+    },
     cluster::Cluster,
     pod::{self, HOOKS_VARIABLE},
     pool::Pool,

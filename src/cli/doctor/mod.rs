@@ -5,7 +5,6 @@ mod operator;
 mod pool;
 mod pre;
 mod redact;
-mod rights;
 mod unserved;
 
 use std::process::ExitCode;

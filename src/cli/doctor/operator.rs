@@ -10,12 +10,14 @@ use k8s_openapi::{
 use kube::{Api, CustomResourceExt};
 use serde_json::Value;
 
-use super::{
-    Section, Verdict,
-    rights::{Account, Right, Rule},
-};
+use super::{Section, Verdict};
 use crate::{
-    cli::{Result, installation::Installation, session::Session},
+    cli::{
+        Result,
+        installation::Installation,
+        rights::{Account, Right, Rule},
+        session::Session,
+    },
     cluster::Cluster,
     crd::{self, GithubActionRunner},
     problem::{Reason, some_of},

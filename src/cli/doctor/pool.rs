@@ -2,15 +2,13 @@
 
 use jiff::SignedDuration;
 
-use super::{
-    Section, Verdict, features,
-    rights::{self, Right},
-};
+use super::{Section, Verdict, features};
 use crate::{
     cli::{
         github_access::NoAccess,
         inspection::{Inspection, View, is_reported},
         installation::Installation,
+        rights::{self, Right},
     },
     cluster::Cluster,
     controller::NewPod,

@@ -5,15 +5,14 @@ use std::ops::RangeInclusive;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, CustomResourceExt, ResourceExt};
 
-use super::{
-    Section, Verdict, redact,
-    rights::{self, Right, Rule},
-};
+use super::{Section, Verdict, redact};
 use crate::{
     cli::{
         Result,
         installation::{Installation, USUAL_NAMESPACE},
-        operate, selection,
+        operate,
+        rights::{self, Right, Rule},
+        selection,
         session::Session,
     },
     cluster::Cluster,

@@ -78,6 +78,17 @@ async fn it_refuses_a_file_that_could_not_be_applied() {
 }
 
 #[tokio::test]
+async fn a_full_quota_is_a_refusal_and_no_lack_of_rights() {
+    let env = TestEnv::new().await;
+    let quota = ["create", "quota", "pools", "--hard=count/githubactionrunners.garo.tietoevry.com=0"];
+    env.kubectl().run(&quota).await.unwrap();
+    let (shell, path) = (Shell::admin(&env), file(&env, Pool::jit("pool").0));
+    let plan = async || shell.run(&["plan", "-f", &path]).await;
+    env.eventually("the quota is in force", async || plan().await.code != 0).await;
+    plan().await.fails_with("quota: pools");
+}
+
+#[tokio::test]
 async fn a_user_who_may_only_read_gets_a_plan_and_no_secret_goes_to_a_github_that_only_the_file_names() {
     let env = TestEnv::new().await;
     let reader = Shell::tenant(&env, &["get", "list"], &["*"]).await.env("GITHUB_V3_API_URL", env.github.api_url());
