@@ -21,6 +21,9 @@ pub(super) fn convert(source: &mut Source, pool: &mut Value, pod: &mut Pod) -> R
         let mounts: Vec<_> = pod.mounts_of(&name).map(|(owner, path)| (owner.to_owned(), path.to_owned())).collect();
         if mounts.is_empty() {
             source.note(format!("not carried over: the claim {name}, which no container mounts"));
+        } else if has_given_content(&claim["spec"]) || pod.mounts_read_only(&name) {
+            add(&mut pod.spec, "volumes", pod::claim_volume(&name, claim["spec"].take()));
+            source.note(format!("the claim {name} is new for each pod: a `cache` starts empty, and jobs write to it"));
         } else if mounts.iter().all(|(container, path)| can_be_cached(pod, container, path)) {
             for (container, path) in mounts {
                 has_store |= container == DAEMON;
@@ -56,6 +59,10 @@ pub(super) fn convert(source: &mut Source, pool: &mut Value, pod: &mut Pod) -> R
         move_daemon(source, pool, pod);
     }
     Ok(())
+}
+
+fn has_given_content(claim: &Value) -> bool {
+    ["dataSource", "dataSourceRef", "selector", "volumeName"].iter().any(|field| !claim[field].is_null())
 }
 
 fn can_be_cached(pod: &Pod, container: &str, path: &str) -> bool {

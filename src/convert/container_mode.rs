@@ -37,6 +37,9 @@ pub(super) fn apply(source: &mut Source, pool: &mut Value, pod: &mut Pod, prefix
     if pod.has_account() {
         return;
     }
+    if pod.spec.get_mut("serviceAccount").is_some_and(|deprecated| !deprecated.take().is_null()) {
+        source.note("not carried over: serviceAccount, which ARC's chart overrode with its own serviceAccountName");
+    }
     if pool["containerJobs"].is_object() {
         return pod::note_hooks_account(source);
     }

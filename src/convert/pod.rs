@@ -37,6 +37,11 @@ impl Pod {
         self.mounts_of(volume).next().is_some()
     }
 
+    pub fn mounts_read_only(&self, volume: &str) -> bool {
+        let mut mounts = self.containers().flat_map(|container| items(&container["volumeMounts"]));
+        mounts.any(|mount| mount["name"] == volume && mount["readOnly"] == true)
+    }
+
     pub fn unmount(&mut self, volume: &str) {
         let first = self.spec.get_mut("initContainers").and_then(Value::as_array_mut).into_iter().flatten();
         for container in [&mut self.runner].into_iter().chain(&mut self.sidecars).chain(first) {

@@ -30,54 +30,57 @@ enum Entry {
 
 /// One for each object, and for each scale set of each release. `name` is that of a release that has only files.
 pub(super) fn sources(documents: &[Value], name: Option<&str>) -> Vec<Source> {
+    let files = documents.iter().filter(|document| document["kind"].is_null());
+    let places: Vec<_> = files.flat_map(scale_sets).collect();
     let mut entries = Vec::new();
     for document in documents {
-        if document["kind"].is_null() && add_file(&mut entries, document, name) {
+        if document["kind"].is_null() && is_for_scale_set(document, &places) {
+            add_file(&mut entries, document, name);
             continue;
         }
-        let releases = wrapper::open(document, documents);
+        let releases = wrapper::open(document, documents, &places);
         if releases.is_empty() {
             entries.push(Entry::Object(document.clone()));
         }
         entries.extend(releases.into_iter().map(Entry::Wrapped));
     }
     supply_missing_values(&mut entries, name);
+    let is_one_of_several = entries.iter().filter(|entry| matches!(entry, Entry::Files { .. })).count() > 1;
     let sources = |entry| match entry {
         Entry::Object(object) => vec![Source::new(object)],
         Entry::Wrapped(release) => release.into_sources(),
         Entry::Files { values, count } => {
-            let notes = (count > 1).then(|| format!("{count} values files are merged, as `helm -f -f` merges them"));
-            let (name, notes) = (name.map(String::from), notes.into_iter().collect());
+            let merged = (count > 1).then(|| format!("{count} values files are merged, as `helm -f -f` merges them"));
+            let apart = is_one_of_several.then(|| "not merged with the values of another whole scale set".into());
+            let (name, notes) = (name.map(String::from), merged.into_iter().chain(apart).collect());
             Release { name, values, notes, ..Release::default() }.into_sources()
         }
     };
     entries.into_iter().flat_map(sources).collect()
 }
 
-/// Merges a values file into those before it, or begins a release with it. False if it is not for ARC's chart.
-fn add_file(entries: &mut Vec<Entry>, file: &Value, name: Option<&str>) -> bool {
-    let is_known = !scale_sets(file).is_empty() || values::is_layer(file);
-    let last = entries.iter_mut().rev().find_map(|entry| match entry {
-        Entry::Files { values, count } => Some((values, count)),
-        _ => None,
-    });
-    if let Some((values, count)) = last {
-        let sets_a_subchart = scale_sets(values).iter().any(|place| !place.is_empty() && file.pointer(place).is_some());
-        if (is_known || sets_a_subchart) && !stands_alone(file, values, name) {
+/// `places` are where the input's values files have scale sets.
+fn is_for_scale_set(file: &Value, places: &[String]) -> bool {
+    let sets_a_subchart = places.iter().any(|place| !place.is_empty() && file.pointer(place).is_some());
+    sets_a_subchart || values::is_layer(file) || !scale_sets(file).is_empty()
+}
+
+/// Merges a values file into those before it, or begins a release with it.
+fn add_file(entries: &mut Vec<Entry>, file: &Value, name: Option<&str>) {
+    match entries.iter_mut().rfind(|entry| matches!(entry, Entry::Files { .. })) {
+        Some(Entry::Files { values, count }) if !stands_alone(file, values, name) => {
             merge(values, file.clone());
             *count += 1;
-            return true;
         }
+        _ => entries.push(Entry::Files { values: file.clone(), count: 1 }),
     }
-    entries.extend(is_known.then(|| Entry::Files { values: file.clone(), count: 1 }));
-    is_known
 }
 
 /// Whether a file and those before it are each a whole scale set, and not the same one.
 fn stands_alone(file: &Value, before: &Value, release: Option<&str>) -> bool {
     let identity = |values: &Value, place: &str| {
         let values = values.pointer(place)?;
-        text(&values["githubConfigUrl"])?;
+        text(&values["githubConfigUrl"]).filter(|_| !values["githubConfigSecret"].is_null())?;
         let name = text(&values["runnerScaleSetName"]).or(release.map(String::from))?;
         Some((name, text(&values["namespaceOverride"])))
     };

@@ -9,12 +9,15 @@ use super::{
     values::{self, CHART, merge},
 };
 
-/// The releases of ARC's chart, or of a parent of it, that `object` installs.
-pub(super) fn open(object: &Value, documents: &[Value]) -> Vec<Release> {
+const CONTROLLER_CHART: &str = "gha-runner-scale-set-controller";
+
+/// The releases of ARC's chart, or of a parent of it, that `object` installs. `places` are where the input's values
+/// files have scale sets.
+pub(super) fn open(object: &Value, documents: &[Value], places: &[String]) -> Vec<Release> {
     let spec = &object["spec"];
     let releases = match object["kind"].as_str() {
         Some("HelmRelease") => {
-            vec![([&spec["chart"]["spec"]["chart"], &spec["chartRef"]["name"]], flux(object, documents))]
+            vec![([&spec["chart"]["spec"]["chart"], chart_of(&spec["chartRef"], documents)], flux(object, documents))]
         }
         Some("Application") => {
             // Argo CD ignores `source` beside `sources`.
@@ -25,14 +28,21 @@ pub(super) fn open(object: &Value, documents: &[Value]) -> Vec<Release> {
         }
         _ => Vec::new(),
     };
-    let is_arcs = |chart: &Value| chart.as_str().is_some_and(|chart| chart.trim_end_matches('/').ends_with(CHART));
-    let releases = releases.into_iter();
-    releases
-        .filter(|(chart, release)| {
-            chart.iter().any(|it| is_arcs(it)) || !values::scale_sets(&release.values).is_empty()
-        })
-        .map(|(_, release)| release)
-        .collect()
+    let is_arcs = |(chart, release): &([&Value; 2], Release)| {
+        let is = |name| chart.iter().filter_map(|it| it.as_str()).any(|it| it.trim_end_matches('/').ends_with(name));
+        // A parent chart can have any name, and all that shows what it is can be in the files that it refers to.
+        let may_use_files = !release.missing.is_empty()
+            && places.iter().any(|place| !place.is_empty() || values::is_layer(&release.values));
+        is(CHART) || !values::scale_sets(&release.values).is_empty() || (may_use_files && !is(CONTROLLER_CHART))
+    };
+    releases.into_iter().filter(is_arcs).map(|(_, release)| release).collect()
+}
+
+/// The chart that an `OCIRepository` or a `HelmChart` names, or else that object's own name.
+fn chart_of<'a>(reference: &'a Value, documents: &'a [Value]) -> &'a Value {
+    let is_meant = |it: &&Value| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"];
+    let mut named = documents.iter().filter(is_meant).flat_map(|it| [&it["spec"]["url"], &it["spec"]["chart"]]);
+    named.find(|chart| chart.is_string()).unwrap_or(&reference["name"])
 }
 
 fn flux(object: &Value, documents: &[Value]) -> Release {

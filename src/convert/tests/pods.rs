@@ -104,6 +104,13 @@ fn a_deployments_rules_select_the_pool_and_its_pod_has_no_label_that_arc_acts_on
 }
 
 #[test]
+fn the_deprecated_account_that_arcs_chart_overrode_gives_the_pod_no_identity() {
+    let (pool, notes) = one(&values("template: {spec: {serviceAccount: deployer}}"));
+    assert!(!pool.to_string().contains("deployer"), "{pool:#}");
+    assert_says(&notes, "not carried over: serviceAccount");
+}
+
+#[test]
 fn a_service_account_that_arc_made_is_named() {
     let hooks = |more: &str| DEPLOYMENT.replace("acme", &format!("acme, containerMode: kubernetes{more}"));
     for (input, words) in [

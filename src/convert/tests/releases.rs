@@ -90,6 +90,9 @@ fn files_that_are_each_a_whole_scale_set_stay_apart() {
     assert_eq!(both(&first, &second, None), json!([["ci", 2]]));
     assert_eq!(both(&unnamed, &unnamed, Some("arm")), json!([["arm", 2]]));
     assert_eq!(both(&first, "runnerScaleSetName: gpu", None), json!([["gpu", 1]]));
+    let without_secret = "{githubConfigUrl: 'https://github.com/acme/web', runnerScaleSetName: web}";
+    assert_eq!(both(&first, without_secret, Some("arm")), json!([["web", 1]]));
+    assert_says(&run(&format!("{first}---\n{other}")).notes.join("\n"), "not merged");
 }
 
 #[test]
@@ -147,6 +150,40 @@ fn values_that_a_wrapper_refers_to_are_asked_for_or_taken_from_the_files() {
         assert_eq!((converted.pools.len(), converted.failures), (0, 1));
         assert_says(&converted.notes.join("\n"), why);
     }
+}
+
+#[test]
+fn a_wrapper_or_a_file_is_known_by_the_rest_of_the_input() {
+    let flux = |values: &str, more: &str| {
+        let from = "chartRef: {kind: OCIRepository, name: runners}, valuesFrom: [{kind: ConfigMap, name: absent}]";
+        format!(
+            "{{kind: HelmRelease, metadata: {{name: ci, namespace: team}}, spec: {{{from}, values: {values}}}}}\n{more}"
+        )
+    };
+    let repository =
+        "---\n{kind: OCIRepository, metadata: {name: runners}, spec: {url: 'oci://x/gha-runner-scale-set'}}";
+    let parent = "linux: {githubConfigUrl: 'https://github.com/acme', githubConfigSecret: pat, maxRunners: 3}";
+    let argo = |name: &str, source: &str| {
+        let spec = format!("{{destination: {{namespace: team}}, source: {{{source}}}}}");
+        format!("{{kind: Application, metadata: {{name: {name}}}, spec: {spec}}}\n")
+    };
+    let of_parent =
+        argo("ci", "path: ci, helm: {valueFiles: [a], parameters: [{name: linux.maxRunners, value: '40'}]}");
+    let of_controller = argo("arc", "chart: gha-runner-scale-set-controller, helm: {valueFiles: [b]}");
+    for input in [
+        [flux("{maxRunners: 40}", ""), values("maxRunners: 3")],
+        [flux("{}", repository), values("maxRunners: 40")],
+        [format!("{of_controller}---\n{of_parent}"), parent.into()],
+    ] {
+        let (pool, _) = one(&input.join("\n---\n"));
+        assert_eq!(
+            json!([pool["metadata"], pool["spec"]["maxRunners"]]),
+            json!([{"name": "ci", "namespace": "team"}, 40])
+        );
+    }
+    let (pool, _) =
+        one(&format!("linux: {{runnerGroup: prod}}\n---\n{parent}\n---\nlinux: {{runnerScaleSetName: ci}}"));
+    assert_eq!(pool["spec"]["runnerGroup"], "prod");
 }
 
 #[test]

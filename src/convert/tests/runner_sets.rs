@@ -52,6 +52,18 @@ fn a_claim_that_a_cache_cannot_hold_is_made_for_each_pod() {
 }
 
 #[test]
+fn a_claim_that_is_seeded_or_read_only_is_no_cache() {
+    let seeded = CACHED.replace("512Mi}}", "512Mi}}, dataSource: {kind: VolumeSnapshot, name: tools}");
+    for (input, kept) in
+        [(seeded, "VolumeSnapshot"), (CACHED.replace(".cache}", ".cache, readOnly: true}"), "readOnly")]
+    {
+        let (pool, notes) = one(&input);
+        assert!(pool["spec"]["cache"]["paths"].is_null() && pool.to_string().contains(kept), "{pool:#}");
+        assert_says(&notes, "the claim go is new for each pod");
+    }
+}
+
+#[test]
 fn an_autoscaler_scales_a_set_only_if_it_names_that_kind() {
     for (target, max) in [("{kind: RunnerSet, name: ci}", 9), ("{name: ci}", 2)] {
         let autoscaler =

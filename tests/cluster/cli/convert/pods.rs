@@ -94,11 +94,10 @@ async fn a_runner_sets_pod_has_its_directories_on_one_claim() {
 }
 
 #[tokio::test]
-async fn each_supplied_scale_set_makes_the_pod_that_its_comment_states() {
-    let Some(inputs) = repository::reference("../inputs") else { return };
+async fn a_scale_sets_pod_has_the_daemon_volumes_entrypoint_and_labels_of_arcs() {
     let env = cluster().await;
     let _operator = env.operator().start().await;
-    let pod_of = async |name: &str| pod_of(&env, &inputs.join(format!("{name}.values.yaml"))).await;
+    let pod_of = async |name: &str| pod_of(&env, &own(&format!("{name}.values.yaml"))).await;
 
     let (pod, notes) = pod_of("dind-own-daemon").await;
     assert_eq!(pod["spec"]["containers"].as_array().unwrap().len(), 1);
@@ -122,22 +121,21 @@ async fn each_supplied_scale_set_makes_the_pod_that_its_comment_states() {
 }
 
 #[tokio::test]
-async fn each_other_supplied_file_gives_the_pool_that_its_comment_states() {
-    let Some(inputs) = repository::reference("../inputs") else { return };
-    let (_, notes) = convert("acme", &[inputs.join("hooks-no-account.deployment.yaml")]).await;
+async fn layered_commented_and_wrapped_files_each_give_their_pool() {
+    let (_, notes) = convert("acme", &[own("hooks-no-account.deployment.yaml")]).await;
     assert_line(&notes, &["hooks need a service account and a Role"]);
 
-    let (pool, _) = convert("acme", &[inputs.join("layered.base.yaml"), inputs.join("layered.large.yaml")]).await;
+    let (pool, _) = convert("acme", &[own("layered.base.yaml"), own("layered.large.yaml")]).await;
     assert_eq!(pool["spec"]["maxRunners"], 40);
     assert_eq!(pool["spec"]["podTemplateSpec"]["spec"]["containers"][0]["resources"]["limits"]["memory"], "32Gi");
 
-    let (commented, plain) = (inputs.join("long-comment.values.yaml"), tempfile::NamedTempFile::new().unwrap());
+    let (commented, plain) = (own("long-comment.values.yaml"), tempfile::NamedTempFile::new().unwrap());
     let text = std::fs::read_to_string(&commented).unwrap();
     std::fs::write(&plain, text.split_inclusive('\n').filter(|line| !line.contains('#')).collect::<String>()).unwrap();
     assert_eq!(convert("acme", &[commented]).await, convert("acme", &[plain.path().into()]).await);
 
     for file in ["wrapped.argo.yaml", "wrapped.flux.yaml"] {
-        let (pool, _) = convert("other", &[inputs.join(file)]).await;
+        let (pool, _) = convert("other", &[own(file)]).await;
         assert_eq!(pool["metadata"], json!({ "name": "acme-linux", "namespace": "ci" }));
         assert_eq!(pool["spec"]["maxRunners"], 3);
     }
