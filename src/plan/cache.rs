@@ -26,6 +26,8 @@ pub(super) struct Lender<'a> {
     new_owed: usize,
     /// How many pods had better wait a moment.
     awaited: usize,
+    /// Whether the first listing of claims is about to come.
+    pub awaits_listing: bool,
 }
 
 impl<'a> Lender<'a> {
@@ -37,9 +39,9 @@ impl<'a> Lender<'a> {
             queue.add_at(view.next_listing.unwrap_or(clock.now), Action::ListClaims);
         }
         if view.next_listing.is_none() {
-            let may_come = !snapshot.retries.contains_key(&RetryKey::Claims)
+            let awaits_listing = !snapshot.retries.contains_key(&RetryKey::Claims)
                 && view.first_wanted.is_some_and(|at| !clock.has_reached(at + MAX_WAIT));
-            return Self { awaited: if may_come { usize::MAX } else { 0 }, ..Self::default() };
+            return Self { awaits_listing, ..Self::default() };
         }
         let is_current =
             |volume: &Volume| pool.cache.as_ref().is_some_and(|cache| cache.revision == volume.claim.revision);
@@ -77,11 +79,14 @@ impl<'a> Lender<'a> {
         free.reverse();
         let may_make = pool.cache.is_some() && view.failure.is_none();
         let room = if may_make { max.saturating_sub(held + free.len()) } else { 0 };
-        Self { free, room, new_owed: view.new_owed, awaited: awaited(view, clock) }
+        Self { free, room, new_owed: view.new_owed, awaited: awaited(view, clock), awaits_listing: false }
     }
 
     /// How many of `wanted` pods to create now.
     pub fn allowed(&self, wanted: usize) -> usize {
+        if self.awaits_listing {
+            return 0;
+        }
         let free = self.free.len().min(wanted.saturating_sub(self.new_owed));
         wanted - wanted.saturating_sub(free + self.room).min(self.awaited)
     }

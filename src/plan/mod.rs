@@ -74,7 +74,7 @@ impl Plan {
                 wants_room |= create::add(pool, shortfall, &mut lender, random, &mut queue);
             }
             let can_replace = can_create && create::resumes_at(snapshot).is_none_or(|at| clock.has_reached(at));
-            remove(pool, scale.removals(can_replace), &mut queue);
+            remove(pool, scale.removals(can_replace), &lender, &mut queue);
             if queue
                 .actions
                 .iter()
@@ -116,7 +116,7 @@ fn prepare_for_pods(pool: &Pool, queue: &mut ActionQueue) {
 }
 
 /// Removes the pods that are dead or abandoned, and those that scaling does not want.
-fn remove(pool: &Pool, unwanted: Vec<Removal>, queue: &mut ActionQueue) {
+fn remove(pool: &Pool, unwanted: Vec<Removal>, lender: &Lender, queue: &mut ActionQueue) {
     let (snapshot, clock) = (queue.snapshot, queue.clock);
     let if_abandoned = |member: &RunnerPod| {
         let may_leave = snapshot.github_is_readable && !member.is_leaving() && member.pod.life == Life::Running;
@@ -124,6 +124,8 @@ fn remove(pool: &Pool, unwanted: Vec<Removal>, queue: &mut ActionQueue) {
     };
     let kept = keep::add(pool, queue);
     let members = snapshot.members.iter().filter(|member| !kept.iter().any(|kept| kept.pod.name == member.pod.name));
+    // Only its pod can show that a volume may be lent again, so that pod stays until the volume is known.
+    let members = members.filter(|member| !(lender.awaits_listing && member.state == State::Finished));
     let dead = members.filter_map(|member| removal::of_dead(pool, snapshot, member).or_else(|| if_abandoned(member)));
     dead.chain(unwanted).for_each(|removal| queue.add(Action::Remove(removal)));
 }
