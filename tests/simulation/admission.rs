@@ -58,6 +58,7 @@ impl Model {
         let mut pod = Pod::new(site, facts, shape, here.stored.spec.guard);
         // It is of no template, since its name has another tag.
         pod.counts_as.tag = !0;
+        pod.is_restored = true;
         self.register(&name, shape.runner_scope(), Maker::Backup, !shape.kind.uses_token());
         self.insert_pod(pod);
         self.in_pod(&name, 50..=5000, Model::start_container);

@@ -218,6 +218,7 @@ impl Model {
             return;
         }
         self.note(format_args!("runner {name} ends its job"));
+        self.sites[site].ended_jobs += 1;
         self.post_job_end(site, name);
         self.forgive_failed_starts(site);
         match kind {

@@ -23,6 +23,8 @@ pub struct Pod {
     pub has_had_job: bool,
     /// Whether its worker has outlived its job, so that the hook waits for it.
     is_hung: bool,
+    /// From a backup. Its runner may be the original's, and is not deregistered.
+    pub is_restored: bool,
     pub program: Program,
     pub job: Option<Job>,
     /// Of its last job.
@@ -63,6 +65,7 @@ impl Pod {
             is_deaf: false,
             has_had_job: false,
             is_hung: false,
+            is_restored: false,
             program: Program::NotRunning,
             job: None,
             event: "",
@@ -221,6 +224,9 @@ impl Model {
         let (pod, exit) = (&self.pods[name], Exit { code, out_of_memory: false });
         let (terminating, restarts) = (pod.facts.terminating, pod.shape.kind.restarts_in_place());
         let backoff = ((5 * SECOND) << pod.run.min(6)).min(5 * MINUTE);
+        // The container's `lastState`, which outlasts its restart.
+        let last_crash = (restarts && code != 0).then_some((pod.run, exit));
+        Arc::make_mut(&mut self.pod(name).facts).last_crash = last_crash;
         self.set_life(name, if restarts { Life::Restarting(exit) } else { Life::Exited(exit) });
         if terminating {
             self.in_pod(name, 100..=2 * SECOND, Self::erase_pod);

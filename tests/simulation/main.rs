@@ -63,6 +63,7 @@ fn the_promises_hold_in_every_history() {
         played += 1;
         tally.add(&ending.tally);
         if let Some(breach) = ending.breach {
+            println!("{:?} fails with SIMULATION_SEED={seed}", breach.check);
             failures.entry(breach.check).or_default().push((seed, breach.detail));
         }
     }

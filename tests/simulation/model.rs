@@ -67,6 +67,7 @@ pub struct Site {
     pub status: PoolStatus,
     pub secrets: BTreeMap<String, Secret>,
     pub queue: Vec<Job>,
+    pub ended_jobs: u32,
     /// By the URL of their scope.
     pub scale_sets: BTreeMap<Arc<str>, ScaleSet>,
     pub watch: PodWatch,

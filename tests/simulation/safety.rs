@@ -210,7 +210,7 @@ impl Model {
             self.fail(Check::BusyRunnerIsNotStopped, format!("{name} is deleted in a job; GitHub said {answer:?}"));
         } else if !pod.has_hook
             && !pod.facts.terminating
-            && runner.maker != Maker::Backup
+            && !pod.is_restored
             && runner.since < answer.map_or(reconcile.began, |(_, at)| *at)
         {
             self.fail(Check::UnguardedRunnerIsDeregisteredFirst, format!("{name} is deleted while it can take jobs"));

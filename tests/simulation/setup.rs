@@ -62,6 +62,7 @@ impl Model {
             watch: Default::default(),
             process: Process { id, ..Process::default() },
             wall_clock_skew: 0,
+            ended_jobs: 0,
             reconcile: Default::default(),
             pace: Default::default(),
         });

@@ -21,6 +21,7 @@ impl Model {
     /// A listener has just told its pool that so many jobs are assigned.
     pub fn expect_pods(&mut self, site: SiteId, assigned: usize) {
         let time = TIME_TO_CREATE + if self.sites[site].stored.spec.shape.has_cache { TIME_TO_HAND_OVER } else { 0 };
+        let ended_jobs = self.sites[site].ended_jobs;
         self.after(time..=time, move |model| {
             let is_only_slow =
                 |fault| matches!(fault, Fault::HangingDeletes | Fault::SlowListings | Fault::SchedulingGates);
@@ -30,7 +31,9 @@ impl Model {
                 return;
             }
             let pods = model.pods_of(site).count();
-            let has_ended_job = model.pods_of(site).any(|pod| pod.has_had_job && pod.job.is_none());
+            // The job after one that has ended is announced anew, and is judged from then.
+            let has_ended_job =
+                here.ended_jobs > ended_jobs || model.pods_of(site).any(|pod| pod.has_had_job && pod.job.is_none());
             if pods < assigned.min(here.queue.len()) && !has_ended_job {
                 model.fail(Check::SlowCallsDelayNoPod, format!("site {site} has {pods} pods for {assigned} jobs"));
             }
