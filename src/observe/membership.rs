@@ -15,8 +15,11 @@ use crate::{
 pub(super) fn pods(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Arc<PodFacts>> {
     let watched: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
     let mut being_removed = Vec::new();
+    // A pod that is deleted can lose its label and run on, and must keep its volume until it is known to have gone.
+    let holds_volume = |name| state.volumes.by_claim.values().any(|volume| volume.holder() == Some(name));
+    let vanished = state.pods.iter().filter(|(name, _)| !watched.contains(&***name));
     for (name, record) in
-        state.pods.iter().filter(|(name, record)| !watched.contains(&***name) && record.may_still_exist())
+        vanished.filter(|(name, record)| record.may_still_exist() || (!record.is_gone && holds_volume(*name)))
     {
         // The outcome of its removal will say whether it has gone, at the cost of no call.
         if state.in_flight.is_removing(name) && !state.unwatched.contains_key(name) {

@@ -59,6 +59,8 @@ pub(super) fn observe(
     volumes.failure.take_if(|(until, _)| clock.has_reached(*until));
     if pool.cache.is_some() {
         volumes.first_wanted.get_or_insert(clock.now);
+        // It has the volumes followed after `cache` is taken out of the spec, even if no pod ever started with one.
+        volumes.status.get_or_insert_default();
     }
     let (mut new_owed, mut stuck_when_new) = (0, None);
     for volume in volumes.by_claim.values_mut() {

@@ -47,7 +47,7 @@ impl<'a> Lender<'a> {
             |volume: &Volume| pool.cache.as_ref().is_some_and(|cache| cache.revision == volume.claim.revision);
         let is_fresh =
             |volume: &Volume| pool.cache.as_ref().is_some_and(|cache| !has_idled(cache, volume, snapshot, clock));
-        let (mut free, mut held) = (Vec::new(), 0);
+        let (mut free, mut held, mut going) = (Vec::new(), 0, 0);
         for volume in &view.volumes {
             let claim = volume.claim.name.clone();
             let key = RetryKey::Claim(claim.clone());
@@ -65,14 +65,17 @@ impl<'a> Lender<'a> {
                         used_at: was_used.then_some(snapshot.wall_time),
                     });
                 }
-                _ => queue.add(Action::DeleteClaim(claim)),
+                _ => {
+                    queue.add(Action::DeleteClaim(claim));
+                    going += 1;
+                }
             }
             held += 1;
         }
         free.sort_by_key(|volume| (volume.stuck_pod.is_some(), Reverse(volume.claim.last_used)));
         // A schedule that shrinks the pool at night leaves it its volumes for the morning.
         let max = pool.size.largest_max();
-        for surplus in free.split_off(max.saturating_sub(held).min(free.len())) {
+        for surplus in free.split_off(max.saturating_sub(held - going).min(free.len())) {
             queue.add(Action::DeleteClaim(surplus.claim.name.clone()));
             held += 1;
         }
