@@ -72,6 +72,11 @@ impl Plan {
             let can_create = can_register && !has_too_many_terminating;
             if can_create && shortfall > 0 {
                 wants_room |= create::add(pool, shortfall, &mut lender, random, &mut queue);
+                if snapshot.may_probe && queue.actions.iter().any(|action| matches!(action, Action::CreatePods { .. }))
+                {
+                    // A probe that is to replace a pod makes one surplus.
+                    clock.wake_at(now);
+                }
             }
             let can_replace = can_create && create::resumes_at(snapshot).is_none_or(|at| clock.has_reached(at));
             remove(pool, scale.removals(can_replace), &lender, &mut queue);

@@ -182,11 +182,15 @@ impl Reconciler {
         self.begin(&pool, &plan.actions, snapshot.taken_at);
         env.start(&pool, &plan);
 
+        // A runner that two scopes list may be due for pruning by the one that remains.
+        let scopes = self.scopes(&pool, env);
+        let has_left_scope = inputs.registries.keys().any(|scope| !scopes.contains(scope));
+        let wake_at = if has_left_scope { snapshot.taken_at } else { plan.wake_at };
         let (status, next) = if pool.mode == Mode::Deleted {
-            (None, self.clean_up(&pool, &inputs, &snapshot, plan.wake_at, snapshot.taken_at))
+            (None, self.clean_up(&pool, &inputs, &snapshot, wake_at, snapshot.taken_at))
         } else {
             let clock = Clock::new(snapshot.taken_at);
-            clock.wake_at(plan.wake_at.min(self.credential.next_read(&pool, inputs.reading(&pool.runner_scope()))));
+            clock.wake_at(wake_at.min(self.credential.next_read(&pool, inputs.reading(&pool.runner_scope()))));
             let problems = self.problems(&pool, invalid, &inputs, &snapshot, &plan, env);
             let status = self
                 .await_first_listing(&pool, &inputs, problems, &clock)
@@ -231,14 +235,18 @@ impl Reconciler {
         }
     }
 
+    fn scopes(&self, pool: &Pool, env: &impl Environment) -> BTreeSet<RunnerScope> {
+        let known = self.state.runner_scopes();
+        if known.is_empty() { first_scopes(pool, &env.pods()) } else { with_own_scope(pool, known) }
+    }
+
     /// Brings the credential and the runner pollers in line with the pool.
     async fn connect(&mut self, pool: &Pool, env: &mut impl Environment) {
         let (change, now) = (self.state.follow_spec(pool), env.now());
         if change != SpecChange::None {
             self.credential.invalidate();
         }
-        let known = self.state.runner_scopes();
-        let scopes = if known.is_empty() { first_scopes(pool, &env.pods()) } else { with_own_scope(pool, known) };
+        let scopes = self.scopes(pool, env);
         self.credential.follow_scopes(&scopes);
 
         let own = env.reading(&pool.runner_scope());
