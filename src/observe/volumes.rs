@@ -37,7 +37,8 @@ fn usage_by(cache: &Cache, record: &PodRecord) -> Usage {
     let has_ended_well = if runner.registration.is_ephemeral() || !record.was_stopped_idle {
         matches!(pod.life, Life::Exited(exit) if exit.is_clean()) && !record.was_deleted_in_run
     } else {
-        !runner.is_busy() && !record.has_crashed
+        // GitHub can call the runner of a lost node idle, though its job died with that node.
+        !runner.is_busy() && !record.has_crashed && !pod.is_unreachable
     };
     if was_unused || (has_ended_well && cache.is_kept_after(event)) {
         Usage::Keep { was_used: !was_unused }
