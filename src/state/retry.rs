@@ -13,8 +13,10 @@ use crate::{
 
 /// An action that has not been planned this long after its retry was due is no longer wanted.
 const MAX_OVERDUE: SignedDuration = SignedDuration::from_secs(30);
+/// Between two retries of any of a pool's prunes, on average.
+const PRUNE_RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
 
-/// What an action is about. Each key backs off by itself, so one failure delays nothing else.
+/// What an action is about. Each key backs off by itself, so one failure delays no other action's first attempt.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RetryKey {
     Creation,
@@ -95,9 +97,16 @@ impl Retries {
         let failures = self.0.get(subject).map_or(1, |retry| retry.failures.saturating_add(1));
         let at = match fault.as_ref().map(|fault| fault.kind) {
             Some(FaultKind::Throttled { until }) => until,
-            _ => now + backoff(failures, max_backoff(pool, subject)),
+            _ => now + backoff(failures, max_backoff(pool, subject)).max(self.min_backoff(subject)),
         };
         self.0.insert(subject.clone(), Retry { failures, at, fault: fault.clone() });
+    }
+
+    /// Nothing bounds how many runners have no pod, so each waits longer the more of them GitHub will not delete.
+    fn min_backoff(&self, subject: &RetryKey) -> SignedDuration {
+        let is_prune = |key: &&RetryKey| matches!(key, RetryKey::Runner(_));
+        let waiting = if is_prune(&subject) { self.0.keys().filter(is_prune).count() } else { 0 };
+        PRUNE_RETRY_INTERVAL.saturating_mul(waiting.try_into().unwrap_or(i32::MAX))
     }
 }
 

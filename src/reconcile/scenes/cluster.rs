@@ -46,6 +46,8 @@ pub(super) struct Cluster {
     /// The most pods that a ResourceQuota allows.
     pub quota: Option<usize>,
     pub ignores_sigterm: bool,
+    /// Whether GitHub fails to delete runners.
+    pub fails_deregistrations: bool,
     /// Jobs that the next idle runners take.
     pub waiting_jobs: usize,
     /// What a mutating webhook does to a pod.
@@ -63,6 +65,7 @@ pub(super) struct Cluster {
     pub dry_runs: usize,
     pub slow_actions: Vec<(Arc<Pool>, Action)>,
     pub registrations: u64,
+    pub deregistrations: usize,
     pub deleted_sets: Vec<String>,
     pub secrets: BTreeMap<String, Secret>,
     /// The most pods at once that had neither ended nor been deleted.

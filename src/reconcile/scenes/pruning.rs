@@ -122,3 +122,21 @@ fn runners_with_no_pod_count_as_orphans_and_hold_no_slot_while_they_are_kept() {
     assert!(scene.is_registered(&unseen));
     scene.run_until(10, |scene| !scene.is_registered(&unseen));
 }
+
+#[test]
+fn failing_prunes_are_retried_no_more_often_for_being_many() {
+    let mut scene = Scene::new(json!({ "orphanGracePeriod": "10s" }));
+    scene.cluster.fails_deregistrations = true;
+    for _ in 0..300 {
+        let name = scene.name();
+        scene.add_runner(&name, false, false);
+    }
+    scene.run_until(30, |scene| scene.cluster.deregistrations >= 300);
+    scene.cluster.deregistrations = 0;
+    scene.run(1200);
+    assert!((300..=600).contains(&scene.cluster.deregistrations), "{}", scene.cluster.deregistrations);
+    assert!(scene.reasons().contains(&Reason::OrphanUndeletable));
+
+    scene.cluster.fails_deregistrations = false;
+    scene.run_until(610, |scene| scene.runners.len() == scene.pods.len());
+}

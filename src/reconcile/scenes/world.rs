@@ -150,7 +150,12 @@ impl World for SceneWorld<'_> {
 
     async fn deregister(&self, _: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
         self.reach_github()?;
-        let runners = &mut self.0.borrow_mut().runners;
+        let mut scene = self.0.borrow_mut();
+        scene.cluster.deregistrations += 1;
+        if scene.cluster.fails_deregistrations {
+            return Err(Fault { kind: FaultKind::Unsure, problem: scene.error().problem() });
+        }
+        let runners = &mut scene.runners;
         if runners.iter().any(|runner| runner.id == id && runner.busy) {
             return Ok(Deregistration::RefusedBusy);
         }
