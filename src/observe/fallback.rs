@@ -13,6 +13,8 @@ const MAX_LOSSES: usize = 3;
 const LOSS_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 /// The longest wait for a probe. After lost jobs it is the first, since no probe shows that nodes will last.
 const MAX_PROBE_WAIT: SignedDuration = SignedDuration::from_mins(30);
+/// It may hold the pool's only slot, and a failing fallback is tried this often at least.
+const MAX_EARLY_PROBE_STAY: SignedDuration = SignedDuration::from_mins(5);
 
 /// Returns whether a probe is due.
 pub(super) fn observe(pool: &Pool, members: &mut [RunnerPod], state: &mut PoolState, clock: &Clock) -> bool {
@@ -51,10 +53,15 @@ pub(super) fn observe(pool: &Pool, members: &mut [RunnerPod], state: &mut PoolSt
     };
     members.iter_mut().for_each(|member| member.is_probe = is_probe(member, current));
     let has_probe = members.iter().any(|member| member.is_probe) || state.expectations.count_in(Placement::Primary) > 0;
-    let fallback_fails =
-        of_fallback.failures >= FAILURES_TO_PROBE || state.retries.get(&RetryKey::FallbackCreation).is_some();
-    let backs_off_until = primary.resumes_at().max(state.retries.get(&RetryKey::Creation).map(|retry| retry.at));
-    let probe_at = backs_off_until.max((!fallback_fails).then_some(current.probe_at));
+    let retry_at = |placement| state.retries.get(&RetryKey::creation_in(placement)).map(|retry| retry.at);
+    // The probe comes early while the fallback backs off, but leaves it its turn to try again.
+    let fallback_resumes_at = of_fallback
+        .resumes_at()
+        .filter(|_| of_fallback.failures >= FAILURES_TO_PROBE)
+        .max(retry_at(Placement::Fallback));
+    let is_early = fallback_resumes_at.is_some_and(|at| !clock.has_reached(at));
+    let backs_off_until = primary.resumes_at().max(retry_at(Placement::Primary));
+    let probe_at = backs_off_until.max((!is_early).then_some(current.probe_at));
     let may_probe = !has_probe && probe_at.is_none_or(|at| clock.has_reached(at));
     // A pool at rest needs no new pod, so the probe is to replace one.
     if let Some(member) = members.iter_mut().find(can_return).filter(|_| may_probe) {
@@ -77,14 +84,16 @@ fn failure(
         .iter_mut()
         .filter(|it| it.placement == Placement::Primary && it.unplaced == Some(Unplaced::Unschedulable))
     {
-        if member.unplaced_since().is_some_and(|since| clock.has_reached(since + fallback.after)) {
+        let Some(since) = member.unplaced_since() else { continue };
+        let probed = state.current.as_ref().filter(|current| member.created_at >= current.since);
+        // A probe that came early stays until it was due, or the next would follow it with no back-off.
+        let due_at = probed.map_or(since, |current| current.probe_at.min(since + MAX_EARLY_PROBE_STAY));
+        if clock.has_reached(due_at.max(since + fallback.after)) {
             give_up_on(member);
             // Pods that were made together fail together, and count once.
-            cause = cause.or(state
-                .current
-                .as_ref()
-                .is_none_or(|current| member.created_at >= current.since)
-                .then_some(FallbackCause::NoNode));
+            if state.current.is_none() || probed.is_some() {
+                cause = Some(FallbackCause::NoNode);
+            }
         }
     }
     if let Some(last) = primary.last.as_ref().filter(|last| primary.failures >= FAILURES_TO_PROBE && is_news(last.at)) {

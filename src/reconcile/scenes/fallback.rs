@@ -116,3 +116,32 @@ fn no_job_waits_for_a_probe_that_is_held_at_a_gate() {
     (scene.listener, scene.cluster.waiting_jobs) = (live(1, 0), 1);
     scene.run_until(7, |scene| scene.status.busy == Some(1) && placements(scene) == [1, 1]);
 }
+
+#[test]
+fn a_pool_whose_placements_both_fail_backs_off_and_uses_whichever_recovers() {
+    let refused: fn(&mut Cluster) = |cluster| cluster.refusal = Some(("on-demand", "a policy forbids it"));
+    let crashing: fn(&mut Cluster) = |cluster| cluster.fallback_start = Start::Exits(1);
+    for (max, fail, recovers) in [1, 5]
+        .into_iter()
+        .flat_map(|max| [refused, crashing].map(|fail| (max, fail)))
+        .flat_map(|(max, fail)| [Placement::Primary, Placement::Fallback].map(|it| (max, fail, it)))
+    {
+        let mut scene = spot_pool(1, max);
+        scene.edit(json!({ "fallback": { "after": "20s" } }));
+        scene.cluster.start = Start::unschedulable();
+        fail(&mut scene.cluster);
+        scene.run(1800);
+        scene.cluster.creations.clear();
+        scene.run(1800);
+        // One pod of each placement in five minutes.
+        assert!((5..=13).contains(&scene.cluster.creations.len()), "{max}: {:?}", scene.cluster.creations);
+
+        if recovers == Placement::Primary {
+            scene.cluster.start = Start::ComesOnline;
+            scene.schedule_again();
+        } else {
+            (scene.cluster.refusal, scene.cluster.fallback_start) = (None, Start::ComesOnline);
+        }
+        scene.run_until(310, |scene| scene.online() == 1);
+    }
+}
