@@ -68,6 +68,7 @@ pub(super) struct Cluster {
     pub deregistrations: usize,
     pub deleted_sets: Vec<String>,
     pub secrets: BTreeMap<String, Secret>,
+    pub claims: BTreeMap<String, Value>,
     /// The most pods at once that had neither ended nor been deleted.
     pub peak_pods: usize,
     pub peak_runners: usize,
@@ -183,6 +184,12 @@ impl Scene {
     pub(super) fn lose_pod(&mut self, name: &str) {
         self.pods.retain(|pod| pod.name() != name);
         self.take_offline(name);
+    }
+
+    pub(super) fn lose_node(&mut self, pod: &str) {
+        self.cluster.ignores_sigterm = true;
+        self.pod(pod).0["status"]["conditions"] =
+            json!([{ "type": "Ready", "status": "False" }, { "type": "ContainersReady", "status": "True" }]);
     }
 
     pub(super) fn lose_registration(&mut self, name: &str) {

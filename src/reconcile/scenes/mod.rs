@@ -3,6 +3,7 @@
 //! [`Scene::after`] only returns a plan. [`Scene::run`] also carries plans out, and starts and ends the pods.
 
 mod altered_pods;
+mod caches;
 mod cluster;
 mod environment;
 mod failing_pods;

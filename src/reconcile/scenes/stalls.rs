@@ -22,12 +22,6 @@ fn complete_job(scene: &mut Scene, runner: &str) {
     scene.job_events.push(JobEvent::Completed { runner: runner.into(), result: JobResult::Succeeded, took: None });
 }
 
-fn lose_node(scene: &mut Scene, pod: &str) {
-    scene.cluster.ignores_sigterm = true;
-    scene.pod(pod).0["status"]["conditions"] =
-        json!([{ "type": "Ready", "status": "False" }, { "type": "ContainersReady", "status": "True" }]);
-}
-
 fn has_another_pod(scene: &Scene, name: &str) -> bool {
     scene.pod_names().iter().any(|other| other != name)
 }
@@ -36,7 +30,7 @@ fn has_another_pod(scene: &Scene, name: &str) -> bool {
 fn a_pod_on_a_lost_node_is_named_and_then_gives_up_its_slot() {
     for (registration, phase) in [("Token", "Unknown"), ("JIT", "Running"), ("ScaleSet", "Running")] {
         let (mut scene, name) = in_a_job(registration);
-        lose_node(&mut scene, &name);
+        scene.lose_node(&name);
         scene.pod(&name).0["status"]["phase"] = phase.into();
         scene.runner(&name).online = false;
         scene.run_until(125, |scene| scene.is(DEGRADED) && scene.says(Reason::RunnerStalled, "node"));
@@ -48,7 +42,7 @@ fn a_pod_on_a_lost_node_is_named_and_then_gives_up_its_slot() {
 #[test]
 fn neither_a_silent_node_nor_an_offline_runner_alone_costs_a_job_its_pod() {
     let (mut scene, name) = in_a_job("JIT");
-    lose_node(&mut scene, &name);
+    scene.lose_node(&name);
     scene.run(HOUR);
     assert_eq!((scene.pod_names(), scene.reasons()), (vec![name], vec![]));
 
@@ -62,7 +56,7 @@ fn neither_a_silent_node_nor_an_offline_runner_alone_costs_a_job_its_pod() {
 fn an_idle_runner_on_a_lost_node_is_replaced_though_github_calls_it_online() {
     let mut scene = Scene::running(json!({ "registration": "JIT" }), 1);
     let name = scene.pod_names().remove(0);
-    lose_node(&mut scene, &name);
+    scene.lose_node(&name);
     scene.run_until(200, |scene| scene.cluster.removals == [Cause::NodeLost] && has_another_pod(scene, &name));
 }
 

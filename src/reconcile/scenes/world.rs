@@ -8,6 +8,7 @@ use super::{cluster::merge, *};
 use crate::{
     execute::{World, execute},
     github::{Deregistration, JitRunner, Token},
+    pod::cache::Claim,
     state::TemplateCheck,
 };
 
@@ -161,6 +162,30 @@ impl World for SceneWorld<'_> {
         }
         runners.retain(|runner| runner.id != id);
         Ok(Deregistration::Done)
+    }
+
+    async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {
+        let scene = self.0.borrow();
+        let listed = scene.cluster.claims.values().map(|claim| serde_json::from_value(claim.clone()).unwrap());
+        Ok(listed.filter_map(|claim| Claim::of(&scene.pool, &claim)).collect())
+    }
+
+    async fn create_claim(&self, mut claim: Value) -> Result<(), Fault> {
+        let mut scene = self.0.borrow_mut();
+        claim["metadata"]["creationTimestamp"] = scene.now.to_string().into();
+        scene.cluster.claims.insert(claim["metadata"]["name"].as_str().unwrap().into(), claim);
+        Ok(())
+    }
+
+    async fn patch_claim(&self, name: &str, patch: Value) -> Result<(), Fault> {
+        let patch: json_patch::Patch = serde_json::from_value(patch).unwrap();
+        json_patch::patch(self.0.borrow_mut().cluster.claims.get_mut(name).unwrap(), &patch).unwrap();
+        Ok(())
+    }
+
+    async fn delete_claim(&self, name: &str) -> Result<(), Fault> {
+        self.0.borrow_mut().cluster.claims.remove(name);
+        Ok(())
     }
 
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
