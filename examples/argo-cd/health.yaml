@@ -24,7 +24,8 @@ data:
     end
 
     -- The first of these conditions that is true decides.
-    for _, rule in ipairs({{"Paused", "Suspended"}, {"Degraded", "Degraded"}, {"Ready", "Healthy"}}) do
+    local rules = {{"Paused", "Suspended"}, {"Degraded", "Degraded"}, {"Reconciling", "Progressing"}, {"Ready", "Healthy"}}
+    for _, rule in ipairs(rules) do
       local condition = conditions[rule[1]]
       if condition ~= nil and condition.status == "True" then
         return {status = rule[2], message = condition.message}

@@ -42,7 +42,13 @@ async fn health_follows_a_pool_through_its_life() -> Result<()> {
     assert_eq!(health(&starting.object).await?.0, "Progressing");
 
     env.apply(&Pool::token("pool")).await;
-    assert_eq!(health(&env.settled("pool", 1).await.object).await?.0, "Healthy");
+    env.settled("pool", 1).await;
+    let mut checked = env.wait_for("pool", "checked", |pool| !pool.is("Reconciling")).await.object;
+    assert_eq!(health(&checked).await?.0, "Healthy");
+    // A dry run is over too soon to be caught.
+    let checking = json!({"type": "Reconciling", "status": "True", "reason": "CheckingPod", "message": "A dry run."});
+    checked["status"]["conditions"].as_array_mut().context("no conditions")?.push(checking);
+    assert_eq!(health(&checked).await?.0, "Progressing");
 
     env.edit("pool", json!({"paused": true})).await;
     let paused = env.reports("pool", "Paused").await;
