@@ -14,8 +14,8 @@ use crate::{plan::Action, pool::PoolKey};
 /// Each kind of work has turns of its own, and so waits for no other kind.
 pub(super) struct AllTurns {
     creations: Turns,
-    /// Those of pools whose GitHub has not answered, which may well hang.
-    doubtful_creations: Turns,
+    /// Actions that call a GitHub which has not answered, and so may well hang.
+    doubtful_calls: Turns,
     /// A creation that waits for GitHub costs the API server nothing, so fewer write than are in flight. That keeps
     /// the API server busy, and its queue short.
     pub creation_writes: Turns,
@@ -33,7 +33,7 @@ impl AllTurns {
             |per_pool, shared, per_namespace, total| Turns::new(Limits { per_pool, shared, per_namespace, total });
         Self {
             creations: turns(8, 64, 128, 384),
-            doubtful_creations: turns(8, 64, 128, 256),
+            doubtful_calls: turns(8, 64, 128, 256),
             creation_writes: turns(2, 14, 32, 96),
             removals: turns(2, 14, 24, 48),
             prunes: turns(1, 11, 16, 24),
@@ -46,7 +46,10 @@ impl AllTurns {
 
     pub fn of(&self, action: &Action, github_answers: bool) -> &Turns {
         match action {
-            Action::CreatePods { .. } if !github_answers => &self.doubtful_creations,
+            Action::CreatePods { .. } | Action::RenewToken if !github_answers => &self.doubtful_calls,
+            Action::Remove(removal) if !github_answers && (removal.deregister || removal.spare_if.is_some()) => {
+                &self.doubtful_calls
+            }
             Action::CreatePods { .. } | Action::Create { .. } | Action::FindInheritedPods => &self.creations,
             Action::Remove(_) => &self.removals,
             Action::Prune { .. } | Action::DeleteScaleSet(_) => &self.prunes,
@@ -125,4 +128,17 @@ async fn pools_and_namespaces_that_keep_their_turns_leave_some_for_the_others() 
     assert_eq!(held.each_ref().map(Vec::len), [7, 2, 1, 0, 2, 1, 0]);
     drop(held);
     assert_eq!(take_all(("c", "1")).len(), 7);
+}
+
+#[tokio::test]
+async fn renewals_at_a_github_that_hangs_take_no_turn_from_other_pools() {
+    use futures::FutureExt;
+
+    let turns = AllTurns::new();
+    let take = |action: &Action, github_answers, namespace: usize, name: usize| {
+        let pool = PoolKey { namespace: namespace.to_string(), name: name.to_string() };
+        tokio::task::unconstrained(turns.of(action, github_answers).take(&pool)).now_or_never()
+    };
+    let _hanging: Vec<_> = (0..1100).map(|number| take(&Action::RenewToken, false, number % 10, number)).collect();
+    assert!(take(&Action::ReadToken, false, 0, 2000).is_some() && take(&Action::RenewToken, true, 0, 2000).is_some());
 }
