@@ -4,8 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Clock, Outdated, RunnerPod, room::give_up_on};
 use crate::{
+    fault::FaultKind,
     pool::{Fallback, Placement, Pool},
-    state::{FAILURES_TO_PROBE, FallbackCause, FallbackState, FallingBack, PoolState, RetryKey, Starts, Unplaced},
+    state::{
+        FAILURES_TO_PROBE, FallbackCause, FallbackState, FallingBack, PoolState, Retry, RetryKey, Starts, Unplaced,
+    },
 };
 
 /// So many jobs lost within this time take the primary placement out of use.
@@ -49,18 +52,21 @@ pub(super) fn observe(pool: &Pool, members: &mut [RunnerPod], state: &mut PoolSt
     let can_return = |member: &&mut &mut RunnerPod| in_fallback(member) && member.is_idle() && member.is_established;
     let Some(current) = &state.fallback.current else {
         members.iter_mut().filter(can_return).for_each(|member| member.outdated = Some(Outdated::Placement));
+        for member in members.iter_mut().filter(|member| is_stuck_in_fallback(pool, member, clock)) {
+            give_up_on(member);
+        }
         return false;
     };
     members.iter_mut().for_each(|member| member.is_probe = is_probe(member, current));
     let has_probe = members.iter().any(|member| member.is_probe) || state.expectations.count_in(Placement::Primary) > 0;
-    let retry_at = |placement| state.retries.get(&RetryKey::creation_in(placement)).map(|retry| retry.at);
-    // The probe comes early while the fallback backs off, but leaves it its turn to try again.
-    let fallback_resumes_at = of_fallback
-        .resumes_at()
-        .filter(|_| of_fallback.failures >= FAILURES_TO_PROBE)
-        .max(retry_at(Placement::Fallback));
-    let is_early = fallback_resumes_at.is_some_and(|at| !clock.has_reached(at));
-    let backs_off_until = primary.resumes_at().max(retry_at(Placement::Primary));
+    // The probe comes early while a failing fallback backs off, but leaves it its turn to try again.
+    let is_lasting = |retry: &&Retry| {
+        retry.failures >= FAILURES_TO_PROBE || retry.fault.as_ref().is_some_and(|it| it.kind == FaultKind::Refused)
+    };
+    let retry_at = state.retries.get(&RetryKey::FallbackCreation).filter(is_lasting).map(|retry| retry.at);
+    let resumes_at = of_fallback.resumes_at().filter(|_| of_fallback.failures >= FAILURES_TO_PROBE);
+    let is_early = resumes_at.max(retry_at).is_some_and(|at| !clock.has_reached(at));
+    let backs_off_until = primary.resumes_at().max(state.retries.get(&RetryKey::Creation).map(|retry| retry.at));
     let probe_at = backs_off_until.max((!is_early).then_some(current.probe_at));
     let may_probe = !has_probe && probe_at.is_none_or(|at| clock.has_reached(at));
     // A pool at rest needs no new pod, so the probe is to replace one.
@@ -68,6 +74,14 @@ pub(super) fn observe(pool: &Pool, members: &mut [RunnerPod], state: &mut PoolSt
         member.outdated = Some(Outdated::Placement);
     }
     may_probe
+}
+
+/// Whether the fallback has had no node for it either, for as long as the primary placement is given.
+pub(crate) fn is_stuck_in_fallback(pool: &Pool, member: &RunnerPod, clock: &Clock) -> bool {
+    let (Some(fallback), Some(since)) = (&pool.fallback, member.unplaced_since()) else { return false };
+    member.placement == Placement::Fallback
+        && member.unplaced == Some(Unplaced::Unschedulable)
+        && clock.has_reached(since + fallback.after)
 }
 
 /// Gives up on the primary pods that have long found no node, and says what is new against that placement.

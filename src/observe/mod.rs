@@ -27,7 +27,7 @@ pub use self::{
 };
 use jiff::Timestamp;
 
-pub(crate) use self::demand::DemandSource;
+pub(crate) use self::{demand::DemandSource, fallback::is_stuck_in_fallback};
 use crate::{
     github::Listing,
     pool::{Placement, Pool},
@@ -45,7 +45,7 @@ pub(crate) fn snapshot(
 ) -> Snapshot {
     let (now, bounds) = (clock.now, pool.size.at(clock.wall_time));
     state.follow_spec(pool);
-    state.retries.expire(&state.in_flight, now);
+    state.expire_retries(now);
     let mut members = pods::observe(pool, inputs, demand, state, &clock);
     let strays = strays::observe(pool, inputs, state, now);
     let demand_now = demand.read(pool, inputs, bounds, &members, state, &clock);

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use super::{Removal, removal};
 use crate::{
     crd::DeletionOrder,
-    observe::{Clock, ORDINARY_ADMISSION, Outdated, Queue, RunnerPod, Snapshot, State, patience},
+    observe::{Clock, ORDINARY_ADMISSION, Outdated, Queue, RunnerPod, Snapshot, State, is_stuck_in_fallback, patience},
     pod::Life,
     pool::{Bounds, Mode, Pool},
     state::{Cause, RetryKey, Stall, Unplaced},
@@ -137,6 +137,7 @@ impl<'a> Scale<'a> {
     /// `can_replace` says whether a new pod could be created right now.
     pub fn removals(&self, can_replace: bool) -> Vec<Removal> {
         let mut removals: Vec<_> = self.replaced_before_online().collect();
+        removals.extend(self.replaced_by_probe().filter(|_| can_replace));
         let mut spare = self.spare();
 
         // A runner of an outdated version comes online too, before GitHub turns it away.
@@ -163,6 +164,15 @@ impl<'a> Scale<'a> {
     fn replaced_before_online(&self) -> impl Iterator<Item = Removal> {
         let stuck = self.candidates.iter().filter(|member| member.is_starting() && is_superseded(member));
         stuck.filter_map(|member| removal::of_starting(self.snapshot, member, Cause::Outdated))
+    }
+
+    /// A pool whose pods all wait for a node of the fallback needs no new pod, and would never probe.
+    fn replaced_by_probe(&self) -> Option<Removal> {
+        if !self.snapshot.may_probe || self.size != self.target || self.superseded + self.suspect > 0 {
+            return None;
+        }
+        let stuck = self.candidates.iter().filter(|member| is_stuck_in_fallback(self.pool, member, self.clock));
+        removal::of_starting(self.snapshot, stuck.max_by_key(|member| member.created_at)?, Cause::Unschedulable)
     }
 
     fn retirements(&self) -> impl Iterator<Item = Removal> {

@@ -74,8 +74,8 @@ use self::{
 };
 use crate::{
     github::RunnerScope,
-    pod::{self, secrets::TokenSecret},
-    pool::{PodTemplateVersion, Pool},
+    pod::{self, PodFacts, secrets::TokenSecret},
+    pool::{Placement, PodTemplateVersion, Pool},
 };
 
 #[derive(Debug, Default)]
@@ -117,6 +117,13 @@ impl PoolState {
     pub fn retry_now(&mut self) {
         self.retries.clear();
         self.volumes.failure = None;
+    }
+
+    pub(crate) fn expire_retries(&mut self, now: Timestamp) {
+        // A probe that waits for a node may have the pool's last slot, and why the fallback fails must not be forgotten.
+        let is_waiting = |pod: &PodFacts| pod.placement == Placement::Primary && !pod.has_node();
+        let is_held_up = self.fallback.current.is_some() && self.pods.values().any(|record| is_waiting(&record.facts));
+        self.retries.expire(&self.in_flight, is_held_up.then_some(&RetryKey::FallbackCreation), now);
     }
 
     /// Spares the API server a dry run of a template that an earlier process has checked.

@@ -13,7 +13,7 @@ use crate::{
 
 /// An action that has not been planned this long after its retry was due is no longer wanted.
 const MAX_OVERDUE: SignedDuration = SignedDuration::from_secs(30);
-/// Between two retries of any of a pool's prunes, on average.
+/// Between two retries of any of a pool's prunes, on average, until each waits its longest.
 const PRUNE_RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
 
 /// What an action is about. Each key backs off by itself, so one failure delays no other action's first attempt.
@@ -74,11 +74,12 @@ impl Retries {
         self.0.clear();
     }
 
-    pub fn expire(&mut self, in_flight: &InFlight, now: Timestamp) {
+    /// `held_up` is an action that is still wanted, though it cannot be planned.
+    pub fn expire(&mut self, in_flight: &InFlight, held_up: Option<&RetryKey>, now: Timestamp) {
         let is_running = |key: &RetryKey| {
             in_flight.actions.contains(key) || (key.placement().is_some() && !in_flight.creations.is_empty())
         };
-        self.0.retain(|key, retry| now < retry.at + MAX_OVERDUE || is_running(key));
+        self.0.retain(|key, retry| now < retry.at + MAX_OVERDUE || is_running(key) || held_up == Some(key));
     }
 
     /// Creations that run together end together, so those that end during a back-off change nothing.
@@ -97,12 +98,15 @@ impl Retries {
         let failures = self.0.get(subject).map_or(1, |retry| retry.failures.saturating_add(1));
         let at = match fault.as_ref().map(|fault| fault.kind) {
             Some(FaultKind::Throttled { until }) => until,
-            _ => now + backoff(failures, max_backoff(pool, subject)).max(self.min_backoff(subject)),
+            _ => {
+                let max = max_backoff(pool, subject);
+                now + backoff(failures, max).max(self.min_backoff(subject)).min(max)
+            }
         };
         self.0.insert(subject.clone(), Retry { failures, at, fault: fault.clone() });
     }
 
-    /// Nothing bounds how many runners have no pod, so each waits longer the more of them GitHub will not delete.
+    /// `maxRunners` does not bound how many runners have no pod, so each waits longer the more of them GitHub will not delete.
     fn min_backoff(&self, subject: &RetryKey) -> SignedDuration {
         let is_prune = |key: &&RetryKey| matches!(key, RetryKey::Runner(_));
         let waiting = if is_prune(&subject) { self.0.keys().filter(is_prune).count() } else { 0 };

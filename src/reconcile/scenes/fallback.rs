@@ -145,3 +145,42 @@ fn a_pool_whose_placements_both_fail_backs_off_and_uses_whichever_recovers() {
         scene.run_until(310, |scene| scene.online() == 1);
     }
 }
+
+#[test]
+fn pods_that_find_no_node_in_the_fallback_either_return_together() {
+    for max in [8, 20] {
+        let mut scene = spot_pool(8, max);
+        (scene.cluster.start, scene.cluster.fallback_start) = (Start::unschedulable(), Start::unschedulable());
+        scene.run_until(70, |scene| placements(scene) == [0, 8]);
+        scene.cluster.creations.clear();
+        scene.run(400);
+        // Two probes, and a pod of the fallback in place of each.
+        assert_eq!(scene.cluster.creations.len(), 4);
+
+        scene.cluster.start = Start::ComesOnline;
+        scene.run_until(300, |scene| placements(scene) == [8, 0] && scene.has_settled_at(8));
+    }
+}
+
+#[test]
+fn one_failed_call_does_not_count_against_the_fallback() {
+    let mut scene = spot_pool(0, 1);
+    (0..3).for_each(|_| scene.core.note_lost_job(Placement::Primary, scene.now));
+    scene.run(1);
+    scene.edit(json!({ "minRunners": 1 }));
+    scene.after(1);
+    scene.record_fault(RetryKey::FallbackCreation, FaultKind::Unsure);
+    assert_eq!(scene.after(0).creations(), 0);
+    scene.run_until(3, |scene| placements(scene) == [0, 1]);
+}
+
+#[test]
+fn a_refusal_of_the_fallback_is_shown_while_a_probe_has_the_only_slot() {
+    let mut scene = spot_pool(1, 1);
+    (scene.cluster.start, scene.cluster.refusal) = (Start::unschedulable(), Some(("on-demand", "a policy forbids it")));
+    scene.run_until(70, |scene| scene.says(Reason::PodRefused, "a policy"));
+    for second in 0..1200 {
+        scene.run(1);
+        assert!(scene.says(Reason::PodRefused, "a policy"), "after {second} s: {:?}", scene.status);
+    }
+}
