@@ -89,7 +89,7 @@ impl Client {
 
     pub async fn deregister(&self, id: u64) -> Result<Deregistration, Error> {
         let result = match self.api {
-            Api::Rest => self.rest.deregister(id).await,
+            Api::Rest => self.rest.repeats.attempt(Operation::DeleteRunner, id, self.rest.deregister(id)).await,
             Api::ScaleSet => self.service.deregister(id).await,
         };
         result.map_err(self.failed(Operation::DeleteRunner))

@@ -21,6 +21,8 @@ use crate::{
 const DEFAULT_LABELS: [&str; 8] = ["self-hosted", "linux", "windows", "macos", "x64", "x86", "arm", "arm64"];
 /// After this, what the pool left in a scope that it cannot read is left to GitHub to expire.
 const MAX_UNREAD: SignedDuration = SignedDuration::from_hours(1);
+/// Every pool of a scope can take the same runners for its own, and each keeps its own timers. Further runners wait.
+const MAX_TIMERS: usize = 1000;
 
 pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
     let mut strays = departed(pool, inputs, state, now);
@@ -28,7 +30,7 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
     // A neighbour that cannot read the scope is no sibling here, and one from garo may have our labels.
     let Neighbours(is_neighbours) = &inputs.neighbours;
     let wanted_labels = custom_labels(pool.labels.iter().map(|label| label.to_lowercase()));
-    let mut timers = BTreeMap::new();
+    let (mut timers, mut seen) = (BTreeMap::new(), HashSet::new());
 
     for (scope, view) in &inputs.registries {
         let Some(listing) = &view.reading.listing else { continue };
@@ -39,26 +41,28 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
                 || state.pods.contains_key(name)
                 || state.expectations.contains(name)
                 || state.departures.contains_key(name);
-            if is_accounted_for || timers.contains_key(name) || is_neighbours(name) {
+            if is_accounted_for || is_neighbours(name) || !seen.insert(name) {
                 continue;
             }
-            if kind == StrayKind::Orphan && !state.orphan_timers.contains_key(name) {
+            let mut stray =
+                Stray { runner: runner.clone(), registry: scope.clone(), kind, seen_for: None, was_refused: false };
+            let known = state.orphan_timers.remove(name);
+            let has_room = known.is_some() || timers.len() + state.orphan_timers.len() < MAX_TIMERS;
+            let needs_timer = kind.grace(pool).is_some() || known.as_ref().is_some_and(OrphanTimer::is_pruned);
+            if !needs_timer || !has_room {
+                strays.push(stray);
+                continue;
+            }
+            if kind == StrayKind::Orphan && known.is_none() {
                 state.events.push(PoolEvent::OrphanFound);
             }
-            let mut timer = state.orphan_timers.remove(name).unwrap_or_else(OrphanTimer::new);
+            let mut timer = known.unwrap_or_else(OrphanTimer::new);
             timer.read(kind, runner.busy, listing.taken_at, now);
             if !timer.is_pruned() {
-                let seen_for = match timer.running_since() {
-                    Some(since) if view.reading.error.is_none() => Some(listing.taken_at.duration_since(since)),
-                    _ => None,
-                };
-                strays.push(Stray {
-                    runner: runner.clone(),
-                    registry: scope.clone(),
-                    kind,
-                    seen_for,
-                    was_refused: timer.was_refused,
-                });
+                let running_since = timer.running_since().filter(|_| view.reading.error.is_none());
+                stray.seen_for = running_since.map(|since| listing.taken_at.duration_since(since));
+                stray.was_refused = timer.was_refused;
+                strays.push(stray);
             }
             timers.insert(name.clone(), timer);
         }

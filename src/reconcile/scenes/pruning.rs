@@ -123,20 +123,37 @@ fn runners_with_no_pod_count_as_orphans_and_hold_no_slot_while_they_are_kept() {
     scene.run_until(10, |scene| !scene.is_registered(&unseen));
 }
 
-#[test]
-fn failing_prunes_are_retried_no_more_often_for_being_many() {
+fn with_orphans(count: usize) -> Scene {
     let mut scene = Scene::new(json!({ "orphanGracePeriod": "10s" }));
-    scene.cluster.fails_deregistrations = true;
-    for _ in 0..300 {
+    for _ in 0..count {
         let name = scene.name();
         scene.add_runner(&name, false, false);
     }
-    scene.run_until(30, |scene| scene.cluster.deregistrations >= 300);
+    scene
+}
+
+#[test]
+fn failing_prunes_are_spread_out_and_each_is_retried_within_five_minutes() {
+    let mut scene = with_orphans(200);
+    scene.cluster.fails_deregistrations = true;
+    scene.run_until(30, |scene| scene.cluster.deregistrations >= 200);
     scene.cluster.deregistrations = 0;
-    scene.run(1200);
-    assert!((300..=600).contains(&scene.cluster.deregistrations), "{}", scene.cluster.deregistrations);
+    scene.run(120);
+    assert!((40..=70).contains(&scene.cluster.deregistrations), "{}", scene.cluster.deregistrations);
     assert!(scene.reasons().contains(&Reason::OrphanUndeletable));
 
     scene.cluster.fails_deregistrations = false;
-    scene.run_until(610, |scene| scene.runners.len() == scene.pods.len());
+    scene.run_until(301, |scene| scene.runners.len() == scene.pods.len());
+}
+
+#[test]
+fn a_pool_counts_all_its_strays_and_times_only_a_thousand_that_it_may_prune() {
+    let mut scene = with_orphans(1010);
+    (0..10).for_each(|number| scene.add_runner(&format!("pool-pod-0000{number}"), true, false));
+    scene.run(1);
+    assert_eq!((scene.status.orphans, scene.status.unclaimed), (Some(1010), Some(10)));
+    assert_eq!(scene.core.state.orphan_timers.len(), 1000);
+    scene.run_until(60, |scene| scene.status.orphans == Some(0));
+    scene.run(2);
+    assert_eq!((scene.status.unclaimed, scene.core.state.orphan_timers.len()), (Some(10), 0));
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use testbed::env::{self, Launch, Operator, Parts};
-use testbed::github::{Effect, Fault, LoggedRequest, ORGANIZATION, Reply, Route};
+use testbed::github::{Effect, Fault, LoggedRequest, ORGANIZATION, Reply, Route, Runner};
 use testbed::kubelet::Play;
 use testbed::{Pool, TestEnv, wait};
 
@@ -181,6 +181,23 @@ async fn calls_that_keep_failing_spend_little_quota_and_a_cure_is_noticed_at_onc
     env.pools().patch("refreshed", &PatchParams::default(), &Patch::Merge(refresh)).await.unwrap();
     env.is_well("refreshed", 1).await;
     stayed_within_memory(&operator);
+}
+
+#[tokio::test]
+async fn orphans_that_cannot_be_deleted_spend_little_quota_and_hold_up_no_other_deletion() {
+    let env = TestEnv::new().await;
+    // This quota allows a burst of one failure.
+    env.github.configure(|github| github.limits.core = Some(100));
+    env.github.add_runner(Runner::new(ORGANIZATION, "pool-pod-stuck").undeletable());
+    env.apply(&Pool::jit("pool").with(json!({"orphanGracePeriod": "1s"}))).await;
+    let _operator = capped(&env).start().await;
+
+    env.reports("pool", "OrphanUndeletable").await;
+    env.readings(18).await;
+    let deletions = env.github.requests_to(Route::DeleteRunner).len();
+    assert!(deletions <= 3, "{deletions} deletions");
+    env.github.add_runner(Runner::new(ORGANIZATION, "pool-pod-other"));
+    env.eventually("the other is pruned", async || env.github.runner("pool-pod-other").is_none()).await;
 }
 
 #[tokio::test]
