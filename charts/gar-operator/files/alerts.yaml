@@ -69,7 +69,9 @@ groups:
           description: A higher maxRunners will not help. For the quota or the gate, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
 
       - alert: GarPoolFallingBack
-        expr: max by (namespace, pool) (gar_pool_problem{reason="FallingBack"}) == 1
+        expr: |-
+          max by (namespace, pool) (gar_pool_problem{reason="FallingBack"}) == 1
+          and on (namespace, pool) max_over_time(gar_placement_runners{placement="fallback"}[30m]) > 0
         for: 2h
         labels:
           severity: info

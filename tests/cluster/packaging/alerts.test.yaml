@@ -145,6 +145,10 @@ tests:
     input_series:
       - {series: 'gar_pool_problem{namespace="ci", pool="stuck", reason="FallingBack"}', values: 1x130}
       - {series: 'gar_pool_problem{namespace="ci", pool="returned", reason="FallingBack"}', values: 1x45 stale}
+      - {series: 'gar_pool_problem{namespace="ci", pool="unused", reason="FallingBack"}', values: 1x130}
+      - {series: 'gar_placement_runners{namespace="ci", pool="stuck", placement="fallback"}', values: 2x50 0x20 1x60}
+      - {series: 'gar_placement_runners{namespace="ci", pool="returned", placement="fallback"}', values: 1x130}
+      - {series: 'gar_placement_runners{namespace="ci", pool="unused", placement="fallback"}', values: 1x10 0x120}
     alert_rule_test:
       - {alertname: GarPoolProblem, eval_time: 40m}
       - {alertname: GarPoolFallingBack, eval_time: 119m}
