@@ -27,12 +27,12 @@ fn a_volume_that_is_being_deleted_makes_no_other_one_surplus() {
     scene.cluster.waiting_jobs = 2;
     scene.run(2);
     scene.cluster.is_slow = Some(|action| matches!(action, Action::DeleteClaim(_)));
-    scene.edit(json!({ "minRunners": 0, "maxRunners": 1, "paused": true }));
+    scene.edit(json!({ "minRunners": 0, "maxRunners": 1 }));
     scene.lose_pod(&killed);
     scene.finish_only_job(&finished);
     scene.run(20);
     scene.land_slow_actions();
-    assert_eq!(claims(&scene), [format!("{finished}-cache")]);
+    assert_eq!((scene.has_pod(&finished), claims(&scene)), (false, vec![format!("{finished}-cache")]));
 }
 
 #[test]
