@@ -165,12 +165,10 @@ impl Environment for LiveEnvironment<'_> {
 
     fn start(&mut self, pool: &Arc<Pool>, plan: &Plan) {
         let github = LazyCell::new(|| Arc::new(self.github.handles()));
-        let reading = self.reading(&pool.runner_scope());
-        let github_answers = reading.is_some_and(|reading| reading.listing.is_some() && reading.error.is_none());
         for action in plan.actions.iter().cloned() {
             let (context, pool, github) = (self.context.clone(), pool.clone(), Arc::clone(&github));
             self.actions.spawn(self.context.waker(self.key), async move |outcomes| {
-                let world = LiveWorld::new(&context, &pool, &github, context.turns.of(&action, github_answers));
+                let world = LiveWorld::new(&context, &pool, &github, &action);
                 perform(&pool, action, &world, |outcome| outcomes.push((pool.clone(), outcome))).await;
             });
         }

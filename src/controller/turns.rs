@@ -44,17 +44,39 @@ impl AllTurns {
         }
     }
 
-    pub fn of(&self, action: &Action, github_answers: bool) -> &Turns {
-        match action {
-            Action::CreatePods { .. } | Action::RenewToken if !github_answers => &self.doubtful_calls,
-            Action::Remove(removal) if !github_answers && (removal.deregister || removal.spare_if.is_some()) => {
-                &self.doubtful_calls
+    pub fn of(&self, action: &Action) -> ActionTurns<'_> {
+        let (usual, calls_github) = match action {
+            Action::CreatePods { .. } => (&self.creations, true),
+            Action::Create { .. } | Action::FindInheritedPods => (&self.creations, false),
+            Action::Remove(removal) => (&self.removals, removal.deregister || removal.spare_if.is_some()),
+            Action::RenewToken => (&self.other_actions, true),
+            // Nothing waits for these, so they may as well wait for each other.
+            Action::Prune { .. } | Action::DeleteScaleSet(_) => {
+                return ActionTurns { usual: &self.prunes, doubtful: None };
             }
-            Action::CreatePods { .. } | Action::Create { .. } | Action::FindInheritedPods => &self.creations,
-            Action::Remove(_) => &self.removals,
-            Action::Prune { .. } | Action::DeleteScaleSet(_) => &self.prunes,
-            _ => &self.other_actions,
+            _ => (&self.other_actions, false),
+        };
+        ActionTurns { usual, doubtful: calls_github.then_some(&self.doubtful_calls) }
+    }
+}
+
+/// The turns that one action may take.
+pub(super) struct ActionTurns<'a> {
+    usual: &'a Turns,
+    doubtful: Option<&'a Turns>,
+}
+
+impl ActionTurns<'_> {
+    /// The action leaves the queue of doubtful calls as soon as its GitHub answers.
+    pub async fn take(&self, pool: &PoolKey, github_answers: impl Future) -> Turn {
+        if let Some(doubtful) = self.doubtful {
+            tokio::select! {
+                biased;
+                _ = github_answers => {}
+                turn = doubtful.take(pool) => return turn,
+            }
         }
+        self.usual.take(pool).await
     }
 }
 
@@ -131,14 +153,20 @@ async fn pools_and_namespaces_that_keep_their_turns_leave_some_for_the_others() 
 }
 
 #[tokio::test]
-async fn renewals_at_a_github_that_hangs_take_no_turn_from_other_pools() {
-    use futures::FutureExt;
+async fn renewals_at_a_github_that_hangs_hold_up_no_pool_whose_github_answers() {
+    use futures::{FutureExt, future};
+    use tokio::{sync::oneshot, task::unconstrained};
 
     let turns = AllTurns::new();
-    let take = |action: &Action, github_answers, namespace: usize, name: usize| {
-        let pool = PoolKey { namespace: namespace.to_string(), name: name.to_string() };
-        tokio::task::unconstrained(turns.of(action, github_answers).take(&pool)).now_or_never()
-    };
-    let _hanging: Vec<_> = (0..1100).map(|number| take(&Action::RenewToken, false, number % 10, number)).collect();
-    assert!(take(&Action::ReadToken, false, 0, 2000).is_some() && take(&Action::RenewToken, true, 0, 2000).is_some());
+    let (renewals, reads) = (turns.of(&Action::RenewToken), turns.of(&Action::ReadToken));
+    let pool = |number: usize| PoolKey { namespace: (number % 10).to_string(), name: number.to_string() };
+    let hang = |number| unconstrained(renewals.take(&pool(number), future::pending::<()>())).now_or_never();
+    let _hanging: Vec<_> = (0..1100).map(hang).collect();
+
+    let (new_pool, (answer, github_answers)) = (pool(2000), oneshot::channel());
+    assert!(reads.take(&new_pool, future::pending::<()>()).now_or_never().is_some());
+    let mut renewal = Box::pin(renewals.take(&new_pool, github_answers));
+    assert!(renewal.as_mut().now_or_never().is_none());
+    answer.send(()).unwrap();
+    assert!(renewal.now_or_never().is_some());
 }

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::OptionFuture;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use kube::{
@@ -13,7 +14,13 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Context, connection::GitHubHandles, new_pod::NewPod, takeover::TakeoverSync, turns::Turns};
+use super::{
+    Context,
+    connection::GitHubHandles,
+    new_pod::NewPod,
+    takeover::TakeoverSync,
+    turns::{ActionTurns, Turns},
+};
 use crate::{
     clock,
     cluster::{Cluster, Selector},
@@ -21,6 +28,7 @@ use crate::{
     execute::World,
     fault::{Fault, FaultKind},
     github::{Client, Deregistration, JitRunner, Runner, RunnerScope, Token},
+    plan::Action,
     pod::{
         PodFacts, WatchedPod,
         cache::{Claim, ListedClaim},
@@ -40,16 +48,22 @@ pub(super) struct LiveWorld<'a> {
     takeover: &'a TakeoverSync,
     pool: &'a Pool,
     connection: &'a GitHubHandles,
-    turns: &'a Turns,
+    turns: ActionTurns<'a>,
+    /// Of the scope that the action is about.
+    client: Option<&'a Arc<Client>>,
     creation_writes: &'a Turns,
     began: Instant,
 }
 
 impl<'a> LiveWorld<'a> {
-    /// `turns` are those of the action's kind.
-    pub fn new(context: &'a Context, pool: &'a Pool, connection: &'a GitHubHandles, turns: &'a Turns) -> Self {
+    pub fn new(context: &'a Context, pool: &'a Pool, connection: &'a GitHubHandles, action: &Action) -> Self {
+        let scope = match action {
+            Action::Remove(removal) => &removal.registry,
+            _ => &pool.runner_scope(),
+        };
+        let (turns, client) = (context.turns.of(action), connection.clients.get(scope));
         let (Context { cluster, takeover, .. }, creation_writes) = (context, &context.turns.creation_writes);
-        Self { cluster, takeover, pool, connection, turns, creation_writes, began: Instant::now() }
+        Self { cluster, takeover, pool, connection, turns, client, creation_writes, began: Instant::now() }
     }
 
     async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
@@ -115,7 +129,8 @@ impl World for LiveWorld<'_> {
     }
 
     async fn turn(&self) -> impl Sized {
-        self.turns.take(&self.pool.key).await
+        let github_answers = OptionFuture::from(self.client.map(|client| client.answers()));
+        self.turns.take(&self.pool.key, github_answers).await
     }
 
     async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
@@ -239,6 +254,10 @@ impl World for LiveWorld<'_> {
 
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
         Ok(self.github(scope)?.deregister(id).await?)
+    }
+
+    async fn prune(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
+        Ok(self.github(scope)?.prune(id).await?)
     }
 
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {

@@ -114,7 +114,7 @@ async fn prune(
     if let Some(pod) = world.get_pod(&runner.name).await?.filter(|pod| !pod.life.is_over()) {
         return Ok(found(pod, effects));
     }
-    Ok(match world.deregister(scope, runner.id).await? {
+    Ok(match world.prune(scope, runner.id).await? {
         Deregistration::Done => Effect::Pruned { runner: runner.name.clone(), cause },
         Deregistration::RefusedBusy => Effect::StillBusy(runner.name.clone()),
     })

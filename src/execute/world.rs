@@ -50,6 +50,10 @@ pub trait World {
     async fn register(&self, name: &str) -> Result<JitRunner, Fault>;
     async fn look_up(&self, scope: &RunnerScope, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault>;
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault>;
+    /// Deregisters a runner that has no pod. No slot waits for that, so a world may hold back a repeat for long.
+    async fn prune(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
+        self.deregister(scope, id).await
+    }
 
     /// The claims of the pool's cache. A world with no volumes refuses these four.
     async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {

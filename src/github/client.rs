@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::{
     Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
@@ -25,13 +25,22 @@ pub struct Client {
     pub turns: Semaphore,
     rest: Arc<Rest>,
     pub(super) service: Service,
+    last_listing_worked: watch::Sender<bool>,
 }
 
 impl Client {
     pub fn new(account: Arc<Account>, scope: Scope, api: Api) -> Self {
         let rest = Arc::new(Rest::new(account.clone(), scope.clone()));
         let service = Service::new(account.clone(), scope.clone(), rest.clone());
-        Self { account, scope, api, turns: Semaphore::new(MAX_ACTIONS), rest, service }
+        Self {
+            account,
+            scope,
+            api,
+            turns: Semaphore::new(MAX_ACTIONS),
+            rest,
+            service,
+            last_listing_worked: watch::Sender::new(false),
+        }
     }
 
     pub(super) fn failed(&self, operation: Operation) -> impl Fn(Failure) -> Error {
@@ -44,7 +53,13 @@ impl Client {
             Api::Rest => self.rest.repeats.attempt(Operation::ListRunners, (), self.rest.list()).await,
             Api::ScaleSet => self.list_at_service().await,
         };
+        self.last_listing_worked.send_replace(listed.is_ok());
         listed.map_err(self.failed(Operation::ListRunners))
+    }
+
+    /// Ends at once if the last listing worked, and otherwise when one does.
+    pub async fn answers(&self) {
+        self.last_listing_worked.subscribe().wait_for(|worked| *worked).await.ok();
     }
 
     async fn list_at_service(&self) -> Result<(Listing, Timestamp), Failure> {
@@ -89,10 +104,21 @@ impl Client {
 
     pub async fn deregister(&self, id: u64) -> Result<Deregistration, Error> {
         let result = match self.api {
-            Api::Rest => self.rest.repeats.attempt(Operation::DeleteRunner, id, self.rest.deregister(id)).await,
+            Api::Rest => self.rest.deregister(id).await,
             Api::ScaleSet => self.service.deregister(id).await,
         };
         result.map_err(self.failed(Operation::DeleteRunner))
+    }
+
+    /// Deregisters within the budget for failing calls, since there can be any number of runners with no pod.
+    pub async fn prune(&self, id: u64) -> Result<Deregistration, Error> {
+        let operation = Operation::DeleteRunner;
+        match self.api {
+            Api::Rest => {
+                self.rest.repeats.attempt(operation, id, self.rest.deregister(id)).await.map_err(self.failed(operation))
+            }
+            Api::ScaleSet => self.deregister(id).await,
+        }
     }
 
     pub async fn registration_token(&self) -> Result<Token, Error> {

@@ -201,6 +201,21 @@ async fn orphans_that_cannot_be_deleted_spend_little_quota_and_hold_up_no_other_
 }
 
 #[tokio::test]
+async fn the_removal_of_a_pod_does_not_wait_for_the_budget_of_failing_calls() {
+    let env = TestEnv::new().await;
+    env.github.configure(|github| github.limits.core = Some(100));
+    // Without the guard, the pod stays until its runner is deregistered.
+    env.apply(&Pool::jit("pool").with(json!({"drainTimeout": "0s"}))).await;
+    let _operator = capped(&env).start().await;
+    env.settled("pool", 1).await;
+
+    env.github.inject(Fault::status(500).on(Route::DeleteRunner).times(3));
+    env.edit("pool", json!({"maxRunners": 0})).await;
+    env.settled("pool", 0).await;
+    assert_eq!(env.github.requests_to(Route::DeleteRunner).len(), 4);
+}
+
+#[tokio::test]
 async fn a_service_that_rejects_every_token_causes_few_sign_ins() {
     let env = TestEnv::new().await;
     // This quota allows a burst of one failure.
