@@ -275,8 +275,15 @@ async fn a_log_that_wrongly_shows_a_job_holds_the_pod_for_two_minutes_at_most() 
 async fn pods_without_a_listener_go_promptly() {
     let stage = Stage::new("hook-no-listener").await;
     RunnerPod::new(&stage, "crashing", "dash").command("exit 1").with_sidecar().create().await;
-    // This one ignores SIGTERM, and starts its listener only after the hook has come and gone.
-    let late = "echo waiting; until [ -e /var/run/job-guard/heartbeat ]; do sleep 1; done; sleep 3; ./run.sh";
+    // This one ignores SIGTERM, and starts its listener only after the hook has come and gone. The loop that
+    // the hook leaves rewrites `stopped` at each look, so a listener that starts right after one has time to connect.
+    // The heartbeat is no sign: a hook with nothing to wait for can end before its first beat.
+    let late = r#"
+        echo waiting
+        until read -r by_hook </var/run/job-guard/stopped; do sleep 0.1; done 2>/dev/null
+        until read -r by_loop </var/run/job-guard/stopped && ((by_loop > by_hook)); do sleep 0.1; done
+        ./run.sh
+    "#;
     RunnerPod::new(&stage, "late", "dash").deaf().command(late).create().await;
     stage.await_log("late", "waiting").await;
     until("the runner has crashed and its sidecar runs", async || {

@@ -90,7 +90,7 @@ impl Stage {
         until(&format!("{pod} logs {text:?}"), async || log().await.contains(text)).await;
     }
 
-    /// Waits until the runner's hook has begun, in a pod that has the guard's volume.
+    /// Waits until the runner's hook is waiting for a job, in a pod that has the guard's volume.
     pub async fn await_hook(&self, pod: &str) {
         let script = "until [ -e /var/run/job-guard/heartbeat ]; do sleep 1; done";
         let exec = ["exec", "--namespace", &self.namespace, pod, "--container", "runner", "--", "sh", "-c", script];
