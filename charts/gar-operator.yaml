@@ -48,6 +48,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, delete]
+  # For the budget that makes a drain wait for the pods of `containerJobs`.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, create, patch, delete]
   # For the volumes of `cache`.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

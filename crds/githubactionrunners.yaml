@@ -137,6 +137,12 @@ spec:
                       changes the job's own.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  requireJobContainer:
+                    description: >-
+                      Refuse a job without `container:`, whose steps would run beside the hooks'
+                      token and could read every Secret of the namespace. Default true.
+                    nullable: true
+                    type: boolean
                   workVolume:
                     description: >-
                       The spec of a PersistentVolumeClaim. With it, the runner and the job's pod
@@ -190,8 +196,8 @@ spec:
                 type: object
               drainTimeout:
                 description: >-
-                  How long a deleted pod may take to finish its job. Default 1h; 0s turns the job
-                  guard off.
+                  How long a deleted pod may take to finish its job. Default 1h; 0s turns off the
+                  job guard, and the disruption budget of containerJobs.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -376,7 +382,7 @@ spec:
                     nullable: true
                     type: integer
                   workflows:
-                    description: "The workflow files that may be run again, such as ci.yaml or test-*.yml. Default: all."
+                    description: "The workflow files whose runs may be run again, whatever their event, such as ci.yaml or test-*.yml; `[\"*\"]` is all. Default: only runs of pull_request and merge_group."
                     items:
                       type: string
                     maxItems: 100

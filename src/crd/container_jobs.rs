@@ -17,4 +17,7 @@ pub struct ContainerJobs {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub pod_template: Option<Value>,
+    /// Refuse a job without `container:`, whose steps would run beside the hooks' token and could read every Secret of the namespace. Default true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub require_job_container: Option<bool>,
 }

@@ -58,6 +58,8 @@ pub mod keys {
     pub const JOB_EVENT: &str = "garo.tietoevry.com/job-event";
     /// On a pod of a pool with `containerJobs`: the template that its hooks read.
     pub const JOB_POD_TEMPLATE: &str = "garo.tietoevry.com/job-pod-template";
+    /// Label on the pod of a container job: its runner's pool. With `POOL` it would be taken for a runner's pod.
+    pub const JOB_POD_OF: &str = "garo.tietoevry.com/job-pod-of";
     /// The container hooks' label on what they make: the name of the runner's pod.
     pub const RUNNER_POD: &str = "runner-pod";
     /// Label on a cache's claim: the hash of all that decides who may be lent it.

@@ -125,7 +125,7 @@ pub struct PoolSpec {
     pub orphan_grace_period: Option<GoDuration>,
     /// Also prune runners that look like this pool's but may be another cluster's. Default false.
     pub prune_unclaimed: Option<bool>,
-    /// How long a deleted pod may take to finish its job. Default 1h; 0s turns the job guard off.
+    /// How long a deleted pod may take to finish its job. Default 1h; 0s turns off the job guard, and the disruption budget of containerJobs.
     pub drain_timeout: Option<GoDuration>,
     /// Replace idle runners that are older than this. Default: never.
     pub max_runner_age: Option<GoDuration>,
@@ -144,7 +144,7 @@ pub struct RerunLostJobs {
     /// How often one run may be run again, by anyone. Default 2.
     #[schemars(range(max = 50))]
     pub max_reruns: Option<usize>,
-    /// The workflow files that may be run again, such as ci.yaml or test-*.yml. Default: all.
+    /// The workflow files whose runs may be run again, whatever their event, such as ci.yaml or test-*.yml; `["*"]` is all. Default: only runs of pull_request and merge_group.
     #[schemars(length(max = 100))]
     pub workflows: Option<Vec<String>>,
 }

@@ -7,7 +7,10 @@ use super::{
     marks,
     template::{JobPodTemplate, Template},
 };
-use crate::crd::{ContainerJobs, keys};
+use crate::{
+    crd::{ContainerJobs, keys},
+    pool::{Pool, container_jobs::REQUIRE_VARIABLE},
+};
 
 pub(crate) const HOOKS_VARIABLE: &str = "ACTIONS_RUNNER_CONTAINER_HOOKS";
 const HOOKS_WITH_VOLUME: &str = "/home/runner/k8s/index.js";
@@ -21,6 +24,7 @@ const PULL_SECRETS: &str = "imagePullSecrets";
 
 pub(super) fn add(
     Template { metadata, spec, .. }: &mut Template,
+    pool: &Pool,
     settings: &ContainerJobs,
     name: &str,
 ) -> serde_json::Result<()> {
@@ -29,6 +33,7 @@ pub(super) fn add(
     let job_pod_has_secrets = settings.pod_template.as_ref().is_some_and(|it| !it["spec"][PULL_SECRETS].is_null());
     let can_pull_runner_image = job_pod_has_secrets || !spec.rest.contains_key(PULL_SECRETS);
     marks::mark_job_pod(&mut job_pod.metadata);
+    job_pod.metadata.labels.insert(keys::JOB_POD_OF.into(), pool.names.label.clone());
     // The downward API makes a file of the annotation, so there is no ConfigMap to make or to remove. JSON is YAML.
     metadata.annotations.insert(keys::JOB_POD_TEMPLATE.into(), serde_json::to_string(&job_pod)?);
     let annotation = json!({ "fieldPath": format!("metadata.annotations['{}']", keys::JOB_POD_TEMPLATE) });
@@ -46,6 +51,7 @@ pub(super) fn add(
     runner.mount(TEMPLATE_VOLUME, TEMPLATE_DIRECTORY);
     runner.default_env("ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE", &format!("{TEMPLATE_DIRECTORY}/{TEMPLATE_FILE}"));
     runner.default_env("ACTIONS_RUNNER_POD_NAME", name);
+    runner.default_env(REQUIRE_VARIABLE, &pool.requires_job_container.to_string());
     runner.default_env(
         HOOKS_VARIABLE,
         if settings.work_volume.is_some() { HOOKS_WITH_VOLUME } else { HOOKS_WITHOUT_VOLUME },

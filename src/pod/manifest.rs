@@ -45,7 +45,7 @@ pub(crate) fn manifest_from(
         docker::add(&mut pod.spec, settings);
     }
     if let Some(settings) = &pool.container_jobs {
-        container_jobs::add(&mut pod, settings, name)?;
+        container_jobs::add(&mut pod, pool, settings, name)?;
     }
     if let Some(settings) = &pool.cache {
         cache::add_mounts(&mut pod.spec, settings);

@@ -3,6 +3,7 @@
 pub mod cache;
 mod container_jobs;
 mod disruption;
+mod disruption_budget;
 mod docker;
 mod facts;
 mod guard;
@@ -19,6 +20,7 @@ mod wire;
 
 pub(crate) use container_jobs::HOOKS_VARIABLE;
 pub use disruption::{Deletion, Disruption};
+pub use disruption_budget::disruption_budget;
 pub use facts::{Owner, PodFacts, Stamp};
 pub use job_pod::JobPodTrouble;
 pub use life::{Exit, Life, Obstacle};

@@ -1,6 +1,7 @@
 //! A valid pool: its spec with defaults filled in and every value parsed.
 
 pub(crate) mod cache;
+pub(crate) mod container_jobs;
 mod fallback;
 pub(crate) mod index;
 mod limits;
@@ -74,6 +75,8 @@ pub struct Pool {
     pub template_sets_grace: bool,
     pub docker: Option<Docker>,
     pub container_jobs: Option<ContainerJobs>,
+    /// Whether the runner is sure to refuse a job without `container:`, by `containerJobs` or by the template.
+    pub requires_job_container: bool,
     pub cache: Option<Cache>,
     /// Stands for everything that the user chose about a pod. Pods of another revision are replaced.
     pub revision: String,
@@ -136,6 +139,16 @@ impl Pool {
     pub fn scale_set(&self) -> Option<String> {
         (self.registration == Registration::ScaleSet)
             .then(|| set_key(self.runner_group.as_deref(), &self.scale_set_name))
+    }
+
+    /// Whether a step can run beside the hooks' token, which reads every Secret of the namespace.
+    pub fn steps_can_read_secrets(&self) -> bool {
+        self.container_jobs.is_some() && !self.requires_job_container
+    }
+
+    /// The job guard holds only the runner's pod, so the job's own needs a budget to outlast a drain.
+    pub fn needs_disruption_budget(&self) -> bool {
+        self.container_jobs.is_some() && !self.drain_timeout.is_zero()
     }
 
     /// `None` if the pool uses the operator's credential.

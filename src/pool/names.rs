@@ -67,6 +67,7 @@ pub enum Origin<'a> {
 pub struct Names {
     pub label: String,
     pub token_secret: String,
+    pub disruption_budget: String,
     /// How the names of the pool's new pods begin.
     pub stem: String,
     /// The stem of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `stem`.
@@ -80,9 +81,11 @@ pub struct Names {
 impl Names {
     pub fn new(pool: &str, namespace_uid: &str) -> Self {
         const SECRET_SUFFIX: &str = "-regtoken";
+        const BUDGET_SUFFIX: &str = "-job-pods";
         Self {
             label: label_value(pool),
             token_secret: fit(pool, MAX_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
+            disruption_budget: fit(pool, MAX_OBJECT_NAME - BUDGET_SUFFIX.len()) + BUDGET_SUFFIX,
             stem: stem(pool, MAX_POD_NAME),
             long_stem: stem(pool, MAX_LABEL),
             tag: hash(namespace_uid, TAG_LENGTH),
@@ -174,6 +177,7 @@ mod tests {
             let pod = pod_of(&names);
             prop_assert!(pod.len() <= 54 && !pod.contains('.'));
             prop_assert!(names.label.len() <= 63 && names.token_secret.len() <= 253);
+            prop_assert!(names.disruption_budget.len() <= 253 && names.disruption_budget != longer.disruption_budget);
             prop_assert_eq!(names.origin(&pod), Origin::ThisNamespace { stem: &names.stem });
             let long_pod = pod.replacen(&names.stem, &names.long_stem, 1);
             prop_assert!(long_pod.len() <= 63 && [&pod, &long_pod].iter().all(|pod| pod.starts_with(&names.prefixes()[0])));

@@ -7,12 +7,11 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    Cache, CredentialSource, Defaults, Fallback, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError, limits,
-    names,
-    template::{check_job_pod_template, check_template},
+    Cache, CredentialSource, Defaults, Fallback, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError,
+    container_jobs, limits, names, template::check_template,
 };
 use crate::{
-    crd::{ContainerJobs, GoDuration, Oversize, PoolSpec, StoredPool, keys},
+    crd::{GoDuration, Oversize, PoolSpec, StoredPool, keys},
     github::{Endpoint, Scope},
 };
 
@@ -51,7 +50,8 @@ impl Pool {
             template: spec.pod_template_spec.0.to_string(),
             template_sets_grace: spec.pod_template_spec.0["spec"]["terminationGracePeriodSeconds"].is_number(),
             docker: spec.docker.clone(),
-            container_jobs: container_jobs(&spec)?,
+            container_jobs: container_jobs::parse(&spec)?,
+            requires_job_container: container_jobs::requires_job_container(&spec),
             cache: None,
             revision: String::new(),
             fallback: None,
@@ -118,27 +118,6 @@ pub(super) fn duration(field: &str, value: Option<&GoDuration>) -> Result<Option
 /// For fields where zero could only mean "unset".
 fn positive(field: &str, value: Option<&GoDuration>) -> Result<Option<SignedDuration>, SpecError> {
     Ok(duration(field, value)?.filter(|duration| !duration.is_zero()))
-}
-
-fn container_jobs(spec: &PoolSpec) -> Result<Option<ContainerJobs>, SpecError> {
-    let Some(written) = &spec.container_jobs else { return Ok(None) };
-    if spec.docker.is_some() {
-        return Err(SpecError::new(
-            "containerJobs",
-            "the hooks take Docker's place, so set containerJobs or docker, not both",
-        ));
-    }
-    let mut volumes = spec.pod_template_spec.0["spec"]["volumes"].as_array().into_iter().flatten();
-    if written.work_volume.is_some() && volumes.any(|volume| volume["name"] == "work") {
-        return Err(SpecError::new(
-            "containerJobs.workVolume",
-            "it makes the volume `work`, so take that out of podTemplateSpec",
-        ));
-    }
-    if let Some(template) = &written.pod_template {
-        check_job_pod_template(template).map_err(|why| SpecError::new("containerJobs.podTemplate", why))?;
-    }
-    Ok(Some(written.clone()))
 }
 
 fn credential(spec: &PoolSpec) -> Result<CredentialSource, SpecError> {

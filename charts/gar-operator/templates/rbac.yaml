@@ -21,6 +21,10 @@
   resources: [jobs]
   verbs: [list, delete]
 {{- end }}
+# For the budget that makes a drain wait for the pods of `containerJobs`.
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, create, patch, delete]
 # For the volumes of `cache`.
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
