@@ -41,6 +41,7 @@ pub mod problem;
 mod reconcile;
 mod report;
 pub mod state;
+mod text;
 
 /// What the simulation needs in order to run the reconcile core. It can change in any release.
 #[doc(hidden)]

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+pub use crate::text::excerpt;
+
 /// The cause of a problem. Each name is a condition's type and reason, an Event's reason and a
 /// metric's label. The worst come first.
 #[derive(
@@ -143,18 +145,6 @@ impl Problem {
     }
 }
 
-/// Text from outside, made safe for a log line or a terminal: one line of at most `max_bytes`.
-pub fn excerpt(text: &str, max_bytes: usize) -> String {
-    const ELLIPSIS: &str = "...";
-    let text = text.trim();
-    let (kept, mark) = if text.len() > max_bytes {
-        (&text[..text.floor_char_boundary(max_bytes.saturating_sub(ELLIPSIS.len()))], ELLIPSIS)
-    } else {
-        (text, "")
-    };
-    kept.replace(char::is_control, " ") + mark
-}
-
 /// An error with its causes, which say more than the outermost message.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
@@ -197,12 +187,6 @@ mod tests {
             let Problem { message, .. } = Reason::InvalidSpec.because(format!("field {value} is wrong. Correct it."));
             prop_assert!(message.len() <= MESSAGE_BYTES && !message.contains(char::is_control));
             prop_assert!(message.starts_with("field ") && message.ends_with("is wrong. Correct it."));
-        }
-
-        #[test]
-        fn an_excerpt_is_one_bounded_line(text in "(?s).{0,40}", max in 3usize..40) {
-            let line = excerpt(&text, max);
-            prop_assert!(line.len() <= max && !line.contains(char::is_control));
         }
     }
 }
