@@ -151,7 +151,7 @@ fn is_rate_refusal(response: &Response) -> bool {
             retry_after(response).is_some()
                 || response.number("x-ratelimit-remaining") == Some(0)
                 // The second is the pause after too many bad credentials, which hits good ones too.
-                || ["rate limit", "login attempts"].iter().any(|words| response.message().contains(words))
+                || ["rate limit", "login attempts"].iter().any(|words| response.mentions(words))
         }
         _ => false,
     }

@@ -13,6 +13,7 @@ pub(crate) mod open_files;
 mod permissions;
 pub mod poller;
 mod repeats;
+mod response;
 mod rest;
 mod runner;
 mod runner_version;

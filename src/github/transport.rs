@@ -3,16 +3,15 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, Method, header};
 use http_body_util::BodyExt;
-use jiff::Timestamp;
 use octocrab::Octocrab;
 use prometheus::IntCounterVec;
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 
+pub(super) use super::response::Response;
 use super::{
     Failure, Operation,
     keep_alive::{IDLE_TIME, KeepAlive},
@@ -136,7 +135,7 @@ impl Transport {
         tracing::debug!(
             operation = ?request.operation,
             status = response.status.as_u16(),
-            request_id = response.header("x-github-request-id").or(response.header("activityid")),
+            request_id = response.request_id(),
             "GitHub answered",
         );
         Ok(response.without(&authorization.token))
@@ -172,7 +171,10 @@ fn innermost(error: &dyn std::error::Error) -> String {
     while let Some(inner) = cause.source() {
         cause = inner;
     }
-    excerpt(&with_causes(cause), 300)
+    let said = with_causes(cause);
+    // After these, TLS lists the names in the server's certificate, and HTTP/2 quotes the server's parting words.
+    let end = ["; certificate is only valid for", " (b\""].iter().filter_map(|start| said.find(start)).min();
+    excerpt(&said[..end.unwrap_or(said.len())], 300)
 }
 
 fn read_roots(path: &Path) -> Result<Vec<reqwest::Certificate>, HttpError> {
@@ -237,99 +239,6 @@ impl Request {
     }
 }
 
-pub(super) struct Response {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ErrorBody {
-    type_name: Option<String>,
-    message: Option<String>,
-}
-
-impl Response {
-    /// A proxy's error page can echo the request, and error messages end up on the pool.
-    fn without(mut self, token: &SecretString) -> Self {
-        if !self.status.is_success() {
-            self.body = String::from_utf8_lossy(&self.body).replace(token.expose_secret(), "[redacted]").into();
-        }
-        self
-    }
-
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
-    pub fn number(&self, name: &str) -> Option<u32> {
-        self.header(name)?.trim().parse().ok()
-    }
-
-    pub fn date(&self) -> Option<Timestamp> {
-        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(self.header("date")?).ok()
-    }
-
-    /// The scale-set service starts its bodies with a byte-order mark.
-    pub fn content(&self) -> &[u8] {
-        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body)
-    }
-
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        // serde's own message can quote a value, and the value can be a token.
-        serde_json::from_slice(self.content()).map_err(|error| {
-            let what = match error.classify() {
-                _ if self.is_html() => "HTML, as from a proxy",
-                serde_json::error::Category::Data => "JSON of another shape",
-                serde_json::error::Category::Eof => "cut short",
-                _ => "not JSON",
-            };
-            Failure::Malformed(format!("its body is {what}"))
-        })
-    }
-
-    /// What an error body says, after the exception's name if the scale-set service gave one.
-    pub fn message(&self) -> String {
-        let text = match self.json::<ErrorBody>() {
-            Ok(ErrorBody { type_name, message }) => {
-                let exception = type_name.as_deref().and_then(|name| name.split(',').next()?.rsplit('.').next());
-                exception.into_iter().chain(message.as_deref()).collect::<Vec<_>>().join(": ")
-            }
-            Err(_) if self.is_html() => "an HTML page, as from a proxy".into(),
-            Err(_) => String::from_utf8_lossy(self.content()).into_owned(),
-        };
-        excerpt(&text, 300)
-    }
-
-    fn is_html(&self) -> bool {
-        self.content().trim_ascii_start().starts_with(b"<")
-    }
-
-    /// Turns an error status into its failure.
-    pub fn accepted(self) -> Result<Self, Failure> {
-        let status = self.status.as_u16();
-        if self.status.is_success() || self.status == StatusCode::NOT_MODIFIED {
-            return Ok(self);
-        }
-        let message = self.message();
-        Err(match status {
-            300..=399 => Failure::Moved,
-            407 | 408 | 500.. => Failure::Unavailable(format!("the answer is {status} ({message})")),
-            _ if self.is_html() => Failure::Malformed(format!("{status} with {message}")),
-            // A 404 says that a runner is gone, and a pod is stopped on that. An ingress has a 404 too.
-            404 if !self.content().is_empty() && self.json::<ErrorBody>().is_err() => {
-                Failure::Malformed(format!("404 with {message:?}"))
-            }
-            401 => Failure::Unauthorized(message),
-            403 | 404 if self.headers.contains_key("x-github-sso") || message.contains("SAML") => Failure::SsoRequired,
-            403 => Failure::Forbidden(message),
-            404 => Failure::NotFound,
-            _ => Failure::Refused { status, message },
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
@@ -340,19 +249,12 @@ mod tests {
     use super::*;
     use crate::github::{Endpoint, share::Shares};
 
-    fn answer(status: u16, body: impl Into<Vec<u8>>) -> Response {
-        Response { status: status.try_into().unwrap(), headers: HeaderMap::new(), body: body.into() }
-    }
-
     #[test]
-    fn only_githubs_own_404_means_absence() {
-        let failure = |body| answer(404, body).accepted().err();
-        for githubs in ["", r#"{"message":"Not Found"}"#] {
-            assert_eq!(failure(githubs), Some(Failure::NotFound));
-        }
-        for anothers in ["default backend - 404", "404 page not found", "<h1>Not Found</h1>"] {
-            assert!(matches!(failure(anothers), Some(Failure::Malformed(_))), "{anothers}");
-        }
+    fn an_error_of_the_connection_quotes_nothing_that_the_server_sent() {
+        let said = |text: &str| innermost(&std::io::Error::other(text));
+        let tls = r#"certificate not valid for name "a"; certificate is only valid for DnsName("private")"#;
+        assert_eq!(said(tls), r#"certificate not valid for name "a""#);
+        assert_eq!(said(r#"connection error received: refused (b"private")"#), "connection error received: refused");
     }
 
     #[tokio::test]
@@ -380,17 +282,6 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn any_refusal_gives_one_short_line_without_the_token(
-            status in 305u16..600,
-            before in r#"(\{"message":")?(?s:.){0,320}"#,
-            after in r#"(?s:.){0,20}("\})?"#,
-        ) {
-            let response = answer(status, format!("{before}ghp_marker{after}")).without(&"ghp_marker".into());
-            let said = response.accepted().err().unwrap().to_string();
-            prop_assert!(said.len() < 2000 && !said.contains(char::is_control) && !said.contains("ghp_"), "{}", said);
-        }
-
         #[test]
         fn no_value_escapes_its_place_in_a_query(value in "(?s:.){0,12}|[&=#?%+ /a]{0,8}") {
             let request = Request::new(Operation::LookUpRunner, Method::GET, "https://github.example/x".into());

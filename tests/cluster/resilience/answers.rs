@@ -34,7 +34,7 @@ async fn a_listing_that_cannot_be_trusted_is_named_and_destroys_nothing() {
     let cases = [
         ("login-page", html(200), UNAVAILABLE, "HTML, as from a proxy"),
         ("block-page", html(403), UNAVAILABLE, "HTML page, as from a proxy"),
-        ("ingress", answer(Reply::raw(404, "text/plain", "default backend")), UNAVAILABLE, "default backend"),
+        ("ingress", answer(Reply::raw(404, "text/plain", "default backend")), UNAVAILABLE, "404 with a body"),
         ("cut-connection", Fault::new(Effect::Truncate), UNAVAILABLE, "cannot list runners"),
         ("cut-json", answer(Reply::raw(200, "application/json", r#"{"runners": ["#)), UNAVAILABLE, "cut short"),
         ("other-json", answer(Reply::json(200, json!({"ok": true}))), UNAVAILABLE, "another shape"),
