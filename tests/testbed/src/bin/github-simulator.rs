@@ -39,6 +39,9 @@ struct Arguments {
     /// Seconds that a scale set's poll is held
     #[arg(long, default_value_t = 50)]
     hold_seconds: u32,
+    /// Answer 404 to every refresh of a scale set's session
+    #[arg(long)]
+    refresh_is_404: bool,
     #[arg(long)]
     no_rate_limits: bool,
 }
@@ -51,6 +54,7 @@ async fn main() -> Result<()> {
         settings.latency = Duration::from_millis(arguments.latency_ms);
         settings.scale_sets.flow = arguments.flow;
         settings.scale_sets.hold = Duration::from_secs(arguments.hold_seconds.into());
+        settings.scale_sets.refresh_is_404 = arguments.refresh_is_404;
         if arguments.no_rate_limits {
             settings.limits = Limits::off();
         }

@@ -164,6 +164,10 @@ pub struct ScaleSetSettings {
     pub dead_session_timeout: Duration,
     /// A lost session gives 400 `SessionExpired`, in place of 401 and then 404 on refresh.
     pub lost_session_is_expired: bool,
+    /// Every refresh answers 404, although the session's polls work.
+    pub refresh_is_404: bool,
+    /// Without this, the answer to a refresh lacks the queue's URL and token.
+    pub refresh_names_queue: bool,
 
     /// Whether `X-ScaleSetMaxCapacity` limits the jobs assigned.
     pub honours_capacity: bool,
@@ -173,6 +177,9 @@ pub struct ScaleSetSettings {
     pub fresh_statistics_on_redelivery: bool,
     /// The answer to acknowledging a message twice.
     pub repeated_acknowledgement_status: u16,
+    /// Without this, `JobStarted` waits for the next poll, or for other news that ends the open one.
+    pub job_started_ends_poll: bool,
+    /// How long `JobStarted` is kept back even from a new poll.
     pub job_started_lag: Duration,
     /// An assignment that no runner takes in this time is cancelled, and requeued three times.
     pub assignment_timeout: Duration,
@@ -212,11 +219,14 @@ impl Default for ScaleSetSettings {
             queue_token_lifetime: Duration::from_mins(50),
             dead_session_timeout: Duration::from_secs(75),
             lost_session_is_expired: false,
+            refresh_is_404: false,
+            refresh_names_queue: true,
 
             honours_capacity: true,
             last_message_id_hides: false,
             fresh_statistics_on_redelivery: false,
             repeated_acknowledgement_status: 204,
+            job_started_ends_poll: false,
             job_started_lag: Duration::ZERO,
             assignment_timeout: Duration::from_mins(5),
             multiple_labels: true,

@@ -271,3 +271,32 @@ async fn put_changes_labels_and_patch_does_not() {
         assert_eq!(listener.github.scale_set("set").unwrap().labels, labels);
     }
 }
+
+#[tokio::test]
+async fn the_start_of_a_job_waits_for_the_next_poll() {
+    for is_prompt in [false, true] {
+        let listener = Listener::start(|switches| {
+            switches.hold = Duration::from_secs(3);
+            switches.job_started_ends_poll |= is_prompt;
+        })
+        .await;
+        listener.queue(1);
+        listener.receive(5).await;
+        let runner = listener.runner("a").await;
+        let held = tokio::spawn(listener.poll(5));
+        eventually("the poll is open", async || listener.github.scale_set("set").unwrap().is_polled).await;
+        runner.acquire().await;
+        assert_eq!(held.await.unwrap().status, if is_prompt { 200 } else { 202 });
+        assert_eq!(kinds(&listener.receive(5).await.0), ["JobStarted"]);
+    }
+}
+
+#[tokio::test]
+async fn a_refresh_can_lack_the_queue_or_answer_404_while_polls_work() {
+    let listener = Listener::start(|switches| switches.refresh_names_queue = false).await;
+    let refreshed = listener.on_session("PATCH").await;
+    assert!(refreshed.status == 200 && !refreshed.text.contains("messageQueue"));
+    listener.github.configure(|settings| settings.scale_sets.refresh_is_404 = true);
+    listener.on_session("PATCH").await.assert(404, "RunnerAdminException");
+    listener.poll(5).await.assert(202, "");
+}

@@ -5,7 +5,6 @@ mod service;
 mod sessions;
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use base64::prelude::*;
 use jiff::Timestamp;
@@ -18,7 +17,7 @@ use super::wire::{Outcome, Reply};
 use super::world::{DEFAULT_GROUP, World};
 use super::{GitHub, JobState, Scope};
 use crate::random_text;
-use queue::Envelope;
+use queue::{Envelope, News};
 use sessions::Session;
 
 /// Far from 1, so that no client can rely on where ids begin.
@@ -35,8 +34,7 @@ pub(super) struct ScaleSet {
     session: Option<Session>,
     /// What the latest poll declared.
     capacity: Option<usize>,
-    /// Job messages not yet in an envelope, each with the time from which it may be sent.
-    news: Vec<(Instant, Value)>,
+    news: Vec<News>,
     unacknowledged: VecDeque<Envelope>,
     last_acknowledged: Option<Envelope>,
     next_message_id: u64,

@@ -1,6 +1,6 @@
 //! A scale set's message queue, and how jobs are assigned through it.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -23,6 +23,13 @@ pub enum JobEvent {
     Completed(&'static str),
 }
 
+/// A job message that is not yet in an envelope.
+pub(super) struct News {
+    message: Value,
+    due: Instant,
+    ends_open_poll: bool,
+}
+
 #[derive(Clone)]
 pub(super) struct Envelope {
     id: u64,
@@ -39,7 +46,8 @@ pub(super) async fn poll(github: &GitHub, request: &Request, id: u64) -> Outcome
         let stalls = set.stalls;
         (world.poll_bell.clone(), world.settings.scale_sets.clone(), stalls, open)
     };
-    let deadline = tokio::time::Instant::now() + settings.hold;
+    let began = Instant::now();
+    let deadline = tokio::time::Instant::from_std(began) + settings.hold;
     loop {
         let news = bell.notified();
         {
@@ -48,7 +56,7 @@ pub(super) async fn poll(github: &GitHub, request: &Request, id: u64) -> Outcome
                 break;
             }
             world.queue_session(id, request)?;
-            if let Some(reply) = world.next_message(id, request)? {
+            if let Some(reply) = world.next_message(id, request, began)? {
                 return Ok(reply);
             } else if deadline <= tokio::time::Instant::now() {
                 return Ok(Reply::empty(if settings.empty_poll_is_200 { 200 } else { 202 }));
@@ -62,7 +70,7 @@ pub(super) async fn poll(github: &GitHub, request: &Request, id: u64) -> Outcome
 }
 
 impl World {
-    fn next_message(&mut self, id: u64, request: &Request) -> Outcome<Option<Reply>> {
+    fn next_message(&mut self, id: u64, request: &Request, poll_began: Instant) -> Outcome<Option<Reply>> {
         self.assign_jobs(id);
         let settings = self.settings.scale_sets.clone();
         let seen = if settings.last_message_id_hides { request.parameter("lastMessageId") } else { None };
@@ -72,7 +80,7 @@ impl World {
             Some(old) if settings.fresh_statistics_on_redelivery => {
                 Some(Envelope { statistics: self.statistics(id), ..old })
             }
-            None => self.seal_envelope(id)?,
+            None => self.seal_envelope(id, poll_began)?,
             old => old,
         };
         Ok(envelope.map(|Envelope { id, body, statistics }| {
@@ -82,11 +90,14 @@ impl World {
     }
 
     /// Puts the news that is due into an envelope. What does not fit is lost.
-    fn seal_envelope(&mut self, id: u64) -> Outcome<Option<Envelope>> {
+    fn seal_envelope(&mut self, id: u64, poll_began: Instant) -> Outcome<Option<Envelope>> {
         let now = Instant::now();
-        let due = self.set(id)?.news.extract_if(.., |(from, _)| *from <= now);
-        let mut messages: Vec<_> = due.map(|(_, message)| message).collect();
-        if messages.is_empty() || std::mem::take(&mut self.set(id)?.loses_next_message) {
+        let news = &mut self.set(id)?.news;
+        if !news.iter().any(|it| it.due <= if it.ends_open_poll { now } else { poll_began }) {
+            return Ok(None);
+        }
+        let mut messages: Vec<_> = news.extract_if(.., |it| it.due <= now).map(|it| it.message).collect();
+        if std::mem::take(&mut self.set(id)?.loses_next_message) {
             return Ok(None);
         }
         let statistics = self.statistics(id);
@@ -94,7 +105,7 @@ impl World {
         // An offer that was lost could never be acquired, so offers wait for the next envelope.
         let overflow = messages.split_off(messages.len().min(MESSAGES_PER_ENVELOPE));
         let offers = overflow.into_iter().filter(|message| message["messageType"] == "JobAvailable");
-        set.news.extend(offers.map(|offer| (now, offer)));
+        set.news.extend(offers.map(|message| News { message, due: now, ends_open_poll: true }));
         let envelope = Envelope { id: set.next_message_id, body: json!(messages).to_string(), statistics };
         set.next_message_id += 1;
         set.unacknowledged.push_back(envelope.clone());
@@ -172,12 +183,17 @@ impl World {
     pub fn announce(&mut self, id: JobId, event: JobEvent) {
         let Some(set) = self.jobs[id].scale_set else { return };
         let message = self.message(&self.jobs[id], event);
-        let lag = match event {
-            JobEvent::Started => self.settings.scale_sets.job_started_lag,
-            _ => Duration::ZERO,
+        let settings = &self.settings.scale_sets;
+        let news = match event {
+            JobEvent::Started => News {
+                message,
+                due: Instant::now() + settings.job_started_lag,
+                ends_open_poll: settings.job_started_ends_poll,
+            },
+            _ => News { message, due: Instant::now(), ends_open_poll: true },
         };
         if let Some(set) = self.scale_sets.get_mut(&set) {
-            set.news.push((Instant::now() + lag, message));
+            set.news.push(news);
             self.poll_bell.notify_waiters();
         }
     }

@@ -70,25 +70,35 @@ impl World {
             return Err(Reply::exception(409, "RunnerScaleSetSessionConflictException", message));
         }
         let session = set.session.insert(Session::new(owner)).id.clone();
-        self.refresh_session(id, &session, request)
+        Ok(Reply::json(200, self.session_with_new_token(id, &session, request)?))
     }
 
     pub(super) fn refresh_session(&mut self, id: u64, session: &str, request: &Request) -> Outcome {
+        if self.settings.scale_sets.refresh_is_404 {
+            return Err(no_such_session());
+        }
+        let mut body = self.session_with_new_token(id, session, request)?;
+        if !self.settings.scale_sets.refresh_names_queue {
+            body.as_object_mut().expect("an object").retain(|key, _| !key.starts_with("messageQueue"));
+        }
+        Ok(Reply::json(200, body))
+    }
+
+    fn session_with_new_token(&mut self, id: u64, session: &str, request: &Request) -> Outcome<Value> {
         let expires = self.expiry(self.settings.scale_sets.queue_token_lifetime);
         let lost = self.expired_session().unwrap_or_else(no_such_session);
         let session = self.set(id)?.session.as_mut().filter(|held| held.id == session).ok_or(lost)?;
         let token = session.issue_token(expires);
         let queue = format!("{}/{SERVICE}/queues/{id}?sessionId={}", request.origin, session.id);
         let (session, owner) = (session.id.clone(), session.owner.clone());
-        let body = json!({
+        Ok(json!({
             "sessionId": session,
             "ownerName": owner,
             "runnerScaleSet": self.set_json(id, request),
             "messageQueueUrl": queue,
             "messageQueueAccessToken": token,
             "statistics": self.statistics(id),
-        });
-        Ok(Reply::json(200, body))
+        }))
     }
 
     pub(super) fn delete_session(&mut self, id: u64, session: &str) -> Outcome {
