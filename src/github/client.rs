@@ -92,7 +92,7 @@ impl Client {
         let found = match (by_id, self.api) {
             (Ok(runner), _) => Ok(vec![runner]),
             (Err(Failure::NotFound), Api::Rest) => self.rest.look_up(name).await,
-            (Err(Failure::NotFound), Api::ScaleSet) => self
+            (Err(Failure::NotFound | Failure::NotFoundAtService), Api::ScaleSet) => self
                 .service
                 .runners(Some(name))
                 .await

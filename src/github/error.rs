@@ -69,6 +69,9 @@ pub enum Failure {
     Forbidden(String),
     #[error("GitHub answers 404")]
     NotFound,
+    /// The service is reached only with a token that the scope has issued, so this says nothing of the scope's name.
+    #[error("the Actions service answers 404")]
+    NotFoundAtService,
     #[error("GitHub answers with a redirect, which is never followed")]
     Moved,
     #[error("the App is not installed there")]
@@ -83,7 +86,10 @@ pub enum Failure {
 impl Error {
     /// Whether the same call may well work in a moment.
     pub fn is_transient(&self) -> bool {
-        matches!(self.failure, Failure::Unavailable(_) | Failure::Malformed(_) | Failure::TooLarge(_))
+        matches!(
+            self.failure,
+            Failure::Unavailable(_) | Failure::Malformed(_) | Failure::TooLarge(_) | Failure::NotFoundAtService
+        )
     }
 
     /// Whether it will fail again until someone changes something.
@@ -104,6 +110,12 @@ impl Error {
             Failure::Unavailable(_) | Failure::Malformed(_) => (
                 Reason::GitHubUnavailable,
                 "The operator keeps trying. If GitHub is up, check its URL, the proxy and the CA.".into(),
+            ),
+            Failure::NotFoundAtService => (
+                Reason::GitHubUnavailable,
+                "The scope itself was found, and the operator keeps trying. An Enterprise Server has scale sets from \
+                 version 3.9; if this lasts, use registration: JIT."
+                    .into(),
             ),
             Failure::TooLarge(_) => (
                 Reason::GitHubUnavailable,

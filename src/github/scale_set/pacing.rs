@@ -1,4 +1,4 @@
-//! When to pause before the next poll. Each message costs a call to acknowledge, so a slow stream is left to gather.
+//! When to pause before the next poll, and when to cut one short.
 
 use std::{
     collections::VecDeque,
@@ -7,11 +7,23 @@ use std::{
 
 use super::wire::{Assignment, Contents};
 
-/// It takes a third off the calls of two jobs a second.
+/// Each message costs a call to acknowledge, so a slow stream is left to gather.
+/// This takes a third off the calls of two jobs a second.
 const PAUSE: Duration = Duration::from_millis(400);
 /// So many jobs within `RECENT` fill their messages by themselves, and a pause would only make them wait.
 const FAST_STREAM: usize = 10;
 const RECENT: Duration = Duration::from_secs(2);
+
+const MIN_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_PATIENCE: Duration = Duration::from_secs(10);
+/// By then GitHub has cancelled an assignment that no runner took, and has said so.
+const MAX_WAIT_FOR_START: Duration = Duration::from_mins(5);
+
+/// How long to keep a poll open while a job waits to start, and no message has come for `silence`.
+/// `JobStarted` does not end a poll that GitHub holds, but a new poll gets it at once.
+pub(super) fn patience_with_poll(silence: Duration) -> Option<Duration> {
+    (silence < MAX_WAIT_FOR_START).then(|| (silence / 4).clamp(MIN_PATIENCE, MAX_PATIENCE))
+}
 
 #[derive(Default)]
 pub(super) struct Pacing {
@@ -29,6 +41,14 @@ impl Pacing {
         let is_small = arrived == 0 && message.offers.is_empty() && matches!(message.assignments.len(), 1 | 2);
         (is_small && !is_fast).then_some(PAUSE)
     }
+}
+
+#[test]
+fn a_job_that_never_starts_costs_few_polls() {
+    let mut silence = Duration::ZERO;
+    let polls = std::iter::from_fn(|| patience_with_poll(silence).inspect(|&patience| silence += patience));
+    let polls: Vec<_> = polls.take(1000).collect();
+    assert_eq!((polls.len(), polls[0], polls.iter().max()), (41, MIN_PATIENCE, Some(&MAX_PATIENCE)));
 }
 
 #[test]

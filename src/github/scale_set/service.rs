@@ -85,9 +85,9 @@ impl Service {
         }
         // github.com has no such calls, and says so in plain text.
         if response.status == StatusCode::NOT_FOUND && request.operation == Operation::AcquireJobs {
-            return Err(Failure::NotFound);
+            return Err(Failure::NotFoundAtService);
         }
-        response.accepted()
+        accepted_by_service(response)
     }
 
     /// The service and its queue are on hosts that GitHub names, but a token never leaves TLS.
@@ -124,8 +124,8 @@ impl Service {
             .request(Operation::ReachScaleSetService, Method::POST, "actions/runner-registration")
             .json(json!({ "url": self.account.endpoint().web_url(&self.scope), "runner_event": "register" }));
         let _room = self.account.in_flight.admit(request.operation).await?;
-        let response = self.account.transport.send(&request, &authorization, &self.account.share).await?.accepted();
-        let Connection { url, token } = match response {
+        let response = self.account.transport.send(&request, &authorization, &self.account.share).await?;
+        let Connection { url, token } = match accepted_by_service(response) {
             // The credential has just minted the token, so this is GitHub not knowing it yet.
             Err(Failure::Unauthorized(why) | Failure::Forbidden(why)) => {
                 return Err(Failure::Unavailable(format!("a new registration token is not accepted ({why})")));
@@ -166,7 +166,7 @@ impl Service {
     pub(in crate::github) async fn deregister(&self, id: u64) -> Result<Deregistration, Failure> {
         match self.call(self.request(Operation::DeleteRunner, Method::DELETE, &format!("{AGENTS}/{id}")).await?).await {
             Ok(response) => response.deleted(),
-            Err(Failure::NotFound) => Ok(Deregistration::Done),
+            Err(Failure::NotFoundAtService) => Ok(Deregistration::Done),
             Err(Failure::Refused { message, .. }) if message.contains("JobStillRunning") => {
                 Ok(Deregistration::RefusedBusy)
             }
@@ -178,7 +178,9 @@ impl Service {
         let request =
             self.request(Operation::RegisterRunner, Method::POST, &format!("{SETS}/{set}/generatejitconfig")).await?;
         match self.call(request.json(json!({ "name": name, "workFolder": "_work" }))).await {
-            Err(Failure::NotFound) => Err(Failure::Unavailable("the scale set is gone, and is being made anew".into())),
+            Err(Failure::NotFoundAtService) => {
+                Err(Failure::Unavailable("the scale set is gone, and is being made anew".into()))
+            }
             other => other?.jit_runner(),
         }
     }
@@ -186,8 +188,11 @@ impl Service {
     pub(super) async fn group_id(&self, name: Option<&str>) -> Result<u64, Failure> {
         if let Some(name) = name {
             let request = self.request(Operation::ListRunnerGroups, Method::GET, "_apis/runtime/runnergroups/").await?;
-            let groups: List<Group> = self.call(request.query("groupName", name)).await?.json()?;
-            if let Some(group) = groups.value.into_iter().flatten().next() {
+            let groups = match self.call(request.query("groupName", name)).await {
+                Err(Failure::NotFoundAtService) => None,
+                answer => answer?.json::<List<Group>>()?.value,
+            };
+            if let Some(group) = groups.into_iter().flatten().next() {
                 return Ok(group.id);
             }
         }
@@ -195,17 +200,13 @@ impl Service {
         self.rest.group_id(name).await
     }
 
-    pub(super) async fn find_or_create_set(
-        &self,
-        name: &str,
-        group: u64,
-        labels: &[String],
-    ) -> Result<ScaleSet, Failure> {
+    pub(super) async fn find_set(&self, name: &str, group: u64) -> Result<Option<ScaleSet>, Failure> {
         let find = self.request(Operation::ReadScaleSet, Method::GET, SETS).await?;
         let found: List<ScaleSet> = self.call(find.query("runnerGroupId", group).query("name", name)).await?.json()?;
-        if let Some(set) = found.value.into_iter().flatten().next() {
-            return Ok(set);
-        }
+        Ok(found.value.into_iter().flatten().next())
+    }
+
+    pub(super) async fn create_set(&self, name: &str, group: u64, labels: &[String]) -> Result<ScaleSet, Failure> {
         // A pod lives for one job, so a runner that updates itself would do so for every job.
         let set = json!({
             "name": name, "runnerGroupId": group, "labels": wire_labels(labels),
@@ -228,10 +229,22 @@ impl Service {
 
     pub(super) async fn delete_set(&self, id: u64) -> Result<(), Failure> {
         match self.call(self.request(Operation::WriteScaleSet, Method::DELETE, &format!("{SETS}/{id}")).await?).await {
-            Ok(_) | Err(Failure::NotFound) => Ok(()),
+            Ok(_) | Err(Failure::NotFoundAtService) => Ok(()),
             Err(failure) => Err(failure),
         }
     }
+}
+
+/// Whoever calls the service has a token of the scope, so none of its answers means that the scope is wrong.
+fn accepted_by_service(response: Response) -> Result<Response, Failure> {
+    let status = response.status.as_u16();
+    response.accepted().map_err(|failure| match failure {
+        Failure::NotFound => Failure::NotFoundAtService,
+        Failure::Moved => {
+            Failure::Unavailable(format!("the Actions service redirects ({status}), which is never followed"))
+        }
+        other => other,
+    })
 }
 
 fn wire_labels(labels: &[String]) -> Value {

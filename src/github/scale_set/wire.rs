@@ -57,6 +57,15 @@ pub(super) struct Session {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub(super) struct RefreshedSession {
+    pub session_id: Option<String>,
+    pub message_queue_url: Option<String>,
+    pub message_queue_access_token: Option<String>,
+    pub statistics: Option<Demand>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Envelope {
     pub message_id: u64,
     /// A JSON array of job messages, as a string.

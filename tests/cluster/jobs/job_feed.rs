@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 use testbed::{
     Operator, Pool, TestEnv,
-    github::{BusySign, Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
+    github::{BusySign, Effect, Fault, Flow, GitHub, Reply, Route, ScaleSetSettings},
     kubelet::Play,
 };
 
-use super::{all_succeed, nothing_leaked, short_job};
+use super::{all_succeed, busy_pod, nothing_leaked, short_job};
 
 /// A pool at zero whose poll GitHub has held, and let go, at least once.
 async fn listening(change: impl FnOnce(&mut ScaleSetSettings)) -> (TestEnv, Operator) {
@@ -172,4 +172,88 @@ async fn a_plain_text_404_from_acquirejobs_does_not_break_the_feed() {
     assert!(!env.github.requests_to(Route::Acknowledge).is_empty());
     env.github.heal();
     all_succeed(&env).await;
+}
+
+/// Waits for so many more polls, through which the pool must stay ready, with no complaint.
+async fn stays_well(env: &TestEnv, polls: usize) {
+    let wanted = env.github.requests_to(Route::Poll).len() + polls;
+    env.eventually("more polls", async || {
+        let pool = env.pool("pool").await;
+        assert!(pool.is("Ready") && !pool.is("Degraded") && !pool.is("Stalled"));
+        env.github.requests_to(Route::Poll).len() >= wanted
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn refreshes_that_never_work_cost_no_session_and_no_job() {
+    let breakages: [fn(&GitHub); 4] = [
+        |github| github.configure(|settings| settings.scale_sets.refresh_is_404 = true),
+        |github| github.configure(|settings| settings.scale_sets.refresh_names_queue = false),
+        |github| github.inject(Fault::status(500).on(Route::RefreshSession)),
+        |github| github.inject(Fault::new(Effect::Hang).on(Route::RefreshSession)),
+    ];
+    for break_refreshes in breakages {
+        let (env, operator) = listening(|_| {}).await;
+        env.is_well("pool", 0).await;
+        break_refreshes(&env.github);
+        stays_well(&env, 4).await;
+        env.github.inject(Fault::status(502).on(Route::Poll).times(1));
+        stays_well(&env, 3).await;
+        env.github.queue_job(short_job("pool"));
+        all_succeed(&env).await;
+        assert_eq!(env.github.requests_to(Route::CreateSession).len(), 1);
+        assert_eq!(operator.complaints(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_queue_token_that_no_refresh_renews_is_replaced_with_its_session() {
+    let breakages: [fn(&mut ScaleSetSettings); 2] =
+        [|settings| settings.refresh_is_404 = true, |settings| settings.refresh_names_queue = false];
+    for break_refreshes in breakages {
+        let (env, _operator) = listening(break_refreshes).await;
+        env.is_well("pool", 0).await;
+        env.github.expire_access_tokens();
+        stays_well(&env, 4).await;
+        env.github.queue_job(short_job("pool"));
+        all_succeed(&env).await;
+        assert_eq!(env.github.requests_to(Route::CreateSession).len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn the_feed_mends_itself_where_every_refresh_answers_404() {
+    recovers_from(&FAULTS, |settings| settings.refresh_is_404 = true).await;
+}
+
+#[tokio::test]
+async fn a_refresh_that_fails_leaves_the_demand_as_the_last_message_gave_it() {
+    let (env, _operator) = listening(|settings| settings.refresh_is_404 = true).await;
+    env.kubelet.play(Play::SlowStart(Duration::from_hours(1)));
+    let job = env.github.queue_job(short_job("pool"));
+    env.wait_for("pool", "a pod", |pool| pool.pods.len() == 1).await;
+    // The new session's statistics count the job.
+    env.github.lose_session("pool");
+    env.eventually("a new session", async || env.github.scale_set("pool").unwrap().session_id.is_some()).await;
+    env.github.cancel_job(job);
+    nothing_leaked(&env, 0).await;
+    stays_well(&env, 4).await;
+    assert_eq!(env.kubelet.pod_counts("pool").created, 1);
+}
+
+#[tokio::test]
+async fn a_pod_is_marked_busy_although_the_start_of_its_job_ends_no_poll() {
+    let env = TestEnv::new().await;
+    env.github.configure(|settings| settings.scale_sets.hold = Duration::from_hours(1));
+    env.kubelet.play(Play::SlowStart(Duration::from_secs(3)));
+    let _operator = env.operator().start().await;
+    env.apply(&Pool::scale_set("pool")).await;
+    busy_pod(&env, "pool").await;
+
+    // With no job about to start, the poll is left open.
+    let polls = || env.github.requests_to(Route::Poll).len();
+    env.readings(2).await;
+    let before = polls();
+    env.holds("no more polls", Duration::from_secs(4), async || polls() <= before + 1).await;
 }

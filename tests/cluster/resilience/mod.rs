@@ -5,6 +5,8 @@ mod answers;
 mod credentials;
 mod leaks;
 mod limits;
+mod listeners;
+mod other_servers;
 mod rate_limits;
 mod scale_sets;
 mod security;

@@ -1,5 +1,7 @@
 //! A scale set's listener, as its pool sees and steers it.
 
+mod connecting;
+mod polling;
 mod task;
 
 use std::{sync::Arc, time::Instant};
@@ -14,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::task::ListenerTask;
 use super::{Demand, JobEvent, assignments::Assignments, session::Session};
-use crate::github::{Client, Error, Operation, poller::Wake};
+use crate::github::{Client, Error, Failure, Operation, poller::Wake};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetSpec {
@@ -49,6 +51,8 @@ pub struct ListenerStatus {
     pub state: ListenerState,
     /// The set whose session this listener holds.
     pub set: Option<u64>,
+    /// A listener [for deletion](ScaleSetListener::for_deletion) has found no such set. It is then live, with no jobs.
+    pub is_set_absent: bool,
     /// Labels that were asked for, and that the set does not have.
     pub dropped_labels: Vec<String>,
     pub last_success: Option<Timestamp>,
@@ -67,14 +71,16 @@ struct Published {
     events: Vec<JobEvent>,
     surplus_labels: Vec<String>,
     assignments: Assignments,
+    /// Whether GitHub has accepted the session since anything last broke. Otherwise someone else may have it by now.
+    is_session_confirmed: bool,
 }
 
 /// Between a listener and its task.
 #[derive(Default)]
 struct Shared {
     published: Mutex<Published>,
-    /// Held while the set is made or deleted. A poll can fail before the deletion's answer comes, and must not lead to
-    /// a new set.
+    /// Held while the set is made or deleted, and while its session is opened or closed. A poll can fail before the
+    /// deletion's answer comes, and must not lead to a new set.
     set_lock: tokio::sync::Mutex<()>,
     reopen: Notify,
     retry: Notify,
@@ -89,6 +95,8 @@ pub struct UnclosedSession(Session);
 pub struct ScaleSetListener {
     pub client: Arc<Client>,
     pub spec: SetSpec,
+    /// Whether it makes the set and keeps its labels right. One that does not cannot serve a pool.
+    pub may_create: bool,
     shared: Arc<Shared>,
     capacity: watch::Sender<usize>,
     stop_on_drop: DropGuard,
@@ -116,10 +124,45 @@ impl ScaleSetListener {
         capacity: usize,
         wake: Wake,
     ) -> Self {
-        let (shared, capacity) = (Arc::<Shared>::default(), watch::Sender::new(capacity));
-        let task = ListenerTask::new(client.clone(), spec.clone(), owner, shared.clone(), capacity.subscribe(), wake);
-        let (task, stop_on_drop) = (tokio::spawn(task.run(Box::pin(predecessor))), shared.stop.clone().drop_guard());
-        Self { client, spec, shared, capacity, stop_on_drop, task }
+        Self::spawn(predecessor, client, spec, owner, capacity, wake, true)
+    }
+
+    /// Asks for the session only so that the set can be deleted. It never makes or alters the set, and one that is
+    /// missing counts as deleted.
+    pub fn for_deletion(
+        predecessor: impl Future<Output = Option<UnclosedSession>> + Send + 'static,
+        client: Arc<Client>,
+        spec: SetSpec,
+        owner: String,
+        capacity: usize,
+        wake: Wake,
+    ) -> Self {
+        Self::spawn(predecessor, client, spec, owner, capacity, wake, false)
+    }
+
+    fn spawn(
+        predecessor: impl Future<Output = Option<UnclosedSession>> + Send + 'static,
+        client: Arc<Client>,
+        spec: SetSpec,
+        owner: String,
+        capacity: usize,
+        wake: Wake,
+        may_create: bool,
+    ) -> Self {
+        let shared = Arc::<Shared>::default();
+        let capacity = watch::Sender::new(capacity);
+        let task = ListenerTask::new(
+            client.clone(),
+            spec.clone(),
+            may_create,
+            owner,
+            shared.clone(),
+            capacity.subscribe(),
+            wake,
+        );
+        let task = tokio::spawn(task.run(Box::pin(predecessor)));
+        let stop_on_drop = shared.stop.clone().drop_guard();
+        Self { client, spec, may_create, shared, capacity, stop_on_drop, task }
     }
 
     pub fn view(&self) -> ListenerStatus {
@@ -164,7 +207,8 @@ impl ScaleSetListener {
         self.task.await.ok().flatten()
     }
 
-    /// Deletes the set, if this listener holds its session, and stops listening.
+    /// Deletes the set and stops listening. It only stops if the set is missing or someone else holds the session,
+    /// and fails if it cannot tell who does.
     pub async fn delete_set(&self) -> Result<(), Error> {
         self.handle().delete_set().await
     }
@@ -186,13 +230,16 @@ impl ListenerHandle {
     }
 
     pub async fn delete_set(&self) -> Result<(), Error> {
+        let failed = self.client.failed(Operation::WriteScaleSet);
+        let _same_session = self.shared.set_lock.lock().await;
+        let holds_session = self.shared.published.lock().is_session_confirmed && !self.shared.stop.is_cancelled();
         match self.status() {
-            ListenerStatus { set: Some(set), state: ListenerState::Live(_), .. } => {
-                let _no_new_set = self.shared.set_lock.lock().await;
-                self.client.service.delete_set(set).await.map_err(self.client.failed(Operation::WriteScaleSet))?;
+            ListenerStatus { set: Some(set), state: ListenerState::Live(_), .. } if holds_session => {
+                self.client.service.delete_set(set).await.map_err(failed)?;
             }
-            ListenerStatus { state: ListenerState::Down(error), set: Some(_), .. } => return Err(error),
-            _ => {}
+            ListenerStatus { is_set_absent: true, .. } | ListenerStatus { state: ListenerState::StandingBy, .. } => {}
+            ListenerStatus { state: ListenerState::Down(error), .. } => return Err(error),
+            _ => return Err(failed(Failure::Unavailable("the operator is not sure to hold the set's session".into()))),
         }
         self.shared.stop.cancel();
         Ok(())
