@@ -1,6 +1,6 @@
 # `container:` jobs in pods of their own, with no Docker and no privilege. The chart gar-pool makes the first three objects.
-# Jobs get the Role's rights, which include every Secret here. So give this pool a namespace
-# of its own, and let it use the operator's credential instead of a Secret beside it.
+# The Role's rights include every Secret here. No step gets them: a job without `container:` is refused,
+# and the job's pod mounts no token.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -37,6 +37,7 @@ spec:
     podTemplate:
       spec:
         containers:
+          # The init container that copies the runner's tools gets these resources too.
           - name: $job
             resources:
               requests: {cpu: "2", memory: 4Gi}

@@ -17,7 +17,7 @@ spec:
   maxRunners: 10
 
   # With this the chart also makes the service account NAME-hooks and its Role, unless the template names an account.
-  # Jobs can then read every Secret of the namespace.
+  # It can read every Secret of the namespace, so a job without `container:`, which would run beside it, is refused.
   # containerJobs: {}
 
   # Anything a pod can have, such as nodeSelector, tolerations and volumes.

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{
     docker::WORK,
-    marks,
-    template::{JobPodTemplate, Template},
+    job_pod_template,
+    template::{Container, Template},
 };
 use crate::{
     crd::{ContainerJobs, keys},
@@ -13,6 +13,10 @@ use crate::{
 };
 
 pub(crate) const HOOKS_VARIABLE: &str = "ACTIONS_RUNNER_CONTAINER_HOOKS";
+pub(crate) const TEMPLATE_VARIABLE: &str = "ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE";
+const IMAGE_VARIABLE: &str = "ACTIONS_RUNNER_IMAGE";
+/// What the hooks take when the variable is not set.
+const DEFAULT_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
 const HOOKS_WITH_VOLUME: &str = "/home/runner/k8s/index.js";
 const HOOKS_WITHOUT_VOLUME: &str = "/home/runner/k8s-novolume/index.js";
 /// The hooks mount the claim `<pod>-work`, which is what Kubernetes calls that of an ephemeral volume of this name.
@@ -28,14 +32,9 @@ pub(super) fn add(
     settings: &ContainerJobs,
     name: &str,
 ) -> serde_json::Result<()> {
-    let mut job_pod: JobPodTemplate =
-        settings.pod_template.clone().map(serde_json::from_value).transpose()?.unwrap_or_default();
     let job_pod_has_secrets = settings.pod_template.as_ref().is_some_and(|it| !it["spec"][PULL_SECRETS].is_null());
     let can_pull_runner_image = job_pod_has_secrets || !spec.rest.contains_key(PULL_SECRETS);
-    marks::mark_job_pod(&mut job_pod.metadata);
-    job_pod.metadata.labels.insert(keys::JOB_POD_OF.into(), pool.names.label.clone());
     // The downward API makes a file of the annotation, so there is no ConfigMap to make or to remove. JSON is YAML.
-    metadata.annotations.insert(keys::JOB_POD_TEMPLATE.into(), serde_json::to_string(&job_pod)?);
     let annotation = json!({ "fieldPath": format!("metadata.annotations['{}']", keys::JOB_POD_TEMPLATE) });
     spec.volumes.push(json!({ "name": TEMPLATE_VOLUME, "downwardAPI": { "items": [{ "path": TEMPLATE_FILE, "fieldRef": annotation }] } }));
 
@@ -49,7 +48,7 @@ pub(super) fn add(
     }
     let runner = spec.runner();
     runner.mount(TEMPLATE_VOLUME, TEMPLATE_DIRECTORY);
-    runner.default_env("ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE", &format!("{TEMPLATE_DIRECTORY}/{TEMPLATE_FILE}"));
+    runner.default_env(TEMPLATE_VARIABLE, &job_pod_template_file());
     runner.default_env("ACTIONS_RUNNER_POD_NAME", name);
     runner.default_env(REQUIRE_VARIABLE, &pool.requires_job_container.to_string());
     runner.default_env(
@@ -60,7 +59,28 @@ pub(super) fn add(
     if can_pull_runner_image
         && let Some(image) = runner.rest.get("image").and_then(|image| image.as_str()).map(String::from)
     {
-        runner.default_env("ACTIONS_RUNNER_IMAGE", &image);
+        runner.default_env(IMAGE_VARIABLE, &image);
     }
+
+    let mut job_pod = job_pod_template::of(pool, settings)?;
+    if value_of(runner, HOOKS_VARIABLE, "") == Some(HOOKS_WITHOUT_VOLUME)
+        && let Some(image) = value_of(runner, IMAGE_VARIABLE, DEFAULT_IMAGE)
+    {
+        job_pod_template::replace_init_container(&mut job_pod.spec, image);
+    }
+    metadata.annotations.insert(keys::JOB_POD_TEMPLATE.into(), serde_json::to_string(&job_pod)?);
     Ok(())
+}
+
+/// Where the runner's container has the template of the job's pod.
+pub(crate) fn job_pod_template_file() -> String {
+    format!("{TEMPLATE_DIRECTORY}/{TEMPLATE_FILE}")
+}
+
+/// `None` if only the kubelet can know it.
+fn value_of<'a>(container: &'a Container, name: &str, when_unset: &'a str) -> Option<&'a str> {
+    match container.env.iter().rfind(|variable| variable["name"] == name) {
+        Some(variable) => variable["value"].as_str().filter(|value| !value.is_empty() && !value.contains('$')),
+        None => (!container.rest.contains_key("envFrom")).then_some(when_unset),
+    }
 }

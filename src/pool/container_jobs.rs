@@ -44,8 +44,10 @@ pub(super) fn requires_job_container(spec: &PoolSpec) -> bool {
 }
 
 /// A value from a ConfigMap, or with a `$(NAME)` in it, cannot be known here, and so counts as false.
-fn is_surely_true(variable: &Value) -> bool {
-    variable["value"].as_str().is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+pub(crate) fn is_surely_true(variable: &Value) -> bool {
+    variable["value"]
+        .as_str()
+        .is_some_and(|value| ["1", "true", "$true"].iter().any(|word| value.eq_ignore_ascii_case(word)))
 }
 
 #[cfg(test)]
