@@ -20,11 +20,11 @@ pub(super) fn apply(source: &mut Source, pool: &mut Value, pod: &mut Pod, prefix
         "" => {}
         "dind" => use_docker(source, pool, pod),
         "kubernetes" => {
-            pod::use_container_jobs(pool, &mut pod.runner);
+            pod::use_container_jobs(source, pool, &mut pod.runner);
             share_work_volume(source, pool, pod);
         }
         "kubernetes-novolume" => {
-            pod::use_container_jobs(pool, &mut pod.runner);
+            pod::use_container_jobs(source, pool, &mut pod.runner);
             // `containerJobs` sets this itself only for an image that needs no pull secret.
             if let Some(image) = pod.runner["image"].as_str().map(String::from)
                 && !pod.spec["imagePullSecrets"].is_null()

@@ -3,6 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::{Source, input::items};
+use crate::{
+    pod::TEMPLATE_VARIABLE,
+    pool::container_jobs::{REQUIRE_VARIABLE, is_surely_true},
+};
 
 /// A pod template, with the runner apart from the other containers. `spec` and each container are objects.
 pub(super) struct Pod {
@@ -117,10 +121,29 @@ pub(super) fn take_container(containers: &mut Vec<Value>, name: &str) -> Value {
     found.unwrap_or_else(|| json!({ "name": name }))
 }
 
-/// ARC's Kubernetes container modes, which refuse a job that has no container.
-pub(super) fn use_container_jobs(pool: &mut Value, runner: &mut Value) {
+/// ARC's Kubernetes container modes. Like `containerJobs`, they refuse a job that has no container unless the
+/// runner's own variable says otherwise.
+pub(super) fn use_container_jobs(source: &mut Source, pool: &mut Value, runner: &mut Value) {
     pool["containerJobs"] = json!({});
-    set_variable(runner, "ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", true);
+    if let Some(own) = remove(runner, "env", REQUIRE_VARIABLE).filter(|own| !is_surely_true(own)) {
+        if own["valueFrom"].is_null() && !own["value"].as_str().is_some_and(|value| value.contains("$(")) {
+            pool["containerJobs"]["requireJobContainer"] = false.into();
+        } else {
+            add(runner, "env", own);
+        }
+        source.note(
+            "a job without a container may run, and can read every Secret of the namespace. So the pool makes no pods \
+             while a GitHub credential is there: let it use the operator's, or require a job container",
+        );
+    }
+    if has(runner, "env", TEMPLATE_VARIABLE) {
+        source.note(format!(
+            "move the file that {TEMPLATE_VARIABLE} names to containerJobs.podTemplate, and remove the variable. Until \
+             then a job's pod keeps its token, and a drain evicts it"
+        ));
+    } else {
+        source.note("a job's pod mounts no token for Kubernetes, unless containerJobs.podTemplate names an account");
+    }
 }
 
 /// Overrides the script that `containerJobs` would choose.

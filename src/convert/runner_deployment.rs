@@ -9,7 +9,10 @@ use super::{
     Source, autoscaler, claims, credential, labels, manifest,
     pod::{self, Pod, add, mount, set_default, set_variable},
 };
-use crate::pool::Names;
+use crate::pool::{
+    Names,
+    container_jobs::{REQUIRE_VARIABLE, is_surely_true},
+};
 
 const RUNNER_IMAGE: &str = "summerwind/actions-runner:latest";
 const HOME: &str = "/runner";
@@ -190,7 +193,11 @@ fn run_containers(
     let is_within = source.take(&at(source, "dockerdWithinRunnerContainer")).unwrap_or(false);
     if *source.peek(&at(source, "containerMode")) == "kubernetes" {
         source.take::<Value>(&at(source, "containerMode"));
-        pod::use_container_jobs(pool, runner);
+        // This controller puts its own value after the user's, so it always requires a job container.
+        if pod::remove(runner, "env", REQUIRE_VARIABLE).is_some_and(|own| !is_surely_true(&own)) {
+            source.note(format!("not carried over: {REQUIRE_VARIABLE}, which ARC overrode with true"));
+        }
+        pod::use_container_jobs(source, pool, runner);
         // These images have the hooks and the work directory elsewhere than `workVolume` expects them.
         pod::use_hooks_at(runner, "/runner/k8s/index.js");
         set_variable(runner, "ACTIONS_RUNNER_REQUIRE_SAME_NODE", true);

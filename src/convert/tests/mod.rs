@@ -120,7 +120,7 @@ containerMode: {type: kubernetes, kubernetesModeWorkVolumeClaim: {storageClassNa
     let spec = &converted.pools[0]["spec"];
     let pod = &spec["podTemplateSpec"]["spec"];
     let variables = pod["containers"][0]["env"].to_string();
-    for wanted in ["ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", "http://proxy:3128", "/certs/ca.crt"] {
+    for wanted in ["http://proxy:3128", "/certs/ca.crt"] {
         assert!(variables.contains(wanted), "{wanted} in {variables}");
     }
     assert_eq!(spec["containerJobs"], json!({ "workVolume": { "storageClassName": "fast" } }));
@@ -149,9 +149,35 @@ fn the_template_names_the_hooks_only_where_container_jobs_would_choose_others() 
             items.iter().find(|item| item["name"] == name)?[field].as_str()
         };
         assert_eq!(spec["containerJobs"], json!({}), "{input}");
-        assert_eq!(field_of("env", "ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", "value"), Some("true"), "{input}");
+        assert!(crate::fixtures::pool(spec.clone()).requires_job_container, "{input}");
         assert_eq!(field_of("env", "ACTIONS_RUNNER_CONTAINER_HOOKS", "value"), hooks, "{input}");
         assert_eq!(field_of("volumeMounts", "work", "mountPath"), work, "{input}");
+    }
+}
+
+#[test]
+fn a_job_container_is_required_wherever_arc_required_one() {
+    let name = "ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER";
+    let values = |setting: &str| {
+        format!(
+            "{{githubConfigUrl: 'https://github.com/acme', githubConfigSecret: pat, runnerScaleSetName: ci, \
+             containerMode: {{type: kubernetes-novolume}}, \
+             template: {{spec: {{containers: [{{name: runner, env: [{{name: {name}, {setting}}}]}}]}}}}}}"
+        )
+    };
+    let legacy = format!("acme, containerMode: kubernetes, env: [{{name: {name}, value: 'false'}}]");
+    for (input, settings, keeps_variable, is_required) in [
+        (values("value: 'true'"), json!({}), false, true),
+        (values("value: 'false'"), json!({ "requireJobContainer": false }), false, false),
+        (values("valueFrom: {configMapKeyRef: {name: c, key: k}}"), json!({}), true, false),
+        (DEPLOYMENT.replace("acme", &legacy), json!({}), false, true),
+    ] {
+        let converted = run(&input);
+        let spec = &converted.pools[0]["spec"];
+        assert_eq!(spec["containerJobs"], settings, "{input}");
+        assert_eq!(spec.to_string().contains(name), keeps_variable, "{input}");
+        assert_eq!(crate::fixtures::pool(spec.clone()).requires_job_container, is_required, "{input}");
+        assert_eq!(converted.notes.iter().any(|note| note.contains("makes no pods")), !is_required, "{input}");
     }
 }
 
