@@ -1,6 +1,9 @@
 //! The operator as its Deployment describes it: its settings, and its credential if the user may read it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use clap::{Args, FromArgMatches};
 use k8s_openapi::api::{
@@ -121,7 +124,7 @@ impl Installation {
             None => None,
             Some(directory) => {
                 let mut mounts = self.container.volume_mounts.iter().flatten();
-                let mount = mounts.find(|mount| directory == std::path::Path::new(&mount.mount_path))?;
+                let mount = mounts.find(|mount| directory == Path::new(&mount.mount_path))?;
                 let volume = self.pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
                 Some(volume.secret.as_ref().filter(|secret| secret.items.is_none())?.secret_name.as_ref()?)
             }
@@ -139,6 +142,30 @@ impl Installation {
         };
         let read = read.await.map_err(AccessError::Unreadable);
         Some(read.and_then(|(files, variables)| Ok(access::operator_credential(&files, &variables)?)))
+    }
+
+    /// The Secrets of its namespace that it may take its credential from. None of them is read.
+    pub fn credential_secrets(&self) -> Vec<String> {
+        let directory = self.settings.as_ref().map(|settings| settings.access.directory.as_deref());
+        // Where its settings are not known, any volume may be the one.
+        let may_hold_it = |path: &Path| match directory {
+            Ok(directory) => directory.is_some_and(|it| it.starts_with(path) || path.starts_with(it)),
+            Err(_) => true,
+        };
+        let mut names = Vec::new();
+        for mount in self.container.volume_mounts.iter().flatten().filter(|it| may_hold_it(it.mount_path.as_ref())) {
+            for volume in self.pod.volumes.iter().flatten().filter(|volume| volume.name == mount.name) {
+                names.extend(volume.secret.as_ref().and_then(|secret| secret.secret_name.clone()));
+                let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+                names.extend(sources.filter_map(|source| Some(source.secret.as_ref()?.name.clone())));
+            }
+        }
+        let variables = self.container.env.iter().flatten().filter(|it| access::KEYS.contains(&it.name.as_str()));
+        names.extend(variables.filter_map(|it| Some(it.value_from.as_ref()?.secret_key_ref.as_ref()?.name.clone())));
+        names.extend(
+            self.container.env_from.iter().flatten().filter_map(|it| Some(it.secret_ref.as_ref()?.name.clone())),
+        );
+        names
     }
 
     /// By the kubelet's rules: `env` beats `envFrom`, and in each the last one wins.

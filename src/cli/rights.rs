@@ -86,15 +86,19 @@ impl<'a> Account<'a> {
         lacking(rights, async |right| self.has(cluster, right).await).await
     }
 
-    async fn has(&self, cluster: &Cluster, right: &Right<'_>) -> Result<bool> {
-        let home = self.namespace;
+    pub fn user(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
+
+    pub fn groups(&self) -> Vec<String> {
+        let of_namespace = format!("system:serviceaccounts:{}", self.namespace);
+        vec!["system:authenticated".into(), "system:serviceaccounts".into(), of_namespace]
+    }
+
+    pub async fn has(&self, cluster: &Cluster, right: &Right<'_>) -> Result<bool> {
         let spec = SubjectAccessReviewSpec {
-            user: Some(format!("system:serviceaccount:{home}:{}", self.name)),
-            groups: Some(vec![
-                "system:authenticated".into(),
-                "system:serviceaccounts".into(),
-                format!("system:serviceaccounts:{home}"),
-            ]),
+            user: Some(self.user()),
+            groups: Some(self.groups()),
             resource_attributes: Some(right.attributes()),
             ..SubjectAccessReviewSpec::default()
         };

@@ -1,16 +1,27 @@
 //! Checks of the rights that only a pool with `containerJobs` or `cache` needs.
 
-use k8s_openapi::api::core::v1::ServiceAccount;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{core::v1::ServiceAccount, policy::v1::PodDisruptionBudget};
+use kube::{
+    ResourceExt,
+    api::ListParams,
+    core::{Selector, SelectorExt},
+};
 use serde_json::Value;
 
-use super::{Section, Verdict};
+use super::{
+    Section, Verdict,
+    step_accounts::{job_pod, variable},
+};
 use crate::{
     cli::{
         installation::Installation,
         rights::{Account, Right, Rule},
     },
     cluster::Cluster,
-    pod::{self, HOOKS_VARIABLE},
+    crd::keys,
+    pod::{self, HOOKS_VARIABLE, TEMPLATE_VARIABLE, named_account},
     pool::Pool,
     problem::{Reason, some_of},
 };
@@ -40,6 +51,12 @@ const CLEAN_UP: Need = Need {
     reason: Reason::HookCleanupRefused,
     cure: "Upgrade the chart with rbac.hookCleanup=true, or grant the rights.",
 };
+const BUDGET: Need = Need {
+    check: "disruption budget",
+    rules: &[("policy", "poddisruptionbudgets", &["get", "create", "patch", "delete"])],
+    reason: Reason::KubernetesRefused,
+    cure: "Upgrade the chart with rbac.create=true, or grant the rights.",
+};
 const CACHE: Need = Need {
     check: "cache",
     rules: &[("", "persistentvolumeclaims", &["list", "create", "patch", "delete"])],
@@ -53,6 +70,10 @@ pub(super) async fn check(section: &mut Section, cluster: &Cluster, pool: &Pool,
         // The check of the pod says why there is no manifest.
         if let Ok(manifest) = pod::manifest(pool, &pool.names.stem, None) {
             check_hooks(section, cluster, &pool.key.namespace, &manifest["spec"]).await;
+            if pool.needs_disruption_budget() {
+                check_need(section, cluster, pool, operator, BUDGET).await;
+                check_drains(section, cluster, pool, &manifest).await;
+            }
         }
         check_need(section, cluster, pool, operator, CLEAN_UP).await;
     }
@@ -63,8 +84,7 @@ pub(super) async fn check(section: &mut Section, cluster: &Cluster, pool: &Pool,
 
 async fn check_hooks(section: &mut Section, cluster: &Cluster, namespace: &str, pod: &Value) {
     const CHECK: &str = "container jobs";
-    let mut named = ["serviceAccountName", "serviceAccount"].into_iter().filter_map(|field| pod[field].as_str());
-    let name = named.find(|name| !name.is_empty()).unwrap_or("default");
+    let name = named_account(|field| pod.get(field)).unwrap_or("default");
     let (account, accounts) = (Account { namespace, name }, cluster.api::<ServiceAccount>(namespace));
     let stored = match cluster.read("read service account", name, accounts.get_opt(name)).await {
         Ok(Some(stored)) => stored,
@@ -93,10 +113,45 @@ async fn check_hooks(section: &mut Section, cluster: &Cluster, namespace: &str, 
 
 /// By the variable and not by `workVolume`, since a template may name other hooks.
 fn has_hooks_without_volume(pod: &Value) -> bool {
-    let containers = pod["containers"].as_array().into_iter().flatten();
-    let mut variables = containers.filter_map(|container| container["env"].as_array()).flatten();
-    variables
-        .any(|it| it["name"] == HOOKS_VARIABLE && it["value"].as_str().is_some_and(|path| path.contains("novolume")))
+    variable(pod, HOOKS_VARIABLE).and_then(|it| it["value"].as_str()).is_some_and(|path| path.contains("novolume"))
+}
+
+/// Whether the pool's budget, and no other, selects its jobs' pods.
+async fn check_drains(section: &mut Section, cluster: &Cluster, pool: &Pool, runner: &Value) {
+    const CHECK: &str = "drains";
+    let Some(job_pod) = job_pod(runner) else {
+        let why = format!(
+            "the template sets {TEMPLATE_VARIABLE}, so a drain evicts a job's pod unless that file gives it the label \
+             {}={}. Move the file's content to containerJobs.podTemplate",
+            keys::JOB_POD_OF,
+            pool.names.label
+        );
+        return section.add(CHECK, Verdict::Warn, why);
+    };
+    let mut labels: BTreeMap<String, String> =
+        serde_json::from_value(job_pod["metadata"]["labels"].clone()).unwrap_or_default();
+    labels.insert(keys::RUNNER_POD.into(), pool.names.stem.clone());
+    let api = cluster.api::<PodDisruptionBudget>(&pool.key.namespace);
+    let budgets = match cluster.read("list", "disruption budgets", api.list(&ListParams::default())).await {
+        Ok(budgets) => budgets,
+        Err(error) => return section.add(CHECK, Verdict::Skip, error),
+    };
+    let selects_job_pods = |budget: &&PodDisruptionBudget| {
+        let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
+        selector.is_some_and(|selector| selector.matches(&labels))
+    };
+    let names = budgets.iter().filter(selects_job_pods).map(ResourceExt::name_any);
+    let others: Vec<_> = names.filter(|name| *name != pool.names.disruption_budget).collect();
+    if others.is_empty() {
+        section.add(CHECK, Verdict::Ok, "no other disruption budget selects the jobs' pods");
+    } else {
+        let why = format!(
+            "the jobs' pods are also selected by disruption budget {}, and a drain fails at a pod with two. Delete \
+             it, or narrow its selector",
+            some_of(others)
+        );
+        section.add(CHECK, Verdict::Fail, why);
+    }
 }
 
 async fn check_need(

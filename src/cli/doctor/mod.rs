@@ -1,10 +1,13 @@
 //! `doctor`: checks of the installation and of each pool, in a report that is safe to paste.
 
+mod bindings;
+mod exposure;
 mod features;
 mod operator;
 mod pool;
 mod pre;
 mod redact;
+mod step_accounts;
 mod unserved;
 
 use std::process::ExitCode;
@@ -78,10 +81,11 @@ impl Doctor {
                 clock = clock.or(leaders_clock);
             }
         }
+        let mut exposure = exposure::Exposure::new(&session.cluster, &namespaces, &github.installations).await;
         for inspection in &inspections {
             let namespace = inspection.stored.namespace().unwrap_or_default();
             let operator = github.operators_of(&namespace).next();
-            let mut section = pool::check(&session.cluster, inspection, operator, clock).await;
+            let mut section = pool::check(&session.cluster, inspection, operator, clock, &mut exposure).await;
             for check in &mut section.checks {
                 check.detail = redact::redact(&check.detail, &inspection.stored.spec);
             }

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Section, Verdict, features};
+use super::{Section, Verdict, exposure::Exposure, features};
 use crate::{
     cli::{
         github_access::NoAccess,
@@ -29,6 +29,7 @@ pub(super) async fn check(
     inspection: &Inspection,
     operator: Option<&Installation>,
     leaders_clock: Option<SignedDuration>,
+    exposure: &mut Exposure<'_>,
 ) -> Section {
     let mut section = Section::new(format!("Pool {}", inspection.name()));
     match &inspection.view {
@@ -48,6 +49,7 @@ pub(super) async fn check(
             }
             check_pod(&mut section, cluster, &view.pool).await;
             features::check(&mut section, cluster, &view.pool, operator).await;
+            exposure.check(&mut section, &view.pool).await;
         }
     }
     if let Some(gap) = inspection.untagged() {

@@ -137,4 +137,16 @@ async fn doctor_checks_the_account_of_container_jobs_and_the_operators_rights_fo
     grant("operator", "operator", "list,create,patch,delete", "persistentvolumeclaims,secrets,jobs.batch").await;
     says(&["ok", "cache", "has the rights"]).await;
     says(&["ok", "hook clean-up", "has the rights"]).await;
+
+    says(&["disruption budget", "/operator may not get poddisruptionbudgets"]).await;
+    grant("budgets", "operator", "get,create,patch,delete", "poddisruptionbudgets").await;
+    says(&["ok", "disruption budget", "has the rights"]).await;
+    let budget = async |name: &str, selector: &str| {
+        kubectl.run(&["create", "pdb", name, "--min-available=1000000", "--selector", selector]).await.unwrap();
+    };
+    budget("pool-job-pods", "garo.tietoevry.com/job-pod-of=pool").await;
+    budget("runners", "garo.tietoevry.com/busy,garo.tietoevry.com/pool").await;
+    says(&["ok", "drains"]).await;
+    budget("job-pods", "garo.tietoevry.com/busy,!garo.tietoevry.com/pool").await;
+    says(&["FAIL", "drains", "disruption budget job-pods, and"]).await;
 }

@@ -4,6 +4,7 @@ mod arc_secret;
 mod convert;
 mod credentials;
 mod doctor;
+mod exposure;
 mod installing;
 mod jobs;
 mod plan_files;
