@@ -25,8 +25,9 @@ pub async fn queue_jobs(github: &GitHub, duration: Duration, seed: u64) {
     }
 }
 
-/// A run of one job, on a branch of its own so that no later run supersedes it.
+/// A pull request's run of one job, on a branch of its own so that no later run supersedes it.
 pub fn start_run(github: &GitHub, pool: &str, duration: Duration) {
     let branch = format!("branch-{:x}", fastrand::u64(..));
-    github.start_run(RunSpec::of([JobSpec::on(&[pool]).lasting(duration)]).on_branch(&branch));
+    let job = JobSpec::on(&[pool]).lasting(duration).on_event("pull_request");
+    github.start_run(RunSpec::of([job]).on_branch(&branch));
 }

@@ -13,7 +13,8 @@ const GREEDY_ON_DEMAND: &str = "trap 'exec tail /dev/zero' USR1; /home/runner/ru
 
 /// Returns the run and its job's pod.
 async fn start(release: &Release, job: &str) -> (RunId, String) {
-    let run = release.github.start_run(RunSpec::of([JobSpec::on(&["pool"]).named(job)]).on_branch(job));
+    let spec = JobSpec::on(&["pool"]).named(job).on_event("pull_request");
+    let run = release.github.start_run(RunSpec::of([spec]).on_branch(job));
     release.await_job(run.jobs[0].id, JobState::Running).await;
     let pod = release.github.job(run.jobs[0].id).runner_name.unwrap();
     release.kubectl(&format!("wait --for condition=Ready pod/{pod} --timeout 2m")).await;

@@ -21,10 +21,10 @@ pub fn job(name: &str) -> JobSpec {
     JobSpec::on(&["pool"]).named(name)
 }
 
-/// On a branch named after its first job, so that no other run supersedes it.
+/// Of a pull request whose branch is named after its first job, so that no other run supersedes it.
 pub fn run_of<const N: usize>(jobs: [JobSpec; N]) -> RunSpec {
     let branch = jobs[0].name.clone();
-    RunSpec::of(jobs).on_branch(&branch)
+    RunSpec::of(jobs).on_branch(&branch).on_event("pull_request")
 }
 
 pub async fn start<const N: usize>(env: &TestEnv, run: RunSpec) -> [Running; N] {

@@ -121,7 +121,7 @@ impl Demo {
 
     async fn lose_a_job(&self) {
         stage(
-            "7. With rerunLostJobs, a job loses its node and is run again. GitHub takes ten minutes to give up\n   on such a job; here it takes three seconds.",
+            "7. With rerunLostJobs, a pull request's job loses its node and is run again. GitHub takes ten\n   minutes to give up on such a job; here it takes three seconds.",
         );
         let github = &self.env.github;
         github.configure(|github| {
@@ -129,7 +129,7 @@ impl Demo {
             github.quirks.dead_runner_stays_busy = Duration::from_secs(3);
         });
         self.env.edit(ON_DEMAND, json!({"rerunLostJobs": {}, "orphanGracePeriod": "3s"})).await;
-        let id = github.queue_job(JobSpec::on(&[ON_DEMAND]).named("integration-tests"));
+        let id = github.queue_job(JobSpec::on(&[ON_DEMAND]).named("integration-tests").on_event("pull_request"));
         let runs = |pool: &PoolView| pool.count("busy") == 1 && github.job(id).state == JobState::Running;
         self.follow(ON_DEMAND, "the job runs", runs).await;
         let job = github.job(id);

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::scale_set::JobEvent;
 use super::world::World;
 use super::{REPOSITORY, RunId, RunSpec, Scope};
+
+/// How long the real GitHub waits for a runner that has vanished.
+const REAL_SILENCE: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub usize);
@@ -29,6 +32,12 @@ pub struct JobSpec {
     pub duration: Option<Duration>,
     /// It ends in a failure of its own, however often it is run.
     pub fails: bool,
+    /// The names of the jobs that must end before it is created. It is skipped unless they have passed.
+    pub needs: Vec<String>,
+    /// It has `if: always()`, and fails unless all that it needs have passed.
+    pub is_summary: bool,
+    /// `continue-on-error`: it passes however it ends.
+    pub continues_on_error: bool,
 }
 
 impl JobSpec {
@@ -43,6 +52,9 @@ impl JobSpec {
             event: "push".to_owned(),
             duration: None,
             fails: false,
+            needs: Vec::new(),
+            is_summary: false,
+            continues_on_error: false,
         }
     }
 
@@ -60,6 +72,18 @@ impl JobSpec {
 
     pub fn failing(self) -> Self {
         Self { fails: true, ..self }
+    }
+
+    pub fn needing(self, jobs: &[&str]) -> Self {
+        Self { needs: jobs.iter().map(|&job| job.to_owned()).collect(), ..self }
+    }
+
+    pub fn summing_up(self, jobs: &[&str]) -> Self {
+        Self { is_summary: true, ..self.needing(jobs) }
+    }
+
+    pub fn continuing_on_error(self) -> Self {
+        Self { continues_on_error: true, ..self }
     }
 
     pub fn in_scope(self, scope: impl Into<Scope>) -> Self {
@@ -80,7 +104,7 @@ pub enum JobState {
     Succeeded,
     /// By its own doing.
     Failed,
-    /// Withdrawn, or stopped with its run.
+    /// Withdrawn, skipped, or stopped with its run.
     Cancelled,
     Killed(Kill),
 }
@@ -99,6 +123,7 @@ pub enum Kill {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Conclusion {
+    Skipped,
     Success,
     Cancelled,
     Failure,
@@ -129,6 +154,12 @@ pub struct Job {
     /// Told to finish, whatever its duration.
     #[serde(skip)]
     pub(super) released: bool,
+    /// Its attempt's `time_saved` when it was queued.
+    #[serde(skip)]
+    pub(super) saved_before_start: SignedDuration,
+    /// The same when it got its conclusion.
+    #[serde(skip)]
+    pub(super) saved_before_end: SignedDuration,
 }
 
 impl Job {
@@ -138,6 +169,11 @@ impl Job {
 
     pub fn is_killed(&self) -> bool {
         matches!(self.state, JobState::Killed(_))
+    }
+
+    /// Its conclusion, as it counts for its run and for the jobs that need it.
+    pub(super) fn outcome(&self) -> Option<Conclusion> {
+        self.conclusion.map(|conclusion| if self.spec.continues_on_error { Conclusion::Success } else { conclusion })
     }
 }
 
@@ -178,7 +214,9 @@ impl World {
         self.runs[run].latest().jobs[0].job
     }
 
-    pub fn add_job(&mut self, spec: JobSpec, run: RunId, attempt: usize) -> JobId {
+    pub fn add_job(&mut self, spec: JobSpec, run: RunId) -> JobId {
+        let attempt = self.runs[run].attempts.len();
+        let time_saved = self.runs[run].latest().time_saved;
         let id = JobId(self.jobs.all.len() + 1);
         self.jobs.all.push(Job {
             id,
@@ -197,6 +235,8 @@ impl World {
             concluded_at: None,
             requeues: 0,
             released: false,
+            saved_before_start: time_saved,
+            saved_before_end: time_saved,
         });
         self.jobs.waiting.insert(id);
         self.job_bell.notify_waiters();
@@ -269,27 +309,32 @@ impl World {
                 _ if self.runs[job.run].latest().is_cancelled => (silence, Conclusion::Cancelled),
                 _ => (silence, Conclusion::Failure),
             };
-            if job.ended_at.is_some_and(|at| at + silence <= Timestamp::now()) {
+            if let Some(ended_at) = job.ended_at.filter(|&at| at + silence <= Timestamp::now()) {
+                let attempt = self.runs[job.run].latest_mut();
+                attempt.time_saved = attempt.time_saved.max(Timestamp::now().duration_until(ended_at + REAL_SILENCE));
                 self.jobs.lost.remove(&id);
                 self.conclude(id, conclusion);
             }
         }
     }
 
-    fn conclude(&mut self, id: JobId, conclusion: Conclusion) {
+    pub fn conclude(&mut self, id: JobId, conclusion: Conclusion) {
         let job = &mut self.jobs[id];
         job.conclusion = Some(conclusion);
         job.concluded_at = Some(Timestamp::now());
+        job.saved_before_end = self.runs[job.run].latest().time_saved;
         let run = job.run;
+        let stops_matrix = job.spec.needs.is_empty() && (conclusion == Conclusion::Failure || job.is_killed());
         let result = match conclusion {
             Conclusion::Success => "succeeded",
-            Conclusion::Cancelled => "canceled",
+            Conclusion::Cancelled | Conclusion::Skipped => "canceled",
             Conclusion::Failure => "failed",
         };
         self.announce(id, JobEvent::Completed(result));
-        if conclusion == Conclusion::Failure && self.runs[run].spec.fail_fast {
-            self.cancel_jobs_of(run);
+        if stops_matrix && self.runs[run].spec.fail_fast {
+            self.cancel_jobs_of(run, |job| job.needs.is_empty());
         }
+        self.create_ready_jobs(run);
     }
 
     /// Has a job's runner stop it, if it has one. That is the end of an ephemeral runner's registration.

@@ -23,6 +23,7 @@ pub enum Route {
     ListRunJobs,
     ListAttemptJobs,
     ListWorkflowRuns,
+    ListRepositoryRuns,
     RerunFailedJobs,
     RerunJob,
     RateLimit,
@@ -62,7 +63,8 @@ impl Route {
     /// Whether it needs the `Actions` permission.
     pub fn is_about_runs(self) -> bool {
         self.is_rerun()
-            || matches!(self, Self::GetRun | Self::ListRunJobs | Self::ListAttemptJobs | Self::ListWorkflowRuns)
+            || matches!(self, Self::GetRun | Self::ListRunJobs | Self::ListAttemptJobs)
+            || matches!(self, Self::ListWorkflowRuns | Self::ListRepositoryRuns)
     }
 }
 
@@ -144,6 +146,7 @@ fn in_scope(method: &str, scope: Scope, path: &[&str], by_name: bool) -> Option<
 
 fn in_runs(method: &str, repository: Scope, path: &[&str]) -> Option<(Route, Target)> {
     let (route, item, attempt) = match (method, path) {
+        ("GET", ["runs"]) => (Route::ListRepositoryRuns, &"", 0),
         ("GET", ["runs", run]) => (Route::GetRun, run, 0),
         ("GET", ["runs", run, "jobs"]) => (Route::ListRunJobs, run, 0),
         ("GET", ["runs", run, "attempts", attempt, "jobs"]) => (Route::ListAttemptJobs, run, attempt.parse().ok()?),

@@ -3,21 +3,28 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::page::Page;
 use super::runs::{ListedJob, Run};
 use super::wire::{Outcome, Reply, Request};
 use super::world::World;
-use super::{Conclusion, JobState, Route, RunId, Scope};
+use super::{Conclusion, JobState, Kill, Route, RunId, Scope};
+
+/// A page of 88 jobs is reported to get 502 every time, and one of 30 to work.
+const MAX_JOBS_IN_PAGE: usize = 30;
+/// A filtered list of runs comes from a search index, which lacks the new ones.
+const INDEXING_TIME: SignedDuration = SignedDuration::from_mins(5);
+/// Added to a repository's id, it gives that of its fork.
+const FORK_ID_OFFSET: u64 = 1_000_000;
 
 impl World {
     /// `item` is a run, a job or a workflow.
     pub fn answer_runs(&mut self, repository: &Scope, item: &str, attempt: usize, request: &Request) -> Outcome {
         let route = request.call.route;
-        if route == Route::ListWorkflowRuns {
-            return self.list_runs(repository, item, request);
+        if matches!(route, Route::ListWorkflowRuns | Route::ListRepositoryRuns) {
+            return self.list_runs(repository, (route == Route::ListWorkflowRuns).then_some(item), request);
         }
         let id: u64 = item.parse().map_err(|_| Reply::not_found())?;
         let lists_it = |run: &&Run| run.attempts.iter().flat_map(|attempt| &attempt.jobs).any(|job| job.id == id);
@@ -28,10 +35,10 @@ impl World {
             Route::GetRun => Ok(Reply::json(200, self.run_json(run, request))),
             Route::ListRunJobs => {
                 let first = if request.query.get("filter").is_some_and(|filter| filter == "all") { 1 } else { latest };
-                Ok(self.list_jobs(run, first..=latest, request))
+                self.list_jobs(run, first..=latest, request)
             }
             Route::ListAttemptJobs if (1..=latest).contains(&attempt) => {
-                Ok(self.list_jobs(run, attempt..=attempt, request))
+                self.list_jobs(run, attempt..=attempt, request)
             }
             Route::RerunFailedJobs => self.answer_rerun(run.id, None),
             Route::RerunJob => self.answer_rerun(run.id, Some(id)),
@@ -45,27 +52,37 @@ impl World {
     }
 
     /// Newest first. A workflow goes by its id or its file's name.
-    fn list_runs(&self, repository: &Scope, workflow: &str, request: &Request) -> Outcome {
-        let is_named = |run: &&Run| run.spec.workflow == workflow || workflow_id(run).to_string() == workflow;
+    fn list_runs(&self, repository: &Scope, workflow: Option<&str>, request: &Request) -> Outcome {
+        let is_named = |run: &&Run| {
+            workflow.is_none_or(|name| {
+                !run.spec.is_required && (run.spec.workflow == name || workflow_id(run).to_string() == name)
+            })
+        };
         let mut runs: Vec<_> =
             self.runs.0.iter().rev().filter(|run| run.repository == *repository).filter(is_named).collect();
-        if runs.is_empty() {
+        if runs.is_empty() && workflow.is_some() {
             return Err(Reply::not_found());
         }
         let allows = |name, value: &str| request.query.get(name).is_none_or(|wanted| wanted == value);
-        runs.retain(|run| allows("branch", &run.spec.branch) && allows("event", "push"));
+        runs.retain(|run| allows("branch", &run.spec.branch) && allows("event", run.event()));
+        if ["branch", "event"].iter().any(|&filter| request.query.contains_key(filter)) {
+            runs.retain(|run| run.attempts[0].began + INDEXING_TIME <= Timestamp::now());
+        }
         let page = Page::of(request, 0);
         let shown: Vec<_> = page.cut(&runs).map(|run| self.run_json(run, request)).collect();
         let body = json!({"total_count": runs.len(), "workflow_runs": shown});
         Ok(page.linked(Reply::json(200, body), &request.unpaged_url(), runs.len()))
     }
 
-    fn list_jobs(&self, run: &Run, attempts: RangeInclusive<usize>, request: &Request) -> Reply {
+    fn list_jobs(&self, run: &Run, attempts: RangeInclusive<usize>, request: &Request) -> Outcome {
         let jobs: Vec<_> = attempts.flat_map(|n| run.attempts[n - 1].jobs.iter().map(move |&job| (n, job))).collect();
         let page = Page::of(request, 0);
         let shown: Vec<_> = page.cut(&jobs).map(|&(attempt, job)| self.job_json(run, attempt, job, request)).collect();
+        if shown.len() > MAX_JOBS_IN_PAGE {
+            return Err(Reply::error(502, "Server Error"));
+        }
         let body = json!({"total_count": jobs.len(), "jobs": shown});
-        page.linked(Reply::json(200, body), &request.unpaged_url(), jobs.len())
+        Ok(page.linked(Reply::json(200, body), &request.unpaged_url(), jobs.len()))
     }
 
     fn run_json(&self, run: &Run, request: &Request) -> Value {
@@ -81,6 +98,10 @@ impl World {
         let number = earlier.filter(|other| other.repository == *repository && other.spec.workflow == spec.workflow);
         let author = json!({"name": "Mona", "email": "mona@example.com"});
         let repository_json = self.repository_json(repository, request);
+        let mut head_repository = repository_json.clone();
+        if spec.is_from_fork {
+            head_repository["id"] = (self.scope_id(repository) + FORK_ID_OFFSET).into();
+        }
         json!({
             "id": id,
             "node_id": format!("WFR_{id}"),
@@ -90,7 +111,7 @@ impl World {
             "workflow_id": workflow_id(run),
             "run_number": number.count() + 1,
             "run_attempt": attempts.len(),
-            "event": "push",
+            "event": run.event(),
             "status": status(conclusion, has_begun),
             "conclusion": conclusion,
             "head_branch": spec.branch,
@@ -108,7 +129,7 @@ impl World {
             "run_started_at": self.shown_time(run.latest().began),
             "updated_at": self.shown_time(changes.fold(run.latest().began, Timestamp::max)),
             "repository": repository_json,
-            "head_repository": repository_json,
+            "head_repository": head_repository,
             "url": url,
             "html_url": format!("{}/{repository}/actions/runs/{id}", request.origin),
             "jobs_url": format!("{url}/jobs"),
@@ -124,8 +145,11 @@ impl World {
     fn job_json(&self, run: &Run, attempt: usize, listed: ListedJob, request: &Request) -> Value {
         let (id, job, RunId(run_id)) = (listed.id, &self.jobs[listed.job], run.id);
         let api = format!("{}{}", request.api_url(), run.repository.api_path());
-        let started = self.shown_time(job.acquired_at.unwrap_or(job.queued_at));
-        let completed = job.concluded_at.map(|at| self.shown_time(at));
+        let is_carried_over = job.attempt < attempt;
+        let created =
+            if is_carried_over { run.attempts[attempt - 1].began } else { job.queued_at + job.saved_before_start };
+        let started = self.shown_time(job.acquired_at.unwrap_or(job.queued_at) + job.saved_before_start);
+        let completed = job.concluded_at.map(|at| self.shown_time(at + job.saved_before_end));
         // The step of a runner that vanished is never closed.
         let step_conclusion = job.conclusion.filter(|_| !job.is_killed());
         let step = json!({
@@ -136,7 +160,8 @@ impl World {
             "started_at": started,
             "completed_at": step_conclusion.and(completed.as_ref()),
         });
-        let has_worked = job.acquired_at.is_some() && job.state != JobState::Acquired;
+        let has_worked = job.acquired_at.is_some()
+            && !matches!(job.state, JobState::Acquired | JobState::Killed(Kill::LostBeforeWorker));
         json!({
             "id": id,
             "node_id": format!("CR_{id}"),
@@ -149,7 +174,7 @@ impl World {
             "labels": job.spec.labels,
             "status": status(job.conclusion, job.acquired_at.is_some()),
             "conclusion": job.conclusion,
-            "created_at": self.shown_time(run.attempts[attempt - 1].began),
+            "created_at": self.shown_time(created),
             "started_at": started,
             "completed_at": completed,
             "steps": Vec::from_iter(has_worked.then_some(step)),

@@ -164,7 +164,9 @@ async fn answers_about_runs_fit_the_description_at_every_stage() {
         answer.body
     };
     let latest_job = async || {
-        for route in ["runs/{run_id}", "runs/{run_id}/attempts/{attempt_number}/jobs", "workflows/{workflow_id}/runs"] {
+        for route in
+            ["runs", "runs/{run_id}", "runs/{run_id}/attempts/{attempt_number}/jobs", "workflows/{workflow_id}/runs"]
+        {
             check("GET", route, &Value::Null, 200).await;
         }
         check("GET", "runs/{run_id}/jobs", &Value::Null, 200).await["jobs"][0]["id"].clone()

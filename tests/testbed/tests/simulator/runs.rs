@@ -88,7 +88,7 @@ async fn a_person_cancels_a_run_and_a_workflow_lists_its_newest_first() {
     let github = GitHub::start().await.unwrap();
     let start = |file, branch| github.start_run(RunSpec::of([job("a")]).of_workflow(file).on_branch(branch)).id;
     let (old, new) = (start("ci.yaml", "main"), start("ci.yaml", "main"));
-    start("ci.yaml", "other");
+    let other = start("ci.yaml", "other");
     start("other.yaml", "main");
     let runner = online(&github, "runner");
     runner.claim().unwrap();
@@ -96,8 +96,49 @@ async fn a_person_cancels_a_run_and_a_workflow_lists_its_newest_first() {
     assert_eq!((github.run(old).conclusion, runner.job()), (Some(Conclusion::Cancelled), None));
 
     let workflow = &call(&github, "GET", &path(old, "")).await.body["workflow_id"];
-    let listed = call(&github, "GET", &format!("{ACTIONS}/workflows/{workflow}/runs?branch=main")).await.body;
-    assert_eq!(columns(&listed["workflow_runs"], &["id", "run_number"]), json!([[new, 2], [old, 1]]));
+    let list = async |query| {
+        let listed = call(&github, "GET", &format!("{ACTIONS}/workflows/{workflow}/runs{query}")).await.body;
+        columns(&listed["workflow_runs"], &["id", "run_number"])
+    };
+    assert_eq!(list("").await, json!([[other, 3], [new, 2], [old, 1]]));
+    assert_eq!([list("?branch=main").await, list("?event=push").await], [json!([]), json!([])], "not yet indexed");
+}
+
+#[tokio::test]
+async fn a_shutdown_cancels_a_job_and_its_matrix_and_a_rerun_of_that_job_brings_back_only_its_dependants() {
+    let github = GitHub::start().await.unwrap();
+    let jobs =
+        [job("lost"), job("sibling"), job("ship").needing(&["lost"]), job("all").summing_up(&["lost", "sibling"])];
+    let run = github.start_run(RunSpec { fail_fast: true, ..RunSpec::of(jobs) }).id;
+    let listed = async || call(&github, "GET", &path(run, "/jobs")).await.body["jobs"].clone();
+    let conclusions = async || columns(&listed().await, &["conclusion"]);
+    assert_eq!(columns(&listed().await, &["name"]), json!([["lost"], ["sibling"]]));
+    let lost = online(&github, "spot").claim().unwrap();
+    github.report_shutdown(lost);
+    work_off(&github, "first");
+    assert_eq!(conclusions().await, json!([["cancelled"], ["cancelled"], ["skipped"], ["failure"]]));
+
+    call(&github, "POST", &format!("{ACTIONS}/jobs/{}/rerun", listed().await[0]["id"])).await.assert(201, "{}");
+    work_off(&github, "second");
+    assert_eq!(conclusions().await, json!([["success"], ["cancelled"], ["success"], ["failure"]]));
+    github.rerun_failed_jobs(run);
+    work_off(&github, "third");
+    assert_eq!(github.run(run).conclusion, Some(Conclusion::Success));
+}
+
+#[tokio::test]
+async fn a_large_page_of_jobs_fails_a_required_workflow_is_not_found_and_a_forks_run_begins_as_attempt_2() {
+    let github = GitHub::start().await.unwrap();
+    let spec = RunSpec { is_required: true, is_from_fork: true, ..RunSpec::of(vec![job("a"); 88]) };
+    let run = github.start_run(spec).id;
+    call(&github, "GET", &path(run, "/jobs?per_page=100")).await.assert(502, "Server Error");
+    call(&github, "GET", &path(run, "/jobs?per_page=30")).await.assert(200, r#""total_count":88"#);
+
+    let shown = call(&github, "GET", &path(run, "")).await.body;
+    assert_eq!(shown["run_attempt"], 2);
+    assert_ne!(shown["head_repository"]["id"], shown["repository"]["id"]);
+    call(&github, "GET", &format!("{ACTIONS}/workflows/{}/runs", shown["workflow_id"])).await.assert(404, "Not Found");
+    assert_eq!(call(&github, "GET", &format!("{ACTIONS}/runs")).await.body["workflow_runs"], json!([shown]));
 }
 
 #[tokio::test]
