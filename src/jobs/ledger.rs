@@ -22,6 +22,8 @@ const MAX_WAIT_FOR_OTHER_PART: SignedDuration = SignedDuration::from_secs(90);
 const MESSAGE_LAG: SignedDuration = SignedDuration::from_secs(10);
 /// GitHub says nothing of a lost job for ten minutes.
 const MAX_SILENCE: SignedDuration = SignedDuration::from_mins(15);
+/// Kubernetes has noticed by then that a node has gone.
+const MAX_TIME_TO_MISS_NODE: SignedDuration = SignedDuration::from_mins(3);
 /// Twice the largest pool.
 const MAX_ENTRIES: usize = 20_000;
 
@@ -60,6 +62,18 @@ struct Completion {
     result: JobResult,
     took: Option<SignedDuration>,
     at: Timestamp,
+    /// Whether its pod's node still counted as reachable.
+    had_node: bool,
+}
+
+impl Completion {
+    /// Whether it was the last word of a runner on a machine that shut down, given that the node was missed at
+    /// `missed_at` and never showed the container to end. GitHub hears of a spot reclaim before Kubernetes does.
+    fn is_of_shutdown(&self, missed_at: Timestamp) -> bool {
+        matches!(self.result, JobResult::Failed | JobResult::Canceled)
+            && self.had_node
+            && missed_at <= self.at + MAX_TIME_TO_MISS_NODE
+    }
 }
 
 #[derive(Default)]
@@ -166,7 +180,8 @@ impl Ledger {
                 && let Some(listing) = listing.filter(|listing| listing.taken_at >= completion.at + MESSAGE_LAG)
             {
                 entry.may_still_run = false;
-                if listing.get(name).is_some_and(|runner| runner.busy) {
+                let is_shutdown = cause == JobCause::NodeLost && completion.is_of_shutdown(at);
+                if is_shutdown || listing.get(name).is_some_and(|runner| runner.busy) {
                     entry.end = Some((Ending::By(cause), at));
                     records.corrected.push(entry.record(name, Some(cause), clock));
                 }
@@ -199,7 +214,8 @@ impl Ledger {
                 (entry.job, entry.assigned_at) = (Some(job.clone()), *began_at);
             }
             JobEvent::Completed { result, took, .. } => {
-                entry.completion = Some(Completion { result: *result, took: *took, at: now });
+                let had_node = entry.pod.as_ref().is_some_and(|pod| !pod.is_unreachable);
+                entry.completion = Some(Completion { result: *result, took: *took, at: now, had_node });
             }
         }
         entry.has_job = true;
@@ -235,10 +251,16 @@ impl Ledger {
                 None => entry.cut_off_at.or(Some(now + MESSAGE_LAG)),
             };
         }
+        let is_shut_down = pod.is_unreachable
+            && entry.container_end.is_none()
+            && entry.completion.is_some_and(|completion| completion.is_of_shutdown(now));
+        if is_shut_down {
+            entry.container_end = Some((Ending::By(JobCause::NodeLost), now));
+        }
         let is_between_jobs = member.is_persistent && (member.is_idle || member.is_unregistered);
         let has_lost_job = match entry.completion {
             // A job can end by itself on a node that has only stopped reporting.
-            Some(completion) => entry.cut_off_at.is_some_and(|at| at <= completion.at),
+            Some(completion) => is_shut_down || entry.cut_off_at.is_some_and(|at| at <= completion.at),
             None => member.has_dropped_job || (!member.is_busy && !member.is_idle),
         };
         let ending = if pod.is_unreachable && has_lost_job {

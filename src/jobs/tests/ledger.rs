@@ -25,6 +25,7 @@ struct Story {
     pod: Option<PodFacts>,
     is_busy: bool,
     is_online: Option<bool>,
+    has_outlived_job: bool,
     /// The causes in the records so far.
     ended: Vec<Option<JobCause>>,
     corrected: Vec<Option<JobCause>>,
@@ -40,6 +41,7 @@ impl Story {
             pod: Some(pod),
             is_busy: true,
             is_online: Some(true),
+            has_outlived_job: false,
             ended: Vec::new(),
             corrected: Vec::new(),
         }
@@ -64,7 +66,7 @@ impl Story {
                 is_persistent: pod.scale_set.is_none(),
                 is_unregistered: !busy && self.is_online.is_none(),
                 has_dropped_job: false,
-                has_outlived_job: false,
+                has_outlived_job: self.has_outlived_job,
                 is_online: self.is_online,
                 listed_at: Some(self.now),
             };
@@ -92,6 +94,36 @@ fn a_failure_on_a_silent_node_is_a_loss_only_if_the_runner_fell_silent_too() {
         (story.is_busy, story.is_online) = (false, None);
         story.look_after(0);
         assert_eq!(story.ended, [cause], "{is_online:?} for {seconds} s");
+    }
+}
+
+#[test]
+fn a_job_whose_end_github_hears_just_before_its_node_falls_silent_is_lost() {
+    for (result, has_exited, seconds, is_lost) in [
+        (JobResult::Canceled, false, 50, true),
+        (JobResult::Failed, false, 50, true),
+        (JobResult::Succeeded, false, 50, false),
+        (JobResult::Failed, true, 50, false),
+        (JobResult::Canceled, false, 600, false),
+    ] {
+        for has_outlived_job in [false, true] {
+            let mut story = Story::of("ScaleSet");
+            story.look_after(0);
+            story.complete(result);
+            story.is_busy = false;
+            story.is_online = None;
+            story.has_outlived_job = has_outlived_job;
+            if has_exited {
+                story.pod().life = Life::Exited(Exit { code: 0, out_of_memory: false });
+            }
+            story.look_after(1);
+            story.pod().is_unreachable = true;
+            story.look_after(seconds);
+            story.look_after(10);
+            let causes: Vec<_> = story.ended.iter().chain(&story.corrected).flatten().copied().collect();
+            assert_eq!(causes, Vec::from_iter(is_lost.then_some(NodeLost)), "{result:?} {has_exited} {seconds}");
+            assert_eq!(story.ended.len(), 1);
+        }
     }
 }
 
