@@ -11,7 +11,8 @@ spec:
   maxRunners: 50
   keepFailedPods: 1h
   rerunLostJobs:
-    workflows: [ci.yaml, test-*.yaml]   # and no deployment
+    # These, whatever their event, so name no deployment. With no list, pull requests and merge groups are run again.
+    workflows: [ci.yaml, test-*.yaml]
   podTemplateSpec:
     spec:
       containers:

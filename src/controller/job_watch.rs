@@ -90,9 +90,9 @@ fn lost_elsewhere(context: &Context, pool: &Pool, run: &RunRef, ended: &EndedRun
         if owed.peek().is_some()
             && let Ok(owner) = Pool::parse(&other, "", &context.defaults)
             && owner.uid != pool.uid
-            && may_rerun_for(&owner, &pool.endpoint, run, ended)
         {
-            lost.extend(owed.map(|job| job.pod.clone()));
+            let allowed = owed.filter(|job| may_rerun_for(&owner, job, &pool.endpoint, ended));
+            lost.extend(allowed.map(|job| job.pod.clone()));
         }
     }
     lost

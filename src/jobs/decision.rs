@@ -1,14 +1,17 @@
 //! What to do about the lost jobs of a run that has ended. It is decided once for each run and attempt.
 
+use super::failures::Failures;
 use crate::{
-    github::workflows::{Conclusion, EndedRun, RerunOf, RunJob},
+    github::workflows::{Conclusion, EndedRun, NewerRun, RerunOf, may_deploy},
     pool::RerunPolicy,
 };
+
+pub(super) const CANCELLED_WITH_MATRIX: &str = "It was cancelled with its matrix, in which another job failed.";
 
 /// What GitHub says of the job that a lost runner had.
 #[derive(Debug, PartialEq)]
 pub(super) enum Standing {
-    /// It failed in the run's last attempt.
+    /// It failed or was cancelled in the run's last attempt.
     Failed,
     Unconfirmed,
     Succeeded,
@@ -22,61 +25,62 @@ pub(super) enum Decision {
     Skip(String),
 }
 
-pub(super) fn last_attempt(run: &EndedRun) -> usize {
-    run.jobs.iter().map(|job| job.run_attempt).fold(run.attempt, usize::max)
-}
-
-fn has_failed(job: &RunJob) -> bool {
-    !matches!(job.conclusion, Some(Conclusion::Success | Conclusion::Skipped | Conclusion::Neutral))
-}
-
 pub(super) fn standing(run: &EndedRun, runner: &str) -> Standing {
     let own = run.jobs.iter().filter(|job| job.runner_name.as_deref() == Some(runner));
     match own.min_by_key(|job| job.run_attempt) {
         None => Standing::Unconfirmed,
-        Some(job) if !has_failed(job) => Standing::Succeeded,
-        Some(job) if job.run_attempt < last_attempt(run) => Standing::Overtaken,
+        Some(job) if !job.has_failed() => Standing::Succeeded,
+        Some(job) if job.run_attempt < run.attempt => Standing::Overtaken,
         Some(_) => Standing::Failed,
     }
 }
 
-/// The jobs of the last attempt that did not succeed.
-pub(super) fn failures(run: &EndedRun) -> impl Iterator<Item = &RunJob> {
-    let attempt = last_attempt(run);
-    run.jobs.iter().filter(move |job| job.run_attempt == attempt && has_failed(job))
+/// Why a pool's `rerunLostJobs` forbids the re-run, if it does.
+pub(super) fn forbidden_by(policy: &RerunPolicy, run: &EndedRun) -> Option<String> {
+    // A fork's run waits for approval as attempt 1, in which nothing runs.
+    let has_first_run = run.jobs.iter().any(|job| job.run_attempt == 1 && job.runner_name.is_some());
+    let attempts = run.attempt.saturating_sub(usize::from(!has_first_run));
+    policy.why_not(&run.workflow_file, &run.event).or_else(|| {
+        (attempts > policy.max_reruns).then(|| {
+            format!("The run has had {attempts} attempts, and rerunLostJobs.maxReruns is {}.", policy.max_reruns)
+        })
+    })
+}
+
+/// Why no pool may run it again, whatever its `rerunLostJobs` allows.
+fn danger(run: &EndedRun) -> Option<String> {
+    Some(match (run.conclusion, run.newer_run) {
+        (Some(Conclusion::Success), _) => "The run has succeeded all the same.".into(),
+        (None | Some(Conclusion::Skipped | Conclusion::Neutral | Conclusion::Other), _) => {
+            "GitHub does not say that the run failed.".into()
+        }
+        (_, NewerRun::Found(number)) => format!("A newer run of the same workflow, #{number}, has superseded it."),
+        (_, NewerRun::Unknown) if may_deploy(&run.event) => {
+            "It is not among the latest runs that GitHub lists, so a newer one may have deployed. Re-run it by hand if \
+             none has."
+                .into()
+        }
+        _ => return None,
+    })
 }
 
 /// `is_lost` knows the runners that the cluster lost.
 pub(super) fn decide(run: &EndedRun, policy: &RerunPolicy, is_lost: impl Fn(&str) -> bool) -> Decision {
-    let (lost, others): (Vec<_>, Vec<_>) =
-        failures(run).partition(|job| job.runner_name.as_deref().is_some_and(&is_lost));
-    let (cancelled, own_failures): (Vec<_>, Vec<_>) =
-        others.into_iter().partition(|job| job.conclusion == Some(Conclusion::Cancelled));
-    // `fail-fast` cancels the other jobs of a matrix, whose names differ only in their brackets.
-    let matrix = |job: &RunJob| job.name.split_once(" (").map(|(name, _)| name.to_owned());
-    let failed_fast = |job: &&RunJob| {
-        matrix(job).is_some() && lost.iter().chain(&own_failures).any(|failed| matrix(failed) == matrix(job))
-    };
-
-    Decision::Skip(if !policy.allows(&run.workflow_file) {
-        format!("{} is not among rerunLostJobs.workflows.", run.workflow_file)
-    } else if run.was_cancelled {
-        "The run was cancelled.".into()
-    } else if !cancelled.iter().all(failed_fast) {
-        "Another job of the run was cancelled, perhaps by a person.".into()
-    } else if run.is_superseded {
-        "A newer run of the same workflow and branch has superseded it.".into()
-    } else if last_attempt(run) > policy.max_reruns {
-        format!("The run has had {} attempts, and rerunLostJobs.maxReruns is {}.", last_attempt(run), policy.max_reruns)
-    } else {
-        match (&lost[..], own_failures.len()) {
-            (_, 0) => return Decision::Rerun(RerunOf::FailedJobs),
-            ([only], _) => return Decision::Rerun(RerunOf::Job(only.id)),
-            _ => {
-                "Other jobs of the run failed by themselves, and GitHub runs again either one job or all that failed. \
-                  Re-run the lost ones by hand."
-                    .into()
-            }
+    if let Some(why) = danger(run).or_else(|| forbidden_by(policy, run)) {
+        return Decision::Skip(why);
+    }
+    let failures = Failures::of(run, is_lost);
+    let why = match failures.lost[..] {
+        _ if failures.has_other_cancellation => "The run was cancelled, perhaps by a person.",
+        [] => CANCELLED_WITH_MATRIX,
+        _ if run.failed_jobs().count() == failures.lost.len() => return Decision::Rerun(RerunOf::FailedJobs),
+        // GitHub knows which jobs depend on it, so a summary need not be told from a job that failed by itself.
+        [only] if !failures.has_cancelled_siblings => return Decision::Rerun(RerunOf::Job(only.id)),
+        _ if !failures.has_own_failure => return Decision::Rerun(RerunOf::FailedJobs),
+        _ => {
+            "Other jobs of the run failed by themselves, and GitHub runs again either one job or all that failed. \
+             Re-run the lost ones by hand."
         }
-    })
+    };
+    Decision::Skip(why.into())
 }

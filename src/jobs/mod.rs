@@ -6,9 +6,11 @@
 
 mod decision;
 mod ending;
+mod failures;
 mod ledger;
 mod record;
 mod reruns;
+mod setback;
 #[cfg(test)]
 mod tests;
 mod version;

@@ -15,11 +15,11 @@ use testbed::{
 
 use super::losses::{Running, end_silence, entry, job, latest, run_of, start};
 
-fn pool(name: &str, policy: Value) -> Pool {
+pub fn pool(name: &str, policy: Value) -> Pool {
     Pool::scale_set(name).with(json!({"maxRunners": 20, "rerunLostJobs": policy}))
 }
 
-async fn serving(pool: Pool) -> (TestEnv, Operator) {
+pub async fn serving(pool: Pool) -> (TestEnv, Operator) {
     let env = TestEnv::new().await;
     let operator = env.operator().start().await;
     env.apply(&pool).await;
@@ -27,7 +27,7 @@ async fn serving(pool: Pool) -> (TestEnv, Operator) {
 }
 
 /// Waits until the job's re-run is in this state, and returns its message.
-async fn rerun_is(env: &TestEnv, job: &Running, state: &str) -> String {
+pub async fn rerun_is(env: &TestEnv, job: &Running, state: &str) -> String {
     let (pool, rerun) =
         (job.pod.split('-').next().unwrap(), |pool: &PoolView| pool.failed_job(&job.pod)["rerun"].clone());
     let what = format!("the re-run of {} is {state}", env.github.job(job.job).spec.name);
@@ -35,16 +35,16 @@ async fn rerun_is(env: &TestEnv, job: &Running, state: &str) -> String {
     rerun(&pool)["message"].as_str().unwrap_or_default().to_owned()
 }
 
-async fn lose(env: &TestEnv, job: &Running) {
+pub async fn lose(env: &TestEnv, job: &Running) {
     env.force_delete(&job.pod).await;
     entry(env, job.pod.split('-').next().unwrap(), &job.pod).await;
 }
 
-fn requests_to_rerun(env: &TestEnv) -> Vec<LoggedRequest> {
+pub fn requests_to_rerun(env: &TestEnv) -> Vec<LoggedRequest> {
     env.github.requests().into_iter().filter(|request| request.route.is_rerun()).collect()
 }
 
-async fn succeeds_in_attempt(env: &TestEnv, run: RunId, attempt: usize) {
+pub async fn succeeds_in_attempt(env: &TestEnv, run: RunId, attempt: usize) {
     env.eventually(&format!("attempt {attempt} has begun"), async || env.github.run(run).attempt >= attempt).await;
     env.github.run(run).jobs.iter().for_each(|job| env.github.finish_job(job.id));
     env.eventually("the run succeeds", async || env.github.run(run).conclusion == Some(Conclusion::Success)).await;
@@ -99,7 +99,7 @@ async fn what_a_person_or_the_job_itself_has_decided_is_not_run_again() {
     }
     env.github.finish_job(survivor.job);
     env.github.cancel_run(cancelled.run);
-    env.github.start_run(RunSpec::of([JobSpec::on(&["elsewhere"])]).on_branch("superseded"));
+    env.github.start_run(run_of([JobSpec::on(&["elsewhere"]).named("superseded")]));
 
     // The person is quicker than the operator, and the second attempt fails by itself.
     env.github.inject(Fault::status(502).on(Route::GetRun).matching(&by_hand.run.0.to_string()));
@@ -140,8 +140,8 @@ async fn honest_failures_beside_a_loss_are_not_repeated_and_the_siblings_of_a_ma
     for job in [&alone, &one, &other, &leg] {
         lose(&env, job).await;
     }
-    // Neither another branch nor another workflow supersedes a run.
-    env.github.start_run(RunSpec::of([JobSpec::on(&["elsewhere"])]).on_branch("alone").of_workflow("other.yaml"));
+    // Neither another branch nor another workflow supersedes a pull request's run.
+    env.github.start_run(run_of([JobSpec::on(&["elsewhere"]).named("alone")]).of_workflow("other.yaml"));
     end_silence(&env);
 
     assert!(rerun_is(&env, &alone, "Done").await.contains("run again alone"));

@@ -1,27 +1,28 @@
 //! Workflow runs and their jobs, as far as it takes to run a lost job again.
-//!
-//! octocrab's ids and conclusions fit. Its `Run` lacks `run_attempt` and `path`, its `Job` fails on the nulls that
-//! GitHub documents, and its handlers would pass by the account's tokens and budget.
+
+mod newer_runs;
+#[cfg(test)]
+mod tests;
+mod wire;
 
 use std::fmt::{self, Display};
 
 use http::{Method, StatusCode};
-use octocrab::models::WorkflowId;
-pub use octocrab::models::{JobId, workflows::Conclusion};
-use serde::Deserialize;
+pub use octocrab::models::JobId;
 
+use self::wire::{JobPage, MAX_TEXT, PER_PAGE, Run};
+pub use self::{
+    newer_runs::NewerRun,
+    wire::{Conclusion, RunJob},
+};
 use super::{
     Client, Endpoint, Error, Failure, Operation, Scope,
-    rest::PER_PAGE,
     transport::{Request, Response},
 };
 use crate::{bounded, clock};
 
 /// A matrix has at most 256 jobs, and each attempt lists all of them again.
-const MAX_JOB_PAGES: usize = 50;
-/// Each is some 15 KiB.
-const NEWEST_RUNS: usize = 30;
-const MAX_TEXT: usize = 512;
+const MAX_JOBS: usize = 5000;
 
 /// Its names have passed [`Scope::name`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +70,12 @@ pub fn workflow_file(path: &str) -> &str {
     file.rsplit_once('/').map_or(file, |(_, name)| name)
 }
 
+/// Nothing at GitHub reliably says that a job deploys, so every run may but those that test a change before its merge.
+/// `pull_request_target` is not among them: it runs with the secrets of the base branch.
+pub fn may_deploy(event: &str) -> bool {
+    !matches!(event, "pull_request" | "merge_group")
+}
+
 #[derive(Clone, Debug)]
 pub enum RunReading {
     /// It has not ended. Asking again with this tag costs no quota until it changes.
@@ -80,55 +87,32 @@ pub enum RunReading {
 
 #[derive(Clone, Debug)]
 pub struct EndedRun {
+    /// The last that the run or any of its jobs names.
     pub attempt: usize,
-    pub was_cancelled: bool,
+    pub conclusion: Option<Conclusion>,
+    pub event: String,
     pub workflow_file: String,
-    /// Whether its workflow has a later run for the same event, on the same branch of the same repository.
-    pub is_superseded: bool,
+    pub newer_run: NewerRun,
     /// Of every attempt. A job that was not run again is in each later attempt too.
     pub jobs: Vec<RunJob>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct RunJob {
-    pub id: JobId,
-    #[serde(default = "first")]
-    pub run_attempt: usize,
-    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
-    pub name: String,
-    pub conclusion: Option<Conclusion>,
-    pub runner_name: Option<String>,
+impl EndedRun {
+    /// Those of the last attempt.
+    pub fn latest_jobs(&self) -> impl Iterator<Item = &RunJob> {
+        self.jobs.iter().filter(|job| job.run_attempt == self.attempt)
+    }
+
+    /// The jobs of the last attempt that did not succeed.
+    pub fn failed_jobs(&self) -> impl Iterator<Item = &RunJob> {
+        self.latest_jobs().filter(|job| job.has_failed())
+    }
 }
 
-fn first() -> usize {
-    1
-}
-
-#[derive(Deserialize)]
-struct Run {
-    status: Option<String>,
-    conclusion: Option<String>,
-    #[serde(default = "first")]
-    run_attempt: usize,
-    run_number: u64,
-    workflow_id: WorkflowId,
-    head_branch: Option<String>,
-    head_repository: Option<Repository>,
-    event: String,
-    path: String,
-}
-
-#[derive(PartialEq, Deserialize)]
-struct Repository {
-    id: u64,
-}
-
-impl Run {
-    /// A fork's branch can have the same name.
-    fn supersedes(&self, other: &Self) -> bool {
-        self.run_number > other.run_number
-            && (&self.head_repository, &self.head_branch, &self.event)
-                == (&other.head_repository, &other.head_branch, &other.event)
+impl RunJob {
+    /// A cancelled job has, and so has one whose conclusion is unknown.
+    pub fn has_failed(&self) -> bool {
+        !matches!(self.conclusion, Some(Conclusion::Success | Conclusion::Skipped | Conclusion::Neutral))
     }
 }
 
@@ -167,53 +151,41 @@ impl Client {
                 let etag = response.header("etag").filter(|etag| etag.len() <= MAX_TEXT).map(String::from);
                 return Ok(RunReading::Open { etag });
             }
+            let jobs = self.jobs_of(run).await?;
+            // This comes last, to leave a new run the least time to begin unseen.
+            let newer_run = self.find_newer_run(run, &read).await?;
             Ok(RunReading::Ended(EndedRun {
-                attempt: read.run_attempt,
-                was_cancelled: read.conclusion.as_deref() == Some("cancelled"),
+                attempt: jobs.iter().map(|job| job.run_attempt).fold(read.run_attempt, usize::max),
+                conclusion: read.conclusion,
+                event: read.event,
                 workflow_file: bounded::cut(workflow_file(&read.path).into(), MAX_TEXT),
-                jobs: self.jobs_of(run).await?,
-                is_superseded: self.is_superseded(run, &read).await?,
+                newer_run,
+                jobs,
             }))
         };
         read.await.map_err(self.failed(Operation::ReadRun))
     }
 
     async fn jobs_of(&self, run: &RunRef) -> Result<Vec<RunJob>, Failure> {
-        #[derive(Deserialize)]
-        struct Page {
-            total_count: usize,
-            #[serde(deserialize_with = "bounded::first::<PER_PAGE, _, _>")]
-            jobs: Vec<RunJob>,
-        }
-
         let mut jobs = Vec::new();
-        for number in 1..=MAX_JOB_PAGES {
+        for number in 1..=MAX_JOBS.div_ceil(PER_PAGE) {
             let request = self.about(run, Operation::ReadRun, Method::GET, &format!("runs/{}/jobs", run.id));
             let request = request.query("filter", "all").query("per_page", PER_PAGE).query("page", number);
-            let page: Page = self.call_about_run(request).await?.json()?;
+            let page: JobPage = match self.call_about_run(request).await {
+                // The run has just been read, so no permission is missing.
+                Err(Failure::NotFound) => return Err(Failure::Unavailable("GitHub answers 404 for its jobs".into())),
+                result => result?.json()?,
+            };
+            if page.total_count > MAX_JOBS {
+                break;
+            }
             let is_last = page.jobs.len() < PER_PAGE || number * PER_PAGE >= page.total_count;
-            let named =
-                |job: RunJob| RunJob { runner_name: job.runner_name.filter(|name| name.len() <= MAX_TEXT), ..job };
-            jobs.extend(page.jobs.into_iter().map(named));
+            jobs.extend(page.jobs);
             if is_last {
                 return Ok(jobs);
             }
         }
-        Err(Failure::TooLarge(format!("{} jobs in a run", MAX_JOB_PAGES * PER_PAGE)))
-    }
-
-    async fn is_superseded(&self, run: &RunRef, read: &Run) -> Result<bool, Failure> {
-        #[derive(Deserialize)]
-        struct Page {
-            #[serde(deserialize_with = "bounded::first::<NEWEST_RUNS, _, _>")]
-            workflow_runs: Vec<Run>,
-        }
-
-        let request = self.about(run, Operation::ReadRun, Method::GET, &format!("workflows/{}/runs", read.workflow_id));
-        let request = read.head_branch.iter().fold(request, |request, branch| request.query("branch", branch));
-        let request = request.query("event", &read.event).query("per_page", NEWEST_RUNS);
-        let page: Page = self.call_about_run(request).await?.json()?;
-        Ok(page.workflow_runs.iter().any(|newer| newer.supersedes(read)))
+        Err(Failure::TooLarge(format!("{MAX_JOBS} jobs in a run")))
     }
 
     pub(crate) async fn rerun(&self, run: &RunRef, what: RerunOf) -> Result<RerunAnswer, Error> {
@@ -250,28 +222,4 @@ impl Client {
         }
         result
     }
-}
-
-#[test]
-fn only_a_repositorys_bare_name_makes_a_run() {
-    let repository = |text| RunRef::new(text, 7).map(|run| run.repository());
-    assert_eq!(repository("Acme/App").as_deref(), Some("acme/app"));
-    assert_eq!(["acme", "acme/../x", "acme/app?x=1", "/"].map(repository), [const { None }; 4]);
-    assert_eq!(
-        ["a/b/.github/workflows/ci.yaml@refs/heads/x", ".github/workflows/ci.yaml"].map(workflow_file),
-        ["ci.yaml"; 2]
-    );
-}
-
-#[test]
-fn only_a_later_run_of_the_same_repository_and_event_supersedes() {
-    let run = |(number, repository, event): (u64, u64, &str)| -> Run {
-        let run = serde_json::json!({
-            "run_number": number, "workflow_id": 1, "path": "ci.yaml", "event": event,
-            "head_branch": "main", "head_repository": { "id": repository },
-        });
-        serde_json::from_value(run).unwrap()
-    };
-    let others = [(6, 1, "push"), (5, 1, "push"), (6, 2, "push"), (6, 1, "pull_request")];
-    assert_eq!(others.map(|other| run(other).supersedes(&run((5, 1, "push")))), [true, false, false, false]);
 }

@@ -1,0 +1,97 @@
+//! Runs and jobs as the REST API shows them.
+//!
+//! octocrab's ids fit. Its `Run` lacks `run_attempt` and `path`, its `Job` fails on the nulls that GitHub documents,
+//! and its `Conclusion` on any value that GitHub adds.
+
+use jiff::Timestamp;
+use octocrab::models::{JobId, RunId, WorkflowId};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+
+use crate::bounded;
+
+/// A page of 100 jobs is reported to get 502 every time where one of 30 works. A run is some 15 KiB.
+pub(super) const PER_PAGE: usize = 30;
+pub(super) const MAX_TEXT: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Success,
+    Failure,
+    TimedOut,
+    Cancelled,
+    Skipped,
+    Neutral,
+    /// Such as `action_required` and `startup_failure`.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct RunJob {
+    pub id: JobId,
+    #[serde(default = "first")]
+    pub run_attempt: usize,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
+    pub name: String,
+    pub conclusion: Option<Conclusion>,
+    /// `None` if no runner took it.
+    #[serde(default, deserialize_with = "runner_name")]
+    pub runner_name: Option<String>,
+    /// When all the jobs that it needs had ended.
+    pub created_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+    /// Whether its runner began to work on it.
+    #[serde(default, rename = "steps", deserialize_with = "has_entries")]
+    pub has_steps: bool,
+}
+
+fn first() -> usize {
+    1
+}
+
+fn runner_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.filter(|name| (1..=MAX_TEXT).contains(&name.len())))
+}
+
+fn has_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(!bounded::first_or_none::<1, _, IgnoredAny>(deserializer)?.is_empty())
+}
+
+#[derive(Deserialize)]
+pub(super) struct JobPage {
+    pub total_count: usize,
+    #[serde(deserialize_with = "bounded::first::<PER_PAGE, _, _>")]
+    pub jobs: Vec<RunJob>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Run {
+    pub id: RunId,
+    pub status: Option<String>,
+    pub conclusion: Option<Conclusion>,
+    #[serde(default = "first")]
+    pub run_attempt: usize,
+    pub run_number: u64,
+    pub workflow_id: WorkflowId,
+    /// Or the tag. Nothing says which it is.
+    pub head_branch: Option<String>,
+    pub head_repository: Option<Repository>,
+    #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
+    pub event: String,
+    pub path: String,
+    pub created_at: Timestamp,
+}
+
+#[derive(PartialEq, Deserialize)]
+pub(super) struct Repository {
+    id: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct RunPage {
+    /// Newest first, and in any order within a second.
+    #[serde(deserialize_with = "bounded::first::<PER_PAGE, _, _>")]
+    pub workflow_runs: Vec<Run>,
+}
