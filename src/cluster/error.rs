@@ -5,14 +5,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::core::Status;
 
+use super::quota_conflict;
 use crate::{
     clock,
     fault::{Fault, FaultKind},
     problem::{Problem, Reason, with_causes},
+    text::printable,
 };
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot {action} {name}: {cause}")]
+#[error("cannot {action} {}: {}", printable(.name), printable(&.cause.to_string()))]
 pub struct Error {
     action: &'static str,
     name: String,
@@ -76,6 +78,10 @@ impl Error {
         self.code() == Some(410)
     }
 
+    fn is_quota_conflict(&self) -> bool {
+        self.status().is_some_and(quota_conflict::is_reported_by)
+    }
+
     /// Whether the object, its namespace or this replica's term ended or changed under the call.
     pub fn is_overtaken(&self) -> bool {
         let is_stale = |status: &Status| {
@@ -85,12 +91,12 @@ impl Error {
                     .into_iter()
                     .any(|cause| cause.reason == "NamespaceTerminating" || cause.field == "metadata.uid")
         };
-        matches!(self.cause, Cause::NotLeader) || self.status().is_some_and(is_stale)
+        matches!(self.cause, Cause::NotLeader) || (self.status().is_some_and(is_stale) && !self.is_quota_conflict())
     }
 
-    /// For how long a 429 asks the caller to wait.
+    /// For how long a 429 asks the caller to wait. A quota that too many write at once calls for a wait too.
     pub fn retry_after(&self) -> Option<Duration> {
-        let status = self.status().filter(|status| status.code == 429)?;
+        let status = self.status().filter(|status| status.code == 429 || self.is_quota_conflict())?;
         let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
         Some(Duration::from_secs(seconds.clamp(1, super::retry_after::MAX_SECONDS).into()))
     }
@@ -113,6 +119,11 @@ impl Error {
     }
 
     pub fn problem(&self) -> Problem {
+        if self.is_quota_conflict() {
+            return Reason::KubernetesThrottled.because(format!(
+                "{self}. The operator keeps trying. If this lasts, find what else keeps writing that ResourceQuota."
+            ));
+        }
         if self.retry_after().is_some() {
             return Reason::KubernetesThrottled.because(format!(
                 "{self}. The operator waits as long as it is asked to. If this lasts, give its service account a \

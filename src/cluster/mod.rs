@@ -1,6 +1,7 @@
 //! Calls to the Kubernetes API: each with a deadline, an error that names it, and no write but the leader's.
 
 mod error;
+mod quota_conflict;
 mod retry_after;
 mod shared_reads;
 mod watcher;
@@ -19,7 +20,7 @@ use k8s_openapi::{
 use kube::{Api, Client, Config, Resource, ResourceExt, client::ClientBuilder};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tower::util::MapResponseLayer;
+use tower::{layer::layer_fn, util::MapResponseLayer};
 
 use self::error::Cause;
 pub use self::{
@@ -27,7 +28,7 @@ pub use self::{
     shared_reads::SharedReads,
     watcher::{Listed, MIN_WORKING_WATCH, Selector, WatchProgress, Watched},
 };
-use crate::problem::excerpt;
+use crate::text::excerpt;
 
 /// The API server records what is before the slash as the field manager of every write, so no call can leave it out.
 const AGENT: &str = concat!("gar-operator/", env!("CARGO_PKG_VERSION"));
@@ -92,8 +93,11 @@ impl Cluster {
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
         let turns = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
         let keep_retry_after = MapResponseLayer::new(retry_after::copy_into_status);
-        let client = ClientBuilder::try_from(config)?.with_layer(&keep_retry_after).build();
-        Ok(Self { client, identity, leadership: Leadership::default(), turns, shared: Arc::default() })
+        let leadership = Leadership::default();
+        let repeat_quota_conflicts = layer_fn(|stack| quota_conflict::with_repeats(stack, leadership.clone()));
+        let client =
+            ClientBuilder::try_from(config)?.with_layer(&repeat_quota_conflicts).with_layer(&keep_retry_after).build();
+        Ok(Self { client, identity, leadership, turns, shared: Arc::default() })
     }
 
     /// Sends every call to `server`, over no network.

@@ -83,3 +83,17 @@ async fn pools_that_begin_under_a_full_quota_are_ready_and_share_it() {
     }
     assert_eq!(operator.complaints(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_conflict_in_quota_admission_wastes_no_registration() {
+    let (env, operator, _) = TestEnv::running(Pool::scale_set("pool"), 0).await;
+    let webhook = env.webhook().await;
+    // The second case outlasts the repeats of one call.
+    for conflicts in [2, 8] {
+        webhook.conflict(conflicts);
+        env.run_jobs(1, "pool").await;
+    }
+    assert_eq!(webhook.reviews().conflicts, 10);
+    assert_eq!(env.github.requests_to(Route::SetJitConfig).len(), 2);
+    assert_eq!(operator.complaints(), [""; 0]);
+}

@@ -52,6 +52,8 @@ pub struct Reviews {
     pub delayed: usize,
     /// Those whose wait is over.
     pub released: usize,
+    /// Those that got a quota's conflict.
+    pub conflicts: usize,
 }
 
 /// Dropping it removes it from the cluster.
@@ -67,6 +69,7 @@ pub struct Webhook {
 struct Shared {
     change: Option<(Change, Writes)>,
     delay: Option<Duration>,
+    conflicts_left: usize,
     reviews: Reviews,
     was_called: bool,
 }
@@ -105,10 +108,16 @@ impl Webhook {
         self.shared.lock().delay = Some(delay);
     }
 
+    /// Refuses the next creations, dry runs aside, as quota admission does when it cannot write the quota's status.
+    pub fn conflict(&self, creations: usize) {
+        self.shared.lock().conflicts_left = creations;
+    }
+
     /// From now on it admits every pod at once and as it is.
     pub fn mend(&self) {
         let mut shared = self.shared.lock();
         (shared.change, shared.delay) = (None, None);
+        shared.conflicts_left = 0;
     }
 
     pub fn reviews(&self) -> Reviews {
@@ -147,6 +156,11 @@ async fn review(State(shared): State<Arc<Mutex<Shared>>>, Json(review): Json<Val
     let is_creation = request["operation"] == "CREATE";
     let (change, delay) = {
         let mut shared = shared.lock();
+        if is_creation && request["dryRun"] != true && shared.conflicts_left > 0 {
+            shared.conflicts_left -= 1;
+            shared.reviews.conflicts += 1;
+            return answer(json!({"uid": request["uid"], "allowed": false, "status": quota_conflict()}));
+        }
         let change = shared.change.filter(|(_, writes)| is_creation || *writes == Writes::CreationsAndUpdates);
         let delay = shared.delay.filter(|_| is_creation);
         shared.was_called = true;
@@ -163,7 +177,20 @@ async fn review(State(shared): State<Arc<Mutex<Shared>>>, Json(review): Json<Val
         response["patchType"] = "JSONPatch".into();
         response["patch"] = BASE64_STANDARD.encode(change.patch().to_string()).into();
     }
+    answer(response)
+}
+
+fn answer(response: Value) -> Json<Value> {
     Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+fn quota_conflict() -> Value {
+    json!({
+        "code": 409,
+        "reason": "Conflict",
+        "message": r#"Operation cannot be fulfilled on resourcequotas "team": the object has been modified"#,
+        "details": {"name": "team", "kind": "resourcequotas"},
+    })
 }
 
 impl Change {
