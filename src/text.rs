@@ -24,17 +24,26 @@ pub fn excerpt(text: &str, max_bytes: usize) -> String {
 /// Puts a space for each character that YAML forbids, or that moves, reorders or hides text.
 /// To leave it out instead would let one name pass for another.
 pub fn printable(text: &str) -> String {
+    replace_unprintable(text, |_| " ".into())
+}
+
+pub fn replace_unprintable(text: &str, replacement: impl Fn(char) -> String) -> String {
+    let mut shown = String::with_capacity(text.len());
     let mut tags_left = 0;
-    let shown = |character| {
+    for character in text.chars() {
         let is_in_flag = tags_left > 0 && matches!(character, '\u{e0020}'..='\u{e007f}');
         tags_left = match character {
             BLACK_FLAG => MAX_FLAG_TAGS,
             _ if is_in_flag => tags_left - 1,
             _ => 0,
         };
-        if is_in_flag || is_printable(character) { character } else { ' ' }
-    };
-    text.chars().map(shown).collect()
+        if is_in_flag || is_printable(character) {
+            shown.push(character);
+        } else {
+            shown.push_str(&replacement(character));
+        }
+    }
+    shown
 }
 
 fn is_printable(character: char) -> bool {

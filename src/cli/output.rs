@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::Result;
-use crate::problem::excerpt;
+use crate::text::{excerpt, replace_unprintable};
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
@@ -50,8 +50,8 @@ impl Output {
 
     pub fn print_one<T: Serialize>(&self, value: &T, describe: impl Fn(&T, &mut Page)) -> Result {
         let text = match self.format {
-            Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
-            Some(Format::Yaml) => serde_saphyr::to_string(value)?,
+            Some(Format::Json) => json(value)?,
+            Some(Format::Yaml) => yaml(value)?,
             None => {
                 let mut page = Page::new();
                 describe(value, &mut page);
@@ -60,6 +60,23 @@ impl Output {
         };
         Ok(print(&text)?)
     }
+}
+
+/// What would mislead a terminal is escaped, so a program still reads the exact value.
+fn json(value: &impl Serialize) -> Result<String> {
+    let escape = |character: char| match character {
+        '\n' => "\n".into(),
+        _ => {
+            character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect::<Vec<_>>().concat()
+        }
+    };
+    Ok(replace_unprintable(&serde_json::to_string_pretty(value)?, escape) + "\n")
+}
+
+/// YAML has no escapes outside double quotes, and a space could end a key or begin a comment.
+fn yaml(value: &impl Serialize) -> Result<String> {
+    let replace = |character| if character == '\n' { '\n' } else { char::REPLACEMENT_CHARACTER }.to_string();
+    Ok(replace_unprintable(&serde_saphyr::to_string(value)?, replace))
 }
 
 /// Unlike `print!`, it does not panic at a closed pipe.
@@ -144,6 +161,16 @@ mod tests {
     fn columns_line_up_and_no_escape_from_outside_gets_through() {
         assert_eq!(table(false), "A     B\nidle  x [2Jy\né\n");
         assert_eq!(table(true), "A     B\n\u{1b}[32midle\u{1b}[0m  x [2Jy\né\n");
+    }
+
+    #[test]
+    fn json_and_yaml_stay_readable_and_hold_nothing_that_misleads_a_terminal() {
+        let names = ["a:\u{202e}b\u{1fffe}", "two\nlines"];
+        let text = json(&names).unwrap();
+        assert!(text.is_ascii(), "{text}");
+        assert_eq!(serde_json::from_str::<Vec<String>>(&text).unwrap(), names);
+        let read: Vec<String> = serde_saphyr::from_str(&yaml(&names).unwrap()).unwrap();
+        assert_eq!(read, ["a:\u{fffd}b\u{fffd}", "two\nlines"]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{PodFacts, template::Metadata};
-use crate::{crd::keys, github::scale_set::Job, problem::excerpt};
+use crate::{crd::keys, github::scale_set::Job, text::excerpt};
 
 struct Mark {
     key: &'static str,

@@ -3,7 +3,8 @@
 use super::requests::parse_quantity;
 use crate::{
     fault::{Fault, FaultKind, Shortage},
-    problem::{Reason, excerpt},
+    problem::Reason,
+    text::excerpt,
 };
 
 /// `message` is the API server's.

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 use testbed::env::{Parts, crd};
+use testbed::github::JobSpec;
+use testbed::kubelet::Mishap;
 use testbed::{Pool, TestEnv};
 
 use super::*;
@@ -96,4 +98,20 @@ async fn editing_the_spec_during_status_writes_causes_no_conflict() {
     let writes: Vec<_> = env.audit().into_iter().filter(|call| call.object.subresource == "status").collect();
     assert!(writes.len() > 2 && writes.iter().all(|write| write.response.code == 200), "{writes:?}");
     assert_eq!(operator.complaints(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_jobs_name_can_neither_break_kubectl_nor_reorder_a_terminal() {
+    const SHOWN: &str = "a b c d می\u{200c}خواهم";
+    let (env, operator, _) = TestEnv::running(Pool::scale_set("pool").with(json!({"keepFailedPods": "1h"})), 0).await;
+    env.github.queue_job(JobSpec::on(&["pool"]).named("a\u{ffff}b\u{202e}c\u{2028}d می\u{200c}خواهم"));
+    let pool = env.wait_for("pool", "a pod names its job", |pool| json!(pool.pods).to_string().contains(SHOWN)).await;
+    env.kubelet.strike(&pool.pod_names()[0], Mishap::OutOfMemory);
+    env.wait_for("pool", "the job has failed", |pool| pool.failed_jobs().iter().any(|job| job["job"] == SHOWN)).await;
+    env.event("pool", "a b c d").await;
+
+    let yaml = env.kubectl().run(&["get", "pods,gar,events", "-o", "yaml"]).await.unwrap();
+    for text in [yaml, operator.log()] {
+        assert!(text.contains("a b c d") && !text.contains(['\u{ffff}', '\u{202e}', '\u{2028}']), "{text}");
+    }
 }
