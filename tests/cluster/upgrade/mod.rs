@@ -1,5 +1,6 @@
 //! Upgrading the CRD and the operator from every release in `releases`, while jobs run.
 
+mod past_jobs;
 mod record;
 mod recording;
 mod restore;
@@ -16,28 +17,28 @@ use testbed::env::{BUSY_LABEL, crd};
 use testbed::github::JobState;
 use testbed::{Operator, TestEnv};
 
-use recording::{RecordedPod, RecordedPool, TOKEN_EXPIRY, name};
+use recording::{POOLS_FILE, RecordedPod, RecordedPool, TOKEN_EXPIRY, name};
 
 #[tokio::test]
 async fn no_pod_is_replaced_no_job_is_lost_and_old_pods_are_cleaned_up() -> Result<()> {
-    let releases: Vec<_> = std::fs::read_dir(recording::releases())?.collect::<Result<_, _>>()?;
+    let releases = recording::all_releases()?;
     assert!(!releases.is_empty());
     for release in releases {
-        println!("upgrading from {}", release.file_name().display());
-        upgrade_from(&release.path()).await?;
+        println!("upgrading from {}", release.display());
+        upgrade_from(&release).await?;
     }
     Ok(())
 }
 
 async fn upgrade_from(release: &Path) -> Result<()> {
     let env = recording::env(release).await;
-    let pools = recording::read(&env, release).await?;
+    let pools: Vec<RecordedPool> = recording::read(&env, &release.join(POOLS_FILE)).await?;
     let jobs = try_join_all(pools.iter().map(|pool| restore::pool(&env, pool))).await?;
     let pods = pods_by_uid(&env).await?;
     let scale_sets = || env.github.scale_sets().into_iter().map(|set| set.id).collect::<Vec<_>>();
     let released_sets = scale_sets();
 
-    env.plane.install_crd(&crd()).await?;
+    upgrade_crd(&env).await?;
     let operator = env.operator().start().await;
     for pool in &pools {
         takes_over(&env, &operator, pool).await;
@@ -70,6 +71,14 @@ async fn upgrade_from(release: &Path) -> Result<()> {
     }
     assert_eq!(env.github.count_jobs(JobState::Succeeded), 3 * pools.len());
     assert_eq!(operator.complaints(), [""; 0]);
+    Ok(())
+}
+
+/// After a change of the CRD, the API server answers watches with 429 until it has filled its cache again.
+async fn upgrade_crd(env: &TestEnv) -> Result<()> {
+    env.plane.install_crd(&crd()).await?;
+    let watch = "/apis/garo.tietoevry.com/v1alpha1/githubactionrunners?watch=true&timeoutSeconds=1";
+    env.eventually("pools can be watched", async || env.kubectl().run(&["get", "--raw", watch]).await.is_ok()).await;
     Ok(())
 }
 

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use testbed::env::{BUSY_LABEL, operator_binary};
 use testbed::{Pool, TestEnv};
 
-use super::recording::{self, CRD_FILE, RUNNER_ID, RecordedPod, RecordedPool, TOKEN_EXPIRY};
+use super::past_jobs;
+use super::recording::{self, CRD_FILE, POOLS_FILE, RUNNER_ID, RecordedPod, RecordedPool, TOKEN_EXPIRY};
 
 /// Each kind of pool, and each way in which a name is fitted into a pod's or a label's length.
 fn pools() -> Vec<Pool> {
@@ -17,6 +18,7 @@ fn pools() -> Vec<Pool> {
         Pool::jit("jit"),
         Pool::scale_set("scale-set"),
         Pool::scale_set("docker").with(json!({"docker": {}})),
+        Pool::scale_set("container-jobs").with(json!({"containerJobs": {}})),
         Pool::jit(&long("jit-of-46-characters-", 46)),
         Pool::scale_set(&long("scale-set-of-52-characters-", 52)),
         Pool::token(&long("token.of-70-characters-", 70)),
@@ -71,7 +73,8 @@ async fn a_release() -> Result<()> {
             idle: pod(&env, idle).await?,
         });
     }
-    recording::write(&env, &release, &recorded).await
+    recording::write(&env, &release.join(POOLS_FILE), &recorded).await?;
+    past_jobs::record(&release).await
 }
 
 fn is_busy(pod: &Pod) -> bool {
@@ -97,7 +100,7 @@ async fn secret(env: &TestEnv, name: &str) -> Result<Option<Value>> {
 }
 
 /// Without what belongs to one cluster or one moment.
-fn portable(mut object: Value) -> Value {
+pub fn portable(mut object: Value) -> Value {
     let metadata = &mut object["metadata"];
     remove(metadata, &["uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"]);
     if let Some(owner) = metadata.pointer_mut("/ownerReferences/0") {
@@ -111,6 +114,6 @@ fn portable(mut object: Value) -> Value {
     object
 }
 
-fn remove(object: &mut Value, fields: &[&str]) {
+pub fn remove(object: &mut Value, fields: &[&str]) {
     object.as_object_mut().expect("an object").retain(|field, _| !fields.contains(&field.as_str()));
 }

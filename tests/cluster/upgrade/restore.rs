@@ -22,10 +22,7 @@ pub fn orphan(pool: &RecordedPool) -> String {
 
 /// Returns the job that runs in the busy pod.
 pub async fn pool(env: &TestEnv, pool: &RecordedPool) -> Result<JobId> {
-    let created = env.pools().create(&Default::default(), &serde_json::from_value(pool.object.clone())?).await?;
-    let status = Patch::Merge(json!({"status": pool.object["status"]}));
-    env.pools().patch_status(name(&pool.object), &Default::default(), &status).await?;
-    let uid = created.uid().unwrap_or_default();
+    let uid = pool_object(env, &pool.object).await?;
 
     if let Some(secret) = &pool.token_secret {
         let mut secret = secret.clone();
@@ -49,6 +46,14 @@ pub async fn pool(env: &TestEnv, pool: &RecordedPool) -> Result<JobId> {
     }
     pod(env, &pool.idle, &uid, scale_set).await?;
     Ok(job)
+}
+
+/// Creates the pool with its status, and returns its UID.
+pub async fn pool_object(env: &TestEnv, object: &Value) -> Result<String> {
+    let created = env.pools().create(&Default::default(), &serde_json::from_value(object.clone())?).await?;
+    let status = Patch::Merge(json!({"status": object["status"]}));
+    env.pools().patch_status(name(object), &Default::default(), &status).await?;
+    Ok(created.uid().unwrap_or_default())
 }
 
 async fn pod(env: &TestEnv, pod: &RecordedPod, pool_uid: &str, scale_set: Option<u64>) -> Result<()> {
@@ -86,13 +91,13 @@ async fn create_secret(env: &TestEnv, secret: Value, owner_uid: &str, value: Str
     Ok(())
 }
 
-fn owned(mut object: Value, owner_uid: &str) -> Value {
+pub fn owned(mut object: Value, owner_uid: &str) -> Value {
     object["metadata"]["ownerReferences"][0]["uid"] = owner_uid.into();
     object
 }
 
 /// Only if the release wrote that annotation.
-fn fill_annotation(object: &mut Value, key: &str, value: impl ToString) {
+pub fn fill_annotation(object: &mut Value, key: &str, value: impl ToString) {
     if let Some(slot) = object["metadata"]["annotations"].get_mut(key) {
         *slot = value.to_string().into();
     }
