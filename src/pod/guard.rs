@@ -1,5 +1,8 @@
 //! The job guard: `preStop` hooks that let a deleted pod finish its job.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashSet;
 
 use jiff::SignedDuration;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 use testbed::github::{JobSpec, JobState};
 
-use crate::hook::RUNNER_SCRIPT;
+use crate::hook::{RUNNER_SCRIPT, RunnerPod};
 use crate::stage::Stage;
 
 const ROUND_TRIP_MS: usize = 100;
@@ -45,9 +45,40 @@ async fn lost_jobs(log: &str) -> usize {
 
 #[tokio::test]
 async fn the_listeners_log_closes_the_gap() {
-    let (acknowledgements, dispatch, nothing) =
-        tokio::join!(lost_jobs("acknowledgements"), lost_jobs("dispatch"), lost_jobs("nothing"));
+    let (acknowledged, unacknowledged, without_log) =
+        tokio::join!(lost_jobs("acknowledgements"), lost_jobs("credentials"), lost_jobs("nothing"));
 
-    assert_eq!(acknowledgements, 0);
-    assert!(dispatch < nothing, "{dispatch} lost with the log, {nothing} without");
+    assert_eq!((acknowledged, unacknowledged), (0, 0));
+    assert!(without_log > 0, "the sweep never stopped a runner in the gap");
+}
+
+#[tokio::test]
+async fn a_job_whose_acquisition_is_slow_is_awaited_without_an_acknowledgement() {
+    let stage = Stage::new("gap-slow-acquisition").await;
+    let pod = RunnerPod::new(&stage, "runner", "dash").env("STAND_IN_LOG", "credentials");
+    pod.env("STAND_IN_FAULT", "slow-acquisition").start().await;
+    let job = stage.github.queue_job(JobSpec::on(&["runner"]).lasting(Duration::ZERO));
+    stage.await_job(job, JobState::Acquired).await;
+
+    stage.delete_pod("runner").await;
+    stage.await_hook("runner").await;
+    let log = stage.pods.logs("runner", &Default::default()).await.unwrap();
+    assert!(!log.contains("JobState"), "the hook came late");
+
+    stage.await_job(job, JobState::Succeeded).await;
+    stage.assert_go_promptly(&["runner"]).await;
+}
+
+#[tokio::test]
+async fn credentials_that_are_loaded_for_a_failing_poll_or_session_hold_no_pod() {
+    let stage = Stage::new("gap-no-offer").await;
+    let faults = ["polls-fail", "sessions-fail"];
+    for (fault, shell) in faults.into_iter().zip(["dash", "busybox"]) {
+        RunnerPod::new(&stage, fault, shell).deaf().env("STAND_IN_FAULT", fault).create().await;
+    }
+    for fault in faults {
+        stage.await_log(fault, "before retrying").await;
+        stage.delete_pod(fault).await;
+    }
+    stage.assert_go_promptly(&faults).await;
 }

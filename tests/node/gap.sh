@@ -9,7 +9,7 @@ for ((delay = 0; delay < $2; delay += $1)); do
     bin/Runner.Listener run >output &
     listener=$!
     exec 3<output
-    read -r _ <&3 # Listening for Jobs
+    while read -r line <&3 && [[ $line != *'Listening for Jobs' ]]; do :; done
     cat <&3 >/dev/null &
     usleep $((delay * 1000))
     setsid sh -c "$SCRIPT" job-guard &

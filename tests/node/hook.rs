@@ -11,7 +11,7 @@ pub const RUNNER_SCRIPT: &str = include_str!("../../src/pod/guard/runner.sh");
 const SIDECAR_SCRIPT: &str = include_str!("../../src/pod/guard/sidecar.sh");
 
 /// A guarded pod whose persistent runner has the pod's name, as its name and as its label.
-struct RunnerPod<'a> {
+pub struct RunnerPod<'a> {
     stage: &'a Stage,
     name: &'a str,
     spec: Value,
@@ -19,7 +19,7 @@ struct RunnerPod<'a> {
 
 impl<'a> RunnerPod<'a> {
     /// With no privileges.
-    fn new(stage: &'a Stage, name: &'a str, shell: &str) -> Self {
+    pub fn new(stage: &'a Stage, name: &'a str, shell: &str) -> Self {
         let mut runner = json!({
             "name": "runner",
             "image": format!("localhost/runner:{shell}"),
@@ -39,13 +39,13 @@ impl<'a> RunnerPod<'a> {
         &mut self.spec["containers"][0]
     }
 
-    fn env(mut self, name: &str, value: &str) -> Self {
+    pub fn env(mut self, name: &str, value: &str) -> Self {
         push(&mut self.runner()["env"], json!({"name": name, "value": value}));
         self
     }
 
     /// Leaves SIGTERM with no way to reach the listener.
-    fn deaf(self) -> Self {
+    pub fn deaf(self) -> Self {
         self.env("RUNNER_MANUALLY_TRAP_SIG", "")
     }
 
@@ -76,11 +76,11 @@ impl<'a> RunnerPod<'a> {
         self
     }
 
-    async fn create(self) {
+    pub async fn create(self) {
         self.stage.create_pod(self.name, self.spec).await;
     }
 
-    async fn start(self) {
+    pub async fn start(self) {
         let (stage, name) = (self.stage, self.name);
         self.create().await;
         until(&format!("{name} is online and ready"), async || {
@@ -173,7 +173,7 @@ async fn a_runner_with_jobs_waiting_stops_after_its_current_one() {
 #[tokio::test]
 async fn a_job_that_has_no_worker_yet_is_awaited() {
     let stage = Stage::new("hook-no-worker").await;
-    let pod = RunnerPod::new(&stage, "runner", "dash").env("STAND_IN_LOG", "dispatch");
+    let pod = RunnerPod::new(&stage, "runner", "dash").env("STAND_IN_LOG", "credentials");
     pod.env("STAND_IN_ROUND_TRIP_MS", "6000").start().await;
     let job = stage.github.queue_job(JobSpec::on(&["runner"]).lasting(Duration::ZERO));
     stage.await_log("runner", "Running job").await;

@@ -22,21 +22,38 @@ scan() {
   done
 }
 
-# Prints what the log on stdin last says of a job: offered, held or none. Prints
-# nothing if it does not say. The next offer can come before a job's `Online`.
+# Prints what the log on stdin last says of a job: busy or idle. If no line
+# settles that, it prints $1.
+#
+# The listener loads its credentials (`Creating type OAuth`) between an offer
+# and acquiring it. It also does so for other reasons, which other lines show:
+# to make a session, after a failed poll, and to check its token's claims. The
+# older MessageListener does so before each poll too, but logs each message.
+#
+# `offered` and `held` are apart: the next offer can come before a job's `Online`.
 job_state() {
-  grep -aF -e 'Acknowledging runner request' -e 'JobState: ' -e 'Running job: ' \
-    -e 'Skipping message Job' -e 'from acquiring job' -e 'Listening for Jobs' | tail -n 3 | {
-    job=''
+  grep -aF -e 'Creating type OAuth' -e 'Broker Server recreated' -e ' token claims' -e 'from session' \
+    -e 'Acknowledging runner request' -e 'JobState: ' -e 'Running job: ' -e 'Skipping message Job' \
+    -e 'from acquiring job' -e 'Attempt to create session' -e 'Listening for Jobs' | {
+    known=$1 offered='' held='' message='' connecting='' legacy=''
     while read -r line; do
+      case $line in *' MessageListener]'*) legacy=1 ;; esac
       case $line in
-        *'Acknowledging runner request'*) job=offered ;;
-        *'JobState: Busy'* | *'Running job: '*) job=held ;;
-        *'JobState: '*) [ "$job" != held ] || job=none ;;
-        *) job=none ;;
+        *'JobState: Busy'* | *'Running job: '*) known=idle offered='' held=1 message='' ;;
+        *'JobState: '*) known=idle held='' ;;
+        *'Acknowledging runner request'*) known=idle offered=1 message=1 ;;
+        *'received from session'*) message=1 ;;
+        *'Creating type OAuth'*)
+          if [ "$legacy$connecting" ]; then offered=$message; else offered=1; fi
+          message=''
+          ;;
+        *'Broker Server recreated'* | *' token claims'*) offered='' ;;
+        *'Skipping message Job'* | *'from acquiring job'*) known=idle offered='' ;;
+        *'Attempt to create session'*) known=idle offered='' connecting=1 ;;
+        *'Listening for Jobs'*) known=idle offered='' held='' connecting='' ;;
       esac
     done
-    echo $job
+    if [ "$known" ] && [ "$offered$held" ]; then echo busy; else echo "$known"; fi
   }
 }
 
@@ -49,9 +66,9 @@ claimed() (
     cd /proc/$p/cwd || :
     log=/dev/null
     for file in "${program%%bin/Runner.Listener*}"_diag/Runner_*.log; do older=$log log=$file; done
-    job=$(tail -c 65536 "$log" | job_state)
-    [ "$job" ] || job=$(tail -c +1 "$older" "$log" | job_state)
-    case $job in offered | held) return 0 ;; esac
+    job=$(tail -c 65536 "$log" | job_state '')
+    [ "$job" ] || job=$(tail -c +1 "$older" "$log" | job_state idle)
+    [ "$job" != busy ] || return 0
   done
   return 1
 )

@@ -7,6 +7,7 @@
 //! | `/connect` | `{config}` | a line `{session, name, ephemeral}`, then blank lines for ever |
 //! | `/{session}/acquire` | | `{job}` once there is one; 410 if the runner no longer exists |
 //! | `/{session}/offer` | | the same, but the job stays in the queue |
+//! | `/{session}/token` | | 204; it stands for the call that gets an access token |
 //! | `/{session}/claim` | | `{job}`, taken, if there is one now; else 410 |
 //! | `/{session}/work` | | starts the worker; 204 once the job has nothing left to do |
 //! | `/{session}/finish` | | 204 |
@@ -99,6 +100,7 @@ async fn connect(State(api): State<Api>, Json(body): Json<Connect>) -> Result<Bo
 enum Step {
     Acquire,
     Offer,
+    Token,
     Claim,
     Work,
     Finish,
@@ -118,6 +120,7 @@ async fn step(State(api): State<Api>, Path((id, step)): Path<(u64, Step)>) -> Re
         match step {
             Step::Acquire => return job_or_gone(connection.acquire().await),
             Step::Offer => return job_or_gone(connection.offer().await),
+            Step::Token => {}
             Step::Claim => return job_or_gone(connection.claim()),
             Step::Work => connection.work().await,
             Step::Finish => connection.finish(),

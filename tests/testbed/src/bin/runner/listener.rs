@@ -16,6 +16,8 @@ use crate::service::{Connection, Session};
 
 const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 const SLOW_CALL: Duration = Duration::from_secs(20);
+/// The real program waits 15 to 60 s after a failed poll or session.
+const RETRY_PAUSE: Duration = Duration::from_secs(15);
 /// The real program writes 40 to 65 lines when a call is cancelled.
 const STACK_TRACE_LINES: usize = 65;
 
@@ -23,6 +25,10 @@ const STACK_TRACE_LINES: usize = 65;
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fault {
     AcknowledgementTimesOut,
+    /// GitHub hands the job over, and its answer takes 20 s.
+    SlowAcquisition,
+    PollsFail,
+    SessionsFail,
     /// The first renewal of a job's lock takes 20 s.
     SlowRenewal,
     /// The runner's version is refused when the session is made, which is fatal like any other error.
@@ -67,7 +73,15 @@ impl Listener {
             return Err(anyhow::Error::new(Refusal::BadConfig).context("this version is deprecated"));
         }
         let deadline = Instant::now() + MAX_CONFLICT_TIME;
+        self.load_credentials();
         loop {
+            self.log.info("BrokerMessageListener", "Attempt to create session.");
+            self.load_credentials();
+            if self.fault == Some(Fault::SessionsFail) {
+                self.log.exception("BrokerMessageListener", "The session could not be made.", STACK_TRACE_LINES);
+                self.pause().await;
+                continue;
+            }
             match Connection::open(config).await {
                 Err(error) if error.downcast_ref() == Some(&Refusal::AlreadyConnected) && Instant::now() < deadline => {
                     self.log.exception("BrokerMessageListener", "The session is in use.", STACK_TRACE_LINES);
@@ -80,14 +94,14 @@ impl Listener {
 
     async fn take_jobs(&self, connection: &Connection) -> Result<()> {
         let session = &connection.session;
-        while self.call(session, "offer").await? {
+        while self.poll(session).await? {
             if self.log.detail == Detail::Acknowledgements {
                 self.acknowledge().await;
             }
             // It gets a new token before it acquires the job.
-            self.log.chatter("CredentialManager", 10);
-            sleep(self.round_trip).await;
-            if !self.call(session, "claim").await? {
+            self.load_credentials();
+            self.call(session, "token").await?;
+            if !self.acquire(session).await? {
                 self.log.info("Runner", "Skipping message Job. Another runner has it.");
                 continue;
             }
@@ -98,6 +112,40 @@ impl Listener {
         }
         self.say("The runner no longer exists on the server. Cleaning up local configuration.");
         Ok(())
+    }
+
+    /// Waits for an offer. There is none if the runner no longer exists.
+    async fn poll(&self, session: &Session) -> Result<bool> {
+        while self.fault == Some(Fault::PollsFail) {
+            sleep(self.round_trip).await;
+            self.log.exception("BrokerMessageListener", "The poll failed.", STACK_TRACE_LINES);
+            self.load_credentials();
+            self.log.info("BrokerMessageListener", "Connection to Broker Server recreated.");
+            self.pause().await;
+        }
+        self.call(session, "offer").await
+    }
+
+    async fn pause(&self) {
+        let message = format!("Sleeping for {} seconds before retrying.", RETRY_PAUSE.as_secs());
+        self.log.info("BrokerMessageListener", &message);
+        sleep(RETRY_PAUSE).await;
+    }
+
+    /// The lines are the same whatever the credentials are for.
+    fn load_credentials(&self) {
+        self.log.chatter("ConfigurationStore", 3);
+        self.log.info("CredentialManager", "Creating type OAuth");
+        self.log.info("CredentialManager", "Creating credential type: OAuth");
+        self.log.chatter("RSAFileKeyManager", 5);
+    }
+
+    async fn acquire(&self, session: &Session) -> Result<bool> {
+        let is_acquired = self.call(session, "claim").await?;
+        if self.fault == Some(Fault::SlowAcquisition) {
+            sleep(SLOW_CALL).await;
+        }
+        Ok(is_acquired)
     }
 
     /// A failure is logged and ignored.

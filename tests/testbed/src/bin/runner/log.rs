@@ -10,10 +10,10 @@ use jiff::Timestamp;
 /// How early the log shows a job.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Detail {
-    /// Before it is acquired: GitHub asks the runner to acknowledge each offer.
+    /// From the offer on: GitHub asks the runner to acknowledge each offer.
     Acknowledgements,
-    /// Once it is acquired: GitHub does not ask.
-    Dispatch,
+    /// Only by the loading of credentials for it: GitHub does not ask.
+    Credentials,
     /// Never: the log cannot be found.
     Nothing,
 }
