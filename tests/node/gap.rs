@@ -34,7 +34,11 @@ async fn lost_jobs(log: &str) -> usize {
         ],
     });
     stage.create_pod("runner", json!({"restartPolicy": "Never", "containers": [container]})).await;
-    stage.await_log("runner", "sweep complete").await;
+    // On a busy machine the hook needs several jobs to get in between two, so each stop has its own time limit.
+    for stop in 0..STOPS {
+        stage.await_log("runner", &format!("stopped at {} ms", stop * STEP_MS)).await;
+    }
+    assert!(stage.github.count_jobs(JobState::Queued) > 0, "the last stops had no job to lose");
 
     let lost = stage.github.killed_jobs().len();
     let finished = stage.github.count_jobs(JobState::Succeeded);

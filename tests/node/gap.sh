@@ -17,5 +17,5 @@ for ((delay = 0; delay < $2; delay += $1)); do
     wait $listener $guard
     # What the guard leaves running would stop the next listener.
     kill -KILL -- -$guard 2>/dev/null || :
+    echo "stopped at $delay ms"
 done
-echo "sweep complete"
