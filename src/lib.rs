@@ -54,8 +54,8 @@ pub mod testing {
         },
         pool::index::PoolIndex,
         reconcile::{
-            CacheStatus, ConnectError, Connected, Ending, Environment, Listeners, Next, Reconciled, Reconciler,
-            ServedScaleSet,
+            CacheStatus, ConnectError, Connected, CredentialHolder, Ending, Environment, Listeners, Next, Reconciled,
+            Reconciler, ServedScaleSet,
         },
     };
 }

@@ -7,6 +7,7 @@ use std::{
 
 use super::Context;
 use crate::{
+    crd::Registration,
     github::{
         Client, Credential, RunnerScope,
         poller::Subscription,
@@ -86,12 +87,22 @@ impl GitHubConnection {
 
     pub fn run_listeners(&mut self, context: &Context, pool: &PoolKey, wanted: Listeners) {
         let served = wanted.serving.as_ref().map(|set| &set.id);
-        self.listeners.retain(|(id, _)| served == Some(id) || wanted.draining.contains(id));
+        let is_for_deletion = |id: &ScaleSetId| wanted.deleting.iter().any(|(deleting, _)| deleting == id);
+        self.listeners.retain(|(id, _)| served == Some(id) || wanted.draining.contains(id) || is_for_deletion(id));
         for listener in wanted.draining.iter().filter_map(|id| self.listener(id)) {
             listener.set_capacity(0);
         }
         if let Some(set) = wanted.serving {
             self.serve(context, pool, set);
+        }
+        for (id, spec) in wanted.deleting {
+            let poller = self.pollers.get(&RunnerScope::new(id.scope_url.to_string(), Registration::ScaleSet));
+            if let Some(poller) = poller.filter(|_| self.listener(&id).is_none()) {
+                let (client, owner) = (poller.client().clone(), context.cluster.identity.clone());
+                let listener =
+                    ScaleSetListener::for_deletion(async { None }, client, spec, owner, 0, context.waker(pool));
+                self.listeners.push((id, listener));
+            }
         }
     }
 
@@ -100,7 +111,11 @@ impl GitHubConnection {
         let mut predecessor = None;
         if let Some(index) = self.listeners.iter().position(|(id, _)| *id == set.id) {
             let (_, listener) = &self.listeners[index];
-            if Arc::ptr_eq(&listener.client, &client) && listener.spec == set.spec && !listener.is_stopped() {
+            if Arc::ptr_eq(&listener.client, &client)
+                && listener.spec == set.spec
+                && listener.may_create
+                && !listener.is_stopped()
+            {
                 return listener.set_capacity(set.capacity);
             }
             // With new labels or a new credential it is still the same set, which allows one session.

@@ -27,7 +27,7 @@ use crate::{
     pod::PodFacts,
     pool::{Defaults, Pool, PoolKey, names},
     problem::Problem,
-    reconcile::{CacheStatus, ConnectError, Connected, Environment, Listeners},
+    reconcile::{CacheStatus, ConnectError, Connected, CredentialHolder, Environment, Listeners},
     state::{Outcome, ScaleSetId, SharedState},
 };
 
@@ -77,6 +77,13 @@ impl Environment for LiveEnvironment<'_> {
 
     fn status(&self) -> &PoolStatus {
         self.reporter.current(self.stored)
+    }
+
+    fn credential_holder(&self) -> Option<CredentialHolder> {
+        if self.context.own_namespace.as_ref() == Some(&self.key.namespace) {
+            return Some(CredentialHolder::Operator);
+        }
+        self.context.watches.pools.first_with_credential(&self.key.namespace).map(CredentialHolder::Pool)
     }
 
     fn problems(&self) -> Vec<Problem> {

@@ -93,6 +93,8 @@ pub enum Error {
 /// What all reconciles share.
 struct Context {
     cluster: Cluster,
+    /// `None` if the operator runs outside the cluster.
+    own_namespace: Option<String>,
     defaults: Defaults,
     access: Access,
     watches: Arc<Watches>,
@@ -137,7 +139,9 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         shutdown.run_until_cancelled(election.try_at_start_up()).await;
     }
     let _watching = watches.start(&cluster.with_own_queue());
+    let runs_in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let context = Arc::new(Context {
+        own_namespace: runs_in_a_pod.then(|| cluster.client.default_namespace().to_owned()),
         cluster,
         defaults: settings.defaults,
         access: settings.access,

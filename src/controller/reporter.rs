@@ -208,8 +208,8 @@ impl Reporter {
             tracing::info!(%reason, "the problem is over");
         }
         for (reason, message) in after.into_iter().filter(|(reason, _)| !before.contains(reason)) {
-            if reason == Reason::AtMaxRunners {
-                // In a small pool it comes with every job, which must cost no Event.
+            if matches!(reason, Reason::AtMaxRunners | Reason::OutOfMemory) {
+                // In a small pool the first comes with every job. The second has the Event of its pod or job.
                 tracing::info!(%reason, "{message}");
             } else if reason.is_lack_of_room()
                 || matches!(reason, Reason::CapacityReduced | Reason::Paused | Reason::StandingBy)

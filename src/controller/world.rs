@@ -7,12 +7,15 @@ use std::{
 
 use futures::future::OptionFuture;
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolumeClaim, Secret},
+    policy::v1::PodDisruptionBudget,
+};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Context,
@@ -80,6 +83,10 @@ impl<'a> LiveWorld<'a> {
     }
 
     fn claims(&self) -> Api<ListedClaim> {
+        self.cluster.api(&self.pool.key.namespace)
+    }
+
+    fn budgets(&self) -> Api<PodDisruptionBudget> {
         self.cluster.api(&self.pool.key.namespace)
     }
 
@@ -225,6 +232,40 @@ impl World for LiveWorld<'_> {
 
     async fn delete_claim(&self, name: &str) -> Result<(), Fault> {
         match self.cluster.write("delete claim", name, self.claims().delete(name, &DeleteParams::default())).await {
+            Err(error) if !error.is_not_found() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn get_disruption_budget(&self) -> Result<Option<Value>, Fault> {
+        let name = &self.pool.names.disruption_budget;
+        let budget = self.cluster.read("read PodDisruptionBudget", name, self.budgets().get_opt(name)).await?;
+        Ok(budget.map(|budget| json!(budget)))
+    }
+
+    async fn create_disruption_budget(&self, manifest: Value) -> Result<(), Fault> {
+        let create = async {
+            let budget = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
+            self.budgets().create(&PostParams::default(), &budget).await
+        };
+        self.cluster.write("create PodDisruptionBudget", &self.pool.names.disruption_budget, create).await?;
+        Ok(())
+    }
+
+    async fn patch_disruption_budget(&self, patch: Value) -> Result<(), Fault> {
+        let name = &self.pool.names.disruption_budget;
+        let patch = async {
+            let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+            self.budgets().patch(name, &PatchParams::default(), &patch).await
+        };
+        self.cluster.write("patch PodDisruptionBudget", name, patch).await?;
+        Ok(())
+    }
+
+    async fn delete_disruption_budget(&self) -> Result<(), Fault> {
+        let name = &self.pool.names.disruption_budget;
+        let delete = async { self.budgets().delete(name, &DeleteParams::default()).await };
+        match self.cluster.write("delete PodDisruptionBudget", name, delete).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }

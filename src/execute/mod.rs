@@ -4,6 +4,7 @@
 //! namespace's tag, which a later reconcile finds.
 
 mod create;
+mod disruption_budget;
 mod steps;
 mod world;
 

@@ -1,6 +1,6 @@
 //! The steps of every action but creation.
 
-use super::{World, create};
+use super::{World, create, disruption_budget};
 use crate::{
     fault::{Fault, FaultKind},
     github::{Deregistration, Runner, RunnerScope},
@@ -52,6 +52,8 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         }
         Action::RenewToken => renew_token(pool, world).await?,
         Action::CheckTemplate => Effect::TemplateChecked(check_templates(pool, world).await?),
+        Action::EnsureDisruptionBudget => Effect::DisruptionBudget(disruption_budget::ensure(pool, world).await?),
+        Action::DeleteDisruptionBudget => Effect::DisruptionBudget(disruption_budget::delete(pool, world).await?),
         Action::ListClaims => Effect::ClaimsListed(world.list_claims().await?),
         Action::ReturnClaim { claim, pod, used_at } => match world
             .patch_claim(claim, pod::cache::handover_patch(pod, "", *used_at))

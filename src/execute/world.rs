@@ -7,10 +7,9 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
 use crate::{
-    fault::{Fault, FaultKind},
+    fault::Fault,
     github::{Deregistration, JitRunner, Runner, RunnerScope, Token},
     pod::{PodFacts, cache::Claim},
-    problem::Reason,
     state::{ScaleSetId, TemplateCheck},
 };
 
@@ -55,29 +54,22 @@ pub trait World {
         self.deregister(scope, id).await
     }
 
-    /// The claims of the pool's cache. A world with no volumes refuses these four.
-    async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {
-        Err(no_volumes())
-    }
-    async fn create_claim(&self, _manifest: Value) -> Result<(), Fault> {
-        Err(no_volumes())
-    }
+    /// The claims of the pool's cache.
+    async fn list_claims(&self) -> Result<Vec<Claim>, Fault>;
+    async fn create_claim(&self, manifest: Value) -> Result<(), Fault>;
     /// A JSON patch. One whose test fails is overtaken.
-    async fn patch_claim(&self, _name: &str, _patch: Value) -> Result<(), Fault> {
-        Err(no_volumes())
-    }
+    async fn patch_claim(&self, name: &str, patch: Value) -> Result<(), Fault>;
     /// Succeeds if the claim is already gone.
-    async fn delete_claim(&self, _name: &str) -> Result<(), Fault> {
-        Err(no_volumes())
-    }
+    async fn delete_claim(&self, name: &str) -> Result<(), Fault>;
 
-    /// Deletes the set and stops its listener. A world with no listeners is never asked to.
-    async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
-        let problem = Reason::ScaleSetUndeletable.because(format!("Scale set {} has no listener here.", id.key));
-        Err(Fault { kind: FaultKind::Refused, problem })
-    }
-}
+    /// The PodDisruptionBudget that has the name of the pool's.
+    async fn get_disruption_budget(&self) -> Result<Option<Value>, Fault>;
+    async fn create_disruption_budget(&self, manifest: Value) -> Result<(), Fault>;
+    /// A JSON patch.
+    async fn patch_disruption_budget(&self, patch: Value) -> Result<(), Fault>;
+    /// Succeeds if it is already gone.
+    async fn delete_disruption_budget(&self) -> Result<(), Fault>;
 
-fn no_volumes() -> Fault {
-    Fault { kind: FaultKind::Refused, problem: Reason::CacheUnavailable.because("There are no volumes here.") }
+    /// Deletes the set and stops its listener.
+    async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault>;
 }

@@ -68,6 +68,10 @@ pub(super) fn update(
         if !record.container.has_ended() {
             note_vanished(pool, &mut record, state, now);
         }
+        if record.runner.is_deregistered() {
+            // A listing from before the deregistration still has the runner, which is no orphan.
+            state.orphans.note_pruned(&name, now);
+        }
         gone.push(*record);
     }
     for pod in &inputs.pods {
@@ -273,7 +277,8 @@ impl<'a> PodUpdate<'a> {
             && self.record.last_out_of_memory.replace(restarts) != Some(restarts)
         {
             self.state.templates.last_out_of_memory = Some((name.clone(), exit, self.now));
-            self.state.events.push(PoolEvent::OutOfMemory { pod: name.clone(), exit });
+            let had_job = self.record.runner.is_busy();
+            self.state.events.push(PoolEvent::OutOfMemory { pod: name.clone(), exit, had_job });
         }
         let Some(ran_for) = self.record.container.follow(&self.pod.life, self.now) else { return };
         if let Activity::Busy { since } = self.record.runner.activity {
@@ -291,7 +296,7 @@ impl<'a> PodUpdate<'a> {
     fn judge_exit(&mut self, ran_for: SignedDuration) -> Option<UndecidedStart> {
         let (name, revision, record) = (&self.pod.name, self.revision(), &*self.record);
         if let Some(failure) = PodFailure::of_ended(&self.pod.life) {
-            self.state.report_failure(name, failure);
+            self.state.report_failure(name, failure, record.runner.is_busy());
         }
         let is_overdue =
             |earlier: &Departure| earlier.undecided_start.is_some() && self.now >= earlier.since + TIME_TO_PROVE;

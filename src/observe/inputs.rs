@@ -27,6 +27,8 @@ pub struct Inputs {
     pub job_events: Vec<JobEvent>,
     /// Whether the pool's credential is gone or not allowed. The last good one serves to clean up only.
     pub barred: bool,
+    /// Whether its jobs could read a GitHub credential. It then has no room for any pod.
+    pub exposes_credential: bool,
 }
 
 /// Whether a pod of another of the namespace's pools has this name. There may be too many to copy.

@@ -30,7 +30,7 @@ use jiff::Timestamp;
 pub(crate) use self::{demand::DemandSource, fallback::is_stuck_in_fallback};
 use crate::{
     github::Listing,
-    pool::{Placement, Pool},
+    pool::{Bounds, Mode, Placement, Pool},
     state::{Mismatch, PoolState, Stall, Startup},
 };
 
@@ -43,7 +43,9 @@ pub(crate) fn snapshot(
     state: &mut PoolState,
     clock: Clock,
 ) -> Snapshot {
-    let (now, bounds) = (clock.now, pool.size.at(clock.wall_time));
+    let now = clock.now;
+    let allowed = pool.size.at(clock.wall_time);
+    let bounds = if inputs.exposes_credential { Bounds { min: 0, max: 0, ..allowed } } else { allowed };
     state.follow_spec(pool);
     state.expire_retries(now);
     let mut members = pods::observe(pool, inputs, demand, state, &clock);
@@ -61,6 +63,10 @@ pub(crate) fn snapshot(
     let unseen = state.expectations.deadlines();
     let has_former_pods =
         members.iter().any(|member| member.set == Some(WhichSet::Former) && member.kept_since.is_none());
+    // A pool that is made anew with another set finishes the clean-up of the one that was deleted.
+    if pool.mode != Mode::Deleted && !has_former_pods && state.scale_sets.reclaim() {
+        clock.wake_at(now);
+    }
     state.scale_sets.observe(has_former_pods, !unseen.is_empty(), now);
     let mut sessions_to_reopen = state.scale_sets.take_doubtful(has_former_pods, pool.startup_timeout, now);
     sessions_to_reopen.extend(state.scale_sets.current().filter(|_| demand_now.needs_new_session).cloned());
@@ -101,6 +107,7 @@ pub(crate) fn snapshot(
         is_at_max,
         may_register: !inputs.barred && demand.allows_registration(),
         token: state.token,
+        disruption_budget: state.disruption_budget,
         cache: (pool.cache.is_some() || state.volumes.status.is_some()).then(|| CacheView {
             volumes: state.volumes.by_claim.values().cloned().collect(),
             first_wanted: state.volumes.first_wanted,

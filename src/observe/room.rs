@@ -93,7 +93,8 @@ pub(super) fn is_at_max(
 ) -> bool {
     let count = |matches: fn(&RunnerPod) -> bool| members.iter().filter(|member| matches(member)).count();
     let (busy, starting) = (count(RunnerPod::is_busy), count(|member| member.is_starting() && member.pod.has_node()));
-    if pool.mode != Mode::Active || max == 0 {
+    let has_no_jobs = busy == 0 && matches!(queue, Queue::Known { waiting: 0, unplaced: 0 });
+    if pool.mode != Mode::Active || max == 0 || has_no_jobs {
         room.at_max_until = None;
     } else if busy > 0 && busy + queue.waiting().min(starting) >= max {
         (room.at_max_until, room.max_reached) = (Some(Timestamp::MAX), max);

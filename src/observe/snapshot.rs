@@ -14,8 +14,8 @@ use crate::{
     pool::{Bounds, Placement},
     problem::Problem,
     state::{
-        Alteration, FallbackCause, Mismatch, PodFailure, PoolEvent, QuotaTurn, RetiredScaleSet, Retry, RetryKey,
-        ScaleSetId, Stall, Starts, StrayKind, TemplateCheck, TokenKnowledge, Unplaced, Volume,
+        Alteration, BudgetState, FallbackCause, Mismatch, PodFailure, PoolEvent, QuotaTurn, RetiredScaleSet, Retry,
+        RetryKey, ScaleSetId, Stall, Starts, StrayKind, TemplateCheck, TokenKnowledge, Unplaced, Volume,
     },
 };
 
@@ -46,6 +46,7 @@ pub struct Snapshot {
     pub github_is_readable: bool,
     pub may_register: bool,
     pub token: Option<TokenKnowledge>,
+    pub disruption_budget: BudgetState,
     /// Set if the pool has a cache, or may have volumes left of one.
     pub cache: Option<CacheView>,
     /// Why new pods go to the fallback, if they do.

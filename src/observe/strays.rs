@@ -13,7 +13,8 @@ use crate::{
     github::{Listing, Runner, scale_set::JobResult},
     pool::{Mode, Pool, names::Origin},
     state::{
-        Attempt, OrphanTimer, Pickup, PodEnd, PoolEvent, PoolState, StartResult, Startup, StrayKind, UndecidedStart,
+        Attempt, OrphanTimer, Pickup, PodEnd, PoolEvent, PoolState, RetryKey, StartResult, Startup, StrayKind,
+        UndecidedStart,
     },
 };
 
@@ -21,17 +22,31 @@ use crate::{
 const DEFAULT_LABELS: [&str; 8] = ["self-hosted", "linux", "windows", "macos", "x64", "x86", "arm", "arm64"];
 /// After this, what the pool left in a scope that it cannot read is left to GitHub to expire.
 const MAX_UNREAD: SignedDuration = SignedDuration::from_hours(1);
-/// Every pool of a scope can take the same runners for its own, and each keeps its own timers. Further runners wait.
-const MAX_TIMERS: usize = 1000;
 
 pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: Timestamp) -> Vec<Stray> {
-    let mut strays = departed(pool, inputs, state, now);
+    let departed = departed(pool, inputs, state, now);
+    let mut strays = without_pod(pool, inputs, state);
+    assign_timers(pool, &strays, state, now);
+    strays.retain_mut(|stray| {
+        let Some(timer) = state.orphans.timers.get_mut(&stray.runner.name) else { return true };
+        let Some(listing) = inputs.listing(&stray.registry) else { return true };
+        timer.read(stray.kind, stray.runner.busy, listing.taken_at, now);
+        let running_since = timer.running_since().filter(|_| inputs.current_listing(&stray.registry).is_some());
+        stray.seen_for = running_since.map(|since| listing.taken_at.duration_since(since));
+        stray.was_refused = timer.was_refused;
+        !timer.is_pruned()
+    });
+    departed.into_iter().chain(strays).collect()
+}
+
+/// The listed runners that are, or may be, the pool's, and for which it knows of no pod.
+fn without_pod(pool: &Pool, inputs: &Inputs, state: &PoolState) -> Vec<Stray> {
     let has_pod: HashSet<&str> = inputs.pods.iter().map(|pod| &*pod.name).collect();
     // A neighbour that cannot read the scope is no sibling here, and one from garo may have our labels.
     let Neighbours(is_neighbours) = &inputs.neighbours;
     let wanted_labels = custom_labels(pool.labels.iter().map(|label| label.to_lowercase()));
-    let (mut timers, mut seen) = (BTreeMap::new(), HashSet::new());
-
+    let mut seen = HashSet::new();
+    let mut strays = Vec::new();
     for (scope, view) in &inputs.registries {
         let Some(listing) = &view.reading.listing else { continue };
         for runner in candidates(pool, listing, view, &wanted_labels) {
@@ -41,34 +56,36 @@ pub(super) fn observe(pool: &Pool, inputs: &Inputs, state: &mut PoolState, now: 
                 || state.pods.contains_key(name)
                 || state.expectations.contains(name)
                 || state.departures.contains_key(name);
-            if is_accounted_for || is_neighbours(name) || !seen.insert(name) {
-                continue;
+            if !is_accounted_for && !is_neighbours(name) && seen.insert(name) {
+                let runner = runner.clone();
+                strays.push(Stray { runner, registry: scope.clone(), kind, seen_for: None, was_refused: false });
             }
-            let mut stray =
-                Stray { runner: runner.clone(), registry: scope.clone(), kind, seen_for: None, was_refused: false };
-            let known = state.orphan_timers.remove(name);
-            let has_room = known.is_some() || timers.len() + state.orphan_timers.len() < MAX_TIMERS;
-            let needs_timer = kind.grace(pool).is_some() || known.as_ref().is_some_and(OrphanTimer::is_pruned);
-            if !needs_timer || !has_room {
-                strays.push(stray);
-                continue;
-            }
-            if kind == StrayKind::Orphan && known.is_none() {
-                state.events.push(PoolEvent::OrphanFound);
-            }
-            let mut timer = known.unwrap_or_else(OrphanTimer::new);
-            timer.read(kind, runner.busy, listing.taken_at, now);
-            if !timer.is_pruned() {
-                let running_since = timer.running_since().filter(|_| view.reading.error.is_none());
-                stray.seen_for = running_since.map(|since| listing.taken_at.duration_since(since));
-                stray.was_refused = timer.was_refused;
-                strays.push(stray);
-            }
-            timers.insert(name.clone(), timer);
         }
     }
-    state.orphan_timers = timers;
     strays
+}
+
+/// Drops the timers of the runners that have gone, and gives timers to those that are to be pruned.
+fn assign_timers(pool: &Pool, strays: &[Stray], state: &mut PoolState, now: Timestamp) {
+    let PoolState { orphans, retries, events, .. } = state;
+    let by_name: BTreeMap<_, _> = strays.iter().map(|stray| (&stray.runner.name, stray)).collect();
+    let is_to_be_pruned = |stray: &Stray| stray.kind.grace(pool).is_some();
+    orphans.timers.retain(|name, timer| by_name.get(name).is_some_and(|it| is_to_be_pruned(it) || timer.is_pruned()));
+    orphans.set_aside.retain(|name, _| by_name.contains_key(name));
+
+    let (timed, waiting): (Vec<_>, Vec<_>) =
+        strays.iter().filter(|it| is_to_be_pruned(it)).partition(|it| orphans.timers.contains_key(&it.runner.name));
+    let waiting = waiting.into_iter().map(|stray| &stray.runner.name);
+    let is_stuck =
+        |stray: &&Stray| stray.runner.busy || retries.get(&RetryKey::Runner(stray.runner.name.clone())).is_some();
+    let stuck = timed.into_iter().filter(is_stuck).map(|stray| &stray.runner.name);
+    for name in orphans.admit(waiting, stuck, now) {
+        let is_new = orphans.set_aside.remove(&name).is_none();
+        if is_new && by_name.get(&name).is_some_and(|stray| stray.kind == StrayKind::Orphan) {
+            events.push(PoolEvent::OrphanFound);
+        }
+        orphans.timers.insert(name, OrphanTimer::new());
+    }
 }
 
 /// The runners of pods that the operator saw end.

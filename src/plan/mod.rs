@@ -7,6 +7,7 @@ mod action;
 mod cache;
 mod cleanup;
 mod create;
+mod disruption_budget;
 mod keep;
 mod pace;
 mod prune;
@@ -63,6 +64,7 @@ impl Plan {
         let mut queue = ActionQueue::new(snapshot, &clock);
         if pool.mode != Mode::Deleted {
             prepare_for_pods(pool, &mut queue);
+            disruption_budget::add(pool, &mut queue);
         }
         let mut lender = if pool.mode == Mode::Deleted { Lender::default() } else { Lender::new(pool, &mut queue) };
         let mut wants_room = snapshot.creations_in_flight > 0;

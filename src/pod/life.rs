@@ -84,13 +84,18 @@ impl Life {
 }
 
 fn failure(status: &Status) -> Life {
-    let why = match status.reason.as_str() {
-        "" => (status.condition("DisruptionTarget", "True").map(|target| target.message.clone()))
-            .or_else(|| status.all_containers().find_map(crash))
-            .unwrap_or_else(|| "no reason is given".into()),
-        reason => format!("{reason}: {}", status.message),
-    };
+    let disruption = status.condition("DisruptionTarget", "True");
+    let why = in_words(&status.reason, &status.message)
+        .or_else(|| disruption.and_then(|target| in_words(&target.reason, &target.message)))
+        .or_else(|| status.all_containers().find_map(crash))
+        .unwrap_or_else(|| "no reason is given".into());
     Life::Failed { evicted: status.reason.contains("Evicted"), why: excerpt(&why, 300) }
+}
+
+/// Kubernetes can leave either of the two empty.
+fn in_words(reason: &str, message: &str) -> Option<String> {
+    let parts: Vec<_> = [reason.trim(), message.trim()].into_iter().filter(|part| !part.is_empty()).collect();
+    (!parts.is_empty()).then(|| parts.join(": "))
 }
 
 fn crash(container: &ContainerStatus) -> Option<String> {

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, ops::DerefMut, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::CredentialHolder;
 use crate::{
     crd::PoolStatus,
     fault::Fault,
@@ -36,6 +37,8 @@ pub trait Environment {
     async fn namespace_uid(&self) -> Result<String, Fault>;
     /// The pool's status as it stands.
     fn status(&self) -> &PoolStatus;
+    /// Whose GitHub credential the pool's namespace holds, if anyone's.
+    fn credential_holder(&self) -> Option<CredentialHolder>;
     /// What only the I/O can know to be wrong, such as a broken watch.
     fn problems(&self) -> Vec<Problem>;
 
@@ -99,6 +102,8 @@ pub struct Listeners {
     pub serving: Option<ServedScaleSet>,
     /// Each of these keeps its listener if it has one, with a capacity of 0.
     pub draining: Vec<ScaleSetId>,
+    /// Each of these gets a listener with a capacity of 0, which does not make the set.
+    pub deleting: Vec<(ScaleSetId, SetSpec)>,
 }
 
 #[derive(Debug)]

@@ -5,6 +5,7 @@
 
 mod credential;
 mod environment;
+mod exposure;
 mod listeners;
 pub(crate) mod preview;
 mod quota;
@@ -19,6 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 pub use self::environment::{CacheStatus, ConnectError, Connected, Environment, Listeners, ServedScaleSet};
+pub use self::exposure::CredentialHolder;
 use self::{
     credential::Credential,
     refresh::Refresh,
@@ -48,6 +50,8 @@ pub(crate) const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins
 pub struct Reconciler {
     spec: SpecCache,
     credential: Credential,
+    /// The credential that the pool's jobs could read.
+    exposed: Option<CredentialHolder>,
     refresh: Refresh,
     state: PoolState,
     deleted_at: Option<Timestamp>,
@@ -162,6 +166,7 @@ impl Reconciler {
         self.connect(&pool, env).await;
         // Nothing waits from here on, so the outcomes, the caches and the plan are of one moment.
         let outcomes = self.take_outcomes(env);
+        self.exposed = pool.steps_can_read_secrets().then(|| env.credential_holder()).flatten();
         self.run_listeners(&pool, env);
         let inputs = self.inputs(&pool, env);
         let assigned_by_messages = self.state.scale_sets.current().map_or(0, |id| env.assigned_by_messages(id));
@@ -266,7 +271,8 @@ impl Reconciler {
     }
 
     fn run_listeners(&mut self, pool: &Pool, env: &mut impl Environment) {
-        env.run_listeners(listeners::wanted(pool, self.credential.bars_registration(), &mut self.state, env));
+        let takes_no_jobs = self.credential.bars_registration() || self.exposed.is_some();
+        env.run_listeners(listeners::wanted(pool, takes_no_jobs, &mut self.state, env));
     }
 
     fn inputs(&mut self, pool: &Pool, env: &mut impl Environment) -> Inputs {
@@ -275,7 +281,8 @@ impl Reconciler {
         let feed = self.state.scale_sets.current().and_then(|id| env.listener_status(id));
         let has_session = feed.as_ref().is_some_and(|feed| feed.set.is_some()) && pool.mode != Mode::Deleted;
         env.shared().set_session(&pool.key, self.state.scale_sets.current().filter(|_| has_session));
-        Inputs { feed, barred: self.credential.bars_registration(), ..env.take_inputs(pool) }
+        let exposes_credential = self.exposed.is_some();
+        Inputs { feed, barred: self.credential.bars_registration(), exposes_credential, ..env.take_inputs(pool) }
     }
 
     fn problems(
@@ -288,6 +295,7 @@ impl Reconciler {
         env: &mut impl Environment,
     ) -> Vec<Problem> {
         let mut problems: Vec<_> = self.credential.problem().into_iter().chain(env.problems()).collect();
+        problems.extend(self.exposed.as_ref().map(CredentialHolder::problem));
         if let (Some(id), Some(listener)) = (self.state.scale_sets.current(), &inputs.feed) {
             problems.extend(report::wrong_labels(pool, &listener.dropped_labels, &env.surplus_labels(id)));
         }
@@ -340,8 +348,7 @@ impl Reconciler {
         let Cleanup { left, is_done, is_overdue } = Cleanup::of(pool, inputs, snapshot, &self.state, deleted_at, now);
         let left = left.into_iter().map(String::from).collect();
         let sets = &mut self.state.scale_sets;
-        if is_done && sets.current().is_some() {
-            sets.switch_to(None);
+        if is_done && sets.reclaim() {
             Next::At(now)
         } else if is_done && sets.retired().is_empty() {
             Next::Forget(Ending::CleanedUp)

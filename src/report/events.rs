@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     fault::FaultKind,
+    pod::Exit,
     pool::Pool,
     problem::{Reason, some_of},
-    state::{Cause, Effect, Outcome, PoolEvent},
+    state::{Cause, Effect, Outcome, PodFailure, PoolEvent},
 };
 
 #[derive(Debug)]
@@ -32,12 +33,15 @@ impl Note {
     }
 }
 
+/// One mishap gets one Event. If it ended a job, that is the job's own.
 pub fn of_event(pool: &Pool, event: &PoolEvent) -> Option<Note> {
     let note = match event {
-        PoolEvent::PodFailed { pod, trouble } => Note::warning("PodFailed", trouble.problem(pod).message),
-        PoolEvent::OutOfMemory { pod, exit } => {
-            Note::warning(Reason::OutOfMemory.into(), format!("The runner in pod {pod} ended with {exit}."))
-        }
+        PoolEvent::PodFailed { trouble: PodFailure::Crashed(Exit { out_of_memory: true, .. }), .. } => return None,
+        PoolEvent::PodFailed { pod, trouble, .. } => Note::warning("PodFailed", trouble.problem(pod).message),
+        PoolEvent::OutOfMemory { pod, exit, .. } => Note::warning(
+            Reason::OutOfMemory.into(),
+            format!("The runner in pod {pod} ended with {exit}. Raise its memory limit."),
+        ),
         PoolEvent::Lingering { pod } => Note::warning(
             "StuckTerminating",
             format!(
@@ -49,7 +53,9 @@ pub fn of_event(pool: &Pool, event: &PoolEvent) -> Option<Note> {
         _ => return None,
     };
     tracing::warn!(reason = note.reason, "{}", note.message);
-    Some(note)
+    let had_job =
+        matches!(event, PoolEvent::PodFailed { had_job: true, .. } | PoolEvent::OutOfMemory { had_job: true, .. });
+    (!had_job).then_some(note)
 }
 
 /// One note for each kind of thing done. The end of an ephemeral pod is routine, and gets none.

@@ -163,9 +163,15 @@ fn failed_actions(snapshot: &Snapshot, plan: &Plan) -> impl Iterator<Item = Prob
             (_, FaultKind::Unsure) => retry.failures > 1,
             (_, FaultKind::Refused | FaultKind::Throttled { .. }) => true,
         };
-        let is_about_claims = matches!(subject, RetryKey::Claims | RetryKey::Claim(_));
-        is_worth_saying
-            .then(|| if is_about_claims { cache_unavailable(&fault.problem.message) } else { fault.problem.clone() })
+        is_worth_saying.then(|| match subject {
+            RetryKey::Claims | RetryKey::Claim(_) => cache_unavailable(&fault.problem.message),
+            RetryKey::DisruptionBudget => Reason::DisruptionBudgetRefused.because(format!(
+                "A drain would evict the pods of container jobs at once, since the pool cannot keep its \
+                 PodDisruptionBudget: {} The operator needs get, create, patch and delete on poddisruptionbudgets.",
+                fault.problem
+            )),
+            _ => fault.problem.clone(),
+        })
     })
 }
 

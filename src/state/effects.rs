@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Attempt, Cause, Creator, Departure, Effect, OrphanTimer, Outcome, PodFailure, PodRecord, PoolState, RetryKey,
-    SentPatch, SpecChange, Startup, TokenKnowledge, UnwatchedPod,
+    Attempt, BudgetFinding, BudgetState, Cause, Creator, Departure, Effect, Outcome, PodFailure, PodRecord, PoolState,
+    RetryKey, SentPatch, SpecChange, Startup, TokenKnowledge, UnwatchedPod,
 };
 use crate::{
     fault::{Fault, FaultKind},
@@ -80,7 +80,7 @@ impl PoolState {
             Effect::PodExists(name) => {
                 self.expectations.confirm(name, now);
                 self.departures.remove(name);
-                self.orphan_timers.entry(name.clone()).and_modify(|timer| timer.reset(false, now));
+                self.orphans.reset(name, false, now);
             }
             Effect::PodRead(pod) => {
                 if *pod.pool_label != pool.names.label || self.unwatched.contains_key(&pod.name) {
@@ -119,11 +119,11 @@ impl PoolState {
             }
             Effect::Pruned { runner, .. } => {
                 self.departures.remove(runner);
-                self.orphan_timers.insert(runner.clone(), OrphanTimer::pruned(now));
+                self.orphans.note_pruned(runner, now);
             }
             Effect::StillBusy(runner) => {
                 self.departures.entry(runner.clone()).and_modify(|departure| departure.since = now);
-                self.orphan_timers.entry(runner.clone()).and_modify(|timer| timer.reset(true, now));
+                self.orphans.reset(runner, true, now);
             }
             Effect::TokenRead(secret) => {
                 let renewed_at = self.token.filter(|known| known.secret == *secret).and_then(|known| known.renewed_at);
@@ -134,6 +134,13 @@ impl PoolState {
             }
             Effect::TemplateChecked(check) => self.templates.set_check(pool, check),
             Effect::ScaleSetDeleted(id) => self.scale_sets.forget(id),
+            Effect::DisruptionBudget(finding) => {
+                self.disruption_budget = match finding {
+                    BudgetFinding::Found => BudgetState::Found(now),
+                    BudgetFinding::Written => BudgetState::Written(now),
+                    BudgetFinding::Absent => BudgetState::Absent,
+                };
+            }
             Effect::ClaimsListed(claims) => self.volumes.read_listing(claims, now),
             Effect::ClaimLent(claim) => self.volumes.lend(claim),
             Effect::CacheStart { is_warm } => self.volumes.count_start(*is_warm),

@@ -27,10 +27,12 @@ pub enum PoolEvent {
     PodFailed {
         pod: Arc<str>,
         trouble: PodFailure,
+        had_job: bool,
     },
     OutOfMemory {
         pod: Arc<str>,
         exit: Exit,
+        had_job: bool,
     },
     /// A pod stays Terminating though it has no job.
     Lingering {

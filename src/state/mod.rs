@@ -11,6 +11,7 @@ mod event;
 mod expectations;
 mod failure;
 mod in_flight;
+mod orphans;
 mod outcome;
 mod pod_record;
 mod progress;
@@ -40,11 +41,11 @@ pub use self::{
     alteration::Alteration,
     event::PoolEvent,
     failure::PodFailure,
-    outcome::{Cause, Effect, Outcome, TemplateCheck},
+    outcome::{BudgetFinding, BudgetState, Cause, Effect, Outcome, TemplateCheck},
     quota::QuotaTurn,
     retry::{Retry, RetryKey},
     room::{FallbackCause, Unplaced},
-    scale_sets::{RetiredScaleSet, ScaleSetId},
+    scale_sets::{RetiredScaleSet, ScaleSetId, Session},
     shared::SharedState,
     stall::{Mismatch, Stall},
     start::Starts,
@@ -55,6 +56,7 @@ pub(crate) use self::{
     alteration::SentPatch,
     estimate::Estimate,
     in_flight::InFlight,
+    orphans::{OrphanTimer, Orphans},
     pod_record::{Creator, PodRecord},
     progress::{Pickup, Startup},
     quota::QuotaQueue,
@@ -63,7 +65,7 @@ pub(crate) use self::{
     spec_version::SpecChange,
     stall::{Lasting, StatisticsRecord},
     start::{Attempt, FAILURES_TO_PROBE, PodEnd, StartResult},
-    stray::{Departure, OrphanTimer, UndecidedStart},
+    stray::{Departure, UndecidedStart},
     templates::Lineage,
     unwatched::UnwatchedPod,
     volumes::{Volumes, unavailable as cache_unavailable},
@@ -89,7 +91,7 @@ pub struct PoolState {
     pub(crate) in_flight: InFlight,
     pub(crate) early_jobs: EarlyJobs,
     pub(crate) departures: BTreeMap<Arc<str>, Departure>,
-    pub(crate) orphan_timers: BTreeMap<Arc<str>, OrphanTimer>,
+    pub(crate) orphans: Orphans,
     pub(crate) templates: Templates,
     pub(crate) volumes: Volumes,
     pub(crate) room: Room,
@@ -100,6 +102,7 @@ pub struct PoolState {
     pub(crate) retries: Retries,
     pub(crate) estimate: Estimate,
     pub(crate) token: Option<TokenKnowledge>,
+    pub(crate) disruption_budget: BudgetState,
     /// Those that the next snapshot will carry.
     pub(crate) events: Vec<PoolEvent>,
 }
@@ -157,6 +160,9 @@ impl PoolState {
         if change != SpecChange::None {
             self.spec = Some(SpecVersion::of(pool));
             self.templates.follow(pool);
+            if pool.needs_disruption_budget() {
+                self.disruption_budget = BudgetState::Outdated;
+            }
             self.retry_now();
         }
         change
@@ -178,15 +184,15 @@ impl PoolState {
         let Some(template) = self.templates.get_mut(attempt.revision) else { return };
         template.starts.fail(attempt, &failure, now);
         if !matches!(failure, PodFailure::DeletedEarly | PodFailure::EndedUnseen) {
-            self.report_failure(&attempt.pod, failure);
+            self.report_failure(&attempt.pod, failure, false);
         }
     }
 
     /// A crash that is also a failed start is reported once.
-    pub(crate) fn report_failure(&mut self, pod: &Arc<str>, failure: PodFailure) {
-        let event = PoolEvent::PodFailed { pod: pod.clone(), trouble: failure };
-        if self.events.last() != Some(&event) {
-            self.events.push(event);
+    pub(crate) fn report_failure(&mut self, pod: &Arc<str>, failure: PodFailure, had_job: bool) {
+        let is_reported = matches!(self.events.last(), Some(PoolEvent::PodFailed { pod: last, .. }) if last == pod);
+        if !is_reported {
+            self.events.push(PoolEvent::PodFailed { pod: pod.clone(), trouble: failure, had_job });
         }
     }
 }

@@ -67,6 +67,7 @@ pub enum Effect {
     TokenRenewed(TokenSecret),
     TemplateChecked(TemplateCheck),
     ScaleSetDeleted(ScaleSetId),
+    DisruptionBudget(BudgetFinding),
     ClaimsListed(Vec<Claim>),
     ClaimLent(Arc<str>),
     /// A pod of a pool with a cache was created, with a volume that a job had used or without.
@@ -83,6 +84,26 @@ pub enum Effect {
         claim: Arc<str>,
         fault: Fault,
     },
+}
+
+/// How an action has left the pool's PodDisruptionBudget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BudgetFinding {
+    Found,
+    Written,
+    Absent,
+}
+
+/// What is known of the pool's PodDisruptionBudget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BudgetState {
+    #[default]
+    Unknown,
+    /// It may exist, as an earlier spec wanted it.
+    Outdated,
+    Written(Timestamp),
+    Found(Timestamp),
+    Absent,
 }
 
 /// What the API server says of the fields in the pod template.

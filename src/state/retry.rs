@@ -30,6 +30,7 @@ pub enum RetryKey {
     Verification(Arc<str>),
     Claims,
     Claim(Arc<str>),
+    DisruptionBudget,
 }
 
 impl RetryKey {

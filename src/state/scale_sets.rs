@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{github::scale_set::ListenerStatus, pool::Pool};
+use crate::{
+    github::scale_set::{ListenerState, ListenerStatus, SetSpec},
+    pool::Pool,
+};
 
 /// After this a set that cannot be deleted is left to GitHub, which deletes an unused one after seven days.
 const MAX_TIME_TO_DELETE: SignedDuration = SignedDuration::from_hours(1);
@@ -24,10 +27,23 @@ impl ScaleSetId {
     }
 }
 
-/// A set that takes no more jobs. Its listener stays until the set is deleted.
+/// What a pool does about the session of a set that it has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Session {
+    /// It keeps its listener, which tells it how its last jobs there end.
+    Kept,
+    /// It has been deleted, and has closed the session so that a cluster which stands by can serve the set.
+    HandedOver,
+    /// Its runners have gone. It asks for the session again, and deletes the set if nobody has taken it.
+    Reclaimed,
+}
+
+/// A set that takes no more jobs for the pool.
 #[derive(Clone, Debug)]
 pub struct RetiredScaleSet {
     pub id: ScaleSetId,
+    pub spec: SetSpec,
+    pub session: Session,
     pub listener: ListenerStatus,
     /// Since when it has had no job, and the pool no pod that may be in it.
     pub empty_since: Option<Timestamp>,
@@ -37,13 +53,13 @@ pub struct RetiredScaleSet {
 
 #[derive(Debug, Default)]
 pub(crate) struct ScaleSets {
-    current: Option<ScaleSetId>,
+    current: Option<(ScaleSetId, SetSpec)>,
     retired: Vec<RetiredScaleSet>,
 }
 
 impl ScaleSets {
     pub fn current(&self) -> Option<&ScaleSetId> {
-        self.current.as_ref()
+        self.current.as_ref().map(|(id, _)| id)
     }
 
     pub fn retired(&self) -> &[RetiredScaleSet] {
@@ -51,17 +67,37 @@ impl ScaleSets {
     }
 
     /// Retires the current set, unless it is `next`.
-    pub fn switch_to(&mut self, next: Option<ScaleSetId>) {
-        if self.current != next {
-            self.retired.retain(|set| Some(&set.id) != next.as_ref());
-            let left = std::mem::replace(&mut self.current, next);
-            self.retired.extend(left.map(|id| RetiredScaleSet {
-                id,
-                listener: Default::default(),
-                empty_since: None,
-                counts_jobs_since: None,
-            }));
+    pub fn switch_to(&mut self, next: Option<(ScaleSetId, SetSpec)>) {
+        let left = std::mem::replace(&mut self.current, next);
+        self.retired.extend(left.map(|(id, spec)| RetiredScaleSet {
+            id,
+            spec,
+            session: Session::Kept,
+            listener: ListenerStatus::default(),
+            empty_since: None,
+            counts_jobs_since: None,
+        }));
+        self.retired.retain(|set| self.current.as_ref().is_none_or(|(current, _)| *current != set.id));
+    }
+
+    /// Gives up every session. A set whose session the pool did not hold is not its to delete.
+    pub fn hand_over(&mut self, holds_session: impl Fn(&ScaleSetId) -> bool) {
+        self.switch_to(None);
+        self.retired.retain(|set| set.session != Session::Kept || holds_session(&set.id));
+        for set in self.retired.iter_mut().filter(|set| set.session == Session::Kept) {
+            set.session = Session::HandedOver;
         }
+    }
+
+    /// Returns whether any set had been handed over.
+    pub fn reclaim(&mut self) -> bool {
+        let mut has_reclaimed = false;
+        for set in self.retired.iter_mut().filter(|set| set.session == Session::HandedOver) {
+            set.session = Session::Reclaimed;
+            set.empty_since = None;
+            has_reclaimed = true;
+        }
+        has_reclaimed
     }
 
     pub fn read_listeners(&mut self, status_of: impl Fn(&ScaleSetId) -> ListenerStatus) {
@@ -81,8 +117,13 @@ impl ScaleSets {
                 // A pod that is expected after this was made for another set.
                 set.empty_since.get_or_insert(now);
             }
-            let has_session = set.listener.set.is_some();
-            set.empty_since.is_none_or(|since| has_session && now < since + MAX_TIME_TO_DELETE)
+            let is_anothers = match set.session {
+                Session::Kept => set.empty_since.is_some() && set.listener.set.is_none(),
+                Session::HandedOver => return true,
+                // With none of the pool's runners left, a job shows that another cluster is between two sessions.
+                Session::Reclaimed => has_jobs || matches!(set.listener.state, ListenerState::StandingBy),
+            };
+            !is_anothers && set.empty_since.is_none_or(|since| now < since + MAX_TIME_TO_DELETE)
         });
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 use testbed::control_plane::User;
-use testbed::env::{LEASE, Launch};
+use testbed::env::{LEASE, Launch, Parts};
 use testbed::github::{Effect, Fault, JobSpec, JobState, Route, TOKEN};
 use testbed::network::Link;
 use testbed::{Operator, Pool, TestEnv};
@@ -171,4 +171,26 @@ async fn each_leader_lists_a_namespace_past_its_watch_and_once_for_all_pools() {
     leader.terminate().await;
     grow(&["b", "c", "d"]).await;
     assert_eq!(env.calls_on_pods("list"), 6);
+}
+
+#[tokio::test]
+async fn a_cluster_that_stands_by_serves_as_soon_as_the_first_ones_pool_is_deleted_and_keeps_the_set() {
+    let (first, operator, _) = TestEnv::running(Pool::scale_set("pool"), 0).await;
+    let set = first.github.scale_set("pool").unwrap().id;
+    let second = TestEnv::from(Parts { github: Some(first.github.clone()), ..Parts::default() }).await;
+    let _standby = second.operator().start().await;
+    second.apply(&Pool::scale_set("pool")).await;
+    second.reports("pool", "StandingBy").await;
+    let long = first.run_jobs(1, "pool").await[0];
+
+    first.delete("pool").await;
+    second.wait_for("pool", "the session", |pool| !pool.is("StandingBy")).await;
+    second.run_jobs(1, "pool").await;
+    assert_eq!(second.kubelet.pod_counts("pool").created, 1);
+    assert_eq!(first.github.job(long).state, JobState::Running);
+
+    first.github.finish_job(long);
+    first.eventually("the pool is wound up", async || operator.log().contains("its runners are gone")).await;
+    assert!(first.github.requests_to(Route::DeleteSet).is_empty() && first.github.killed_jobs().is_empty());
+    assert_eq!(first.github.scale_set("pool").unwrap().id, set);
 }

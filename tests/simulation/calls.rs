@@ -313,6 +313,30 @@ impl World for Calls {
         .await
     }
 
+    async fn get_disruption_budget(&self) -> Result<Option<Value>, CallFault> {
+        let site = self.site;
+        self.kubernetes(Access::Read, move |model| Ok(model.sites[site].disruption_budget.clone())).await
+    }
+
+    async fn create_disruption_budget(&self, manifest: Value) -> Result<(), CallFault> {
+        let site = self.site;
+        self.kubernetes(Access::Write, move |model| model.create_budget(site, manifest)).await
+    }
+
+    async fn patch_disruption_budget(&self, patch: Value) -> Result<(), CallFault> {
+        let site = self.site;
+        self.kubernetes(Access::Write, move |model| model.patch_budget(site, patch)).await
+    }
+
+    async fn delete_disruption_budget(&self) -> Result<(), CallFault> {
+        let site = self.site;
+        self.kubernetes(Access::Write, move |model| {
+            model.sites[site].disruption_budget = None;
+            Ok(())
+        })
+        .await
+    }
+
     async fn registration_token(&self) -> Result<Token, CallFault> {
         let site = self.site;
         self.github(Access::Write, &self.spec.shape.runner_scope(), move |model, scope| {

@@ -20,7 +20,9 @@ use gar_operator::{
     pool::{Defaults, Pool, PoolKey},
     problem::{Problem, Reason},
     state::{Outcome, ScaleSetId, SharedState},
-    testing::{CacheStatus, ConnectError, Connected, Environment, Listeners, Next, Reconciled, perform},
+    testing::{
+        CacheStatus, ConnectError, Connected, CredentialHolder, Environment, Listeners, Next, Reconciled, perform,
+    },
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -117,6 +119,10 @@ impl Environment for Simulated {
         &self.status
     }
 
+    fn credential_holder(&self) -> Option<CredentialHolder> {
+        self.with(|model, _| model.lasts(Fault::CredentialInNamespace).then_some(CredentialHolder::Operator))
+    }
+
     fn problems(&self) -> Vec<Problem> {
         Vec::new()
     }
@@ -205,8 +211,13 @@ impl Environment for Simulated {
             let told = seen.or(here.process.last_valid.as_ref()).unwrap().clone();
             here.process.last_valid = Some(told.clone());
             let inputs = model.inputs(site).into();
-            model.sites[site].reconcile =
-                Reconcile { began: model.now, told: Some(told.clone()), inputs, ..Reconcile::default() };
+            model.sites[site].reconcile = Reconcile {
+                began: model.now,
+                told: Some(told.clone()),
+                inputs,
+                saw_credential: model.lasts(Fault::CredentialInNamespace),
+                ..Reconcile::default()
+            };
             model.record_sightings(site);
             let listeners = model.sites[site].process.listeners.values_mut();
             let job_events: Vec<_> = listeners.flat_map(|listener| take(&mut listener.events)).collect();

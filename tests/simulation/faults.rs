@@ -30,6 +30,7 @@ pub enum Fault {
     MissedEvents,
     TokenSecretDeleted,
     ClaimDeleted,
+    BudgetDeleted,
     PodDeleted,
     PodForceDeleted,
     PodEvicted,
@@ -92,6 +93,9 @@ pub enum Fault {
     SpotReclaims,
     RefusedClaims,
     UnreachableVolumes,
+    /// It takes the session of a deleted pool as soon as that is free.
+    StandbyCluster,
+    CredentialInNamespace,
 }
 
 impl Fault {
@@ -185,6 +189,9 @@ impl Model {
             Fault::ClaimDeleted => {
                 let Some(name) = self.random.choice(self.claims.keys()).cloned() else { return };
                 self.delete_claim(&name);
+            }
+            Fault::BudgetDeleted => {
+                let Some(_) = self.sites[site].disruption_budget.take() else { return };
             }
             Fault::TokenSecretDeleted => {
                 let here = &mut self.sites[site];

@@ -1,6 +1,6 @@
 //! GitHub's scale sets, and their listeners as far as a reconcile sees them: statistics, and messages about jobs.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use gar_operator::{
     crd::Registration,
@@ -16,7 +16,8 @@ use crate::{
     calls::{github_error, no_answer},
     faults::Fault,
     github::Maker,
-    model::{Millis, Model, Name, SECOND, SiteId},
+    model::{Millis, Model, Name, SECOND, Site, SiteId},
+    process::Process,
 };
 
 const QUIET_POLL: Millis = 50 * SECOND;
@@ -29,6 +30,8 @@ pub struct ScaleSet {
     messages: Vec<JobEvent>,
     /// The operator process that last held its session.
     pub holder: u64,
+    /// Whether a cluster that stood by has taken its session.
+    pub is_taken: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub struct Listener {
     pub poll_at: Millis,
     /// Meanwhile it makes no set.
     pub is_deleting: bool,
+    /// It was started only in order to delete the set, and so never makes it.
+    pub only_deletes: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,12 +60,22 @@ pub fn scope_of(scope_url: &Arc<str>) -> RunnerScope {
 }
 
 impl Model {
-    pub fn run_listeners(&mut self, site: SiteId, Listeners { serving, draining }: Listeners) {
-        let (now, listeners) = (self.now, &mut self.sites[site].process.listeners);
+    pub fn run_listeners(&mut self, site: SiteId, Listeners { serving, draining, deleting }: Listeners) {
+        let (now, has_standby) = (self.now, self.lasts(Fault::StandbyCluster));
+        let Site { process: Process { listeners, .. }, scale_sets, stored, .. } = &mut self.sites[site];
         let served = serving.map(|set| (set.id, set.capacity));
-        listeners.retain(|id, _| draining.contains(id) || served.as_ref().is_some_and(|(served, _)| served == id));
-        if let Some((id, _)) = &served {
-            listeners.entry(id.clone()).or_insert_with(|| Listener { poll_at: now + 300, ..Listener::default() });
+        let wanted = served.iter().map(|(id, _)| (id, false)).chain(deleting.iter().map(|(id, _)| (id, true)));
+        let wanted: BTreeMap<_, _> = wanted.collect();
+        listeners.retain(|id, listener| {
+            let stays = draining.contains(id) || wanted.get(id) == Some(&listener.only_deletes);
+            if let Some(set) = scale_sets.get_mut(&id.scope_url).filter(|_| !stays && !listener.is_deleting) {
+                set.is_taken |= has_standby && stored.is_deleted();
+            }
+            stays
+        });
+        for (id, only_deletes) in wanted {
+            let listener = || Listener { poll_at: now + 300, only_deletes, ..Listener::default() };
+            listeners.entry(id.clone()).or_insert_with(listener);
         }
         for (id, capacity) in draining.into_iter().map(|id| (id, 0)).chain(served) {
             if let Some(listener) = listeners.get_mut(&id).filter(|listener| listener.capacity != capacity) {
@@ -122,6 +137,8 @@ impl Model {
         }
         if let Some(failure) = failure {
             listener.status.state = ListenerState::Down(github_error(Operation::PollJobs, failure));
+        } else if listener.only_deletes && here.scale_sets.get(&id.scope_url).is_some_and(|set| set.is_taken) {
+            listener.status = ListenerStatus { state: ListenerState::StandingBy, ..ListenerStatus::default() };
         } else {
             let assigned = (running + here.queue.len()).min(listener.capacity).max(running);
             listener.assigned_by_messages = assigned - running;
@@ -135,6 +152,8 @@ impl Model {
             listener.status.state = ListenerState::Live(demand);
             listener.status.set = Some(1);
             let set = here.scale_sets.entry(id.scope_url.clone()).or_default();
+            // The other cluster makes way for a pool that serves the set.
+            set.is_taken = false;
             set.holder = here.process.id;
             listener.events.append(&mut set.messages);
             if assigned > running && !self.weather.is_calm {

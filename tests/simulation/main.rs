@@ -10,6 +10,7 @@
 mod admission;
 mod api_server;
 mod calls;
+mod container_jobs;
 mod environment;
 mod faults;
 mod github;

@@ -66,6 +66,7 @@ pub struct Site {
     pub versions: BTreeMap<i64, StoredSpec>,
     pub status: PoolStatus,
     pub secrets: BTreeMap<String, Secret>,
+    pub disruption_budget: Option<serde_json::Value>,
     pub queue: Vec<Job>,
     pub ended_jobs: u32,
     /// By the URL of their scope.

@@ -78,6 +78,8 @@ pub struct Reconcile {
     pub began: Millis,
     pub told: Option<StoredSpec>,
     pub inputs: Rc<Inputs>,
+    /// Whether the namespace held a GitHub credential.
+    pub saw_credential: bool,
     /// Whether GitHub's last direct answer about a runner was "busy", and when it gave it.
     pub answers: BTreeMap<Name, (bool, Millis)>,
     /// Live pods whose runner it has deregistered.

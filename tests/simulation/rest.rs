@@ -27,6 +27,7 @@ impl Model {
             limits.extend(self.pods_of(site).any(|pod| self.is_kept_unmatched(pod)).then_some(Limit::NeverMatched));
             self.has_only_needed_secrets(site)?;
             self.has_only_needed_claims(site)?;
+            self.has_right_budget(site)?;
             self.has_only_needed_scale_sets(site)?;
         }
         for (name, runner) in self.runners.iter().filter(|(name, _)| !self.pods.contains_key(*name)) {
@@ -103,7 +104,7 @@ impl Model {
     /// Only the process that held a set's session knows of it. A pod that a lost node leaves keeps its set.
     fn has_only_needed_scale_sets(&self, site: SiteId) -> Result<(), Breach> {
         let here = &self.sites[site];
-        for (url, _) in here.scale_sets.iter().filter(|(_, set)| set.holder == here.process.id) {
+        for (url, _) in here.scale_sets.iter().filter(|(_, set)| set.holder == here.process.id && !set.is_taken) {
             let scope = scope_of(url);
             let is_served = !here.stored.is_deleted() && here.stored.spec.shape.runner_scope() == scope;
             let has_pods = self.pods_of(site).any(|pod| pod.shape.kind == Kind::ScaleSet);

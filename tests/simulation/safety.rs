@@ -43,6 +43,10 @@ pub enum Check {
     /// GitHub may assign no more jobs than the pool will make pods for, and at least one.
     CapacityCanBeServed,
     ScaleSetInUseIsKept,
+    /// A deleted pool holds no session while it has pods.
+    SessionIsHandedOver,
+    NoPodBesideACredential,
+    DrainWaitsForJobPods,
     /// It takes a credential that the pool still has, and for a scale set, that set's session.
     RegistersOnlyWhenAllowed,
     /// While the spec is invalid, no pod is made or removed, and the status says why.
@@ -312,6 +316,7 @@ impl Model {
         let has_session = process.listeners.iter().any(|(id, listener)| is_served(id) && listener.status.set.is_some());
         let may_register = !process.lacks_credential && (has_session || told.pool.scale_set().is_none());
         for action in actions {
+            self.judge_exposure(site, action);
             if let Action::Remove(removal) = action {
                 self.judge_removal(removal);
             }
@@ -326,6 +331,9 @@ impl Model {
 
     /// The operator can know of the pods that it has in sight, and of those that it registered.
     pub fn judge_set_deletion(&mut self, site: SiteId, scope: &RunnerScope) {
+        if self.sites[site].scale_sets.get(&scope.scope_url).is_some_and(|set| set.is_taken) {
+            return self.fail(Check::ScaleSetInUseIsKept, "another cluster has taken it".into());
+        }
         let here = &self.sites[site];
         let is_in_set = |pod: &&Pod| {
             let runner = self.runners.get(&pod.facts.name).filter(|runner| runner.scope == *scope);

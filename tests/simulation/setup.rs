@@ -57,6 +57,7 @@ impl Model {
             stored,
             status: Default::default(),
             secrets: BTreeMap::new(),
+            disruption_budget: None,
             queue: Vec::new(),
             scale_sets: BTreeMap::new(),
             watch: Default::default(),

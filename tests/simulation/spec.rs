@@ -51,6 +51,15 @@ pub struct Shape {
     pub image: Image,
     pub tag: u8,
     pub has_cache: bool,
+    pub container_jobs: ContainerJobs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContainerJobs {
+    Off,
+    Required,
+    /// A job without a container runs beside the hooks' token.
+    Optional,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +141,7 @@ impl Spec {
 
     /// A namespace is named as its UID.
     pub fn object(&self, name: &str, namespace_uid: &str, uid: &str, generation: u64) -> StoredPool {
-        let Shape { kind, organization, image, tag, has_cache } = self.shape;
+        let Shape { kind, organization, image, tag, has_cache, container_jobs } = self.shape;
         let duration = |millis: Millis| format!("{millis}ms");
         let env = [json!({ "name": "EPHEMERAL", "value": if kind == Kind::Persistent { "" } else { "1" } })];
         let spec = json!({
@@ -161,6 +170,11 @@ impl Spec {
                 "shareAcrossRepositories": true,
                 "keepAfter": (kind != Kind::ScaleSet).then_some(["*"]),
             })),
+            "containerJobs": match container_jobs {
+                ContainerJobs::Off => json!(null),
+                ContainerJobs::Required => json!({}),
+                ContainerJobs::Optional => json!({ "requireJobContainer": false }),
+            },
             "podTemplateSpec": { "spec": {
                 "restartPolicy": if kind.restarts_in_place() { "Always" } else { "Never" },
                 "containers": [{ "name": "runner", "image": format!("{image:?}-{kind:?}:{tag}"), "env": env }],
@@ -182,6 +196,7 @@ impl Model {
                 image,
                 tag: 0,
                 has_cache: self.one_in(3),
+                container_jobs: self.any_container_jobs(),
             },
             min,
             max,
@@ -203,7 +218,7 @@ impl Model {
     }
 
     pub fn any_edit(&mut self, mut spec: Spec) -> Spec {
-        match self.random.u8(..16) {
+        match self.random.u8(..17) {
             0..4 => (spec.min, spec.max, spec.spare) = self.any_size(),
             4 => spec.max = 0,
             5 => spec.shape.tag += 1,
@@ -216,6 +231,7 @@ impl Model {
             12 => spec.is_invalid = !spec.is_invalid,
             13 => spec.fallback_after = self.any_fallback(),
             14 => spec.shape.has_cache = !spec.shape.has_cache,
+            15 => spec.shape.container_jobs = self.any_container_jobs(),
             _ => spec.guard = !spec.guard,
         }
         spec
@@ -235,6 +251,11 @@ impl Model {
 
     fn any_fallback(&mut self) -> Option<Millis> {
         self.pick(&[None, None, None, Some(20 * SECOND), Some(3 * MINUTE)])
+    }
+
+    fn any_container_jobs(&mut self) -> ContainerJobs {
+        use ContainerJobs::*;
+        self.pick(&[Off, Off, Off, Off, Required, Optional])
     }
 
     fn any_kind(&mut self) -> Kind {

@@ -23,6 +23,11 @@ const BESIDE_THE_POINT: [Reason; 5] = [
 impl Model {
     pub fn judge_result(&mut self, site: SiteId, seen: &StoredSpec) {
         self.judge_capacity(site, seen);
+        let here = &self.sites[site];
+        let has_pods = here.reconcile.inputs.pods.iter().any(|pod| self.is_made_by_its_pool(&pod.name));
+        if seen.is_deleted() && has_pods && here.process.listeners.values().any(|it| !it.only_deletes) {
+            self.fail(Check::SessionIsHandedOver, format!("site {site} still has a listener"));
+        }
         if !seen.is_deleted() {
             self.judge_conditions(site, seen);
             self.judge_readiness(site);
@@ -31,7 +36,7 @@ impl Model {
 
     fn judge_capacity(&mut self, site: SiteId, seen: &StoredSpec) {
         let (here, spec) = (&self.sites[site], seen.spec);
-        let can_serve = if seen.is_deleted() || here.process.lacks_credential {
+        let can_serve = if seen.is_deleted() || here.process.lacks_credential || self.exposes_credential(site) {
             0
         } else if spec.paused || spec.is_invalid {
             here.reconcile.inputs.pods.len()

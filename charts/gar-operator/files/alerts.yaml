@@ -32,10 +32,10 @@ groups:
           description: For the cause and the cure, run kubectl describe gar -n {{ $labels.namespace }} {{ $labels.pool }}
 
       - alert: GarPoolProblem
-        # The reasons left out are intended, have an alert of their own, or come with one that has.
+        # The reasons left out are intended, are one job's own, have an alert of their own, or come with one that has.
         expr: |-
           max by (namespace, pool, reason) (gar_pool_problem{
-            reason!~"Paused|StandingBy|RunnerVersionExpiring",
+            reason!~"Paused|StandingBy|OutOfMemory|JobPodFailing|RunnerVersionExpiring",
             reason!~"AtMaxRunners|WaitingForQuota|WaitingForAdmission|CapacityReduced|FallingBack"
           }) == 1
         for: 30m

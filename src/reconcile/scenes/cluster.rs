@@ -48,6 +48,9 @@ pub(super) struct Cluster {
     pub ignores_sigterm: bool,
     /// Whether GitHub fails to delete runners.
     pub fails_deregistrations: bool,
+    /// The ids of the runners that it always fails to delete.
+    pub undeletable: BTreeSet<u64>,
+    pub disruption_budget: Option<Value>,
     /// Jobs that the next idle runners take.
     pub waiting_jobs: usize,
     /// What a mutating webhook does to a pod.

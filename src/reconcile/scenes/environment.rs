@@ -40,6 +40,10 @@ impl Environment for Scene {
         &self.status
     }
 
+    fn credential_holder(&self) -> Option<CredentialHolder> {
+        None
+    }
+
     fn problems(&self) -> Vec<Problem> {
         Vec::new()
     }
@@ -71,7 +75,11 @@ impl Environment for Scene {
     fn list_now(&mut self) {}
 
     fn run_listeners(&mut self, listeners: Listeners) {
-        let draining = listeners.draining.into_iter().map(|id| (id.key.to_string(), 0));
+        let draining = listeners
+            .draining
+            .into_iter()
+            .chain(listeners.deleting.into_iter().map(|(id, _)| id))
+            .map(|id| (id.key.to_string(), 0));
         self.capacities = draining.chain(listeners.serving.map(|set| (set.id.key.to_string(), set.capacity))).collect();
     }
 

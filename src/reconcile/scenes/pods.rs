@@ -139,3 +139,27 @@ fn a_pod_with_no_node_is_removed_while_github_is_down() {
     let [removal] = plan.removals()[..] else { panic!("{plan:?}") };
     assert_eq!((removal.spare_if, removal.deregister, removal.if_unchanged), (None, false, true));
 }
+
+#[test]
+fn a_pod_that_dies_gets_one_event_and_none_beside_that_of_its_job() {
+    for terminated in [json!({ "exitCode": 137, "reason": "OOMKilled" }), json!({ "exitCode": 1 })] {
+        let events = [(1, 0), (0, 1)].map(|(idle, busy)| {
+            let mut scene = Scene::new(json!({ "registration": "JIT" })).with_runners(idle, busy);
+            scene.after(1);
+            scene.pods[0].set_runner(json!({ "terminated": terminated }));
+            scene.after(1);
+            scene.warnings().len()
+        });
+        assert_eq!(events, [1, 0]);
+    }
+}
+
+#[test]
+fn a_pod_that_failed_with_no_message_still_says_why() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" })).with_runners(1, 0);
+    scene.after(1);
+    let disruption = json!({ "type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC" });
+    scene.pods[0].0["status"] = json!({ "phase": "Failed", "conditions": [disruption] });
+    scene.after(1);
+    assert!(scene.warnings()[0].contains("failed (DeletionByPodGC)"), "{:?}", scene.warnings());
+}

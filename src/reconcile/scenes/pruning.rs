@@ -152,8 +152,34 @@ fn a_pool_counts_all_its_strays_and_times_only_a_thousand_that_it_may_prune() {
     (0..10).for_each(|number| scene.add_runner(&format!("pool-pod-0000{number}"), true, false));
     scene.run(1);
     assert_eq!((scene.status.orphans, scene.status.unclaimed), (Some(1010), Some(10)));
-    assert_eq!(scene.core.state.orphan_timers.len(), 1000);
+    assert_eq!(scene.core.state.orphans.timers.len(), 1000);
     scene.run_until(60, |scene| scene.status.orphans == Some(0));
     scene.run(2);
-    assert_eq!((scene.status.unclaimed, scene.core.state.orphan_timers.len()), (Some(10), 0));
+    assert_eq!((scene.status.unclaimed, scene.core.state.orphans.timers.len()), (Some(10), 0));
+}
+
+#[test]
+fn runners_that_github_will_not_delete_keep_no_other_from_being_pruned() {
+    let mut scene = with_orphans(1100);
+    scene.cluster.undeletable = scene.runners.iter().map(|runner| runner.id).collect();
+    scene.run(100);
+    let late = scene.name();
+    scene.add_runner(&late, false, false);
+    scene.run_until(15, |scene| !scene.is_registered(&late));
+
+    let found = scene.events.iter().filter(|event| **event == PoolEvent::OrphanFound).count();
+    assert_eq!((found, scene.core.state.orphans.timers.len()), (1101, 1000));
+    assert!(scene.reasons().contains(&Reason::OrphanUndeletable));
+}
+
+#[test]
+fn a_runner_that_the_pool_has_deregistered_is_no_orphan_in_an_older_listing() {
+    let mut scene = Scene::running(json!({ "registration": "JIT", "minRunners": 12, "maxRunners": 12 }), 12);
+    scene.edit(json!({ "minRunners": 0, "maxRunners": 0 }));
+    scene.run(1);
+    scene.listing_takes = None;
+    scene.run_until(30, |scene| scene.pods.is_empty());
+    scene.run(2);
+    assert!(!scene.events.contains(&PoolEvent::OrphanFound));
+    assert_eq!(scene.status.orphans, Some(0));
 }

@@ -150,7 +150,7 @@ fn a_paused_pool_makes_no_pod_for_a_job_and_asks_for_none_beyond_its_pods() {
 }
 
 #[test]
-fn a_deleted_pool_keeps_its_set_until_its_last_job_ends() {
+fn a_deleted_pool_deletes_no_set_until_its_last_job_ends() {
     let (mut scene, pods) = with_assigned(1);
     start_job(&mut scene, &pods[0]);
     scene.listener = live(1, 1);
@@ -158,7 +158,7 @@ fn a_deleted_pool_keeps_its_set_until_its_last_job_ends() {
     scene.pool.mode = Mode::Deleted;
     scene.delete_pod(&pods[0]);
     scene.run(600);
-    assert_eq!((scene.cluster.deleted_sets.len(), scene.capacities["default/pool"]), (0, 0));
+    assert_eq!((scene.cluster.deleted_sets.len(), scene.capacities.len()), (0, 0));
     scene.finish_only_job(&pods[0]);
     scene.listener = live(0, 0);
     scene.run_until(10, |scene| scene.next == Next::Forget(Ending::CleanedUp));

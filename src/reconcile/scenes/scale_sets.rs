@@ -171,10 +171,67 @@ fn a_deleted_pool_takes_no_jobs_and_deletes_its_set_unless_it_is_made_anew_at_on
     scene.after(1);
     scene.pool.mode = Mode::Deleted;
     assert!(deletions(&scene.after(1)).is_empty() && deletions(&scene.after(9)).is_empty());
-    assert_eq!(scene.capacities[SET], 0);
+    assert!(scene.capacities.is_empty());
     scene.after(1);
     let id = deletions(&scene.after(0)).remove(0);
     scene.record(RetryKey::ScaleSet(id.clone()), Effect::ScaleSetDeleted(id));
     scene.after(0);
     assert_eq!(scene.next, Next::Forget(Ending::CleanedUp));
+}
+
+/// A pool that has been deleted during a job, and whose runner has gone an hour later.
+fn deleted_in_a_job(listener_afterwards: ListenerStatus) -> (Scene, Plan) {
+    let mut scene = Scene::new(spec(json!({}))).with_runners(0, 1);
+    scene.after(1);
+    scene.pool.mode = Mode::Deleted;
+    for seconds in [1, 3000] {
+        assert!(deletions(&scene.after(seconds)).is_empty() && scene.capacities.is_empty());
+    }
+    scene.listener = listener_afterwards;
+    scene.pods.clear();
+    scene.runners.clear();
+    let mut plans = (0..10).map(|_| scene.after(1));
+    let plan = plans.find(|plan| !deletions(plan).is_empty());
+    let plan = plan.unwrap_or_else(|| scene.after(1));
+    (scene, plan)
+}
+
+#[test]
+fn a_pool_that_is_deleted_in_a_job_frees_its_session_at_once_and_deletes_a_set_that_nobody_took() {
+    let (scene, plan) = deleted_in_a_job(live(0, 0));
+    assert_eq!((deletions(&plan).len(), scene.capacities[SET]), (1, 0));
+}
+
+#[test]
+fn a_set_that_another_cluster_has_taken_is_left_to_it() {
+    let standing_by = ListenerStatus { state: ListenerState::StandingBy, ..ListenerStatus::default() };
+    for listener in [standing_by, live(1, 1)] {
+        let (scene, plan) = deleted_in_a_job(listener);
+        assert!(deletions(&plan).is_empty() && scene.capacities.is_empty());
+        assert_eq!(scene.next, Next::Forget(Ending::CleanedUp));
+    }
+}
+
+#[test]
+fn a_deleted_pool_that_only_stood_by_does_not_ask_for_the_session() {
+    let mut scene = Scene::new(spec(json!({})));
+    scene.listener = ListenerStatus { state: ListenerState::StandingBy, ..ListenerStatus::default() };
+    scene.after(1);
+    scene.pool.mode = Mode::Deleted;
+    scene.after(1);
+    scene.listener = live(0, 0);
+    assert!(deletions(&scene.after(11)).is_empty());
+    assert_eq!(scene.next, Next::Forget(Ending::CleanedUp));
+}
+
+#[test]
+fn a_pool_with_no_job_left_is_not_at_its_maximum() {
+    let mut scene = Scene::new(spec(json!({ "maxRunners": 1 }))).with_runners(0, 1);
+    scene.listener = live(1, 1);
+    scene.after(1);
+    assert!(scene.says(Reason::AtMaxRunners, ""));
+    scene.listener = live(0, 0);
+    scene.pods.clear();
+    scene.after(1);
+    assert!(!scene.says(Reason::AtMaxRunners, ""));
 }

@@ -153,7 +153,7 @@ impl World for SceneWorld<'_> {
         self.reach_github()?;
         let mut scene = self.0.borrow_mut();
         scene.cluster.deregistrations += 1;
-        if scene.cluster.fails_deregistrations {
+        if scene.cluster.fails_deregistrations || scene.cluster.undeletable.contains(&id) {
             return Err(Fault { kind: FaultKind::Unsure, problem: scene.error().problem() });
         }
         let runners = &mut scene.runners;
@@ -185,6 +185,24 @@ impl World for SceneWorld<'_> {
 
     async fn delete_claim(&self, name: &str) -> Result<(), Fault> {
         self.0.borrow_mut().cluster.claims.remove(name);
+        Ok(())
+    }
+
+    async fn get_disruption_budget(&self) -> Result<Option<Value>, Fault> {
+        Ok(self.0.borrow().cluster.disruption_budget.clone())
+    }
+
+    async fn create_disruption_budget(&self, manifest: Value) -> Result<(), Fault> {
+        self.0.borrow_mut().cluster.disruption_budget = Some(manifest);
+        Ok(())
+    }
+
+    async fn patch_disruption_budget(&self, _: Value) -> Result<(), Fault> {
+        unreachable!("no scene alters the budget")
+    }
+
+    async fn delete_disruption_budget(&self) -> Result<(), Fault> {
+        self.0.borrow_mut().cluster.disruption_budget = None;
         Ok(())
     }
 
