@@ -29,7 +29,7 @@ async fn idle_runners_go_while_a_neighbour_has_a_credential_even_if_its_spec_is_
     env.apply(&without_requirement().with_operators_credential()).await;
     env.is_well("open", 1).await;
 
-    env.apply(&Pool::jit("neighbour").with(json!({"rerunLostJobs": {}}))).await;
+    env.apply(&Pool::jit("neighbour").with(json!({"repository": ".."}))).await;
     env.says("open", "CredentialExposed", "of pool neighbour").await;
     env.wait_for("open", "no pod", |pool| pool.pod_names().is_empty()).await;
     env.delete("neighbour").await;
