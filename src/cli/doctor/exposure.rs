@@ -108,7 +108,7 @@ impl<'a> Exposure<'a> {
             (Some(why), _) => section.add(CHECK, Verdict::Skip, why),
             _ if accounts.is_empty() => section.add(CHECK, Verdict::Ok, "steps get no service account token"),
             (_, Some(why)) => {
-                section.add(CHECK, Verdict::Skip, format!("steps can read none that was found, but {why}"))
+                section.add(CHECK, Verdict::Skip, format!("steps can read none that was found, but {why}"));
             }
             _ => section.add(CHECK, Verdict::Ok, "steps can read no Secret with a GitHub credential"),
         }

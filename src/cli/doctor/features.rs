@@ -54,7 +54,7 @@ const CLEAN_UP: Need = Need {
 const BUDGET: Need = Need {
     check: "disruption budget",
     rules: &[("policy", "poddisruptionbudgets", &["get", "create", "patch", "delete"])],
-    reason: Reason::KubernetesRefused,
+    reason: Reason::DisruptionBudgetRefused,
     cure: "Upgrade the chart with rbac.create=true, or grant the rights.",
 };
 const CACHE: Need = Need {

@@ -138,7 +138,7 @@ async fn doctor_checks_the_account_of_container_jobs_and_the_operators_rights_fo
     says(&["ok", "cache", "has the rights"]).await;
     says(&["ok", "hook clean-up", "has the rights"]).await;
 
-    says(&["disruption budget", "/operator may not get poddisruptionbudgets"]).await;
+    says(&["DisruptionBudgetRefused", "/operator may not get poddisruptionbudgets"]).await;
     grant("budgets", "operator", "get,create,patch,delete", "poddisruptionbudgets").await;
     says(&["ok", "disruption budget", "has the rights"]).await;
     let budget = async |name: &str, selector: &str| {
