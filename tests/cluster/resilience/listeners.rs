@@ -63,7 +63,7 @@ async fn a_listener_for_deletion_takes_a_missing_set_or_group_for_deleted() {
     for group in [None, Some("gone".into())] {
         let listener = for_deletion(&github, SetSpec { group, ..spec() });
         is_live(&listener).await;
-        assert!(listener.view().is_set_absent);
+        assert!(listener.is_set_absent());
         listener.delete_set().await.unwrap();
     }
     assert!(github.requests_to(Route::CreateSet).is_empty() && github.requests_to(Route::DeleteSet).is_empty());

@@ -51,8 +51,6 @@ pub struct ListenerStatus {
     pub state: ListenerState,
     /// The set whose session this listener holds.
     pub set: Option<u64>,
-    /// A listener [for deletion](ScaleSetListener::for_deletion) has found no such set. It is then live, with no jobs.
-    pub is_set_absent: bool,
     /// Labels that were asked for, and that the set does not have.
     pub dropped_labels: Vec<String>,
     pub last_success: Option<Timestamp>,
@@ -73,6 +71,7 @@ struct Published {
     assignments: Assignments,
     /// Whether GitHub has accepted the session since anything last broke. Otherwise someone else may have it by now.
     is_session_confirmed: bool,
+    is_set_absent: bool,
 }
 
 /// Between a listener and its task.
@@ -169,6 +168,11 @@ impl ScaleSetListener {
         self.shared.published.lock().view.clone()
     }
 
+    /// Whether a listener [for deletion](Self::for_deletion) has found no such set. It is then live, with no jobs.
+    pub fn is_set_absent(&self) -> bool {
+        self.shared.published.lock().is_set_absent
+    }
+
     /// Labels that the set has, and that were not asked for.
     pub fn surplus_labels(&self) -> Vec<String> {
         self.shared.published.lock().surplus_labels.clone()
@@ -237,7 +241,8 @@ impl ListenerHandle {
             ListenerStatus { set: Some(set), state: ListenerState::Live(_), .. } if holds_session => {
                 self.client.service.delete_set(set).await.map_err(failed)?;
             }
-            ListenerStatus { is_set_absent: true, .. } | ListenerStatus { state: ListenerState::StandingBy, .. } => {}
+            ListenerStatus { state: ListenerState::StandingBy, .. } => {}
+            _ if self.shared.published.lock().is_set_absent => {}
             ListenerStatus { state: ListenerState::Down(error), .. } => return Err(error),
             _ => return Err(failed(Failure::Unavailable("the operator is not sure to hold the set's session".into()))),
         }

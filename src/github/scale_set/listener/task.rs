@@ -116,9 +116,9 @@ impl ListenerTask {
             self.confirm_session(false);
             let wait = match result {
                 Ok(NoSession::SetAbsent) => {
+                    self.shared.published.lock().is_set_absent = true;
                     let state = ListenerState::Live(Demand::default());
-                    return self
-                        .publish(|view| *view = ListenerStatus { state, is_set_absent: true, ..Default::default() });
+                    return self.publish(|view| *view = ListenerStatus { state, ..ListenerStatus::default() });
                 }
                 Ok(NoSession::HeldElsewhere) => {
                     self.publish(|view| view.state = ListenerState::StandingBy);
