@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// Each module may import only from the layers before its own.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 14] = [
+    &["text"],
     &["backoff", "bounded", "clock", "problem"],
     &["crd", "fault"],
     &["cluster", "github"],

@@ -116,7 +116,9 @@ async fn running_out_of_memory_is_named_on_the_pool() {
     env.kubelet.strike(&pod, Mishap::OutOfMemory);
     let pool = env.wait_for("pool", "a replacement", |pool| !pool.has_pod(&pod) && pool.has_settled_at(1)).await;
     assert!(pool.message("OutOfMemory").contains("OOMKilled, exit code 137"), "{}", pool.status());
-    assert!(env.events("pool").await.iter().any(|event| event.reason.as_deref() == Some("OutOfMemory")));
+    env.event("pool", "by OutOfMemory").await;
+    let warnings = env.events("pool").await.into_iter().filter(|event| event.type_.as_deref() == Some("Warning"));
+    assert_eq!(warnings.filter_map(|event| event.reason).collect::<Vec<_>>(), ["JobFailed"]);
     assert_eq!(operator.metric("gar_removals_total", &[("reason", "out_of_memory")]).await, Some(1.0));
 }
 

@@ -227,7 +227,7 @@ async fn deleting_a_pool_removes_its_set_after_its_last_job() {
     let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
     let (job, _) = busy_pod(&env, "pool").await;
     env.delete("pool").await;
-    env.eventually("it takes no more jobs", async || env.github.scale_set("pool").unwrap().capacity == Some(0)).await;
+    env.eventually("its session is free", async || env.github.scale_set("pool").unwrap().session_id.is_none()).await;
     env.github.inject(Fault::status(502).on(Route::DeleteSet).times(1));
     env.github.finish_job(job);
     all_succeed(&env).await;
