@@ -21,6 +21,7 @@ use crate::{
     github::{Client, Deregistration, RunnerScope},
     observe::{RunnerPod, Stray},
     pod::{Life, PodFacts, WatchedPod},
+    text::printable,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(3);
@@ -76,7 +77,7 @@ impl DropRunner {
             is_listed |= listings.any(|listing| listing.get(name).is_some());
         }
         for inspection in &inspections {
-            inspection.gaps().iter().for_each(|gap| eprintln!("Not seen of {}: {gap}", inspection.name()));
+            inspection.gaps().iter().for_each(|gap| eprintln!("Not seen of {}: {}", inspection.name(), printable(gap)));
         }
         let namespace = &inspector.session.namespace;
         Err(if is_listed {

@@ -22,6 +22,7 @@ use crate::{
     pod::{Life, WatchedPod},
     pool::Pool,
     state::StrayKind,
+    text::printable,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -51,7 +52,7 @@ impl Status {
         loop {
             match inspector.inspect(&self.selection).await {
                 Err(error) if shown.is_none() => return Err(error),
-                Err(error) => eprintln!("error: {error}"),
+                Err(error) => eprintln!("error: {}", printable(&error.to_string())),
                 Ok(inspections) => {
                     let reports = Reports::of(&inspections, self.selection.is_everything());
                     if redraws || shown.as_ref() != Some(&reports) {

@@ -1,4 +1,3 @@
-//! The shape of the library: its layers, and the paths that it has released.
+//! The shape of the library: its layers.
 
 mod layers;
-mod released;
