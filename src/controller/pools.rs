@@ -106,9 +106,22 @@ impl PoolCache {
         if label != key.name {
             self.long_names.lock().insert((key.namespace, label), key.name);
         }
+        let has_new_spec = self.store.get(&reference).is_none_or(|cached| cached.spec != pool.spec);
         self.writer.lock().apply_watcher_event(&Event::Apply(pool));
         if let Some(pool) = self.store.get(&reference) {
+            if has_new_spec {
+                self.wake_exposed(&pool, triggers);
+            }
             triggers.pool_changed(pool);
+        }
+    }
+
+    /// The spec of `changed` may have brought a credential within reach of its neighbours' container hooks.
+    fn wake_exposed(&self, changed: &StoredPool, triggers: &Triggers) {
+        for pool in self.store.state().iter().filter(|pool| pool.metadata.namespace == changed.metadata.namespace) {
+            if pool.spec.contains("\"containerJobs\"") {
+                triggers.wake(&PoolKey::of(&pool.metadata));
+            }
         }
     }
 

@@ -73,6 +73,10 @@ pub(super) fn decide(run: &EndedRun, policy: &RerunPolicy, is_lost: impl Fn(&str
     let why = match failures.lost[..] {
         _ if failures.has_other_cancellation => "The run was cancelled, perhaps by a person.",
         [] => CANCELLED_WITH_MATRIX,
+        _ if may_deploy(&run.event) && failures.has_later_success => {
+            "A job that may need the lost one has succeeded since, and GitHub would run that again too. Re-run it by \
+             hand if that is safe."
+        }
         _ if run.failed_jobs().count() == failures.lost.len() => return Decision::Rerun(RerunOf::FailedJobs),
         // GitHub knows which jobs depend on it, so a summary need not be told from a job that failed by itself.
         [only] if !failures.has_cancelled_siblings => return Decision::Rerun(RerunOf::Job(only.id)),

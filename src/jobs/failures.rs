@@ -24,6 +24,8 @@ pub(super) struct Failures<'a> {
     pub has_own_failure: bool,
     /// Whether the run or a job was cancelled, and neither a loss nor `fail-fast` explains it.
     pub has_other_cancellation: bool,
+    /// Whether a job succeeded that can have waited for a lost one, by `continue-on-error` or `if: always()`.
+    pub has_later_success: bool,
 }
 
 impl<'a> Failures<'a> {
@@ -40,6 +42,7 @@ impl<'a> Failures<'a> {
         let mut harmed = lost.clone();
         harmed.extend(cancelled.iter().filter(|job| lost.iter().any(|lost| is_sibling(job, lost))));
         let has_cancelled_siblings = harmed.len() > lost.len();
+        let has_later_success = passed_jobs(run).any(|job| harmed.iter().any(|other| came_after(job, other)));
         // One summary can need another.
         failed.sort_by_key(|job| job.created_at);
         let has_own_failure = !failed.into_iter().all(|job| {
@@ -47,7 +50,7 @@ impl<'a> Failures<'a> {
             harmed.push(job);
             is_summary
         });
-        Self { lost, has_cancelled_siblings, has_own_failure, has_other_cancellation }
+        Self { lost, has_cancelled_siblings, has_own_failure, has_other_cancellation, has_later_success }
     }
 }
 
@@ -79,22 +82,32 @@ fn failed_fast(job: &RunJob, cause: &RunJob) -> bool {
         && delay.is_none_or(|delay| (-CLOCK_MARGIN..=MAX_TIME_TO_CANCEL + CLOCK_MARGIN).contains(&delay))
 }
 
+fn passed_jobs(run: &EndedRun) -> impl Iterator<Item = &RunJob> {
+    run.latest_jobs().filter(|job| job.conclusion == Some(Conclusion::Success))
+}
+
+/// Whether GitHub created `job` once `other` had ended, as it does a job that needs the other.
+fn came_after(job: &RunJob, other: &RunJob) -> bool {
+    job.created_at.is_some_and(|created_at| {
+        other.created_at.is_some_and(|at| at < created_at) && other.completed_at.is_some_and(|at| at <= created_at)
+    })
+}
+
 /// Whether `job` waited for one of the `harmed`, as a summary with `if: always()` does. GitHub creates a job when the
 /// last that it needs has ended, however long it then waits for a runner.
 fn sums_up(job: &RunJob, harmed: &[&RunJob], run: &EndedRun) -> bool {
-    let Some(created_at) = job.created_at.filter(|_| job.conclusion == Some(Conclusion::Failure)) else { return false };
-    let came_after = |other: &RunJob| {
-        other.created_at.is_some_and(|at| at < created_at) && other.completed_at.is_some_and(|at| at <= created_at)
-    };
+    if job.conclusion != Some(Conclusion::Failure) {
+        return false;
+    }
+    let came_after = |other: &RunJob| came_after(job, other);
     // With `max-parallel`, the end of a matrix's job makes way for the next.
     if harmed.iter().any(|other| is_sibling(job, other)) {
         return false;
     }
     let last_harm = harmed.iter().filter(|other| came_after(other)).filter_map(|other| other.completed_at).max();
     let Some(last_harm) = last_harm else { return false };
-    let passed = || run.latest_jobs().filter(|other| other.conclusion == Some(Conclusion::Success));
-    let may_follow_a_success = passed().any(|other| came_after(other) && other.completed_at >= Some(last_harm));
+    let may_follow_a_success = passed_jobs(run).any(|other| came_after(other) && other.completed_at >= Some(last_harm));
     let took = job.completed_at.zip(job.started_at).map(|(end, start)| end.duration_since(start));
     // It may need only the job that passed. Then it must look like a summary in every other way.
-    !may_follow_a_success || (took.is_some_and(|took| took <= MAX_SUMMARY_TIME) && passed().all(came_after))
+    !may_follow_a_success || (took.is_some_and(|took| took <= MAX_SUMMARY_TIME) && passed_jobs(run).all(came_after))
 }

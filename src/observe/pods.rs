@@ -74,6 +74,12 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
     let revision = match &pod.stamp {
         // Its name has another namespace's tag, so its runner would not be known again as an orphan.
         Some(_) if record.alteration == Some(Alteration::Restored) => None,
+        // An earlier release made it, with the same revision, and it would run a step beside the hooks' token.
+        Some(_)
+            if pool.container_jobs.is_some() && record.creator == Creator::Unknown && !pod.has_job_container_rule =>
+        {
+            None
+        }
         Some(stamp) => Some(&*stamp.revision),
         None if registration == pool.registration => Some(&*pool.revision),
         None => None,

@@ -15,6 +15,7 @@ use crate::{
     crd::{GithubActionRunner, Registration, keys},
     github::{RunnerScope, scale_set::Job},
     pool::Placement,
+    pool::container_jobs::REQUIRE_VARIABLE,
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -61,6 +62,8 @@ pub struct PodFacts {
     pub restarts_in_place: bool,
     /// Whether the variables of the common images make the runner take one job only.
     pub declares_ephemeral: bool,
+    /// Whether its runner is told if a job needs a `container:`. The pods of release a1ccd4b are not.
+    pub has_job_container_rule: bool,
     pub has_jit_config: bool,
     /// How often the runner container had been restarted when it last ended, unless it ended well.
     pub last_crash: Option<(u32, Exit)>,
@@ -138,6 +141,7 @@ impl From<&WatchedPod> for PodFacts {
                 pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             ),
             restarts_in_place: matches!(pod.spec.restart_policy.as_deref(), None | Some("Always")),
+            has_job_container_rule: runner.is_some_and(|it| it.env.iter().any(|it| it.name == REQUIRE_VARIABLE)),
             declares_ephemeral: runner.is_some_and(declares_ephemeral),
             has_jit_config: runner
                 .is_some_and(|runner| runner.env.iter().any(|variable| variable.name == JIT_CONFIG_KEY)),

@@ -10,6 +10,7 @@ use super::secrets::JIT_CONFIG_KEY;
 use crate::{
     bounded,
     crd::{keys, lean_metadata},
+    pool::container_jobs::REQUIRE_VARIABLE,
 };
 
 /// More than a condition on the pool has room for.
@@ -67,8 +68,8 @@ pub(super) struct Spec {
 #[serde(default)]
 pub(super) struct Container {
     pub name: String,
-    /// Only those that can make a runner ephemeral.
-    #[serde(deserialize_with = "about_ephemeral")]
+    /// Only those that can make a runner ephemeral, or require a job container.
+    #[serde(deserialize_with = "known_variables")]
     pub env: Vec<Variable>,
     pub lifecycle: Option<Lifecycle>,
     pub resources: Requirements,
@@ -95,9 +96,12 @@ pub(super) struct Resources {
     pub memory: Value,
 }
 
-fn about_ephemeral<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
+fn known_variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
     bounded::matching(deserializer, 16, |variable: &Variable| {
-        matches!(variable.name.as_str(), "EPHEMERAL" | "ACTIONS_RUNNER_INPUT_EPHEMERAL" | JIT_CONFIG_KEY)
+        matches!(
+            variable.name.as_str(),
+            "EPHEMERAL" | "ACTIONS_RUNNER_INPUT_EPHEMERAL" | JIT_CONFIG_KEY | REQUIRE_VARIABLE
+        )
     })
 }
 

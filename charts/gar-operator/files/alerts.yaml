@@ -35,7 +35,7 @@ groups:
         # The reasons left out are intended, are one job's own, have an alert of their own, or come with one that has.
         expr: |-
           max by (namespace, pool, reason) (gar_pool_problem{
-            reason!~"Paused|StandingBy|OutOfMemory|JobPodFailing|RunnerVersionExpiring",
+            reason!~"Paused|StandingBy|OutOfMemory|RunnerVersionExpiring",
             reason!~"AtMaxRunners|WaitingForQuota|WaitingForAdmission|CapacityReduced|FallingBack"
           }) == 1
         for: 30m

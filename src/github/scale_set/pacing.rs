@@ -15,14 +15,18 @@ const FAST_STREAM: usize = 10;
 const RECENT: Duration = Duration::from_secs(2);
 
 const MIN_PATIENCE: Duration = Duration::from_secs(1);
+/// A message has room for 50 entries, and GitHub is not known to keep the rest.
+const STARTS_OF_A_BURST: usize = 40;
+const MIN_PATIENCE_IN_A_BURST: Duration = Duration::from_millis(100);
 const MAX_PATIENCE: Duration = Duration::from_secs(10);
 /// By then GitHub has cancelled an assignment that no runner took, and has said so.
 const MAX_WAIT_FOR_START: Duration = Duration::from_mins(5);
 
-/// How long to keep a poll open while a job waits to start, and no message has come for `silence`.
+/// How long to keep a poll open while `waiting` jobs have yet to start, and no message has come for `silence`.
 /// `JobStarted` does not end a poll that GitHub holds, but a new poll gets it at once.
-pub(super) fn patience_with_poll(silence: Duration) -> Option<Duration> {
-    (silence < MAX_WAIT_FOR_START).then(|| (silence / 4).clamp(MIN_PATIENCE, MAX_PATIENCE))
+pub(super) fn patience_with_poll(waiting: usize, silence: Duration) -> Option<Duration> {
+    let least = if waiting >= STARTS_OF_A_BURST { MIN_PATIENCE_IN_A_BURST } else { MIN_PATIENCE };
+    (waiting > 0 && silence < MAX_WAIT_FOR_START).then(|| (silence / 4).clamp(least, MAX_PATIENCE))
 }
 
 #[derive(Default)]
@@ -46,7 +50,7 @@ impl Pacing {
 #[test]
 fn a_job_that_never_starts_costs_few_polls() {
     let mut silence = Duration::ZERO;
-    let polls = std::iter::from_fn(|| patience_with_poll(silence).inspect(|&patience| silence += patience));
+    let polls = std::iter::from_fn(|| patience_with_poll(1, silence).inspect(|&patience| silence += patience));
     let polls: Vec<_> = polls.take(1000).collect();
     assert_eq!((polls.len(), polls[0], polls.iter().max()), (41, MIN_PATIENCE, Some(&MAX_PATIENCE)));
 }

@@ -26,13 +26,13 @@ async fn a_pool_makes_no_pod_beside_its_own_credential_until_it_requires_a_job_c
 async fn idle_runners_go_while_a_neighbour_has_a_credential_even_if_its_spec_is_invalid() {
     let env = TestEnv::new().await;
     let _operator = env.operator().env("GITHUB_TOKEN", TOKEN).start().await;
-    env.apply(&without_requirement().with_operators_credential()).await;
+    env.apply(&without_requirement().with_operators_credential().with(json!({"reconciliationPeriod": "1h"}))).await;
     env.is_well("open", 1).await;
 
     env.apply(&Pool::jit("neighbour").with(json!({"repository": ".."}))).await;
     env.says("open", "CredentialExposed", "of pool neighbour").await;
     env.wait_for("open", "no pod", |pool| pool.pod_names().is_empty()).await;
-    env.delete("neighbour").await;
+    env.edit("neighbour", json!({"tokenRef": null})).await;
     env.is_well("open", 1).await;
 }
 

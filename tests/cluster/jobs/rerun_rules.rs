@@ -77,6 +77,18 @@ async fn a_run_that_succeeded_is_not_run_again_whatever_is_allowed() {
 }
 
 #[tokio::test]
+async fn the_deployment_after_a_lost_job_is_not_repeated_though_another_job_has_failed_the_run() {
+    let (env, _operator) = serving(pool("pool", json!({"workflows": ["*"]}))).await;
+    let jobs = [job("optional").continuing_on_error(), job("lint").failing(), job("deploy").needing(&["optional"])];
+    let [optional, lint] = start(&env, RunSpec::of(jobs).on_event("push")).await;
+    env.github.finish_job(lint.job);
+    lose(&env, &optional).await;
+    end_silence(&env);
+    ends_as(&env, optional.run, 1, Conclusion::Failure).await;
+    is_skipped(&env, &optional, "has succeeded since").await;
+}
+
+#[tokio::test]
 async fn an_older_commit_is_never_put_over_a_newer_one() {
     let (env, _operator) = serving(pool("pool", json!({"workflows": ["*"]}))).await;
     let ([deploy], [release], [paged], [buried], [newest]) = tokio::join!(

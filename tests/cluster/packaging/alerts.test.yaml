@@ -123,7 +123,6 @@ tests:
       - {series: 'gar_pool_problem{namespace="ci", pool="gated", reason="WaitingForAdmission"}', values: 1x40}
       - {series: 'gar_pool_problem{namespace="ci", pool="capped", reason="AtMaxRunners"}', values: 1x40}
       - {series: 'gar_pool_problem{namespace="ci", pool="greedy", reason="OutOfMemory"}', values: 1x40}
-      - {series: 'gar_pool_problem{namespace="ci", pool="greedy", reason="JobPodFailing"}', values: 1x40}
       - {series: 'gar_max_runners{namespace="ci", pool="capped"}', values: 2x40}
       - {series: 'gar_queued_jobs{namespace="ci", pool="capped"}', values: 3x40}
       - {series: 'gar_pool_problem{namespace="ci", pool="brief", reason="WaitingForQuota"}', values: _x25 1x15}

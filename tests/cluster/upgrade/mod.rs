@@ -30,9 +30,36 @@ async fn no_pod_is_replaced_no_job_is_lost_and_old_pods_are_cleaned_up() -> Resu
     Ok(())
 }
 
+fn has_container_jobs(pool: &RecordedPool) -> bool {
+    pool.object["spec"]["containerJobs"].is_object()
+}
+
+#[tokio::test]
+async fn runners_that_take_jobs_without_a_container_are_replaced_by_pods_of_the_same_revision() -> Result<()> {
+    const REVISION: &str = "garo.tietoevry.com/revision";
+    let release = recording::all_releases()?.into_iter().find(|path| path.ends_with("a1ccd4b")).unwrap();
+    let env = recording::env(&release).await;
+    let pools: Vec<RecordedPool> = recording::read(&env, &release.join(POOLS_FILE)).await?;
+    let recorded = pools.into_iter().find(has_container_jobs).unwrap();
+    restore::pool(&env, &recorded).await?;
+    upgrade_crd(&env).await?;
+    let _operator = env.operator().start().await;
+
+    is_gone(&env, &recorded.idle).await;
+    assert_eq!(env.github.count_jobs(JobState::Running), 1);
+    env.github.finish_jobs();
+    is_gone(&env, &recorded.busy).await;
+    let pool = env.is_well(name(&recorded.object), 2).await;
+    let revision = &recorded.idle.object["metadata"]["annotations"][REVISION];
+    assert!(pool.pods.iter().all(|pod| *revision == pod.annotations()[REVISION]) && pool.count("outdated") == 0);
+    assert_eq!(env.github.count_jobs(JobState::Succeeded), 1);
+    Ok(())
+}
+
 async fn upgrade_from(release: &Path) -> Result<()> {
     let env = recording::env(release).await;
-    let pools: Vec<RecordedPool> = recording::read(&env, &release.join(POOLS_FILE)).await?;
+    let mut pools: Vec<RecordedPool> = recording::read(&env, &release.join(POOLS_FILE)).await?;
+    pools.retain(|pool| !has_container_jobs(pool));
     let jobs = try_join_all(pools.iter().map(|pool| restore::pool(&env, pool))).await?;
     let pods = pods_by_uid(&env).await?;
     let scale_sets = || env.github.scale_sets().into_iter().map(|set| set.id).collect::<Vec<_>>();

@@ -130,8 +130,9 @@ impl ListenerTask {
         let published = self.shared.published.lock();
         // Only a poll that is answered shows that a broken feed works again.
         let ListenerState::Live(demand) = published.view.state else { return None };
-        let awaits_start = demand.assigned > demand.running || published.assignments.count(Instant::now()) > 0;
-        let patience = patience_with_poll(self.last_news.elapsed()).filter(|_| awaits_start)?;
+        let counted = demand.assigned.saturating_sub(demand.running) as usize;
+        let waiting = counted.max(published.assignments.count(Instant::now()));
+        let patience = patience_with_poll(waiting, self.last_news.elapsed())?;
         self.longest_hold.is_none_or(|hold| patience < hold).then_some(patience)
     }
 }
