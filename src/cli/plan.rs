@@ -201,7 +201,7 @@ impl Report {
             Action::Create { .. } | Action::DeleteScaleSet(_) => return,
             // Only a running operator knows what jobs have done with a volume.
             Action::ListClaims | Action::ReturnClaim { .. } | Action::DeleteClaim(_) => return,
-            Action::EnsureDisruptionBudget | Action::DeleteDisruptionBudget => return,
+            Action::EnsureDisruptionBudget(_) | Action::DeleteDisruptionBudget => return,
         };
         if !self.steps.iter().any(|step| step.action == action && step.object == object) {
             self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });

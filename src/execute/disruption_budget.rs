@@ -1,18 +1,26 @@
 //! Keeping and deleting a pool's PodDisruptionBudget.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::World;
 use crate::{
+    crd::keys,
     fault::{Fault, FaultKind},
-    pod,
+    pod::{self, PodFacts},
     pool::Pool,
     problem::Reason,
     state::BudgetFinding,
 };
 
-pub(super) async fn ensure(pool: &Pool, world: &impl World) -> Result<BudgetFinding, Fault> {
-    let wanted = pod::disruption_budget(pool);
+pub(super) async fn ensure(pool: &Pool, pods: &[Arc<PodFacts>], world: &impl World) -> Result<BudgetFinding, Fault> {
+    let mut wanted = pod::disruption_budget(pool);
+    if !pods.is_empty() {
+        let owner =
+            |pod: &Arc<PodFacts>| json!({ "apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid });
+        wanted["metadata"]["ownerReferences"] = pods.iter().map(owner).collect();
+    }
     let Some(found) = world.get_disruption_budget().await? else {
         world.create_disruption_budget(wanted).await?;
         return Ok(BudgetFinding::Written);
@@ -22,12 +30,12 @@ pub(super) async fn ensure(pool: &Pool, world: &impl World) -> Result<BudgetFind
         return Err(Fault { kind: FaultKind::Refused, problem: Reason::DisruptionBudgetRefused.because(message) });
     }
     let owners = &wanted["metadata"]["ownerReferences"];
-    if found["spec"] == wanted["spec"] && found["metadata"]["ownerReferences"][0]["uid"] == owners[0]["uid"] {
+    if found["spec"] == wanted["spec"] && found["metadata"]["ownerReferences"] == *owners {
         return Ok(BudgetFinding::Found);
     }
     let patch = json!([
         { "op": "test", "path": "/metadata/uid", "value": found["metadata"]["uid"] },
-        { "op": "replace", "path": "/metadata/ownerReferences", "value": owners },
+        { "op": "add", "path": "/metadata/ownerReferences", "value": owners },
         { "op": "replace", "path": "/spec", "value": wanted["spec"] },
     ]);
     world.patch_disruption_budget(patch).await?;
@@ -42,8 +50,7 @@ pub(super) async fn delete(pool: &Pool, world: &impl World) -> Result<BudgetFind
     Ok(BudgetFinding::Absent)
 }
 
-/// That of an earlier pool of this name counts too.
+/// That of an earlier pool of this name counts too, whatever has become of its owner.
 fn is_owned(found: &Value, wanted: &Value) -> bool {
-    let [found, wanted] = [found, wanted].map(|budget| &budget["metadata"]["ownerReferences"][0]);
-    found["kind"] == wanted["kind"] && found["name"] == wanted["name"]
+    found["metadata"]["labels"][keys::POOL] == wanted["metadata"]["labels"][keys::POOL]
 }

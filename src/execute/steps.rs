@@ -52,7 +52,9 @@ async fn steps(pool: &Pool, action: &Action, world: &impl World, effects: &mut V
         }
         Action::RenewToken => renew_token(pool, world).await?,
         Action::CheckTemplate => Effect::TemplateChecked(check_templates(pool, world).await?),
-        Action::EnsureDisruptionBudget => Effect::DisruptionBudget(disruption_budget::ensure(pool, world).await?),
+        Action::EnsureDisruptionBudget(pods) => {
+            Effect::DisruptionBudget(disruption_budget::ensure(pool, pods, world).await?)
+        }
         Action::DeleteDisruptionBudget => Effect::DisruptionBudget(disruption_budget::delete(pool, world).await?),
         Action::ListClaims => Effect::ClaimsListed(world.list_claims().await?),
         Action::ReturnClaim { claim, pod, used_at } => match world

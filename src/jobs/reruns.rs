@@ -98,7 +98,9 @@ impl Reruns {
     pub fn plan(&mut self, books: &mut Books) {
         let (pool, clock) = (books.seen.pool, books.clock);
         for job in books.failed.iter_mut().filter(|job| job.is_owed()) {
-            let run = run_of(job).filter(|run| run.is_in(&pool.scope) && pool.names.is_own(&job.pod));
+            let is_at_this_github = |run: &RunRef| job.url.as_ref().is_none_or(|url| *url == run.url(&pool.endpoint));
+            let run = run_of(job)
+                .filter(|run| run.is_in(&pool.scope) && is_at_this_github(run) && pool.names.is_own(&job.pod));
             let given_up = run.as_ref().and_then(|run| self.0.get(run)?.setback.as_ref()?.why_give_up(clock.now));
             let why_not = match given_up.as_deref() {
                 _ if pool.mode == Mode::Deleted => POOL_DELETED,

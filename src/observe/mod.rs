@@ -102,6 +102,7 @@ pub(crate) fn snapshot(
         falling_back,
         may_probe,
         quota_turn: None,
+        is_beside_credential: false,
         quota_wait_since: state.room.quota_wait.as_ref().map(|(since, _)| *since),
         has_reduced_capacity: state.room.reduced.is_some(),
         is_at_max,

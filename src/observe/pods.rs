@@ -76,7 +76,9 @@ fn runner_pod(pool: &Pool, record: &PodRecord, inputs: &Inputs, state: &PoolStat
         Some(_) if record.alteration == Some(Alteration::Restored) => None,
         // An earlier release made it, with the same revision, and it would run a step beside the hooks' token.
         Some(_)
-            if pool.container_jobs.is_some() && record.creator == Creator::Unknown && !pod.has_job_container_rule =>
+            if pool.container_jobs.is_some()
+                && record.creator == Creator::Unknown
+                && pod.requires_job_container.is_none() =>
         {
             None
         }

@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub unchecked_departures: bool,
     pub github_is_readable: bool,
     pub may_register: bool,
+    /// Whether the namespace holds a credential that the jobs of some pod may be able to read.
+    pub is_beside_credential: bool,
     pub token: Option<TokenKnowledge>,
     pub disruption_budget: BudgetState,
     /// Set if the pool has a cache, or may have volumes left of one.

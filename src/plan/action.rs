@@ -95,7 +95,8 @@ pub enum Action {
         used_at: Option<Timestamp>,
     },
     DeleteClaim(Arc<str>),
-    EnsureDisruptionBudget,
+    /// The pool owns it, or once the pool is deleted, these pods do.
+    EnsureDisruptionBudget(Vec<Arc<PodFacts>>),
     DeleteDisruptionBudget,
 }
 
@@ -114,7 +115,7 @@ impl Action {
             Self::Prune { runner, .. } => RetryKey::Runner(runner.name.clone()),
             Self::ReadToken | Self::RenewToken => RetryKey::Token,
             Self::CheckTemplate => RetryKey::Template,
-            Self::EnsureDisruptionBudget | Self::DeleteDisruptionBudget => RetryKey::DisruptionBudget,
+            Self::EnsureDisruptionBudget(_) | Self::DeleteDisruptionBudget => RetryKey::DisruptionBudget,
             Self::ListClaims => RetryKey::Claims,
             Self::ReturnClaim { claim, .. } | Self::DeleteClaim(claim) => RetryKey::Claim(claim.clone()),
             Self::DeleteScaleSet(id) => RetryKey::ScaleSet(id.clone()),

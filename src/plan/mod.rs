@@ -25,7 +25,7 @@ pub use self::{
 use self::{cache::Lender, queue::ActionQueue, scale::Scale};
 use crate::{
     crd::Registration,
-    observe::{Clock, RunnerPod, Sight, Snapshot, State},
+    observe::{Clock, Outdated, RunnerPod, Sight, Snapshot, State},
     pod::Life,
     pool::{Mode, Pool},
     state::TemplateCheck,
@@ -64,8 +64,8 @@ impl Plan {
         let mut queue = ActionQueue::new(snapshot, &clock);
         if pool.mode != Mode::Deleted {
             prepare_for_pods(pool, &mut queue);
-            disruption_budget::add(pool, &mut queue);
         }
+        disruption_budget::add(pool, &mut queue);
         let mut lender = if pool.mode == Mode::Deleted { Lender::default() } else { Lender::new(pool, &mut queue) };
         let mut wants_room = snapshot.creations_in_flight > 0;
         if is_active {
@@ -90,6 +90,9 @@ impl Plan {
                 // The pool counts on these pods no more, however long their removal takes.
                 clock.wake_at(now);
             }
+        }
+        if snapshot.is_beside_credential && pool.mode != Mode::Deleted {
+            remove_exposing(pool, &mut queue);
         }
         prune::add_runners(pool, &mut queue);
         prune::add_scale_sets(&mut queue);
@@ -135,6 +138,27 @@ fn remove(pool: &Pool, unwanted: Vec<Removal>, lender: &Lender, queue: &mut Acti
     let members = members.filter(|member| !(lender.awaits_listing && member.state == State::Finished));
     let dead = members.filter_map(|member| removal::of_dead(pool, snapshot, member).or_else(|| if_abandoned(member)));
     dead.chain(unwanted).for_each(|removal| queue.add(Action::Remove(removal)));
+}
+
+/// A runner whose job could read a credential waits for no replacement, and no pause keeps it.
+fn remove_exposing(pool: &Pool, queue: &mut ActionQueue) {
+    let snapshot = queue.snapshot;
+    for member in snapshot.members.iter().filter(|member| member.pod.may_expose_token(pool)) {
+        let is_planned = |action: &Action| matches!(action, Action::Remove(it) if it.pod.name == member.pod.name);
+        let is_unwanted = pool.steps_can_read_secrets() || member.outdated == Some(Outdated::Revision);
+        let removal = match member.state {
+            _ if !is_unwanted || queue.actions.iter().any(is_planned) => None,
+            State::Starting { .. } => removal::of_starting(snapshot, member, Cause::Outdated),
+            _ => removal::of_idle(pool, snapshot, member, Cause::Outdated, SignedDuration::ZERO),
+        };
+        if let Some(removal) = removal {
+            let planned = queue.actions.len();
+            queue.add(Action::Remove(removal));
+            if queue.actions.len() > planned {
+                queue.clock.wake_at(queue.clock.now);
+            }
+        }
+    }
 }
 
 fn mark(member: &RunnerPod) -> Option<Action> {

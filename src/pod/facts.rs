@@ -14,8 +14,7 @@ use super::{
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
     github::{RunnerScope, scale_set::Job},
-    pool::Placement,
-    pool::container_jobs::REQUIRE_VARIABLE,
+    pool::{Placement, Pool, container_jobs::REQUIRE_VARIABLE},
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -62,8 +61,9 @@ pub struct PodFacts {
     pub restarts_in_place: bool,
     /// Whether the variables of the common images make the runner take one job only.
     pub declares_ephemeral: bool,
-    /// Whether its runner is told if a job needs a `container:`. The pods of release a1ccd4b are not.
-    pub has_job_container_rule: bool,
+    /// Whether its runner is sure to refuse a job without `container:`. `None` if it is told nothing of that, as in
+    /// the pods of release a1ccd4b.
+    pub requires_job_container: Option<bool>,
     pub has_jit_config: bool,
     /// How often the runner container had been restarted when it last ended, unless it ended well.
     pub last_crash: Option<(u32, Exit)>,
@@ -141,7 +141,7 @@ impl From<&WatchedPod> for PodFacts {
                 pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             ),
             restarts_in_place: matches!(pod.spec.restart_policy.as_deref(), None | Some("Always")),
-            has_job_container_rule: runner.is_some_and(|it| it.env.iter().any(|it| it.name == REQUIRE_VARIABLE)),
+            requires_job_container: runner.and_then(requires_job_container),
             declares_ephemeral: runner.is_some_and(declares_ephemeral),
             has_jit_config: runner
                 .is_some_and(|runner| runner.env.iter().any(|variable| variable.name == JIT_CONFIG_KEY)),
@@ -153,6 +153,11 @@ impl From<&WatchedPod> for PodFacts {
 }
 
 impl PodFacts {
+    /// Whether it may run a job's steps beside the token of the container hooks.
+    pub fn may_expose_token(&self, pool: &Pool) -> bool {
+        self.requires_job_container.map_or(pool.container_jobs.is_some(), |is_required| !is_required)
+    }
+
     pub fn has_node(&self) -> bool {
         self.node.is_some()
             || !matches!(self.life, Life::Pending(Obstacle::None | Obstacle::Gated(_) | Obstacle::Unschedulable(_)))
@@ -227,6 +232,11 @@ fn stamp(pod: &WatchedPod) -> Option<Stamp> {
         registry: RunnerScope::new(note(keys::SCOPE)?.clone(), registration),
         runner_id: note(keys::RUNNER_ID).and_then(|id| id.parse().ok()),
     })
+}
+
+fn requires_job_container(runner: &Container) -> Option<bool> {
+    let variable = runner.env.iter().rfind(|variable| variable.name == REQUIRE_VARIABLE)?;
+    Some(variable.value == "1" || variable.value.eq_ignore_ascii_case("true"))
 }
 
 fn declares_ephemeral(runner: &Container) -> bool {

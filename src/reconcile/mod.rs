@@ -166,7 +166,10 @@ impl Reconciler {
         self.connect(&pool, env).await;
         // Nothing waits from here on, so the outcomes, the caches and the plan are of one moment.
         let outcomes = self.take_outcomes(env);
-        self.exposed = pool.steps_can_read_secrets().then(|| env.credential_holder()).flatten();
+        let may_expose = pool.steps_can_read_secrets() || env.pods().iter().any(|pod| pod.may_expose_token(&pool));
+        let holder = may_expose.then(|| env.credential_holder()).flatten();
+        let is_beside_credential = holder.is_some();
+        self.exposed = holder.filter(|_| pool.steps_can_read_secrets());
         self.run_listeners(&pool, env);
         let inputs = self.inputs(&pool, env);
         let assigned_by_messages = self.state.scale_sets.current().map_or(0, |id| env.assigned_by_messages(id));
@@ -174,6 +177,7 @@ impl Reconciler {
         let clock = Clock::with_wall_time(env.now(), env.wall_time());
         let (retired_sets, was_reduced) = (self.state.scale_sets.retired().len(), self.state.room.reduced.is_some());
         let mut snapshot = observe::snapshot(&pool, &inputs, demand, &mut self.state, clock);
+        snapshot.is_beside_credential = is_beside_credential;
         snapshot.quota_turn = quota::turn(&pool, &outcomes, &mut self.state.room, snapshot.taken_at, env);
         let plan = Plan::new(&pool, &snapshot, snapshot.taken_at, &mut env.random());
         quota::follow_plan(&pool, &snapshot, &plan, &mut self.state.room, env);

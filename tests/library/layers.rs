@@ -3,13 +3,14 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// Each module may import only from the layers before its own.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["text"],
     &["backoff", "bounded", "clock", "problem"],
     &["crd", "fault"],
     &["cluster", "github"],
     &["pool"],
-    &["access", "convert", "pod"],
+    &["access", "pod"],
+    &["convert"],
     &["state"],
     &["observe"],
     &["jobs", "plan"],

@@ -17,6 +17,13 @@ impl Model {
         }
     }
 
+    /// That is allowed whatever state the spec is in.
+    pub fn removes_exposing_pod(&self, site: SiteId, action: &Action) -> bool {
+        let Action::Remove(removal) = action else { return false };
+        let reconcile = &self.sites[site].reconcile;
+        reconcile.saw_credential && removal.pod.may_expose_token(&reconcile.told.as_ref().unwrap().pool)
+    }
+
     /// Whether the last reconcile was told that the pool's jobs could read a credential.
     pub fn exposes_credential(&self, site: SiteId) -> bool {
         let reconcile = &self.sites[site].reconcile;

@@ -320,7 +320,8 @@ impl Model {
             if let Action::Remove(removal) = action {
                 self.judge_removal(removal);
             }
-            if seen.spec.is_invalid && matches!(action, Action::CreatePods { .. } | Action::Remove(_)) {
+            let changes_pods = matches!(action, Action::CreatePods { .. } | Action::Remove(_));
+            if seen.spec.is_invalid && changes_pods && !self.removes_exposing_pod(site, action) {
                 self.fail(Check::InvalidSpecChangesNoPod, Brief(action).to_string());
             }
             if !may_register && matches!(action, Action::CreatePods { .. } | Action::RenewToken) {

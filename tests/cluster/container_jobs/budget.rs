@@ -1,9 +1,9 @@
 //! The PodDisruptionBudget that a pool keeps for the pods of its container jobs.
 
 use serde_json::{Value, json};
-use testbed::{Pool, TestEnv};
+use testbed::{Pool, TestEnv, github::JobSpec};
 
-use super::with_hooks;
+use super::{start, with_hooks};
 
 const BUDGET: &str = "pool-job-pods";
 
@@ -58,4 +58,26 @@ async fn without_the_right_only_a_pool_with_container_jobs_names_it_and_both_ser
     env.says("pool", "DisruptionBudgetRefused", "poddisruptionbudgets").await;
     assert!(env.settled("pool", 1).await.is("Ready"));
     assert!(!env.is_well("plain", 1).await.is("DisruptionBudgetRefused"));
+}
+
+#[tokio::test]
+async fn a_deleted_pool_keeps_the_budget_until_its_last_job_has_ended() {
+    let (env, _operator, _) = TestEnv::running(with_hooks("pool"), 0).await;
+    let (job, runner) = start(&env, JobSpec::on(&["pool"])).await;
+    env.delete("pool").await;
+    let owner = async || Some(budget(&env).await?["metadata"]["ownerReferences"][0]["name"].clone());
+    env.eventually("the runner's pod owns the budget", async || owner().await == Some(json!(runner))).await;
+    env.github.finish_job(job);
+    has_budget(&env, false).await;
+}
+
+#[tokio::test]
+async fn a_pool_takes_over_the_budget_that_an_earlier_one_has_orphaned() {
+    let (env, _operator, _) = TestEnv::running(with_hooks("pool"), 0).await;
+    has_budget(&env, true).await;
+    env.kubectl().run(&["delete", "githubactionrunner", "pool", "--cascade=orphan"]).await.unwrap();
+    env.apply(&with_hooks("pool")).await;
+    let owner = async || budget(&env).await.unwrap()["metadata"]["ownerReferences"][0]["name"].clone();
+    env.eventually("the new pool owns it", async || owner().await == "pool").await;
+    env.is_well("pool", 0).await;
 }

@@ -305,8 +305,12 @@ async fn a_request_whose_reply_is_lost_is_not_repeated_and_one_that_never_arrive
 async fn two_hundred_owed_runs_cost_one_request_of_quota_each_and_two_readings_a_second() {
     const RUNS: usize = 200;
     let (env, _operator) = serving(pool("pool", json!({})).with(json!({"maxRunners": RUNS}))).await;
-    let jobs = env.run_jobs(RUNS, "pool").await;
-    env.wait_for("pool", "all are busy", |pool| pool.count("busy") == RUNS as u64).await;
+    let mut jobs = Vec::new();
+    // A message has room for 50 entries, and a job whose start is dropped has no known run.
+    while jobs.len() < RUNS {
+        jobs.extend(env.run_jobs(25, "pool").await);
+        env.wait_for("pool", "all are busy", |pool| pool.count("busy") == jobs.len() as u64).await;
+    }
     let (began, pods) = (Instant::now(), jobs.iter().map(|&job| env.github.job(job).runner_name.unwrap()));
     stream::iter(pods).for_each_concurrent(8, async |pod| env.force_delete(&pod).await).await;
 

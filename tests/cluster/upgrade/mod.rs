@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use testbed::env::{BUSY_LABEL, crd};
 use testbed::github::JobState;
-use testbed::{Operator, TestEnv};
+use testbed::{Operator, PoolView, TestEnv};
 
 use recording::{POOLS_FILE, RecordedPod, RecordedPool, TOKEN_EXPIRY, name};
 
@@ -49,9 +49,10 @@ async fn runners_that_take_jobs_without_a_container_are_replaced_by_pods_of_the_
     assert_eq!(env.github.count_jobs(JobState::Running), 1);
     env.github.finish_jobs();
     is_gone(&env, &recorded.busy).await;
-    let pool = env.is_well(name(&recorded.object), 2).await;
+    let is_rolled_out = |pool: &PoolView| pool.has_settled_at(2) && pool.count("outdated") == 0;
+    let pool = env.wait_for(name(&recorded.object), "two new pods", is_rolled_out).await;
     let revision = &recorded.idle.object["metadata"]["annotations"][REVISION];
-    assert!(pool.pods.iter().all(|pod| *revision == pod.annotations()[REVISION]) && pool.count("outdated") == 0);
+    assert!(pool.pods.iter().all(|pod| *revision == pod.annotations()[REVISION]));
     assert_eq!(env.github.count_jobs(JobState::Succeeded), 1);
     Ok(())
 }

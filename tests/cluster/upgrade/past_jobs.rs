@@ -74,6 +74,7 @@ async fn upgrade_from(release: &Path) -> Result<()> {
 }
 
 async fn lends_the_claim_warm(env: &TestEnv, past: &PastJobs) -> Result<()> {
+    let pods_before = env.kubelet.pod_counts(POOL).created as u64;
     let (job, pod) = start(env, push("after.yaml")).await?;
     let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     let mounted: Vec<_> = volumes.filter_map(|it| Some(&it.persistent_volume_claim.as_ref()?.claim_name)).collect();
@@ -82,9 +83,12 @@ async fn lends_the_claim_warm(env: &TestEnv, past: &PastJobs) -> Result<()> {
 
     let before = &past.pool["status"]["cache"];
     let warm_starts = before["warmStarts"].as_u64().context("a count of warm starts")? + 1;
-    env.wait_for(POOL, "one more warm start, and no cold one", |pool| {
+    let cold_starts = before["coldStarts"].as_u64().context("a count of cold starts")?;
+    // GitHub still counts the lost job as running, which can bring the pool a second pod.
+    env.wait_for(POOL, "one more warm start, and a cold one for each other pod", |pool| {
         let cache = &pool.status()["cache"];
-        cache["warmStarts"] == warm_starts && cache["coldStarts"] == before["coldStarts"]
+        let others = env.kubelet.pod_counts(POOL).created as u64 - pods_before - 1;
+        cache["warmStarts"] == warm_starts && cache["coldStarts"] == cold_starts + others
     })
     .await;
     env.github.finish_job(job);
