@@ -68,7 +68,8 @@ async fn upgrade_from(release: &Path) -> Result<()> {
     assert_eq!((still.uid(), &still.metadata.deletion_timestamp), (kept.uid(), &None));
     assert_eq!(still.annotations()[KEPT_SINCE], kept.annotations()[KEPT_SINCE]);
     assert_eq!(env.pool(POOL).await.failed_job(&kept.name_any())["cause"], "OutOfMemory");
-    env.edit(POOL, json!({"keepFailedPods": "1s"})).await;
+    // The pool can have a spare pod, which it made while GitHub still counted the lost job.
+    env.edit(POOL, json!({"keepFailedPods": "1s", "scaleDownDelay": "1s"})).await;
     env.is_well(POOL, 0).await;
     Ok(())
 }
