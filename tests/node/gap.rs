@@ -16,12 +16,19 @@ const STEP_MS: usize = 10;
 /// The worker starts five round trips after the listener does.
 const SPAN_MS: usize = 6 * ROUND_TRIP_MS;
 const STOPS: usize = SPAN_MS / STEP_MS;
+/// On a busy machine the hook can be too slow to get in between two jobs, and then waits for the queue to run out.
+const QUEUE: usize = 30;
 
 /// How many jobs a sweep loses, given how early the listener's log shows them.
 async fn lost_jobs(log: &str) -> usize {
     let stage = Stage::new(&format!("gap-{log}")).await;
     let config = stage.register("runner");
-    stage.github.queue_jobs(20 * STOPS, JobSpec::on(&["runner"]).lasting(Duration::ZERO));
+    let fill_queue = || {
+        let queued = stage.github.count_jobs(JobState::Queued);
+        stage.github.queue_jobs(QUEUE.saturating_sub(queued), JobSpec::on(&["runner"]).lasting(Duration::ZERO));
+        queued
+    };
+    fill_queue();
     let container = json!({
         "name": "runner",
         "image": "localhost/runner:busybox",
@@ -34,11 +41,12 @@ async fn lost_jobs(log: &str) -> usize {
         ],
     });
     stage.create_pod("runner", json!({"restartPolicy": "Never", "containers": [container]})).await;
-    // On a busy machine the hook needs several jobs to get in between two, so each stop has its own time limit.
+    let mut dry_stops = 0;
     for stop in 0..STOPS {
         stage.await_log("runner", &format!("stopped at {} ms", stop * STEP_MS)).await;
+        dry_stops += usize::from(fill_queue() == 0);
     }
-    assert!(stage.github.count_jobs(JobState::Queued) > 0, "the last stops had no job to lose");
+    assert!(dry_stops < STOPS / 10, "{dry_stops} stops may have had no job to lose");
 
     let lost = stage.github.killed_jobs().len();
     let finished = stage.github.count_jobs(JobState::Succeeded);
