@@ -2,9 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use jiff::Timestamp;
-
-use crate::problem::Problem;
+use crate::{clock::Instant, problem::Problem};
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -25,7 +23,7 @@ pub enum FaultKind {
     /// It did not happen, since a ResourceQuota has no room for the pod. That is a wait, and no failure.
     FullQuota(Shortage),
     /// It did not happen, and may be tried again then.
-    Throttled { until: Timestamp },
+    Throttled { until: Instant },
     /// It did not happen because the object had changed or gone. That is no one's problem.
     Overtaken,
     /// There was no clear answer: it may have happened.

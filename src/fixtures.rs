@@ -40,7 +40,7 @@ pub struct TestPod(pub Value);
 impl TestPod {
     /// A running pod of `pool`.
     pub fn of(pool: &Pool, name: &str) -> Self {
-        let mut pod = Self(pod::manifest(pool, name, None).unwrap());
+        let mut pod = Self(pod::manifest(pool, pool.primary_template(), name, None).unwrap());
         pod.0["metadata"]["uid"] = name.into();
         pod.set_runner(json!({ "running": {} }));
         pod
@@ -58,4 +58,10 @@ impl TestPod {
     pub fn facts(&self) -> PodFacts {
         PodFacts::from(&WatchedPod::of_manifest(self.0.clone()).unwrap())
     }
+}
+
+/// The pod of a pool with this spec.
+pub fn manifest(spec: Value, name: &str, runner_id: Option<u64>) -> Value {
+    let pool = pool(spec);
+    pod::manifest(&pool, pool.primary_template(), name, runner_id).unwrap()
 }

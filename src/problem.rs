@@ -4,82 +4,101 @@ use std::fmt::Display;
 
 pub use crate::text::excerpt;
 
-/// The cause of a problem. Each name is a condition's type and reason, an Event's reason and a
-/// metric's label. The worst come first.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    strum::Display,
-    strum::EnumIter,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
-pub enum Reason {
-    InvalidSpec,
-    NoCredential,
-    SecretMissing,
-    CredentialMalformed,
-    OwnerNotAllowed,
-    CredentialExposed,
-    CredentialRejected,
-    PermissionDenied,
-    SsoRequired,
-    AppNotInstalled,
-    ScopeNotFound,
-    ClockSkew,
-    RunnerGroupNotFound,
-    RegistrationRefused,
-    KubernetesRefused,
-    PodRefused,
-    TokenSecretTaken,
-    ScaleSetTaken,
+macro_rules! reasons {
+    ($($reason:ident: $category:ident,)*) => {
+        /// The cause of a problem. Each name is a condition's type and reason, an Event's reason and a metric's label.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+        #[derive(strum::Display, strum::EnumIter, strum::EnumString, strum::IntoStaticStr)]
+        pub enum Reason {
+            $($reason,)*
+        }
 
-    GitHubUnavailable,
-    RateLimited,
-    JobFeedDown,
-    ImagePullFailed,
-    Unschedulable,
-    PodNotStarting,
-    RunnerNeverRegistered,
-    RunnerNameMismatch,
-    RunnerOutdated,
-    RunnerExitedEarly,
-    PodsFailing,
-    PodsTerminating,
-    RunnerStalled,
-    PodAltered,
-    UnknownTemplateField,
+        impl Reason {
+            pub fn category(self) -> Category {
+                match self {
+                    $(Self::$reason => Category::$category,)*
+                }
+            }
+        }
+    };
+}
 
-    StaleCrd,
-    WaitingForQuota,
-    WaitingForAdmission,
-    AtMaxRunners,
-    CapacityReduced,
-    FallingBack,
-    CacheUnavailable,
-    JobPodFailing,
-    HookCleanupRefused,
-    DisruptionBudgetRefused,
-    OrphanUndeletable,
-    ScaleSetUndeletable,
-    UnclaimedRunners,
-    OutOfMemory,
-    PollingStretched,
-    ListingSlow,
-    StatisticsMismatch,
-    RerunRefused,
-    RunnerVersionExpiring,
-    KubernetesThrottled,
-    EphemeralRestartsInPlace,
-    LabelsDropped,
-    StandingBy,
-    Paused,
+// The worst come first, and `docs/troubleshooting.md` has them in the same order.
+reasons! {
+    InvalidSpec: Blocking,
+    NoCredential: Blocking,
+    SecretMissing: AwaitsObject,
+    CredentialMalformed: Blocking,
+    OwnerNotAllowed: Blocking,
+    CredentialExposed: Blocking,
+    CredentialRejected: Blocking,
+    PermissionDenied: Blocking,
+    SsoRequired: Blocking,
+    AppNotInstalled: Blocking,
+    ScopeNotFound: Blocking,
+    ClockSkew: Blocking,
+    RunnerGroupNotFound: Blocking,
+    RegistrationRefused: Blocking,
+    KubernetesRefused: AwaitsObject,
+    PodRefused: AwaitsObject,
+    TokenSecretTaken: Blocking,
+    ScaleSetTaken: Blocking,
+    GitHubUnavailable: Outage,
+    RateLimited: Outage,
+    JobFeedDown: Degrading,
+    ImagePullFailed: Degrading,
+    Unschedulable: Degrading,
+    PodNotStarting: Degrading,
+    RunnerNeverRegistered: Degrading,
+    RunnerNameMismatch: Degrading,
+    RunnerOutdated: Degrading,
+    RunnerExitedEarly: Degrading,
+    PodsFailing: Degrading,
+    PodsTerminating: Degrading,
+    RunnerStalled: Degrading,
+    PodAltered: Degrading,
+    UnknownTemplateField: Degrading,
+    StaleCrd: Notice,
+    WaitingForQuota: LackOfRoom,
+    WaitingForAdmission: LackOfRoom,
+    AtMaxRunners: LackOfRoom,
+    CapacityReduced: Intended,
+    FallingBack: Notice,
+    CacheUnavailable: Notice,
+    JobPodFailing: Notice,
+    HookCleanupRefused: Notice,
+    DisruptionBudgetRefused: Notice,
+    OrphanUndeletable: Notice,
+    ScaleSetUndeletable: Notice,
+    UnclaimedRunners: Notice,
+    OutOfMemory: Notice,
+    PollingStretched: Notice,
+    ListingSlow: Notice,
+    StatisticsMismatch: Notice,
+    RerunRefused: Notice,
+    RunnerVersionExpiring: Notice,
+    KubernetesThrottled: Notice,
+    EphemeralRestartsInPlace: Notice,
+    LabelsDropped: Notice,
+    StandingBy: Intended,
+    Paused: Intended,
+}
+
+/// What a reason means for the pool's conditions and Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Category {
+    /// The pool is not `Ready`, and is `Stalled` until a person acts.
+    Blocking,
+    /// The pool is not `Ready`, but what it lacks may be about to be applied, so it is `Stalled` only after a while.
+    AwaitsObject,
+    /// The pool is `Degraded`, and garo's `ReconcileSuccess` is false.
+    Outage,
+    Degrading,
+    Notice,
+    /// Jobs wait for room in a cluster that works as it was set up to.
+    LackOfRoom,
+    /// The pool does what its spec asks for, so the Event is no warning.
+    Intended,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,23 +113,20 @@ pub enum Severity {
 
 impl Reason {
     pub fn severity(self) -> Severity {
-        if self < Self::GitHubUnavailable {
-            Severity::Blocking
-        } else if self < Self::StaleCrd {
-            Severity::Degrading
-        } else {
-            Severity::Notice
+        match self.category() {
+            Category::Blocking | Category::AwaitsObject => Severity::Blocking,
+            Category::Outage | Category::Degrading => Severity::Degrading,
+            Category::Notice | Category::LackOfRoom | Category::Intended => Severity::Notice,
         }
     }
 
     /// Whether it is a failure of the reconcile itself, as garo's `ReconcileSuccess` reports, and not one of its pods.
     pub fn fails_reconcile(self) -> bool {
-        self <= Self::RateLimited
+        matches!(self.category(), Category::Blocking | Category::AwaitsObject | Category::Outage)
     }
 
-    /// Whether jobs wait for room in a cluster that works as it was set up to.
     pub fn is_lack_of_room(self) -> bool {
-        matches!(self, Self::WaitingForQuota | Self::WaitingForAdmission | Self::AtMaxRunners)
+        self.category() == Category::LackOfRoom
     }
 
     /// A message that is too long loses its middle, since it ends in the cure.

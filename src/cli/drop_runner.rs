@@ -19,8 +19,8 @@ use crate::{
     cluster::Cluster,
     crd::GoDuration,
     github::{Client, Deregistration, RunnerScope},
-    observe::{RunnerPod, Stray},
-    pod::{Life, PodFacts, WatchedPod},
+    pod::{ContainerState, PodFacts, WatchedPod},
+    reconcile::{RunnerPod, Stray},
     text::printable,
 };
 
@@ -58,22 +58,22 @@ impl DropRunner {
         for (inspection, view) in
             inspections.iter().filter_map(|inspection| Some((inspection, inspection.view.as_ref().ok()?)))
         {
-            let client = |registry: &RunnerScope| {
-                let client = view.connection.as_ref().ok().and_then(|connection| connection.clients.get(registry));
+            let client = |scope: &RunnerScope| {
+                let client = view.connection.as_ref().ok().and_then(|connection| connection.clients.get(scope));
                 client.ok_or_else(|| format!("{name} may be busy. Not seen: {}", inspection.gaps().join("; ")))
             };
             let snapshot = view.snapshot();
-            if let Some(member) = snapshot.members.iter().find(|member| &*member.pod.name == name) {
+            if let Some(runner_pod) = snapshot.runners.iter().find(|runner_pod| &*runner_pod.pod.name == name) {
                 // Only the operator sees a hook fail, and its status then counts more pods as unguarded.
                 let hook_may_be_broken =
-                    inspection.stored.status.unguarded > Some(snapshot.count(|member| !member.guarded));
-                let member = RunnerPod { guarded: member.guarded && !hook_may_be_broken, ..member.clone() };
-                return drop_member(cluster, view, client(&member.registry)?, &member).await;
+                    inspection.stored.status.unguarded > Some(snapshot.count(|runner_pod| !runner_pod.guarded));
+                let runner_pod = RunnerPod { guarded: runner_pod.guarded && !hook_may_be_broken, ..runner_pod.clone() };
+                return drop_pod(cluster, view, client(&runner_pod.scope)?, &runner_pod).await;
             }
             if let Some(stray) = snapshot.strays.iter().find(|stray| &*stray.runner.name == name) {
-                return drop_stray(cluster, view, client(&stray.registry)?, stray, self.idle_for).await;
+                return drop_stray(cluster, view, client(&stray.scope)?, stray, self.idle_for).await;
             }
-            let mut listings = view.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
+            let mut listings = view.observed.scopes.values().filter_map(|view| view.reading.listing.as_ref());
             is_listed |= listings.any(|listing| listing.get(name).is_some());
         }
         for inspection in &inspections {
@@ -89,16 +89,16 @@ impl DropRunner {
     }
 }
 
-async fn drop_member(cluster: &Cluster, view: &View, github: &Client, member: &RunnerPod) -> Result {
-    let (pod, name) = (&member.pod, &*member.pod.name);
-    let runner = github.look_up(name, member.runner_id()).await?;
-    if member.is_busy() || runner.as_ref().is_some_and(|runner| runner.busy) {
+async fn drop_pod(cluster: &Cluster, view: &View, github: &Client, runner_pod: &RunnerPod) -> Result {
+    let (pod, name) = (&runner_pod.pod, &*runner_pod.pod.name);
+    let runner = github.look_up(name, runner_pod.runner_id()).await?;
+    if runner_pod.is_busy() || runner.as_ref().is_some_and(|runner| runner.busy) {
         return Err(busy(name));
     }
     // GitHub's word on a persistent runner can lag, so there the guard decides and the operator deregisters.
-    let is_ephemeral = member.registration.is_ephemeral();
-    let may_be_running = pod.life == Life::Running || (runner.is_some() && !pod.life.is_over());
-    if !is_ephemeral && !member.guarded && may_be_running {
+    let is_ephemeral = runner_pod.registration.is_ephemeral();
+    let may_be_running = pod.container == ContainerState::Running || (runner.is_some() && !pod.container.is_over());
+    if !is_ephemeral && !runner_pod.guarded && may_be_running {
         let pool = &view.pool.key.name;
         return Err(format!(
             "{name} has no job guard, and one look cannot rule out a job. `restart {pool}` replaces it safely"
@@ -129,7 +129,7 @@ async fn drop_stray(
     let selector = format!("metadata.name={}", name.replace(['\\', ',', '='], "_"));
     let (pods, params) = (cluster.api::<WatchedPod>(&view.pool.key.namespace), kube::api::ListParams::default());
     let namesakes = cluster.read("look for pod", name, pods.list(&params.fields(&selector))).await?;
-    if namesakes.iter().any(|pod| !PodFacts::from(pod).life.is_over()) {
+    if namesakes.iter().any(|pod| !PodFacts::from(pod).container.is_over()) {
         return Err(format!("{name} has a live pod that the pool does not own, so it is left alone").into());
     }
     let may_hide_a_job = stray.runner.online && !stray.runner.ephemeral;

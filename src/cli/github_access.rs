@@ -99,8 +99,8 @@ impl GitHubAccess {
         let stamps = pods
             .iter()
             .filter_map(|pod| pod.stamp.as_ref())
-            .filter(|stamp| pool.placement_of(&stamp.revision).is_some());
-        let of_pods: HashSet<_> = stamps.filter_map(|stamp| endpoint_of(&stamp.registry)).collect();
+            .filter(|stamp| pool.template_of(&stamp.revision).is_some());
+        let of_pods: HashSet<_> = stamps.filter_map(|stamp| endpoint_of(&stamp.scope)).collect();
         witnesses.extend(of_pods.into_iter().map(|endpoint| (endpoint, "the pool's pods".to_owned())));
 
         // Anyone can label a Deployment, so one witness is never preferred to another.
@@ -160,20 +160,20 @@ impl GitHubAccess {
         Err(no_access)
     }
 
-    /// Lists a registry's runners, unless it is on another GitHub or outside what the pool may use.
+    /// Lists a scope's runners, unless it is on another GitHub or outside what the pool may use.
     pub async fn list(
         &mut self,
         pool: &Pool,
         credential: &Credential,
-        registry: &RunnerScope,
+        runner_scope: &RunnerScope,
     ) -> Option<(Arc<Client>, Reading)> {
-        let scope = pool.endpoint.scope_of(&registry.scope_url)?;
+        let scope = pool.endpoint.scope_of(&runner_scope.scope_url)?;
         let forbids = |settings: &Settings| settings.access.check_owner(pool, &scope).is_err();
         if scope != pool.scope && self.settings_of(&pool.key.namespace).any(forbids) {
             return None;
         }
         let account = self.accounts.get(&pool.endpoint, credential, &scope);
-        Some(self.listings.of(Client::new(account, scope, registry.api)).await)
+        Some(self.listings.of(Client::new(account, scope, runner_scope.api)).await)
     }
 }
 

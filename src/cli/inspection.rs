@@ -18,12 +18,10 @@ use crate::{
     cluster::Selector,
     crd::{DEGRADED, StoredPool, keys},
     github::{Client, Endpoint, RunnerScope},
-    observe::{Inputs, Neighbours, ScopeView, Snapshot},
     pod::{PodFacts, WatchedPod},
     pool::{Defaults, Pool, Siblings, index::PoolIndex, names::Origin},
     problem::{Problem, Reason},
-    reconcile::{first_scopes, preview::first_look},
-    report,
+    reconcile::{DryRun, Neighbours, Observed, ScopeView, Snapshot, distinct, first_scopes},
 };
 
 pub(super) struct Inspector {
@@ -40,7 +38,7 @@ pub(super) struct Inspection {
 pub(super) struct View {
     pub pool: Pool,
     pub pods: Vec<WatchedPod>,
-    pub inputs: Inputs,
+    pub observed: Observed,
     pub connection: std::result::Result<Connection, NoAccess>,
     /// Why the namespace's UID is not known, without which no orphan is recognised.
     untagged: Option<String>,
@@ -106,15 +104,15 @@ impl Inspector {
     }
 
     async fn view(&mut self, mut pool: Pool, role: Role, pods: Vec<WatchedPod>, namespace: &Namespace) -> View {
-        let mut inputs = Inputs {
+        let mut observed = Observed {
             pods: pods.iter().map(|pod| PodFacts::from(pod).into()).collect(),
             neighbours: namespace.pods_beside(&pool),
-            ..Inputs::default()
+            ..Observed::default()
         };
         let connection = async {
             let mut named_by = "githubUrl".to_owned();
             if pool.endpoint == namespace.placeholder {
-                (pool.endpoint, named_by) = self.github.endpoint(&pool, &inputs.pods).map_err(NoAccess::Here)?;
+                (pool.endpoint, named_by) = self.github.endpoint(&pool, &observed.pods).map_err(NoAccess::Here)?;
             } else if role == Role::WithNewGitHub && !self.github.is_named(&pool) {
                 // A file is previewed before anyone has agreed to it.
                 return Err(NoAccess::Here(format!(
@@ -124,17 +122,16 @@ impl Inspector {
             }
             let (credential, source) = self.github.credential(&self.session.cluster, &pool).await?;
             let mut clients = BTreeMap::new();
-            for registry in first_scopes(&pool, &inputs.pods) {
-                let Some((client, reading)) = self.github.list(&pool, &credential, &registry).await else { continue };
-                let stems = namespace.siblings(&pool, &registry);
-                inputs.registries.insert(registry.clone(), ScopeView { reading, stems });
-                clients.insert(registry, client);
+            for scope in first_scopes(&pool, &observed.pods) {
+                let Some((client, reading)) = self.github.list(&pool, &credential, &scope).await else { continue };
+                let siblings = namespace.siblings(&pool, &scope);
+                observed.scopes.insert(scope.clone(), ScopeView { reading, siblings });
+                clients.insert(scope, client);
             }
             Ok(Connection { description: format!("{} (named by {named_by}), with {source}", pool.endpoint), clients })
         }
         .await;
-        inputs.barred = matches!(connection, Err(NoAccess::Pool(_)));
-        View { pool, pods, inputs, connection, untagged: namespace.untagged.clone() }
+        View { pool, pods, observed, connection, untagged: namespace.untagged.clone() }
     }
 }
 
@@ -169,11 +166,15 @@ impl Namespace {
 impl View {
     /// The pool as an operator that had just started would see it.
     pub fn snapshot(&self) -> Snapshot {
-        first_look(&self.pool, &self.inputs, clock::now()).0
+        DryRun::first_look(&self.pool, &self.observed, clock::now()).snapshot
+    }
+
+    pub fn may_register(&self) -> bool {
+        !matches!(self.connection, Err(NoAccess::Pool(_)))
     }
 
     pub fn listing_problem(&self) -> Option<Problem> {
-        Some(self.inputs.registries.get(&self.pool.runner_scope())?.reading.error.as_ref()?.problem())
+        Some(self.observed.scopes.get(&self.pool.runner_scope())?.reading.error.as_ref()?.problem())
     }
 }
 
@@ -217,12 +218,10 @@ impl Inspection {
                 if let Err(NoAccess::Pool(problem)) = &view.connection {
                     problems.push(problem.clone());
                 }
-                let now = clock::now();
-                let (snapshot, plan) = first_look(&view.pool, &view.inputs, now);
-                problems.extend(report::problems(&view.pool, &view.inputs, &snapshot, &plan, now));
+                problems.extend(DryRun::first_look(&view.pool, &view.observed, clock::now()).problems);
             }
         }
-        report::distinct(problems).into_iter().map(Finding::from).collect()
+        distinct(problems).into_iter().map(Finding::from).collect()
     }
 
     /// Which GitHub was asked, and how.

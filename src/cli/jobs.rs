@@ -44,7 +44,7 @@ impl Jobs {
             let mut running = BTreeMap::<_, Vec<_>>::new();
             let note = |pod: WatchedPod| {
                 let pod = PodFacts::from(&pod);
-                if let (Owner::Pool { name, .. }, false) = (&pod.owner, pod.life.is_over()) {
+                if let (Owner::Pool { name, .. }, false) = (&pod.owner, pod.container.is_over()) {
                     running.entry(name.to_string()).or_default().push(RunningJob::of(&pod));
                 }
             };
@@ -82,7 +82,7 @@ impl RunningJob {
     fn of(pod: &PodFacts) -> Self {
         let job = pod.job.as_deref();
         let run = job.and_then(|job| RunRef::new(&job.repository, job.run.parse().ok()?));
-        let github = pod.stamp.as_ref().and_then(|stamp| endpoint_of(&stamp.registry));
+        let github = pod.stamp.as_ref().and_then(|stamp| endpoint_of(&stamp.scope));
         Self {
             pod: pod.name.to_string(),
             node: pod.node.as_deref().map(String::from),

@@ -51,7 +51,7 @@ enum Command {
     /// List the jobs that run, and those that their pod or node ended.
     Jobs(jobs::Jobs),
     /// Show what the operator would do and why, changing nothing.
-    Plan(plan::Preview),
+    Plan(plan::Plan),
     /// Check the installation and the pools, and name the cure of each failure.
     Doctor(doctor::Doctor),
     /// Have the operator read the credential and GitHub again, and end every back-off.

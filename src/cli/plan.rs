@@ -23,19 +23,19 @@ use crate::{
     clock,
     cluster::Cluster,
     crd::Registration,
-    observe::{Queue, RunnerPod, Sight, Snapshot},
-    plan::Action,
     pod::secrets::TokenSecret,
     pool::Pool,
-    reconcile::preview::DryRun,
-    state::Cause,
+    reconcile::{
+        Action, Cause, Creation, DryRun, Preview, Prune, Queue, RunnerAction, RunnerPod, ScalingAction, Snapshot,
+        TokenAction, Visibility,
+    },
 };
 
 /// As many as any rule asks to see in a row, and one to start from.
 const READINGS: i64 = 4;
 
 #[derive(Args)]
-pub(super) struct Preview {
+pub(super) struct Plan {
     #[command(flatten)]
     selection: Selection,
     /// Plan for the pools of this file as if it were applied; - is standard input.
@@ -49,7 +49,7 @@ pub(super) struct Preview {
     github: GitHubOptions,
 }
 
-impl Preview {
+impl Plan {
     pub async fn run(self) -> Result {
         let mut inspector = Inspector::new(&self.target, &self.github).await?;
         let PoolFiles { pools, unchecked } = if self.files.is_empty() {
@@ -136,21 +136,26 @@ impl Report {
         report
     }
 
-    fn dry_run(&mut self, View { pool, mut inputs, .. }: View, queue: Queue, mut token: Option<TokenSecret>) {
-        let (start, mut core) = (clock::now(), DryRun::default());
+    fn dry_run(&mut self, view: View, queue: Queue, mut token: Option<TokenSecret>) {
+        let may_register = view.may_register();
+        let View { pool, mut observed, .. } = view;
+        let start = clock::now();
+        let mut core = DryRun::new(&pool, queue, start);
         let waits = [SignedDuration::ZERO, pool.scale_down_delay, pool.orphan_grace_period, pool.startup_timeout];
-        let of_age = inputs.pods.iter().map(|pod| (pod.created_at + pool.min_ttl).duration_since(start));
+        let of_age =
+            observed.pods.iter().map(|pod| (pod.created_at + pool.min_ttl).duration_since(start.as_wall_time()));
         let waits: BTreeSet<_> = waits.into_iter().chain(of_age.max().filter(SignedDuration::is_positive)).collect();
         let mut now = start;
         for wait in waits {
             for _ in 0..READINGS {
                 now = now.max(start + wait) + SignedDuration::from_millis(1);
-                for listing in inputs.registries.values_mut().filter_map(|view| view.reading.listing.as_mut()) {
+                for listing in observed.scopes.values_mut().filter_map(|view| view.reading.listing.as_mut()) {
                     Arc::make_mut(listing).taken_at = now;
                 }
                 let secret = token.unwrap_or(TokenSecret::Current { expires_at: now + SignedDuration::from_hours(1) });
-                let (snapshot, plan) = core.reconcile(&pool, &inputs, queue, secret, now);
-                let bounds = pool.size.at(now);
+                core.read_token(secret, now);
+                let Preview { snapshot, target, actions, .. } = core.step(&pool, &observed, may_register, now);
+                let bounds = pool.size.at(now.as_wall_time());
                 self.sizes.get_or_insert(Sizes {
                     current: snapshot.size(),
                     busy: snapshot.count(RunnerPod::is_busy),
@@ -159,10 +164,10 @@ impl Report {
                     queued: queue.waiting(),
                     min: bounds.min,
                     max: bounds.max,
-                    target: plan.target,
+                    target,
                 });
-                for action in plan.actions.iter().filter(|action| is_foreseeable(action, &snapshot, wait)) {
-                    if matches!(action, Action::RenewToken) {
+                for action in actions.iter().filter(|action| is_foreseeable(action, &snapshot, wait)) {
+                    if matches!(action, Action::Token(TokenAction::Renew)) {
                         token = None;
                     }
                     self.add(&pool, action, wait);
@@ -173,35 +178,39 @@ impl Report {
 
     fn add(&mut self, pool: &Pool, action: &Action, wait: SignedDuration) {
         let (action, object, why) = match action {
-            Action::CreatePods { pods, .. } => {
+            Action::Scaling(ScalingAction::Create(Creation { pods, .. })) => {
                 let object = format!("{} {}", pods.len(), if pods.len() == 1 { "pod" } else { "pods" });
                 ("create", object, "the pool has fewer up-to-date pods than its target")
             }
-            Action::Adopt { pod, .. } => {
+            Action::Runners(RunnerAction::Adopt { pod, .. }) => {
                 ("adopt", pod.name.to_string(), "it is garo's or has no owner; nothing restarts")
             }
-            Action::Mark { pod, busy: true, .. } => ("mark busy", pod.name.to_string(), "its runner has a job"),
-            Action::Mark { pod, busy: false, .. } => ("mark idle", pod.name.to_string(), "its runner has no job"),
-            Action::Keep { pod, .. } => ("keep", pod.name.to_string(), "it failed, and keepFailedPods is set"),
-            Action::Remove(removal) => ("remove", removal.pod.name.to_string(), explain(removal.cause)),
-            Action::Prune { runner, .. } if is_inherited(pool, &runner.name) => {
+            Action::Runners(RunnerAction::Mark { pod, busy: true, .. }) => {
+                ("mark busy", pod.name.to_string(), "its runner has a job")
+            }
+            Action::Runners(RunnerAction::Mark { pod, busy: false, .. }) => {
+                ("mark idle", pod.name.to_string(), "its runner has no job")
+            }
+            Action::Runners(RunnerAction::Keep { pod, .. }) => {
+                ("keep", pod.name.to_string(), "it failed, and keepFailedPods is set")
+            }
+            Action::Runners(RunnerAction::Remove(removal)) => {
+                ("remove", removal.pod.name.to_string(), explain(removal.cause))
+            }
+            Action::Orphans(Prune { runner, .. }) if is_inherited(pool, &runner.name) => {
                 ("deregister", runner.name.to_string(), "a deleted pool left it, and this one prunes for the namespace")
             }
-            Action::Prune { runner, cause, .. } => ("deregister", runner.name.to_string(), explain(*cause)),
-            Action::RenewToken => {
+            Action::Orphans(Prune { runner, cause, .. }) => ("deregister", runner.name.to_string(), explain(*cause)),
+            Action::Token(TokenAction::Renew) => {
                 ("renew", pool.names.token_secret.clone(), "the registration token is missing, old or garo's")
             }
             // These change nothing that a user would see.
-            Action::NoteMatch(_)
-            | Action::FindInheritedPods
-            | Action::Verify(_)
-            | Action::ReadToken
-            | Action::CheckTemplate => return,
-            // The core names its pods, and only a running operator knows of sets that a pool has left.
-            Action::Create { .. } | Action::DeleteScaleSet(_) => return,
-            // Only a running operator knows what jobs have done with a volume.
-            Action::ListClaims | Action::ReturnClaim { .. } | Action::DeleteClaim(_) => return,
-            Action::EnsureDisruptionBudget(_) | Action::DeleteDisruptionBudget => return,
+            Action::Runners(RunnerAction::NoteMatch(_) | RunnerAction::FindInheritedPods | RunnerAction::Verify(_))
+            | Action::Credential(_)
+            | Action::Token(TokenAction::Read)
+            | Action::Scaling(ScalingAction::CheckTemplates) => return,
+            // These follow from what only a running operator knows.
+            Action::ScaleSets(_) | Action::Cache(_) | Action::DisruptionBudget(_) | Action::Jobs(_) => return,
         };
         if !self.steps.iter().any(|step| step.action == action && step.object == object) {
             self.steps.push(Step { after_seconds: wait.as_secs(), action, object, why });
@@ -236,12 +245,13 @@ impl Report {
 /// here looks as if it were starting, which the operator may know better.
 fn is_foreseeable(action: &Action, snapshot: &Snapshot, wait: SignedDuration) -> bool {
     match action {
-        Action::Remove(removal) => {
-            let is_unseen =
-                |member: &RunnerPod| member.pod.name == removal.pod.name && !matches!(member.sight, Sight::Current(_));
-            removal.pod.life.is_over() || !snapshot.members.iter().any(is_unseen)
+        Action::Runners(RunnerAction::Remove(removal)) => {
+            let is_unseen = |runner_pod: &RunnerPod| {
+                runner_pod.pod.name == removal.pod.name && !matches!(runner_pod.visibility, Visibility::Current(_))
+            };
+            removal.pod.container.is_over() || !snapshot.runners.iter().any(is_unseen)
         }
-        Action::Prune { .. } => true,
+        Action::Orphans(Prune { .. }) => true,
         _ => wait.is_zero(),
     }
 }

@@ -18,10 +18,9 @@ use super::{
 use crate::{
     crd::{READY, keys},
     github::Runner,
-    observe::{RunnerPod, Sight, State, Stray},
-    pod::{Life, WatchedPod},
+    pod::{ContainerState, WatchedPod},
     pool::Pool,
-    state::StrayKind,
+    reconcile::{PodState, RunnerPod, Stray, StrayKind, Visibility},
     text::printable,
 };
 
@@ -201,11 +200,13 @@ impl Report {
 
 fn rows(view: &View, undeletable: &[String]) -> Vec<Row> {
     let mut snapshot = view.snapshot();
-    snapshot.members.sort_by_key(|member| member.created_at);
-    let pod_of =
-        |member: &RunnerPod| view.pods.iter().find(|pod| pod.metadata.name.as_deref() == Some(&member.pod.name));
-    let members = snapshot.members.iter().map(|member| Row::of_member(view, member, pod_of(member).and_then(job)));
-    members.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, undeletable))).collect()
+    snapshot.runners.sort_by_key(|runner_pod| runner_pod.created_at);
+    let pod_of = |runner_pod: &RunnerPod| {
+        view.pods.iter().find(|pod| pod.metadata.name.as_deref() == Some(&runner_pod.pod.name))
+    };
+    let runners =
+        snapshot.runners.iter().map(|runner_pod| Row::of_pod(view, runner_pod, pod_of(runner_pod).and_then(job)));
+    runners.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, undeletable))).collect()
 }
 
 /// Only the job feed of a scale set names jobs, and the operator notes them on the pod.
@@ -223,37 +224,41 @@ fn activity(runner: &Runner) -> &'static str {
 }
 
 impl Row {
-    fn of_member(view: &View, member: &RunnerPod, job: Option<String>) -> Self {
-        let (pod, is_unseen) = (&member.pod, matches!(member.sight, Sight::Lost | Sight::Abandoned { .. }));
-        let listing = view.inputs.registries.get(&member.registry).and_then(|view| view.reading.listing.as_ref());
-        let lacks_flag = member.is_idle() && listing.is_some_and(|listing| !listing.has_busy_flags());
-        let trouble = match &member.state {
-            State::Starting { trouble: Some(trouble), .. } | State::Failed(trouble) => Some(trouble.problem(&pod.name)),
+    fn of_pod(view: &View, runner_pod: &RunnerPod, job: Option<String>) -> Self {
+        let (pod, is_unseen) =
+            (&runner_pod.pod, matches!(runner_pod.visibility, Visibility::Lost | Visibility::Abandoned { .. }));
+        let listing = view.observed.scopes.get(&runner_pod.scope).and_then(|view| view.reading.listing.as_ref());
+        let lacks_flag = runner_pod.is_idle() && listing.is_some_and(|listing| !listing.has_busy_flags());
+        let trouble = match &runner_pod.state {
+            PodState::Starting { trouble: Some(trouble), .. } | PodState::Failed(trouble) => {
+                Some(trouble.problem(&pod.name))
+            }
             _ => None,
         };
         let notes = [
             trouble.map(|problem| problem.reason.into()),
-            member.outdated.map(|_| "outdated"),
-            (!member.guarded).then_some("unguarded"),
-            (member.is_leaving() && member.is_busy()).then_some("finishing its job"),
+            runner_pod.outdated.map(|_| "outdated"),
+            (!runner_pod.guarded).then_some("unguarded"),
+            (runner_pod.is_leaving() && runner_pod.is_busy()).then_some("finishing its job"),
             lacks_flag.then_some("no job seen, and GitHub lists no busy flag"),
         ];
         Self {
             name: pod.name.to_string(),
             // Only GitHub can tell a pod that starts from one that is idle.
-            state: if lacks_flag || (is_unseen && member.is_starting() && pod.life == Life::Running) {
+            state: if lacks_flag || (is_unseen && runner_pod.is_starting() && pod.container == ContainerState::Running)
+            {
                 "unknown"
             } else {
-                (&member.state).into()
+                (&runner_pod.state).into()
             },
-            pod: Some(match pod.life {
+            pod: Some(match pod.container {
                 _ if pod.terminating => "Terminating",
-                Life::Pending(_) => "Pending",
-                Life::Running => "Running",
-                Life::Restarting(_) => "Restarting",
+                ContainerState::Pending(_) => "Pending",
+                ContainerState::Running => "Running",
+                ContainerState::Restarting(_) => "Restarting",
                 _ => "Ended",
             }),
-            runner: if is_unseen { Some("unknown") } else { member.runner.as_deref().map(activity) },
+            runner: if is_unseen { Some("unknown") } else { runner_pod.runner.as_deref().map(activity) },
             created_at: Some(pod.created_at),
             job,
             note: notes.into_iter().flatten().collect::<Vec<&str>>().join(", "),

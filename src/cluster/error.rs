@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use kube::core::Status;
 
 use super::quota_conflict;
 use crate::{
-    clock,
+    clock::{self, Instant},
     fault::{Fault, FaultKind},
     problem::{Problem, Reason, with_causes},
     text::printable,
@@ -101,8 +100,8 @@ impl Error {
         Some(Duration::from_secs(seconds.clamp(1, super::retry_after::MAX_SECONDS).into()))
     }
 
-    pub fn retry_at(&self) -> Option<Timestamp> {
-        self.retry_after().map(|wait| clock::now() + wait)
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.retry_after().map(|wait| clock::now() + wait.try_into().unwrap_or(jiff::SignedDuration::MAX))
     }
 
     pub fn kind(&self) -> FaultKind {

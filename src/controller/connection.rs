@@ -5,17 +5,18 @@ use std::{
     sync::Arc,
 };
 
+use parking_lot::Mutex;
+
 use super::Context;
 use crate::{
     crd::Registration,
     github::{
         Client, Credential, RunnerScope,
-        poller::Subscription,
+        poller::{Reading, Subscription},
         scale_set::{JobEvent, ListenerHandle, ListenerState, ScaleSetListener},
     },
     pool::{Pool, PoolKey},
-    reconcile::{Connected, Listeners, ServedScaleSet},
-    state::ScaleSetId,
+    reconcile::{Connections, CredentialEffect, Listener, Listeners, ScaleSetId, ServedScaleSet},
 };
 
 #[derive(Default)]
@@ -28,17 +29,45 @@ pub(super) struct GitHubConnection {
 pub(super) struct GitHubHandles {
     pub clients: BTreeMap<RunnerScope, Arc<Client>>,
     pub listeners: BTreeMap<ScaleSetId, ListenerHandle>,
+    pub connection: Arc<Mutex<GitHubConnection>>,
+}
+
+impl GitHubHandles {
+    pub fn of(connection: &Arc<Mutex<GitHubConnection>>) -> Self {
+        let GitHubConnection { pollers, listeners } = &*connection.lock();
+        Self {
+            clients: pollers.iter().map(|(scope, poller)| (scope.clone(), poller.client().clone())).collect(),
+            listeners: listeners.iter().map(|(id, listener)| (id.clone(), listener.handle())).collect(),
+            connection: connection.clone(),
+        }
+    }
 }
 
 impl GitHubConnection {
-    pub fn handles(&self) -> GitHubHandles {
-        GitHubHandles {
-            clients: self.pollers.iter().map(|(scope, poller)| (scope.clone(), poller.client().clone())).collect(),
-            listeners: self.listeners.iter().map(|(id, listener)| (id.clone(), listener.handle())).collect(),
-        }
+    pub fn readings(&self) -> BTreeMap<RunnerScope, Reading> {
+        self.pollers.iter().map(|(scope, poller)| (scope.clone(), poller.reading())).collect()
     }
 
-    pub fn listener(&self, id: &ScaleSetId) -> Option<&ScaleSetListener> {
+    pub fn listener_views(&self) -> BTreeMap<ScaleSetId, Listener> {
+        let view = |listener: &ScaleSetListener| Listener {
+            status: listener.view(),
+            surplus_labels: listener.surplus_labels(),
+            assigned_by_messages: listener.assigned_by_messages(),
+            is_for_deletion: !listener.may_create,
+        };
+        self.listeners.iter().map(|(id, listener)| (id.clone(), view(listener))).collect()
+    }
+
+    pub fn apply(&mut self, context: &Context, pool: &PoolKey, wanted: Connections) {
+        self.pollers.retain(|scope, _| wanted.scopes.contains(scope));
+        self.pollers.values().for_each(|poller| poller.want_within(wanted.max_listing_age));
+        if wanted.retry_now {
+            self.retry_now();
+        }
+        self.run_listeners(context, pool, wanted.listeners);
+    }
+
+    fn listener(&self, id: &ScaleSetId) -> Option<&ScaleSetListener> {
         self.listeners.iter().find(|(held, _)| held == id).map(|(_, listener)| listener)
     }
 
@@ -47,7 +76,7 @@ impl GitHubConnection {
     }
 
     /// Lists the runners at once, and ends the back-off of each listener that is down.
-    pub fn retry_now(&self) {
+    fn retry_now(&self) {
         self.pollers.values().for_each(Subscription::list_now);
         let listeners = self.listeners.iter().map(|(_, listener)| listener);
         listeners.filter(|it| matches!(it.view().state, ListenerState::Down(_))).for_each(ScaleSetListener::retry_now);
@@ -63,8 +92,9 @@ impl GitHubConnection {
         pool: &Pool,
         credential: &Credential,
         scopes: &BTreeSet<RunnerScope>,
-    ) -> Connected {
-        let (own, mut connected) = (pool.runner_scope(), Connected::WithSameCredential);
+    ) -> CredentialEffect {
+        let own = pool.runner_scope();
+        let mut effect = CredentialEffect::Unchanged;
         for runner_scope in scopes {
             // A pod's annotation can name any scope, so it gets no further than the pool itself could.
             let scope = pool.endpoint.scope_of(&runner_scope.scope_url);
@@ -79,13 +109,13 @@ impl GitHubConnection {
             let client = Client::new(account, scope, runner_scope.api);
             let subscription = context.pollers.subscribe(client, context.waker(&pool.key));
             if self.pollers.insert(runner_scope.clone(), subscription).is_some() {
-                connected = Connected::WithNewCredential;
+                effect = CredentialEffect::Changed;
             }
         }
-        connected
+        effect
     }
 
-    pub fn run_listeners(&mut self, context: &Context, pool: &PoolKey, wanted: Listeners) {
+    fn run_listeners(&mut self, context: &Context, pool: &PoolKey, wanted: Listeners) {
         let served = wanted.serving.as_ref().map(|set| &set.id);
         let is_for_deletion = |id: &ScaleSetId| wanted.deleting.iter().any(|(deleting, _)| deleting == id);
         self.listeners.retain(|(id, _)| served == Some(id) || wanted.draining.contains(id) || is_for_deletion(id));
@@ -94,6 +124,10 @@ impl GitHubConnection {
         }
         if let Some(set) = wanted.serving {
             self.serve(context, pool, set);
+        }
+        for id in &wanted.reopening {
+            tracing::info!(set = %id.key, "opening a new session, since the statistics disagree with the runners");
+            self.listener(id).into_iter().for_each(ScaleSetListener::reopen_session);
         }
         for (id, spec) in wanted.deleting {
             let poller = self.pollers.get(&RunnerScope::new(id.scope_url.to_string(), Registration::ScaleSet));
@@ -124,11 +158,10 @@ impl GitHubConnection {
         let (owner, wake) = (context.cluster.identity.clone(), context.waker(pool));
         let closing = async { predecessor?.close().await };
         self.listeners.reserve_exact(1);
-        self.listeners
-            .push((set.id, ScaleSetListener::start_after(closing, client, set.spec, owner, set.capacity, wake)));
+        self.listeners.push((set.id, ScaleSetListener::start(closing, client, set.spec, owner, set.capacity, wake)));
     }
 
-    pub async fn close(&mut self) {
+    pub async fn close(mut self) {
         self.pollers.clear();
         futures::future::join_all(self.listeners.drain(..).map(|(_, listener)| listener.close())).await;
     }

@@ -92,7 +92,7 @@ pub(super) async fn sweep_forever(context: &Context) {
 }
 
 fn is_cached_as_live(context: &Context, namespace: &str, runner: &str) -> bool {
-    context.watches.pods.named(namespace, runner).is_some_and(|pod| !pod.life.is_over())
+    context.watches.pods.named(namespace, runner).is_some_and(|pod| !pod.container.is_over())
 }
 
 /// The pods go last, since it is by them that a new leader finds the rest. Returns the namespace if a call has failed
@@ -184,7 +184,7 @@ impl Sweep<'_> {
         // The cache may lag, and lacks a pod that has lost its label.
         let has_gone = is_ours && {
             let pod = cluster.read("read pod", runner, cluster.api::<WatchedPod>(namespace).get_opt(runner)).await?;
-            pod.is_none_or(|pod| PodFacts::from(&pod).life.is_over())
+            pod.is_none_or(|pod| PodFacts::from(&pod).container.is_over())
         };
         self.verdicts.insert(runner.into(), has_gone);
         Ok(has_gone)

@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use kube::{ResourceExt, runtime::watcher::Event};
 use parking_lot::Mutex;
 
 use super::watches::WatchScope;
 use crate::{
-    clock,
+    clock::{self, Instant},
     crd::keys,
     pod::{JobPodTrouble, WatchedPod},
     pool::names,
@@ -31,7 +31,7 @@ pub(super) struct JobPods(Mutex<BTreeMap<Key, JobPod>>);
 struct JobPod {
     trouble: Option<JobPodTrouble>,
     /// When it was first seen to be deleted.
-    deleted_at: Option<Timestamp>,
+    deleted_at: Option<Instant>,
 }
 
 impl JobPods {

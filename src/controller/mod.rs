@@ -3,22 +3,21 @@
 
 mod background;
 mod connection;
-mod environment;
 mod finalizers;
 mod follow;
 mod hook_cleanup;
 mod job_pods;
-mod job_watch;
 mod leader;
+mod limits;
 mod new_pod;
 mod pods;
 mod pools;
 mod reconcile;
 mod reporter;
 mod server;
+mod step;
 mod takeover;
 mod triggers;
-mod turns;
 mod watches;
 mod world;
 
@@ -33,15 +32,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use leader::LeaseName;
-pub use new_pod::NewPod;
-pub use server::Address;
-
 use self::{
     leader::Election,
+    limits::ConcurrencyLimits,
     reconcile::{PoolContext, reconcile},
     takeover::{TakeoverSync, TermStart},
-    turns::AllTurns,
     watches::{WatchScope, Watches},
 };
 use crate::{
@@ -52,9 +47,13 @@ use crate::{
         poller::{RunnerPollers, Wake},
     },
     metrics::Metrics,
-    pool::{Defaults, PoolKey, index::PoolIndex},
-    state::SharedState,
+    pool::{Defaults, PoolKey},
+    reconcile::SharedState,
 };
+
+pub use leader::LeaseName;
+pub use new_pod::NewPod;
+pub use server::Address;
 
 /// Writes in flight, and then sessions, each hold a handover up for this long at most.
 const WIND_DOWN: Duration = Duration::from_millis(500);
@@ -99,10 +98,9 @@ struct Context {
     access: Access,
     watches: Arc<Watches>,
     takeover: TakeoverSync,
-    turns: AllTurns,
+    limits: ConcurrencyLimits,
     accounts: Accounts,
     pollers: RunnerPollers,
-    index: Mutex<PoolIndex>,
     shared: Mutex<SharedState>,
     hook_refusals: hook_cleanup::Refusals,
     metrics: Arc<Metrics>,
@@ -118,7 +116,6 @@ impl Context {
 
     fn forget(&self, pool: &PoolKey) {
         self.pools.lock().remove(pool);
-        self.index.lock().remove(pool);
         self.shared.lock().forget(pool);
         self.metrics.forget(pool);
     }
@@ -146,11 +143,10 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         defaults: settings.defaults,
         access: settings.access,
         takeover: TakeoverSync::new(watches.clone()),
-        turns: AllTurns::new(),
+        limits: ConcurrencyLimits::new(),
         watches,
         accounts: Accounts::new(transport),
         pollers: RunnerPollers::default(),
-        index: Mutex::default(),
         shared: Mutex::default(),
         hook_refusals: hook_cleanup::Refusals::default(),
         metrics,
@@ -214,7 +210,7 @@ async fn lead(context: &Arc<Context>, start: TermStart, term: CancellationToken,
     }
     for (key, pool) in pools {
         context.forget(&key);
-        closing.spawn(async move { pool.lock().await.github.close().await });
+        closing.spawn(async move { pool.lock().await.disconnect().await });
     }
     tokio::time::timeout(WIND_DOWN, async { while closing.join_next().await.is_some() {} }).await.ok();
 }

@@ -12,7 +12,7 @@ use crate::{
     pod::{self, WatchedPod},
     pool::Pool,
     problem::{Reason, excerpt},
-    state::TemplateCheck,
+    reconcile::TemplateCheck,
 };
 
 pub struct NewPod<'a> {
@@ -89,7 +89,7 @@ impl<'a> NewPod<'a> {
         match (error.kind(), error.status()) {
             (FaultKind::Refused, Some(status)) if status.code != 401 => {
                 // The name differs at every attempt, and would make each refusal look new.
-                pod::refusal(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.stem)))
+                pod::refusal(&status.message.replace(&self.name, &format!("{}-*", self.pool.names.base_name)))
             }
             _ => error.into(),
         }

@@ -6,22 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::{ResourceExt, runtime::watcher::Event};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::watches::WatchScope;
 use crate::{
-    jobs::may_have_lost_job,
-    observe::Neighbours,
     pod::{PodFacts, WatchedPod},
+    reconcile::{DeletedPod, Neighbours},
 };
 
-/// GitHub names a lost job after ten minutes.
-const DELETED_POD_MEMORY: SignedDuration = SignedDuration::from_mins(15);
-/// A leader has written to the status by then what it saw.
-const TIME_TO_RECORD: SignedDuration = SignedDuration::from_secs(10);
 const MAX_DELETED_PODS: usize = 2000;
 
 /// A namespace, and a value of the pool label.
@@ -32,24 +27,8 @@ type Index = HashMap<Group, BTreeMap<Arc<str>, Arc<PodFacts>>>;
 pub(super) struct PodCache {
     index: Arc<Mutex<Index>>,
     /// Pods that have gone. A standby keeps them for the time that it leads.
-    deleted: Mutex<VecDeque<DeletedPod>>,
+    deleted: Mutex<VecDeque<(Group, DeletedPod)>>,
     pub saw_garo_finalizer: Notify,
-}
-
-#[derive(Clone)]
-pub(super) struct DeletedPod {
-    group: Group,
-    pub name: Arc<str>,
-    /// As it last was, if it may have taken a job with it.
-    pub suspect: Option<Arc<PodFacts>>,
-    /// By the wall clock.
-    pub gone_at: Timestamp,
-}
-
-impl DeletedPod {
-    fn is_recent(&self) -> bool {
-        Timestamp::now() < self.gone_at + DELETED_POD_MEMORY
-    }
 }
 
 /// A list in progress. It replaces the cached pods only when it is whole.
@@ -66,22 +45,18 @@ impl PodCache {
     }
 
     pub fn take_deleted(&self, namespace: &str, label: &str) -> Vec<DeletedPod> {
-        let (mut deleted, mut taken) = (self.deleted.lock(), Vec::new());
-        deleted.retain(|pod| {
-            let is_wanted = pod.group.0 == namespace && pod.group.1 == label;
-            taken.extend(is_wanted.then(|| pod.clone()).filter(|_| pod.is_recent()));
+        let mut taken = Vec::new();
+        self.deleted.lock().retain(|(group, pod)| {
+            let is_wanted = group.0 == namespace && group.1 == label;
+            taken.extend((is_wanted && pod.is_recent(Timestamp::now())).then(|| pod.clone()));
             !is_wanted
         });
         taken
     }
 
-    /// Drops what a leader that lived until `last_alive` has dealt with. It may have deleted those pods itself, after
-    /// their jobs. One that it did not know to be busy stays, and counts only if GitHub yet speaks of its job.
+    /// Drops what a leader that lived until `last_alive` has dealt with.
     pub fn forget_recorded(&self, last_alive: Timestamp) {
-        self.deleted.lock().retain(|pod| {
-            last_alive.duration_since(pod.gone_at) < TIME_TO_RECORD
-                || pod.suspect.as_ref().is_some_and(|facts| !facts.marks.busy)
-        });
+        self.deleted.lock().retain(|(_, pod)| !pod.was_recorded(last_alive));
     }
 
     /// The watch event is the last word on a pod, and a reconcile may never see the states before it.
@@ -90,19 +65,16 @@ impl PodCache {
             let index = self.index.lock();
             facts_of(pod, &index, &index, &group_of(pod))
         };
-        if !facts.terminating || facts.node.is_none() || facts.kept_since.is_some() {
-            return;
-        }
-        let (mut deleted, gone_at) = (self.deleted.lock(), Timestamp::now());
-        while deleted.front().is_some_and(|oldest| !oldest.is_recent()) {
+        let Some(gone) = DeletedPod::of(facts, Timestamp::now()) else { return };
+        let mut deleted = self.deleted.lock();
+        while deleted.front().is_some_and(|(_, oldest)| !oldest.is_recent(gone.gone_at)) {
             deleted.pop_front();
         }
         if deleted.len() >= MAX_DELETED_PODS {
-            let least_needed = deleted.iter().position(|pod| pod.suspect.is_none()).unwrap_or(0);
+            let least_needed = deleted.iter().position(|(_, pod)| pod.suspect.is_none()).unwrap_or(0);
             deleted.remove(least_needed);
         }
-        let (name, suspect) = (facts.name.clone(), may_have_lost_job(&facts, gone_at).then_some(facts));
-        deleted.push_back(DeletedPod { group: group_of(pod), name, suspect, gone_at });
+        deleted.push_back((group_of(pod), gone));
     }
 
     /// In any of the namespace's pools.
@@ -198,6 +170,8 @@ fn group_of(pod: &WatchedPod) -> Group {
 
 #[test]
 fn a_new_leader_replays_only_the_deletions_that_the_last_may_have_missed() {
+    use jiff::SignedDuration;
+
     use crate::{crd::keys, fixtures};
 
     let pool = fixtures::pool(serde_json::json!({ "registration": "JIT" }));

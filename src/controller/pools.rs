@@ -43,29 +43,6 @@ impl PoolCache {
         self.store.clone()
     }
 
-    /// The first pool of the namespace that names a Secret as its credential, whether or not its spec is valid.
-    pub fn first_with_credential(&self, namespace: &str) -> Option<String> {
-        #[derive(serde::Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct References {
-            token_ref: Option<Reference>,
-            app_ref: Option<Reference>,
-        }
-        #[derive(serde::Deserialize)]
-        struct Reference {
-            #[serde(default)]
-            name: String,
-        }
-
-        let names_secret = |pool: &StoredPool| match serde_json::from_str::<References>(&pool.spec) {
-            Ok(spec) => [spec.token_ref, spec.app_ref].into_iter().flatten().any(|secret| !secret.name.is_empty()),
-            Err(_) => true,
-        };
-        let pools = self.store.state().into_iter();
-        let in_namespace = pools.filter(|pool| pool.metadata.namespace.as_deref() == Some(namespace));
-        in_namespace.filter(|pool| names_secret(pool)).filter_map(|pool| pool.metadata.name.clone()).min()
-    }
-
     pub fn keys_in(&self, scope: &WatchScope) -> impl Iterator<Item = PoolKey> {
         let keys = self.store.state().into_iter().map(|pool| PoolKey::of(&pool.metadata));
         keys.filter(|key| scope.covers(&key.namespace))

@@ -18,27 +18,22 @@ use serde_json::json;
 
 use super::{Context, background::Background};
 use crate::{
-    clock,
+    clock::{self, Instant},
     cluster::{self, Cluster},
     crd::{DEGRADED, HOW_TO_INSTALL, PoolStatus, StoredPool},
-    jobs::News,
     metrics::KubernetesCall,
-    pool::{Pool, PoolKey, names},
-    problem::{Problem, Reason, Severity, excerpt},
-    reconcile::Work,
-    report::{
-        events::{self, Note},
-        jobs,
-    },
+    pool::{PoolKey, names},
+    problem::{Category, Problem, Reason, excerpt},
+    reconcile::{Note, Work},
 };
 
 /// Counts that change faster than this are written together.
 const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 /// How long the watch may take to show our own write.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
-/// A busy pool gets one Event of each reason in this time, but for those about jobs. The log has them all.
+/// A busy pool gets one Event of each reason in this time. Events about jobs are exempt. The log has them all.
 const EVENT_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
-/// Further Events are dropped while so many wait to be written.
+/// Further Events are dropped while this many wait to be written.
 const MAX_UNSENT_EVENTS: usize = 256;
 
 #[derive(Default)]
@@ -49,9 +44,9 @@ pub struct Reporter {
     status_writes: Background<Result<StoredPool, cluster::Error>>,
     event_writes: Background<()>,
     /// After a failed write.
-    retry_at: Option<Timestamp>,
+    retry_at: Option<Instant>,
     last_failure: Option<String>,
-    last_events: BTreeMap<&'static str, Timestamp>,
+    last_events: BTreeMap<&'static str, Instant>,
     notes: Vec<Note>,
     fuller_copy: Option<StoredPool>,
 }
@@ -63,7 +58,7 @@ struct Writing {
 
 struct Written {
     status: PoolStatus,
-    at: Timestamp,
+    at: Instant,
     /// Whether the API server dropped fields of it, because the CRD is older than this binary.
     was_pruned: bool,
 }
@@ -107,15 +102,8 @@ impl Reporter {
         })
     }
 
-    pub fn note_jobs(&mut self, pool: &Pool, news: &News) {
-        news.ended.iter().for_each(|record| jobs::log(pool, record));
-        self.notes
-            .extend(news.failed.iter().map(jobs::of_failure).chain(news.settled.iter().filter_map(jobs::of_rerun)));
-    }
-
     pub fn note(&mut self, work: &Work) {
-        self.notes.extend(work.events.iter().filter_map(|event| events::of_event(&work.pool, event)));
-        self.notes.extend(events::of_outcomes(&work.outcomes, work.target));
+        self.notes.extend(work.notes());
     }
 
     /// Begins to write `status` and the Events noted so far. Returns when to try again, if it must wait.
@@ -125,7 +113,7 @@ impl Reporter {
         stored: &Arc<StoredPool>,
         status: PoolStatus,
         period: SignedDuration,
-    ) -> Option<Timestamp> {
+    ) -> Option<Instant> {
         let now = clock::now();
         for note in std::mem::take(&mut self.notes) {
             let is_due = self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL);
@@ -133,7 +121,7 @@ impl Reporter {
                 self.last_events.insert(note.reason, now);
                 let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
                 self.event_writes.spawn(context.waker(&key), async move |_| {
-                    let _turn = context.turns.events.take(&key).await;
+                    let _permit = context.limits.events.take(&key).await;
                     Box::pin(send_event(&context.cluster, &stored, note, Timestamp::now())).await;
                 });
             }
@@ -146,7 +134,7 @@ impl Reporter {
         self.writing = Some(Writing { status: status.clone(), earlier_problems });
         let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
         self.status_writes.spawn(context.waker(&key), async move |results| {
-            let _turn = context.turns.statuses.take(&key).await;
+            let _permit = context.limits.statuses.take(&key).await;
             let written = Box::pin(write_status(&context.cluster, &stored, status)).await;
             if written.as_ref().is_err_and(|error| !error.is_overtaken()) {
                 context.metrics.count_failure(KubernetesCall::WriteStatus);
@@ -161,12 +149,12 @@ impl Reporter {
         self.notes.clear();
     }
 
-    fn due(&self, stored: &StoredPool, status: &PoolStatus, period: SignedDuration) -> Option<Timestamp> {
+    fn due(&self, stored: &StoredPool, status: &PoolStatus, period: SignedDuration) -> Option<Instant> {
         let due = match &self.written {
-            None => (*status != stored.status).then_some(Timestamp::MIN),
-            Some(written) if !urgent_conditions(&written.status).eq(urgent_conditions(status)) => Some(Timestamp::MIN),
+            None => (*status != stored.status).then_some(Instant::MIN),
+            Some(written) if !urgent_conditions(&written.status).eq(urgent_conditions(status)) => Some(Instant::MIN),
             // A re-run that is owed has no other record.
-            Some(written) if written.status.failed_jobs != status.failed_jobs => Some(Timestamp::MIN),
+            Some(written) if written.status.failed_jobs != status.failed_jobs => Some(Instant::MIN),
             Some(written) if written.status != *status => Some(written.at + STATUS_INTERVAL),
             // Only another write can show that the CRD has been upgraded.
             Some(written) if written.was_pruned => Some(written.at + period),
@@ -208,25 +196,14 @@ impl Reporter {
             tracing::info!(%reason, "the problem is over");
         }
         for (reason, message) in after.into_iter().filter(|(reason, _)| !before.contains(reason)) {
-            if matches!(reason, Reason::AtMaxRunners | Reason::OutOfMemory) {
-                // In a small pool the first comes with every job. The second has the Event of its pod or job.
-                tracing::info!(%reason, "{message}");
-            } else if reason.is_lack_of_room()
-                || matches!(reason, Reason::CapacityReduced | Reason::Paused | Reason::StandingBy)
-            {
-                tracing::info!(%reason, "{message}");
-                self.notes.push(Note::normal(reason.into(), message));
-            } else {
-                tracing::warn!(%reason, blocking = reason.severity() == Severity::Blocking, "{message}");
-                self.notes.push(Note::warning(reason.into(), message));
-            }
+            self.notes.extend(Note::of_problem(reason, message));
         }
     }
 }
 
 /// A lack of room comes and goes with the counts, and is written with them.
 fn urgent_conditions(status: &PoolStatus) -> impl Iterator<Item = &Condition> {
-    let is_about_room = |text: &str| text.parse().is_ok_and(Reason::is_lack_of_room);
+    let is_about_room = |text: &str| text.parse().is_ok_and(|reason: Reason| reason.category() == Category::LackOfRoom);
     let is_urgent = move |it: &&Condition| !is_about_room(&it.reason) && (it.type_ != DEGRADED || it.status == "True");
     status.conditions.iter().filter(is_urgent)
 }

@@ -23,7 +23,7 @@ use crate::{
     pod::Owner,
     pool::PoolKey,
     problem::Problem,
-    reconcile::CacheStatus,
+    reconcile::PodCacheStatus,
 };
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -158,10 +158,10 @@ impl Watches {
         self.progress.lock().values().all(|progress| progress.has_listed)
     }
 
-    pub fn pod_cache(&self, namespace: &str) -> CacheStatus {
+    pub fn pod_cache(&self, namespace: &str) -> PodCacheStatus {
         match self.progress_of(Kind::Pods, namespace) {
-            Progress { has_listed: true, .. } => CacheStatus::Synced,
-            Progress { problem, .. } => problem.map_or(CacheStatus::Listing, CacheStatus::Failing),
+            Progress { has_listed: true, .. } => PodCacheStatus::Synced,
+            Progress { problem, .. } => problem.map_or(PodCacheStatus::Listing, PodCacheStatus::Failing),
         }
     }
 

@@ -1,12 +1,9 @@
 //! The real [`World`]: one action's calls to Kubernetes and GitHub.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::OptionFuture;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Secret},
     policy::v1::PodDisruptionBudget,
@@ -17,60 +14,55 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    Context,
-    connection::GitHubHandles,
-    new_pod::NewPod,
-    takeover::TakeoverSync,
-    turns::{ActionTurns, Turns},
-};
+use super::{Context, connection::GitHubHandles, limits::ActionLimit, new_pod::NewPod};
 use crate::{
-    clock,
+    access::AccessError,
+    clock::{self, Instant},
     cluster::{Cluster, Selector},
     crd::{Registration, keys},
-    execute::World,
     fault::{Fault, FaultKind},
-    github::{Client, Deregistration, JitRunner, Runner, RunnerScope, Token},
-    plan::Action,
-    pod::{
-        PodFacts, WatchedPod,
-        cache::{Claim, ListedClaim},
+    github::{
+        Client, Deregistration, Error, Failure, JitRunner, Operation, Runner, RunnerScope, RunnerVersion, Token,
+        workflows::{RerunAnswer, RerunOf, RunReading, RunRef},
     },
+    pod::{PodFacts, WatchedPod},
     pool::Pool,
     problem::Reason,
-    state::{ScaleSetId, TemplateCheck},
+    reconcile::{
+        Action, BudgetApi, Claim, ClaimApi, CredentialApi, CredentialEffect, JobApi, ListedClaim, PodApi, RunnerAction,
+        RunnerApi, ScaleSetApi, ScaleSetId, SecretApi, TemplateCheck, World,
+    },
 };
 
 /// A creation or removal that has not begun by then is planned anew, since the spec or the demand may have changed.
-const MAX_PLAN_AGE: Duration = Duration::from_secs(3);
+const MAX_PLAN_AGE: SignedDuration = SignedDuration::from_secs(3);
 /// Under the 15 s for which a pod may lack its JIT config.
 const MAX_THROTTLED_WAIT: SignedDuration = SignedDuration::from_secs(12);
 
 pub(super) struct LiveWorld<'a> {
+    context: &'a Context,
     cluster: &'a Cluster,
-    takeover: &'a TakeoverSync,
     pool: &'a Pool,
-    connection: &'a GitHubHandles,
-    turns: ActionTurns<'a>,
+    github: &'a GitHubHandles,
+    limits: ActionLimit<'a>,
     /// Of the scope that the action is about.
     client: Option<&'a Arc<Client>>,
-    creation_writes: &'a Turns,
     began: Instant,
 }
 
 impl<'a> LiveWorld<'a> {
-    pub fn new(context: &'a Context, pool: &'a Pool, connection: &'a GitHubHandles, action: &Action) -> Self {
+    pub fn new(context: &'a Context, pool: &'a Pool, github: &'a GitHubHandles, action: &Action) -> Self {
         let scope = match action {
-            Action::Remove(removal) => &removal.registry,
+            Action::Runners(RunnerAction::Remove(removal)) => &removal.scope,
             _ => &pool.runner_scope(),
         };
-        let (turns, client) = (context.turns.of(action), connection.clients.get(scope));
-        let (Context { cluster, takeover, .. }, creation_writes) = (context, &context.turns.creation_writes);
-        Self { cluster, takeover, pool, connection, turns, client, creation_writes, began: Instant::now() }
+        let limits = context.limits.of(action);
+        let client = github.clients.get(scope);
+        Self { context, cluster: &context.cluster, pool, github, limits, client, began: clock::now() }
     }
 
     async fn paced<T>(&self, write: impl Future<Output = T>) -> T {
-        let _turn = self.creation_writes.take(&self.pool.key).await;
+        let _permit = self.context.limits.creation_writes.take(&self.pool.key).await;
         write.await
     }
 
@@ -92,7 +84,15 @@ impl<'a> LiveWorld<'a> {
 
     fn github(&self, scope: &RunnerScope) -> Result<&Arc<Client>, Fault> {
         self.check_leadership()?;
-        self.connection.clients.get(scope).ok_or_else(no_longer_possible)
+        self.github.clients.get(scope).ok_or_else(no_longer_possible)
+    }
+
+    fn client_for(&self, operation: Operation) -> Result<&Arc<Client>, Error> {
+        self.github(&self.pool.runner_scope()).map_err(|fault| Error {
+            operation,
+            scope: self.pool.scope.clone(),
+            failure: Failure::Unavailable(fault.problem.message),
+        })
     }
 
     /// The Lease covers calls to GitHub too.
@@ -107,7 +107,7 @@ pub(super) async fn wait_out_throttling<T, F>(began: Instant, call: impl Fn() ->
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    let deadline = clock::now() - began.elapsed() + MAX_THROTTLED_WAIT;
+    let deadline = began + MAX_THROTTLED_WAIT;
     loop {
         match call().await {
             Err(Fault { kind: FaultKind::Throttled { until }, .. }) if until <= deadline => {
@@ -132,16 +132,18 @@ impl World for LiveWorld<'_> {
     }
 
     fn is_overdue(&self) -> bool {
-        self.began.elapsed() > MAX_PLAN_AGE
+        clock::now() > self.began + MAX_PLAN_AGE
     }
 
-    async fn turn(&self) -> impl Sized {
+    async fn permit(&self) -> impl Sized {
         let github_answers = OptionFuture::from(self.client.map(|client| client.answers()));
-        self.turns.take(&self.pool.key, github_answers).await
+        self.limits.take(&self.pool.key, github_answers).await
     }
+}
 
+impl PodApi for LiveWorld<'_> {
     async fn inherited_pods(&self) -> Result<Vec<Arc<str>>, Fault> {
-        Ok(self.takeover.uncached(self.cluster, self.pool).await?)
+        Ok(self.context.takeover.uncached(self.cluster, self.pool).await?)
     }
 
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault> {
@@ -183,7 +185,9 @@ impl World for LiveWorld<'_> {
             _ => Ok(()),
         }
     }
+}
 
+impl SecretApi for LiveWorld<'_> {
     async fn get_secret(&self, name: &str) -> Result<Option<Secret>, Fault> {
         Ok(self.cluster.read("read Secret", name, self.secrets().get_opt(name)).await?)
     }
@@ -199,7 +203,9 @@ impl World for LiveWorld<'_> {
         })
         .await
     }
+}
 
+impl ClaimApi for LiveWorld<'_> {
     async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {
         let (labels, mut claims) = (format!("{}={},{}", keys::POOL, self.pool.names.label, keys::CACHE), Vec::new());
         let selector = Selector { namespace: Some(&self.pool.key.namespace), labels: Some(&labels) };
@@ -236,7 +242,9 @@ impl World for LiveWorld<'_> {
             _ => Ok(()),
         }
     }
+}
 
+impl BudgetApi for LiveWorld<'_> {
     async fn get_disruption_budget(&self) -> Result<Option<Value>, Fault> {
         let name = &self.pool.names.disruption_budget;
         let budget = self.cluster.read("read PodDisruptionBudget", name, self.budgets().get_opt(name)).await?;
@@ -270,7 +278,9 @@ impl World for LiveWorld<'_> {
             _ => Ok(()),
         }
     }
+}
 
+impl RunnerApi for LiveWorld<'_> {
     async fn registration_token(&self) -> Result<Token, Fault> {
         Ok(self.github(&self.pool.runner_scope())?.registration_token().await?)
     }
@@ -278,7 +288,7 @@ impl World for LiveWorld<'_> {
     async fn register(&self, name: &str) -> Result<JitRunner, Fault> {
         let github = self.github(&self.pool.runner_scope())?;
         if self.pool.registration == Registration::ScaleSet {
-            let listener = ScaleSetId::of(self.pool).and_then(|id| self.connection.listeners.get(&id));
+            let listener = ScaleSetId::of(self.pool).and_then(|id| self.github.listeners.get(&id));
             let set = listener.and_then(|listener| listener.status().set).ok_or_else(no_longer_possible)?;
             return Ok(github.register_in_scale_set(name, set).await?);
         }
@@ -300,14 +310,40 @@ impl World for LiveWorld<'_> {
     async fn prune(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault> {
         Ok(self.github(scope)?.prune(id).await?)
     }
+}
 
+impl ScaleSetApi for LiveWorld<'_> {
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), Fault> {
         self.check_leadership()?;
-        let listener = self.connection.listeners.get(id).ok_or_else(no_longer_possible)?;
+        let listener = self.github.listeners.get(id).ok_or_else(no_longer_possible)?;
         // A job may have started on another cluster's runner since the plan was made.
         if listener.status().has_running_jobs() {
             return Err(overtaken("a job has started in the scale set"));
         }
         Ok(listener.delete_set().await?)
+    }
+}
+
+impl CredentialApi for LiveWorld<'_> {
+    async fn connect(&self, scopes: &BTreeSet<RunnerScope>) -> CredentialEffect {
+        match self.context.access.credential(self.cluster, self.pool).await {
+            Ok(credential) => self.github.connection.lock().subscribe(self.context, self.pool, &credential, scopes),
+            Err(AccessError::Unreadable(error)) => CredentialEffect::Unreadable(error.into()),
+            Err(AccessError::Unusable(problem)) => CredentialEffect::Unusable(problem),
+        }
+    }
+}
+
+impl JobApi for LiveWorld<'_> {
+    async fn read_run(&self, run: &RunRef, etag: Option<String>) -> Result<RunReading, Error> {
+        self.client_for(Operation::ReadRun)?.read_run(run, etag).await
+    }
+
+    async fn rerun(&self, run: &RunRef, what: RerunOf) -> Result<RerunAnswer, Error> {
+        self.client_for(Operation::Rerun)?.rerun(run, what).await
+    }
+
+    async fn version_expiry(&self, version: RunnerVersion) -> Result<Option<Timestamp>, Error> {
+        self.client_for(Operation::ReadRunnerVersion)?.version_expiry(version).await
     }
 }

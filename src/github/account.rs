@@ -143,7 +143,7 @@ impl Account {
         let now = clock::now();
         if let Some(date) = response.date() {
             // The header has whole seconds and the answer took time, so a little is no skew.
-            let skew = date.duration_since(now);
+            let skew = date.duration_since(now.as_wall_time());
             *self.skew.lock() = if skew.as_secs().abs() < 5 { SignedDuration::ZERO } else { skew };
         }
         let refused_until = self.budget.lock().learn(&response, now);
@@ -195,7 +195,7 @@ impl Account {
 
     async fn call_as_app(&self, app: &App, request: &Request) -> Result<Response, Failure> {
         let attempt = async || {
-            let github_now = clock::now().saturating_add(self.skew()).unwrap_or_else(|_| clock::now());
+            let github_now = (clock::now() + self.skew()).as_wall_time();
             let jwt = app.jwt(github_now).map_err(|_| Failure::Unauthorized("the App's key cannot sign".into()))?;
             self.send(request, jwt).await?.accepted()
         };
@@ -227,8 +227,8 @@ impl Account {
     /// Moves an expiry from GitHub's clock to ours. No token is trusted for over a day.
     pub(super) fn token_until(&self, value: String, expires_at: Timestamp) -> Token {
         let now = clock::now();
-        let lifetime =
-            (expires_at.duration_since(now) - self.skew()).clamp(SignedDuration::ZERO, SignedDuration::from_hours(24));
+        let lifetime = (expires_at.duration_since(now.as_wall_time()) - self.skew())
+            .clamp(SignedDuration::ZERO, SignedDuration::from_hours(24));
         Token { value: value.into(), issued_at: now, expires_at: now + lifetime }
     }
 }

@@ -6,6 +6,7 @@ use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Operation, transport::Response};
+use crate::clock::Instant;
 
 const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 /// GitHub's windows last an hour, so a longer wait is a wrong header.
@@ -26,7 +27,7 @@ const LISTING_PAGE_TIME: SignedDuration = SignedDuration::from_millis(134);
 pub struct Quota {
     pub limit: u32,
     pub remaining: u32,
-    pub resets_at: Timestamp,
+    pub resets_at: Instant,
 }
 
 #[derive(Default)]
@@ -34,14 +35,14 @@ pub(super) struct Budget {
     /// `None` on an Enterprise Server with its limits off.
     quota: Option<Quota>,
     /// When JIT registration, which has a quota of its own, may go on.
-    registration_resumes: Option<Timestamp>,
+    registration_resumes: Option<Instant>,
     /// When all calls may go on after a refusal.
-    resumes: Option<Timestamp>,
+    resumes: Option<Instant>,
     refusals: u32,
-    writes: HashMap<Operation, VecDeque<Timestamp>>,
+    writes: HashMap<Operation, VecDeque<Instant>>,
     /// When the listings so far are paid for, at an even rate.
-    listings_paid_at: Option<Timestamp>,
-    run_calls_paid_at: Option<Timestamp>,
+    listings_paid_at: Option<Instant>,
+    run_calls_paid_at: Option<Instant>,
 }
 
 impl Budget {
@@ -50,7 +51,7 @@ impl Budget {
     }
 
     /// Counts a call, or says when to try again.
-    pub fn admit(&mut self, operation: Operation, is_write: bool, now: Timestamp) -> Result<(), Timestamp> {
+    pub fn admit(&mut self, operation: Operation, is_write: bool, now: Instant) -> Result<(), Instant> {
         let exhausted = match operation {
             Operation::RegisterRunner => self.registration_resumes,
             // These are the App's calls, not the installation's.
@@ -74,7 +75,7 @@ impl Budget {
     }
 
     /// Reads an answer's rate headers. If it is a refusal by either limit, says until when.
-    pub fn learn(&mut self, response: &Response, now: Timestamp) -> Option<Timestamp> {
+    pub fn learn(&mut self, response: &Response, now: Instant) -> Option<Instant> {
         // A rejected credential is told the small quota of anonymous callers, which is not its own.
         let quota = if response.status == StatusCode::UNAUTHORIZED { None } else { stated_quota(response, now) };
         let exhausted_until = quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at);
@@ -99,13 +100,13 @@ impl Budget {
     }
 
     /// Says when to try again, if calls about runs have spent their share.
-    pub fn admit_run_reading(&self, now: Timestamp) -> Result<(), Timestamp> {
+    pub fn admit_run_reading(&self, now: Instant) -> Result<(), Instant> {
         let burst = SignedDuration::from_secs_f64(3600.0 * RUN_BURST / RUN_SHARE);
         self.run_calls_paid_at.map(|paid_at| paid_at - burst).filter(|until| *until > now).map_or(Ok(()), Err)
     }
 
     /// Counts a call about a run that cost quota.
-    pub fn charge_run_call(&mut self, now: Timestamp) {
+    pub fn charge_run_call(&mut self, now: Instant) {
         let Some(quota) = self.quota else { return };
         let cost = SignedDuration::from_secs_f64(3600.0 / (RUN_SHARE * f64::from(quota.limit.max(1))));
         self.run_calls_paid_at =
@@ -113,7 +114,7 @@ impl Budget {
     }
 
     /// Counts a listing of `pages`, of which `changed` cost quota. Returns when the next may start.
-    pub fn charge_listing(&mut self, pages: u16, changed: u16, now: Timestamp) -> Timestamp {
+    pub fn charge_listing(&mut self, pages: u16, changed: u16, now: Instant) -> Instant {
         let rested = now + pause_after_listing(pages.into());
         let Some(quota) = self.quota else { return rested };
         let hours = |share: f64| SignedDuration::from_secs_f64(3600.0 * share / LISTING_SHARE);
@@ -129,10 +130,10 @@ pub(super) fn pause_after_listing(pages: usize) -> SignedDuration {
     LISTING_PAGE_TIME * i32::try_from(pages.saturating_sub(1)).unwrap_or(i32::MAX)
 }
 
-fn stated_quota(response: &Response, now: Timestamp) -> Option<Quota> {
+fn stated_quota(response: &Response, now: Instant) -> Option<Quota> {
     let reset = Timestamp::from_second(response.number("x-ratelimit-reset")?.into()).ok()?;
     // Measured on GitHub's clock, with a second for the header's rounding.
-    let wait = reset.duration_since(response.date().unwrap_or(now)) + SignedDuration::from_secs(1);
+    let wait = reset.duration_since(response.date().unwrap_or(now.as_wall_time())) + SignedDuration::from_secs(1);
     Some(Quota {
         limit: response.number("x-ratelimit-limit")?,
         remaining: response.number("x-ratelimit-remaining")?,
@@ -163,9 +164,9 @@ mod tests {
 
     use super::*;
 
-    const START: Timestamp = Timestamp::UNIX_EPOCH;
+    const START: Instant = Instant::EPOCH;
 
-    fn after(seconds: i64) -> Timestamp {
+    fn after(seconds: i64) -> Instant {
         START + SignedDuration::from_secs(seconds)
     }
 
@@ -245,9 +246,9 @@ mod tests {
 
     #[test]
     fn calls_about_runs_spend_their_share_and_no_more() {
-        let quota = Quota { limit: 5000, remaining: 5000, resets_at: Timestamp::MAX };
+        let quota = Quota { limit: 5000, remaining: 5000, resets_at: Instant::MAX };
         let (mut budget, mut calls) = (Budget { quota: Some(quota), ..Budget::default() }, 0);
-        for now in (0..3600).map(|second| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)) {
+        for now in (0..3600).map(|second| Instant::EPOCH + SignedDuration::from_secs(second)) {
             while budget.admit_run_reading(now).is_ok() {
                 budget.charge_run_call(now);
                 calls += 1;

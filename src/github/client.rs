@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use tokio::sync::{Semaphore, watch};
 
 use super::{
@@ -12,7 +11,7 @@ use super::{
     runner::Agent,
     scale_set::Service,
 };
-use crate::clock;
+use crate::clock::{self, Instant};
 
 /// More would only wait for room among the credential's requests in flight.
 const MAX_ACTIONS: usize = 96;
@@ -48,7 +47,7 @@ impl Client {
     }
 
     /// A whole listing or none, and when the rate budget allows the next.
-    pub async fn list(&self) -> Result<(Listing, Timestamp), Error> {
+    pub async fn list(&self) -> Result<(Listing, Instant), Error> {
         let listed = match self.api {
             Api::Rest => self.rest.repeats.attempt(Operation::ListRunners, (), self.rest.list()).await,
             Api::ScaleSet => self.list_at_service().await,
@@ -62,7 +61,7 @@ impl Client {
         self.last_listing_worked.subscribe().wait_for(|worked| *worked).await.ok();
     }
 
-    async fn list_at_service(&self) -> Result<(Listing, Timestamp), Failure> {
+    async fn list_at_service(&self) -> Result<(Listing, Instant), Failure> {
         let (taken_at, share) = (clock::now(), &self.account.share);
         let agents = self.service.runners(None).await?;
         let memory = share.memory(Runner::bytes_of(agents.iter().map(|agent| &agent.runner)))?;

@@ -1,9 +1,8 @@
 //! How a call to GitHub fails, and what to tell the pool's owner.
 
-use jiff::Timestamp;
-
 use super::Scope;
 use crate::{
+    clock::Instant,
     fault::{Fault, FaultKind},
     problem::{Problem, Reason},
 };
@@ -57,8 +56,8 @@ pub enum Failure {
     Malformed(String),
     #[error("the scope's list is over the operator's limit of {0}")]
     TooLarge(String),
-    #[error("the rate limit holds calls back until {until:.0}")]
-    RateLimited { until: Timestamp },
+    #[error("the rate limit holds calls back until {:.0}", until.as_wall_time())]
+    RateLimited { until: Instant },
     #[error("GitHub rejects the credential ({0})")]
     Unauthorized(String),
     #[error("GitHub rejects the times in the App's JWT ({message}); its clock is {seconds} s ahead of the operator's")]
@@ -97,7 +96,7 @@ impl Error {
         !self.is_transient() && self.retry_at().is_none()
     }
 
-    pub fn retry_at(&self) -> Option<Timestamp> {
+    pub fn retry_at(&self) -> Option<Instant> {
         match self.failure {
             Failure::RateLimited { until } => Some(until),
             _ => None,

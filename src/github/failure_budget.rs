@@ -3,9 +3,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{Failure, Operation};
+use crate::clock::Instant;
 
 /// The failures of one lane may spend this share of the hourly quota evenly, and `BURST` of it at once.
 const SHARE: f64 = 0.025;
@@ -39,12 +40,12 @@ struct Lane {
     /// Each failing call holds a copy, so the count falls when its pool is mended or deleted.
     members: Arc<()>,
     /// When the failures so far are paid for, at an even rate.
-    paid_at: Option<Timestamp>,
-    cured_at: Option<Timestamp>,
+    paid_at: Option<Instant>,
+    cured_at: Option<Instant>,
     /// The calls that were tried again for that cure, and still failed.
     uncured: u32,
     /// When a call that had to wait was last let through.
-    probed_at: Option<Timestamp>,
+    probed_at: Option<Instant>,
 }
 
 /// One call that is made again and again, such as the listing of one scope.
@@ -58,7 +59,7 @@ pub struct RepeatedCall {
 #[derive(Debug)]
 struct Failing {
     failure: Failure,
-    at: Timestamp,
+    at: Instant,
     outlook: Outlook,
     in_a_row: u32,
     /// The requests that it has to wait for.
@@ -86,7 +87,7 @@ impl FailureBudget {
     }
 
     /// While a call has to wait, its last failure is its answer. The calls of a lane take equal turns.
-    pub fn admit(&mut self, call: &RepeatedCall, now: Timestamp) -> Result<(), Failure> {
+    pub fn admit(&mut self, call: &RepeatedCall, now: Instant) -> Result<(), Failure> {
         let Some(failing) = call.failing.as_ref().filter(|failing| failing.owed > 0) else { return Ok(()) };
         let turn = self.time_to_pay(failing.owed.into());
         let Some(lane) = self.lanes.get_mut(&(call.operation, failing.outlook)) else { return Ok(()) };
@@ -103,7 +104,7 @@ impl FailureBudget {
         Ok(())
     }
 
-    pub fn record_success(&mut self, call: &mut RepeatedCall, now: Timestamp) {
+    pub fn record_success(&mut self, call: &mut RepeatedCall, now: Instant) {
         let is_lasting = |failing: &Failing| failing.outlook == Outlook::NeverWorked || failing.in_a_row > FREE_REPEATS;
         if let Some(failing) = call.failing.take().filter(is_lasting) {
             let turn = self.time_to_pay(1.0);
@@ -124,7 +125,7 @@ impl FailureBudget {
         call: &mut RepeatedCall,
         failure: &Failure,
         spent: u32,
-        (began, now): (Timestamp, Timestamp),
+        (began, now): (Instant, Instant),
     ) {
         // Attempts in flight together fail together, and count as one.
         let is_counted = call.failing.as_ref().is_some_and(|failing| failing.at > began);
@@ -156,8 +157,8 @@ impl FailureBudget {
 mod tests {
     use super::*;
 
-    fn at(second: i64) -> Timestamp {
-        Timestamp::from_second(second).unwrap()
+    fn at(second: i64) -> Instant {
+        Instant::EPOCH + SignedDuration::from_secs(second)
     }
 
     fn listings(count: usize) -> Vec<RepeatedCall> {

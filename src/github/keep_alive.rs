@@ -4,7 +4,9 @@
 use std::collections::HashMap;
 
 use http::Uri;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
+
+use crate::clock::Instant;
 
 /// After this, reqwest closes an idle connection.
 pub(super) const IDLE_TIME: SignedDuration = SignedDuration::from_secs(90);
@@ -13,7 +15,7 @@ const UNTIL_CLOSED: SignedDuration = SignedDuration::from_mins(5);
 
 pub(super) struct KeepAlive {
     max_hosts: usize,
-    last_call: HashMap<String, Timestamp>,
+    last_call: HashMap<String, Instant>,
 }
 
 impl KeepAlive {
@@ -22,7 +24,7 @@ impl KeepAlive {
     }
 
     /// Whether the connection of a call that begins now may stay open after it.
-    pub fn admits(&mut self, uri: &Uri, now: Timestamp) -> bool {
+    pub fn admits(&mut self, uri: &Uri, now: Instant) -> bool {
         let host =
             format!("{}://{}", uri.scheme_str().unwrap_or_default(), uri.authority().map_or("", |it| it.as_str()));
         self.last_call.retain(|_, at| now < *at + UNTIL_CLOSED);
@@ -38,6 +40,7 @@ impl KeepAlive {
 fn a_host_keeps_its_place_until_it_is_no_longer_called() {
     let mut hosts = KeepAlive::new(1);
     let calls = [("http://a/1", 0), ("http://a:81/", 1), ("http://a/2", 200), ("http://b/", 400), ("http://b/", 500)];
-    let kept = calls.map(|(url, second)| hosts.admits(&Uri::from_static(url), Timestamp::from_second(second).unwrap()));
+    let kept = calls
+        .map(|(url, second)| hosts.admits(&Uri::from_static(url), Instant::EPOCH + SignedDuration::from_secs(second)));
     assert_eq!(kept, [true, false, true, false, true]);
 }

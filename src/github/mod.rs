@@ -6,7 +6,7 @@ mod budget;
 mod client;
 mod credential;
 mod error;
-pub(crate) mod failure_budget;
+pub mod failure_budget;
 mod in_flight;
 mod keep_alive;
 pub(crate) mod open_files;
@@ -32,5 +32,3 @@ pub(crate) use permissions::Permission;
 pub use runner::{Deregistration, JitRunner, Listing, Runner, Token};
 pub use runner_version::RunnerVersion;
 pub use transport::{HttpError, Transport};
-
-deprecated_paths!(github);

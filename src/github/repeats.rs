@@ -8,7 +8,7 @@ use std::{
 };
 
 use http::StatusCode;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use parking_lot::Mutex;
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     failure_budget::{FailureBudget, RepeatedCall},
     transport::Response,
 };
-use crate::clock;
+use crate::clock::{self, Instant};
 
 /// A call that no pool has wanted for this long is of a spec that has been edited.
 const MAX_UNWANTED: SignedDuration = SignedDuration::from_mins(10);
@@ -42,7 +42,7 @@ fn spend(requests: u32) {
 pub(super) struct Repeats {
     budget: Arc<Mutex<FailureBudget>>,
     /// With when each was last wanted.
-    calls: Mutex<HashMap<u64, (RepeatedCall, Timestamp)>>,
+    calls: Mutex<HashMap<u64, (RepeatedCall, Instant)>>,
 }
 
 impl Repeats {

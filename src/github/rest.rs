@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use super::{
     share::Memory,
     transport::{Request, Response, take_turn},
 };
-use crate::{bounded, clock, problem::some_of};
+use crate::{bounded, clock, clock::Instant, problem::some_of};
 
 pub(super) const PER_PAGE: usize = 100;
 const MAX_PAGES: u16 = (MAX_RUNNERS / PER_PAGE) as u16;
@@ -32,7 +32,7 @@ pub(super) struct Rest {
     scope: Scope,
     pub repeats: Repeats,
     pages: tokio::sync::Mutex<Pages>,
-    groups: tokio::sync::Mutex<Option<(Timestamp, Vec<Group>, Memory)>>,
+    groups: tokio::sync::Mutex<Option<(Instant, Vec<Group>, Memory)>>,
 }
 
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl Rest {
 
     /// Every runner, and when the budget allows the next listing. Pages are asked for by number:
     /// a `Link` header says whether there is another, and is never followed.
-    pub async fn list(&self) -> Result<(Listing, Timestamp), Failure> {
+    pub async fn list(&self) -> Result<(Listing, Instant), Failure> {
         let (taken_at, mut bytes) = (clock::now(), 0);
         let Pages { cached: pages, changed } = &mut *self.pages.lock().await;
         for number in 1..=MAX_PAGES {

@@ -2,7 +2,6 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
@@ -11,7 +10,7 @@ use super::{
     Failure, RunnerVersion,
     share::{Memory, Share},
 };
-use crate::bounded;
+use crate::{bounded, clock::Instant};
 
 /// The most runners that one scope may have: three full runner groups.
 pub(super) const MAX_RUNNERS: usize = 30_000;
@@ -139,7 +138,7 @@ impl From<WireRunner> for Runner {
 #[derive(Clone, Debug)]
 pub struct Listing {
     /// When the first page was asked for: nothing in the listing is older.
-    pub taken_at: Timestamp,
+    pub taken_at: Instant,
     /// Sorted by name.
     runners: Vec<Arc<Runner>>,
     by_label: BTreeMap<String, Vec<Arc<Runner>>>,
@@ -151,7 +150,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn new(taken_at: Timestamp, runners: impl IntoIterator<Item = Arc<Runner>>) -> Self {
+    pub fn new(taken_at: Instant, runners: impl IntoIterator<Item = Arc<Runner>>) -> Self {
         let mut runners = Vec::from_iter(runners);
         // Shifting pages repeat runners. The newest registration counts, and busy beats idle.
         let rank = |runner: &Runner| Reverse((runner.id, runner.busy));
@@ -254,13 +253,13 @@ pub struct JitRunner {
 #[derive(Clone, Debug)]
 pub struct Token {
     pub value: SecretString,
-    pub issued_at: Timestamp,
-    pub expires_at: Timestamp,
+    pub issued_at: Instant,
+    pub expires_at: Instant,
 }
 
 impl Token {
     /// Whether enough of its life is left to start another call with it.
-    pub(super) fn is_fresh(&self, now: Timestamp) -> bool {
+    pub(super) fn is_fresh(&self, now: Instant) -> bool {
         let lifetime = self.expires_at.duration_since(self.issued_at);
         self.expires_at.duration_since(now) > (lifetime / 10).abs()
     }
@@ -272,7 +271,7 @@ fn a_runner_that_pages_repeat_is_listed_once_as_its_newest_and_busiest() {
     let runners = seen.map(|(name, id, busy)| {
         Arc::new(Runner { id, name: name.into(), online: true, busy, ephemeral: false, labels: Labels::default() })
     });
-    let listing = Listing::new(Timestamp::UNIX_EPOCH, runners);
+    let listing = Listing::new(Instant::EPOCH, runners);
     let with_b: Vec<_> = listing.with_prefix("b").map(|runner| (runner.id, runner.busy)).collect();
     assert_eq!(with_b, [(2, true), (7, false)]);
     assert_eq!(["a", "ab", "d"].map(|name| listing.get(name).map(|runner| runner.id)), [None, Some(5), None]);

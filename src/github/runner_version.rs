@@ -40,7 +40,7 @@ impl Display for RunnerVersion {
 
 /// What a credential has been told of each version, and when.
 #[derive(Default)]
-pub(super) struct Expiries(tokio::sync::Mutex<BTreeMap<RunnerVersion, (Timestamp, Option<Timestamp>)>>);
+pub(super) struct Expiries(tokio::sync::Mutex<BTreeMap<RunnerVersion, (clock::Instant, Option<Timestamp>)>>);
 
 impl Client {
     /// When GitHub stops giving jobs to this version. It is asked once a day. `None` also where it will not say.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{github::scale_set::Job, jobs::JobRecord};
+use crate::{github::scale_set::Job, reconcile::JobRecord};
 
 /// Neither is a repository's name, which has a slash.
 const UNKNOWN: &str = "unknown";

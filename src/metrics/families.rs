@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{
     core::{Collector, Desc},
@@ -17,7 +16,13 @@ use super::{
     chargeback::Usage,
     pool::{Histogram, PoolMetrics},
 };
-use crate::{clock, crd::JobCause, github::scale_set::JobResult, pool::PoolKey, state::Cause};
+use crate::{
+    clock::{self, Instant},
+    crd::JobCause,
+    github::scale_set::JobResult,
+    pool::PoolKey,
+    reconcile::Cause,
+};
 
 pub(super) type Pools = Arc<Mutex<BTreeMap<PoolKey, Box<PoolMetrics>>>>;
 
@@ -231,7 +236,7 @@ fn by_state(PoolMetrics { status, .. }: &PoolMetrics) -> Vec<(&'static str, usiz
     states.into_iter().filter_map(|(state, count)| Some((state, count?))).collect()
 }
 
-fn age(time: Timestamp) -> f64 {
+fn age(time: Instant) -> f64 {
     clock::now().duration_since(time).as_secs_f64()
 }
 

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label is a pool's name or comes from a fixed set, but for chargeback's repositories.
+//! Prometheus metrics. Every label is a pool's name or comes from a fixed set, except for chargeback's repositories.
 //!
 //! A pool has some 30 series, which as prometheus vectors take 15 kB. So they are kept as plain numbers, and a
 //! collector turns them into series during a scrape.
@@ -9,7 +9,6 @@ mod pool;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use prometheus::{IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
@@ -17,14 +16,7 @@ use self::{
     families::{PoolCollector, Pools},
     pool::PoolMetrics,
 };
-use crate::{
-    crd::PoolStatus,
-    github::Quota,
-    jobs::News,
-    observe::Snapshot,
-    pool::PoolKey,
-    state::{Outcome, PoolEvent},
-};
+use crate::{clock::Instant, crd::PoolStatus, github::Quota, pool::PoolKey, reconcile::Work};
 
 /// A call whose failure no pool can be relied on to report.
 #[derive(Clone, Copy, EnumIter, IntoStaticStr)]
@@ -80,8 +72,8 @@ impl Metrics {
         &self,
         pool: &PoolKey,
         quota: Option<Quota>,
-        listed_at: Option<Timestamp>,
-        polled_at: Option<Timestamp>,
+        listed_at: Option<Instant>,
+        polled_at: Option<Instant>,
     ) {
         self.update(pool, |metrics| {
             metrics.quota = quota;
@@ -90,12 +82,12 @@ impl Metrics {
         });
     }
 
-    pub fn count_reconcile(&self, pool: &PoolKey, events: &[PoolEvent], outcomes: &[Outcome], took: Duration) {
-        self.update(pool, |metrics| metrics.count_reconcile(events, outcomes, took));
-    }
-
-    pub fn count_jobs(&self, pool: &PoolKey, snapshot: &Snapshot, news: &News) {
-        self.update(pool, |metrics| metrics.count_jobs(snapshot, news, self.chargeback_repositories));
+    pub fn count_step(&self, work: &Work, took: Duration) {
+        self.update(&work.pool.key, |metrics| {
+            metrics.count_reconcile(&work.events, &work.outcomes, took);
+            metrics.count_jobs(&work.snapshot, &work.jobs, self.chargeback_repositories);
+            metrics.orphans_found += work.orphans_found as u64;
+        });
     }
 
     pub fn count_failure(&self, call: KubernetesCall) {
@@ -117,6 +109,7 @@ mod tests {
     use prometheus::core::Collector;
 
     use super::*;
+    use crate::reconcile::RunnerEvent;
 
     #[test]
     fn the_manual_lists_exactly_these_metrics_with_their_labels() {
@@ -148,8 +141,8 @@ mod tests {
     #[test]
     fn buckets_are_cumulative_counters_start_at_zero_and_the_unknown_has_no_series() {
         let (metrics, pool) = (Metrics::new().unwrap(), PoolKey { namespace: "n".into(), name: "p".into() });
-        let starts = [1, 4, 4000].map(|seconds| PoolEvent::CameOnline { took: SignedDuration::from_secs(seconds) });
-        metrics.count_reconcile(&pool, &starts, &[], Duration::ZERO);
+        let starts = [1, 4, 4000].map(|seconds| RunnerEvent::CameOnline { took: SignedDuration::from_secs(seconds) });
+        metrics.update(&pool, |metrics| metrics.count_reconcile(&starts, &[], Duration::ZERO));
         let text = metrics.render().unwrap().replace(r#"namespace="n",pool="p""#, "_");
         for line in [
             r#"gar_runner_startup_seconds_bucket{_,le="1"} 1"#,

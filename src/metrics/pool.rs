@@ -2,17 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::Timestamp;
-
 use super::chargeback::Chargeback;
 use crate::{
+    clock::Instant,
     crd::{JobCause, PoolStatus, READY, RerunState},
     fault::FaultKind,
     github::{Quota, scale_set::JobResult},
-    jobs::News,
-    observe::Snapshot,
     problem::Reason,
-    state::{Cause, Effect, Outcome, PoolEvent},
+    reconcile::{CacheEffect, Cause, Effect, JobReport, Outcome, RunnerEffect, RunnerEvent, Snapshot},
 };
 
 const WAIT_BUCKETS: &[f64] = &[1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0];
@@ -26,8 +23,8 @@ pub(super) struct PoolMetrics {
     pub ready: Option<bool>,
     pub problems: Vec<Reason>,
     pub quota: Option<Quota>,
-    pub listed_at: Option<Timestamp>,
-    pub polled_at: Option<Timestamp>,
+    pub listed_at: Option<Instant>,
+    pub polled_at: Option<Instant>,
     pub queue_wait: Histogram,
     pub startup: Histogram,
     pub job_duration: Histogram,
@@ -51,49 +48,50 @@ impl PoolMetrics {
         self.status = PoolStatus { conditions: Vec::new(), failed_jobs: None, ..status.clone() };
     }
 
-    pub fn count_jobs(&mut self, snapshot: &Snapshot, news: &News, max_repositories: usize) {
-        news.failed.iter().for_each(|job| *self.failed_jobs.entry(job.cause).or_default() += 1);
-        let reruns = news.settled.iter().filter_map(|job| job.rerun.as_ref());
+    pub fn count_jobs(&mut self, snapshot: &Snapshot, report: &JobReport, max_repositories: usize) {
+        report.failed.iter().for_each(|job| *self.failed_jobs.entry(job.cause).or_default() += 1);
+        let reruns = report.settled.iter().filter_map(|job| job.rerun.as_ref());
         self.reruns += reruns.filter(|rerun| rerun.state == RerunState::Done).count() as u64;
         if max_repositories > 0 {
             // A scale set's message may yet name the job.
             let busy = snapshot
-                .members
+                .runners
                 .iter()
-                .filter(|member| member.is_busy() && (member.job.is_some() || member.set.is_none()));
-            busy.for_each(|member| _ = self.chargeback.begin(member.job.as_ref(), max_repositories));
-            news.ended.iter().for_each(|record| self.chargeback.charge(record, max_repositories));
+                .filter(|runner_pod| runner_pod.is_busy() && (runner_pod.job.is_some() || runner_pod.set.is_none()));
+            busy.for_each(|runner_pod| _ = self.chargeback.begin(runner_pod.job.as_ref(), max_repositories));
+            report.ended.iter().for_each(|record| self.chargeback.charge(record, max_repositories));
         }
     }
 
-    pub fn count_reconcile(&mut self, events: &[PoolEvent], outcomes: &[Outcome], took: Duration) {
+    pub fn count_reconcile(&mut self, events: &[RunnerEvent], outcomes: &[Outcome], took: Duration) {
         self.reconcile_duration.observe(RECONCILE_BUCKETS, took.as_secs_f64());
         for event in events {
             match *event {
-                PoolEvent::CameOnline { took } => self.startup.observe(WAIT_BUCKETS, took.as_secs_f64()),
-                PoolEvent::JobStarted { waited } => self.queue_wait.observe(WAIT_BUCKETS, waited.as_secs_f64()),
-                PoolEvent::JobEnded { took, result } => {
+                RunnerEvent::CameOnline { took } => self.startup.observe(WAIT_BUCKETS, took.as_secs_f64()),
+                RunnerEvent::JobStarted { waited } => self.queue_wait.observe(WAIT_BUCKETS, waited.as_secs_f64()),
+                RunnerEvent::JobEnded { took, result } => {
                     *self.jobs.entry(result).or_default() += 1;
                     if let Some(took) = took {
                         self.job_duration.observe(JOB_BUCKETS, took.as_secs_f64());
                     }
                 }
-                PoolEvent::OrphanFound => self.orphans_found += 1,
                 _ => {}
             }
         }
         for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
             match *effect {
-                Effect::CacheStart { is_warm: true } => self.warm_starts += 1,
-                Effect::CacheStart { is_warm: false } => self.cold_starts += 1,
-                Effect::Pruned { cause, .. } if cause.is_of_a_stray() => self.orphans_pruned += 1,
-                Effect::Pruned { cause, .. } | Effect::Stopped { cause, .. } => {
+                Effect::Cache(CacheEffect::Started { is_warm: true }) => self.warm_starts += 1,
+                Effect::Cache(CacheEffect::Started { is_warm: false }) => self.cold_starts += 1,
+                Effect::Runners(RunnerEffect::Pruned { cause, .. }) if cause.is_of_a_stray() => {
+                    self.orphans_pruned += 1
+                }
+                Effect::Runners(RunnerEffect::Pruned { cause, .. } | RunnerEffect::Stopped { cause, .. }) => {
                     *self.removals.entry(cause).or_default() += 1;
                 }
                 _ => {}
             }
         }
-        let faults = outcomes.iter().filter_map(|outcome| outcome.fault.as_ref());
+        let faults = outcomes.iter().filter_map(|outcome| outcome.fault());
         for fault in faults.filter(|fault| fault.kind != FaultKind::Overtaken && !fault.is_full_quota()) {
             *self.errors.entry(fault.problem.reason).or_default() += 1;
         }

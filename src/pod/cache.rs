@@ -1,24 +1,17 @@
-//! A cache's claims, and how a pod mounts one.
+//! How a pod mounts a cache volume.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-use kube::{ResourceExt, api::ObjectMeta};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{docker, manifest::owner_reference, template::Spec};
-use crate::{
-    crd::{keys, lean_metadata},
-    pool::{
-        Cache, Pool,
-        cache::{DOCKER_STORE, HOME},
-    },
+use super::{docker, template::Spec};
+use crate::pool::{
+    Cache,
+    cache::{DOCKER_STORE, HOME},
 };
 
 const VOLUME: &str = "runner-cache";
 const PARENTS_VOLUME: &str = "runner-cache-parents";
-const SUFFIX: &str = "-cache";
 /// Its arguments are the mount points to leave out, joined by colons, and then the directories to copy. A file that
 /// cannot be read does not keep the runner from starting.
 const COPY_PARENTS: &str = r#"mounted=":$1:"; shift
@@ -28,76 +21,6 @@ for parent; do
     case $mounted in *":$file:"*) ;; *) [ ! -e "$file" ] || cp -a "$file" "/parents$parent/" || : ;; esac
   done
 done"#;
-
-/// The few fields of a claim that the operator decodes.
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
-#[resource(inherit = k8s_openapi::api::core::v1::PersistentVolumeClaim)]
-pub struct ListedClaim {
-    #[serde(deserialize_with = "lean_metadata::deserialize")]
-    pub metadata: ObjectMeta,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
-    pub name: Arc<str>,
-    pub revision: String,
-    pub lent_to: Option<Arc<str>>,
-    /// These two are by the wall clock.
-    pub created_at: Timestamp,
-    pub last_used: Option<Timestamp>,
-}
-
-impl Claim {
-    /// `None` unless the pool made it, and it is not being deleted. Anyone can put the labels on a claim.
-    pub fn of(pool: &Pool, claim: &ListedClaim) -> Option<Self> {
-        let name = claim.name_any();
-        let is_own = name.strip_suffix(SUFFIX).is_some_and(|first_pod| pool.names.is_own(first_pod));
-        (is_own && claim.metadata.deletion_timestamp.is_none()).then(|| Self {
-            name: name.into(),
-            revision: claim.labels().get(keys::CACHE).cloned().unwrap_or_default(),
-            // One that has lost the annotation may be anyone's.
-            lent_to: Some(claim.annotations().get(keys::LENT_TO).map_or("unknown", String::as_str))
-                .filter(|pod| !pod.is_empty())
-                .map(Arc::from),
-            created_at: claim.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
-            last_used: claim.annotations().get(keys::LAST_USED).and_then(|time| time.parse().ok()),
-        })
-    }
-
-    /// A claim is named after the pod that it is made for.
-    pub fn name_for(pod: &str) -> Arc<str> {
-        format!("{pod}{SUFFIX}").into()
-    }
-}
-
-/// It is lent from the start.
-pub fn new_claim(pool: &Pool, cache: &Cache, name: &str, pod: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "PersistentVolumeClaim",
-        "metadata": {
-            "name": name,
-            "labels": { keys::POOL: pool.names.label, keys::CACHE: cache.revision },
-            "annotations": { keys::LENT_TO: pod },
-            "ownerReferences": [owner_reference(pool)],
-        },
-        "spec": {
-            "accessModes": ["ReadWriteOnce"],
-            "storageClassName": cache.storage_class,
-            "resources": { "requests": { "storage": cache.size } },
-        },
-    })
-}
-
-/// A JSON patch that fails unless `from` holds the claim, so that no two leaders, and no request that lands late, can
-/// lend it twice. The empty name is nobody's.
-pub fn handover_patch(from: &str, to: &str, used_at: Option<Timestamp>) -> Value {
-    let path = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
-    let used = used_at.map(|at| json!({ "op": "add", "path": path(keys::LAST_USED), "value": format!("{at:.3}") }));
-    let handover = [("test", from), ("replace", to)]
-        .map(|(op, pod)| json!({ "op": op, "path": path(keys::LENT_TO), "value": pod }));
-    handover.into_iter().chain(used).collect()
-}
 
 /// The volume is an `emptyDir` until [`use_claim`], so that a pod without a claim is alike in all else.
 pub(super) fn add_mounts(spec: &mut Spec, cache: &Cache) {
@@ -175,7 +98,7 @@ fn each_path_has_a_directory_of_the_volume_and_parents_that_the_runner_can_write
     let cache = json!({ "size": "1Gi", "docker": true, "paths": ["~/.cache/go/build", "~/_work/_tool", "/opt/tools"] });
     let pool =
         crate::fixtures::pool(json!({ "registration": "ScaleSet", "repository": "app", "docker": {}, "cache": cache }));
-    let mut pod = super::manifest(&pool, "pod", None).unwrap();
+    let mut pod = super::manifest(&pool, pool.primary_template(), "pod", None).unwrap();
     use_claim(&mut pod, "claim");
     let mounts = |container: &Value| -> Vec<String> {
         let ours = container["volumeMounts"]
@@ -205,7 +128,7 @@ fn the_work_directory_can_be_on_the_volume_beside_docker_and_covers_the_paths_in
     let cache = json!({ "size": "1Gi", "paths": ["~/_work", "~/_work/app/app/target"] });
     let pool =
         crate::fixtures::pool(json!({ "registration": "ScaleSet", "repository": "app", "docker": {}, "cache": cache }));
-    let spec = &super::manifest(&pool, "pod", None).unwrap()["spec"];
+    let spec = &super::manifest(&pool, pool.primary_template(), "pod", None).unwrap()["spec"];
     for container in [&spec["containers"][0], &spec["initContainers"][1]] {
         let mounts = container["volumeMounts"].as_array().unwrap().iter();
         let in_work: Vec<_> = mounts.filter(|it| it["mountPath"].as_str().unwrap().starts_with(docker::WORK)).collect();

@@ -32,7 +32,7 @@ fn the_budget_selects_the_jobs_pod_whatever_its_template_says_and_not_the_runner
 
     let settings = json!({ "podTemplate": { "metadata": { "labels": { keys::JOB_POD_OF: "other" } } } });
     let hooked = pool(json!({ "containerJobs": settings }));
-    let runner = &super::manifest(&hooked, "runner", None).unwrap()["metadata"];
+    let runner = &super::manifest(&hooked, hooked.primary_template(), "runner", None).unwrap()["metadata"];
     let job_pod: Value = serde_json::from_str(runner["annotations"][keys::JOB_POD_TEMPLATE].as_str().unwrap()).unwrap();
     assert_eq!(disruption_budget(&hooked)["spec"]["selector"], json!({ "matchLabels": { keys::JOB_POD_OF: "pool" } }));
     assert_eq!(job_pod["metadata"]["labels"][keys::JOB_POD_OF], "pool");

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
 use super::{
-    Deletion, Disruption, Exit, Life, Obstacle, RUNNER_CONTAINER, Requests, WatchedPod, guard,
+    ContainerState, Deletion, Disruption, Exit, Obstacle, RUNNER_CONTAINER, Requests, WatchedPod, guard,
     marks::{self, Marks},
     secrets::JIT_CONFIG_KEY,
     wire::Container,
@@ -39,7 +39,7 @@ pub struct PodFacts {
     pub placement: Placement,
     pub node: Option<Arc<str>>,
     pub requests: Requests,
-    pub life: Life,
+    pub container: ContainerState,
     pub disruption: Option<Disruption>,
     pub deletion: Option<Deletion>,
     /// The end of a grace period that began while the runner container ran.
@@ -84,7 +84,7 @@ pub enum Owner {
 pub struct Stamp {
     pub revision: Arc<str>,
     pub registration: Registration,
-    pub registry: RunnerScope,
+    pub scope: RunnerScope,
     pub runner_id: Option<u64>,
 }
 
@@ -104,9 +104,9 @@ impl From<&WatchedPod> for PodFacts {
         });
         let last_end =
             status.and_then(|status| status.state.terminated.as_ref().or(status.last_state.terminated.as_ref()));
-        let (life, deletion) = (Life::of(pod, status), Deletion::of(pod));
+        let (container, deletion) = (ContainerState::of(pod, status), Deletion::of(pod));
         let drain_deadline = match deletion {
-            Some(Deletion::Graceful { deadline }) if !life.is_over() => Some(deadline),
+            Some(Deletion::Graceful { deadline }) if !container.is_over() => Some(deadline),
             _ => None,
         };
         Self {
@@ -124,7 +124,7 @@ impl From<&WatchedPod> for PodFacts {
             placement: if pod.labels().contains_key(keys::FALLBACK) { Placement::Fallback } else { Placement::Primary },
             node: pod.spec.node_name.as_deref().map(Arc::from),
             requests: Requests::of(&pod.spec),
-            life,
+            container,
             disruption: Disruption::of(pod),
             deletion,
             drain_deadline,
@@ -158,9 +158,17 @@ impl PodFacts {
         self.requires_job_container.map_or(pool.container_jobs.is_some(), |is_required| !is_required)
     }
 
+    /// Whether it runs a runner, or still may.
+    pub fn is_live(&self) -> bool {
+        !self.terminating && !self.container.is_over()
+    }
+
     pub fn has_node(&self) -> bool {
         self.node.is_some()
-            || !matches!(self.life, Life::Pending(Obstacle::None | Obstacle::Gated(_) | Obstacle::Unschedulable(_)))
+            || !matches!(
+                self.container,
+                ContainerState::Pending(Obstacle::None | Obstacle::Gated(_) | Obstacle::Unschedulable(_))
+            )
     }
 
     pub fn out_of_memory(&self) -> Option<(u32, Exit)> {
@@ -187,7 +195,7 @@ impl PodFacts {
         share(&mut self.scale_set, &sibling.scale_set);
         if let (Some(own), Some(siblings)) = (&mut self.stamp, &sibling.stamp) {
             share(&mut own.revision, &siblings.revision);
-            share(&mut own.registry, &siblings.registry);
+            share(&mut own.scope, &siblings.scope);
         }
     }
 
@@ -196,7 +204,7 @@ impl PodFacts {
         let Some(stamp) = &known.stamp else { return self.clone() };
         let runner_id = self.stamp.as_ref().and_then(|own| own.runner_id).or(stamp.runner_id);
         let is_alike = |own: &Stamp| {
-            own.revision == stamp.revision && own.registration == stamp.registration && own.registry == stamp.registry
+            own.revision == stamp.revision && own.registration == stamp.registration && own.scope == stamp.scope
         };
         if self.stamp.as_ref().is_some_and(is_alike) && self.scale_set == known.scale_set {
             return self.clone();
@@ -229,7 +237,7 @@ fn stamp(pod: &WatchedPod) -> Option<Stamp> {
     Some(Stamp {
         revision: note(keys::REVISION)?.as_str().into(),
         registration,
-        registry: RunnerScope::new(note(keys::SCOPE)?.clone(), registration),
+        scope: RunnerScope::new(note(keys::SCOPE)?.clone(), registration),
         runner_id: note(keys::RUNNER_ID).and_then(|id| id.parse().ok()),
     })
 }

@@ -1,6 +1,6 @@
 //! A pod that the container hooks have made for a job.
 
-use super::{Life, Obstacle, PodFacts, WatchedPod};
+use super::{ContainerState, Obstacle, PodFacts, WatchedPod};
 use crate::{
     crd::JobCause,
     problem::{Problem, Reason},
@@ -20,9 +20,9 @@ impl JobPodTrouble {
         if exits.map(super::Exit::of).any(|exit| exit.out_of_memory) {
             return Some(Self::OutOfMemory);
         }
-        match (PodFacts::from(pod).life, super::life::obstacle(pod)) {
+        match (PodFacts::from(pod).container, super::container::obstacle(pod)) {
             // With a shared volume the hooks pass the scheduler by, and the kubelet turns the pod away.
-            (Life::Failed { why, .. }, _) if why.starts_with("OutOf") => Some(Self::Unschedulable(why)),
+            (ContainerState::Failed { why, .. }, _) if why.starts_with("OutOf") => Some(Self::Unschedulable(why)),
             (_, Obstacle::Unschedulable(why)) => Some(Self::Unschedulable(why)),
             (_, Obstacle::ImagePull(why)) => Some(Self::ImagePull(why)),
             _ => None,

@@ -94,11 +94,11 @@ fn items(list: Option<&Value>) -> &[Value] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{fixtures::pool, pod::manifest, pool::container_jobs::REQUIRE_VARIABLE};
+    use crate::pool::container_jobs::REQUIRE_VARIABLE;
 
     /// The spec that the hooks of such a pool read.
     fn job_pod(spec: Value) -> Value {
-        let runner = manifest(&pool(spec), "runner", None).unwrap();
+        let runner = crate::fixtures::manifest(spec, "runner", None);
         let template = runner["metadata"]["annotations"][keys::JOB_POD_TEMPLATE].as_str().unwrap();
         serde_json::from_str::<Value>(template).unwrap()["spec"].take()
     }
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn the_runner_is_told_whether_to_refuse_a_job_without_a_container() {
         for (settings, value) in [(json!({}), "true"), (json!({ "requireJobContainer": false }), "false")] {
-            let runner = manifest(&pool(json!({ "containerJobs": settings })), "runner", None).unwrap();
+            let runner = crate::fixtures::manifest(json!({ "containerJobs": settings }), "runner", None);
             let variables = items(runner["spec"]["containers"][0].get("env"));
             assert!(variables.contains(&json!({ "name": REQUIRE_VARIABLE, "value": value })), "{runner}");
         }

@@ -12,23 +12,14 @@ use super::{
 use crate::{
     crd::{GithubActionRunner, Registration, keys},
     github::RunnerScope,
-    pool::{PodTemplateVersion, Pool},
+    pool::{PodTemplate, Pool},
 };
 
 /// The official image has no entrypoint.
 const RUNNER_COMMAND: &str = "/home/runner/run.sh";
 
 /// The pod called `name`. `runner_id` is that of the runner already registered for it, if any.
-pub fn manifest(pool: &Pool, name: &str, runner_id: Option<u64>) -> serde_json::Result<Value> {
-    manifest_from(pool, &pool.pod_template(), name, runner_id)
-}
-
-pub(crate) fn manifest_from(
-    pool: &Pool,
-    template: &PodTemplateVersion,
-    name: &str,
-    runner_id: Option<u64>,
-) -> serde_json::Result<Value> {
+pub fn manifest(pool: &Pool, template: &PodTemplate, name: &str, runner_id: Option<u64>) -> serde_json::Result<Value> {
     let mut pod: Template = serde_json::from_str(&template.json)?;
     pod.rest.extend([("apiVersion".into(), "v1".into()), ("kind".into(), "Pod".into())]);
     identify(&mut pod.metadata, pool, &template.revision, name, runner_id);
@@ -55,8 +46,8 @@ pub(crate) fn manifest_from(
 }
 
 /// What the pool's new pods are like before admission.
-pub(crate) fn as_sent(pool: &Pool, template: &PodTemplateVersion) -> serde_json::Result<PodFacts> {
-    Ok(PodFacts::from(&WatchedPod::of_manifest(manifest_from(pool, template, &pool.names.stem, None)?)?))
+pub(crate) fn as_sent(pool: &Pool, template: &PodTemplate) -> serde_json::Result<PodFacts> {
+    Ok(PodFacts::from(&WatchedPod::of_manifest(manifest(pool, template, &pool.names.base_name, None)?)?))
 }
 
 /// One of the pool's pods that has lost its annotations, with the likeliest ones. No template has its revision.
@@ -66,8 +57,8 @@ pub(crate) fn with_presumed_stamp(pool: &Pool, pod: &PodFacts) -> PodFacts {
         (true, Registration::Token) => Registration::Jit,
         (true, ephemeral) => ephemeral,
     };
-    let registry = RunnerScope::new(pool.endpoint.scope_url(&pool.scope), registration);
-    let stamp = Some(Stamp { revision: "unknown".into(), registration, registry, runner_id: None });
+    let scope = RunnerScope::new(pool.endpoint.scope_url(&pool.scope), registration);
+    let stamp = Some(Stamp { revision: "unknown".into(), registration, scope, runner_id: None });
     let scale_set = pool.scale_set().filter(|_| pod.has_jit_config).map(Into::into);
     PodFacts { stamp, scale_set, ..pod.clone() }
 }
@@ -98,7 +89,7 @@ fn stamp(revision: &str, registration: Registration, scope_url: &str) -> [(Strin
 }
 
 /// It does not block the pool's deletion, so a foreground cascade never waits for a job.
-pub(super) fn owner_reference(pool: &Pool) -> OwnerReference {
+pub(crate) fn owner_reference(pool: &Pool) -> OwnerReference {
     OwnerReference {
         api_version: GithubActionRunner::api_version(&()).into(),
         kind: GithubActionRunner::kind(&()).into(),
@@ -144,7 +135,7 @@ pub fn adoption_patch(pool: &Pool, pod: &PodFacts, busy: Option<bool>) -> Value 
     // garo's pods register by token, so they are current only in a pool that still does.
     let garos_revision = if pool.registration == Registration::Token { &pool.revision } else { "garo" };
     let annotations = match &pod.stamp {
-        Some(known) => stamp(&known.revision, known.registration, &known.registry.scope_url),
+        Some(known) => stamp(&known.revision, known.registration, &known.scope.scope_url),
         None => stamp(garos_revision, Registration::Token, &pool.endpoint.scope_url(&pool.scope)),
     };
     let scale_set = pod.scale_set.as_deref().map(|set| (keys::SCALE_SET.into(), set.into()));
@@ -168,11 +159,10 @@ pub fn matched_patch(pod: &PodFacts) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::pool;
 
     fn pod(mut spec: Value, template: Value) -> Value {
         spec["podTemplateSpec"] = template;
-        manifest(&pool(spec), "pool-x", Some(7)).unwrap()
+        crate::fixtures::manifest(spec, "pool-x", Some(7))
     }
 
     fn env<'a>(container: &'a Value, name: &str) -> Vec<&'a Value> {

@@ -1,6 +1,7 @@
 //! A pool's Kubernetes objects: the pods and Secrets that it makes, and what it reads from a live pod.
 
 pub mod cache;
+mod container;
 mod container_jobs;
 mod disruption;
 mod disruption_budget;
@@ -9,7 +10,6 @@ mod facts;
 mod guard;
 mod job_pod;
 mod job_pod_template;
-mod life;
 mod manifest;
 pub mod marks;
 #[cfg(test)]
@@ -19,15 +19,15 @@ mod requests;
 pub mod secrets;
 mod wire;
 
+pub use container::{ContainerState, Exit, Obstacle};
 pub(crate) use container_jobs::{HOOKS_VARIABLE, TEMPLATE_VARIABLE, job_pod_template_file};
 pub use disruption::{Deletion, Disruption};
 pub use disruption_budget::disruption_budget;
 pub use facts::{Owner, PodFacts, Stamp};
 pub use job_pod::JobPodTrouble;
 pub(crate) use job_pod_template::named_account;
-pub use life::{Exit, Life, Obstacle};
 pub use manifest::{adoption_patch, manifest, matched_patch};
-pub(crate) use manifest::{as_sent, manifest_from, with_presumed_stamp};
+pub(crate) use manifest::{as_sent, owner_reference, with_presumed_stamp};
 pub use refusal::refusal;
 pub use requests::Requests;
 pub use wire::WatchedPod;

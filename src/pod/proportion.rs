@@ -72,7 +72,7 @@ fn a_pool_and_its_pods_cost_in_proportion_to_the_spec() {
         let (parsed, pod) = (|size| pool(spec(size)), |size| TestPod::of(&pool(spec(size)), "pod"));
         grows_in_proportion(&format!("{what}, parsed"), usual, spec, |spec| drop(black_box(pool(spec.clone()))));
         grows_in_proportion(&format!("{what}, made"), usual, parsed, |pool| {
-            drop(black_box(manifest(pool, "pod", None)));
+            drop(black_box(manifest(pool, pool.primary_template(), "pod", None)));
         });
         grows_in_proportion(&format!("{what}, read"), usual, pod, |pod| drop(black_box(pod.facts())));
     }
@@ -101,6 +101,6 @@ fn a_listing_costs_in_proportion_to_its_runners() {
     };
     grows_in_proportion("runners", 300, page, |page| {
         let runners: Vec<std::sync::Arc<Runner>> = serde_json::from_str(page).unwrap();
-        black_box(Listing::new(jiff::Timestamp::UNIX_EPOCH, runners));
+        black_box(Listing::new(crate::clock::Instant::EPOCH, runners));
     });
 }

@@ -8,7 +8,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::manifest::owner_reference;
-use crate::{crd::keys, github::Token, pool::Pool};
+use crate::{clock::Instant, crd::keys, github::Token, pool::Pool};
 
 pub const JIT_CONFIG_KEY: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 const TOKEN_KEY: &str = "RUNNER_TOKEN";
@@ -35,7 +35,7 @@ pub fn registration_token(pool: &Pool, token: &Token, replaces: Option<Secret>) 
     secret.labels_mut().extend(new.labels().clone());
     secret.data.get_or_insert_default().extend(new.data.into_iter().flatten());
     secret.annotations_mut().extend([
-        (keys::TOKEN_EXPIRY.into(), token.expires_at.as_second().to_string()),
+        (keys::TOKEN_EXPIRY.into(), token.expires_at.as_wall_time().as_second().to_string()),
         (keys::SCOPE.into(), pool.endpoint.scope_url(&pool.scope)),
     ]);
     secret
@@ -65,10 +65,10 @@ pub enum TokenSecret {
     /// garo made it, and did not note for which scope. Or an earlier pool of this name owns it, and the garbage
     /// collector is about to delete it.
     Inherited {
-        expires_at: Timestamp,
+        expires_at: Instant,
     },
     Current {
-        expires_at: Timestamp,
+        expires_at: Instant,
     },
 }
 
@@ -85,7 +85,10 @@ impl TokenSecret {
         let has_token =
             secret.data.as_ref().and_then(|data| data.get(TOKEN_KEY)).is_some_and(|token| !token.0.is_empty());
         let expiry = secret.annotations().get(keys::TOKEN_EXPIRY).and_then(|seconds| seconds.parse().ok());
-        match (expiry.and_then(|seconds| Timestamp::from_second(seconds).ok()), secret.annotations().get(keys::SCOPE)) {
+        match (
+            expiry.and_then(|seconds| Timestamp::from_second(seconds).ok()).map(Instant::presume),
+            secret.annotations().get(keys::SCOPE),
+        ) {
             (Some(expires_at), None) if has_token => Self::Inherited { expires_at },
             (Some(expires_at), Some(scope)) if has_token && *scope == pool.endpoint.scope_url(&pool.scope) => {
                 if is_garbage {

@@ -26,7 +26,7 @@ pub struct Cache {
     pub paths: Vec<String>,
     pub docker: bool,
     /// `None` is any event, seen or not.
-    keep_after: Option<Vec<String>>,
+    pub keep_after: Option<Vec<String>>,
     pub max_idle: SignedDuration,
     /// Stands for all that decides who may be lent a volume. Those of another revision are discarded.
     pub revision: String,
@@ -69,11 +69,6 @@ impl Cache {
             docker,
             keep_after,
         }))
-    }
-
-    /// `event` is that of the job that used a volume, if it was seen.
-    pub fn is_kept_after(&self, event: Option<&str>) -> bool {
-        self.keep_after.as_ref().is_none_or(|trusted| trusted.iter().any(|it| Some(it.as_str()) == event))
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::{SpecError, names, parse::duration};
+use super::{PodTemplate, SpecError, names, parse::duration};
 use crate::crd::{PoolSpec, keys};
 
 const DEFAULT_AFTER: SignedDuration = SignedDuration::from_mins(3);
@@ -21,15 +21,12 @@ pub enum Placement {
 #[derive(Clone, Debug)]
 pub struct Fallback {
     pub after: SignedDuration,
-    /// The pool's pod template with this placement, as JSON text.
-    pub(super) template: String,
-    /// Its pods have a revision of their own, so editing the fallback replaces no others.
-    pub(super) revision: String,
 }
 
 impl Fallback {
-    /// The template must have been checked.
-    pub(super) fn parse(spec: &PoolSpec, primary_revision: &str) -> Result<Option<Self>, SpecError> {
+    /// Also returns the pool's template with this placement. That has a revision of its own, so that editing the
+    /// fallback replaces no other pods. The pool's template must have been checked.
+    pub(super) fn parse(spec: &PoolSpec, primary_revision: &str) -> Result<Option<(Self, PodTemplate)>, SpecError> {
         let Some(written) = &spec.fallback else { return Ok(None) };
         let mut placement = json!({
             "nodeSelector": written.node_selector,
@@ -55,11 +52,9 @@ impl Fallback {
         for (field, value) in &fields {
             template["spec"][field.as_str()] = (*value).clone();
         }
-        Ok(Some(Self {
-            after: duration("fallback.after", written.after.as_ref())?.unwrap_or(DEFAULT_AFTER).max(MIN_AFTER),
-            template: template.to_string(),
-            revision: names::hash(&json!([primary_revision, fields]).to_string(), 10),
-        }))
+        let after = duration("fallback.after", written.after.as_ref())?.unwrap_or(DEFAULT_AFTER).max(MIN_AFTER);
+        let revision = names::hash(&json!([primary_revision, fields]).to_string(), 10).into();
+        Ok(Some((Self { after }, PodTemplate { placement: Placement::Fallback, revision, json: template.to_string() })))
     }
 }
 
@@ -70,14 +65,14 @@ fn each_field_that_is_set_replaces_the_templates_and_no_primary_pod_is_replaced(
     let spot = json!({ "nodeSelector": { "kind": "spot", "os": "linux" }, "tolerations": [{ "key": "spot" }], "containers": [{ "name": "r" }] });
     let with = |fallback| json!({ "podTemplateSpec": { "metadata": null, "spec": spot }, "fallback": fallback });
     let on_demand = pool(with(json!({ "nodeSelector": { "kind": "on-demand" } })));
-    let template = on_demand.template_of(Placement::Fallback);
+    let template = on_demand.template_for(Placement::Fallback);
     let pod: serde_json::Value = serde_json::from_str(&template.json).unwrap();
     assert_eq!(
         (&pod["spec"]["nodeSelector"], &pod["spec"]["tolerations"]),
         (&json!({ "kind": "on-demand" }), &spot["tolerations"])
     );
     assert_eq!(on_demand.revision, pool(with(json!(null))).revision);
-    assert_eq!(template.revision, "s8tqzjl5hm", "an upgrade would replace every such pod");
-    assert_eq!(pool(with(json!({ "nodeSelector": {} }))).placement_of(&template.revision), None);
+    assert_eq!(&*template.revision, "s8tqzjl5hm", "an upgrade would replace every such pod");
+    assert!(pool(with(json!({ "nodeSelector": {} }))).template_of(&template.revision).is_none());
     assert!(try_pool(with(json!({ "after": "1m" }))).unwrap_err().to_string().starts_with("spec.fallback: set"));
 }

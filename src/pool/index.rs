@@ -18,7 +18,7 @@ pub struct PoolIndex {
 
 #[derive(Debug)]
 struct Entry {
-    stems: [String; 2],
+    base_names: [String; 2],
     scope_urls: BTreeSet<Arc<str>>,
 }
 
@@ -30,20 +30,20 @@ impl PoolIndex {
             return;
         }
         self.remove(&pool.key);
-        let stems = pool.names.stems().map(String::from);
+        let base_names = pool.names.base_names().map(String::from);
         for url in &scope_urls {
             let siblings = self.siblings.entry((pool.key.namespace.clone(), url.clone())).or_default();
-            stems.iter().for_each(|stem| siblings.add(stem));
+            base_names.iter().for_each(|base_name| siblings.add(base_name));
         }
-        self.pools.insert(pool.key.clone(), Entry { stems, scope_urls });
+        self.pools.insert(pool.key.clone(), Entry { base_names, scope_urls });
     }
 
     pub fn remove(&mut self, pool: &PoolKey) {
-        let Some(Entry { stems, scope_urls }) = self.pools.remove(pool) else { return };
+        let Some(Entry { base_names, scope_urls }) = self.pools.remove(pool) else { return };
         for url in scope_urls {
             let key = (pool.namespace.clone(), url);
             let Some(siblings) = self.siblings.get_mut(&key) else { continue };
-            stems.iter().for_each(|stem| siblings.remove(stem));
+            base_names.iter().for_each(|base_name| siblings.remove(base_name));
             if siblings.is_empty() {
                 self.siblings.remove(&key);
             }
@@ -61,13 +61,13 @@ pub struct Siblings(Arc<BTreeMap<String, usize>>);
 
 impl Siblings {
     /// A stem stays until it has been removed as often as it was added.
-    pub fn add(&mut self, stem: &str) {
-        *Arc::make_mut(&mut self.0).entry(stem.to_owned()).or_default() += 1;
+    pub fn add(&mut self, base_name: &str) {
+        *Arc::make_mut(&mut self.0).entry(base_name.to_owned()).or_default() += 1;
     }
 
-    pub fn remove(&mut self, stem: &str) {
+    pub fn remove(&mut self, base_name: &str) {
         Arc::make_mut(&mut self.0).retain(|held, count| {
-            *count -= usize::from(held == stem);
+            *count -= usize::from(held == base_name);
             *count > 0
         });
     }
@@ -76,19 +76,19 @@ impl Siblings {
         self.0.is_empty()
     }
 
-    pub fn contains(&self, stem: &str) -> bool {
-        self.0.contains_key(stem)
+    pub fn contains(&self, base_name: &str) -> bool {
+        self.0.contains_key(base_name)
     }
 
     /// What a deleted pool left falls to the first of the remaining ones.
-    pub fn is_heir(&self, stem: &str) -> bool {
-        self.0.keys().next().is_none_or(|first| first == stem)
+    pub fn is_heir(&self, base_name: &str) -> bool {
+        self.0.keys().next().is_none_or(|first| first == base_name)
     }
 }
 
 impl FromIterator<String> for Siblings {
-    fn from_iter<I: IntoIterator<Item = String>>(stems: I) -> Self {
-        Self(Arc::new(stems.into_iter().map(|stem| (stem, 1)).collect()))
+    fn from_iter<I: IntoIterator<Item = String>>(base_names: I) -> Self {
+        Self(Arc::new(base_names.into_iter().map(|base_name| (base_name, 1)).collect()))
     }
 }
 

@@ -100,7 +100,7 @@ mod tests {
     fn a_template_of_100_kb_keeps_its_revision() {
         let env: Vec<_> = (0..2500).map(|n| json!({ "name": format!("VARIABLE_{n}"), "value": "value" })).collect();
         let pool = try_pool(template(json!({ "containers": [{ "name": "runner", "env": env }] }))).unwrap();
-        assert!(pool.template.len() > 100_000);
+        assert!(pool.primary_template().json.len() > 100_000);
         assert_eq!(pool.revision, "nq85zk5pd4");
     }
 

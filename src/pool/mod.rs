@@ -11,7 +11,10 @@ mod rerun_policy;
 mod size;
 pub(crate) mod template;
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    sync::Arc,
+};
 
 use jiff::SignedDuration;
 
@@ -27,8 +30,6 @@ use crate::{
     github::{Endpoint, RunnerScope, Scope, scale_set::set_key},
     problem::{Problem, Reason},
 };
-
-deprecated_paths!(pool);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolKey {
@@ -69,8 +70,8 @@ pub struct Pool {
     pub runner_group: Option<String>,
     pub scale_set_name: String,
 
-    /// The pod template, as JSON text.
-    pub template: String,
+    /// What new pods can be made from. The first is the template as the user wrote it.
+    templates: Vec<Arc<PodTemplate>>,
     /// Whether the template has a `terminationGracePeriodSeconds`, which wins over `drainTimeout`.
     pub template_sets_grace: bool,
     pub docker: Option<Docker>,
@@ -99,40 +100,30 @@ pub struct Pool {
 
 /// A pod template as JSON text, and the revision that its pods carry.
 #[derive(Debug)]
-pub struct PodTemplateVersion {
+pub struct PodTemplate {
     pub placement: Placement,
-    pub revision: String,
+    pub revision: Arc<str>,
     pub json: String,
 }
 
 impl Pool {
+    pub fn templates(&self) -> &[Arc<PodTemplate>] {
+        &self.templates
+    }
+
     /// The template as the user wrote it.
-    pub fn pod_template(&self) -> PodTemplateVersion {
-        self.template_of(Placement::Primary)
+    pub fn primary_template(&self) -> &Arc<PodTemplate> {
+        &self.templates[0]
     }
 
     /// A pool with no fallback has only its primary template.
-    pub fn template_of(&self, placement: Placement) -> PodTemplateVersion {
-        let (placement, revision, json) = match (&self.fallback, placement) {
-            (Some(fallback), Placement::Fallback) => (placement, &fallback.revision, &fallback.template),
-            _ => (Placement::Primary, &self.revision, &self.template),
-        };
-        PodTemplateVersion { placement, revision: revision.clone(), json: json.clone() }
-    }
-
-    /// The revisions that the pool makes pods of.
-    pub fn revisions(&self) -> impl Iterator<Item = (Placement, &str)> {
-        let fallback = self.fallback.iter().map(|fallback| (Placement::Fallback, &*fallback.revision));
-        [(Placement::Primary, &*self.revision)].into_iter().chain(fallback)
-    }
-
-    pub fn revision_of(&self, placement: Placement) -> &str {
-        self.revisions().find(|(its, _)| *its == placement).map_or(&self.revision, |(_, revision)| revision)
+    pub fn template_for(&self, placement: Placement) -> &Arc<PodTemplate> {
+        self.templates.iter().find(|template| template.placement == placement).unwrap_or(self.primary_template())
     }
 
     /// `None` for a revision that is outdated.
-    pub fn placement_of(&self, revision: &str) -> Option<Placement> {
-        self.revisions().find(|(_, its)| *its == revision).map(|(placement, _)| placement)
+    pub fn template_of(&self, revision: &str) -> Option<&Arc<PodTemplate>> {
+        self.templates.iter().find(|template| *template.revision == *revision)
     }
 
     /// Tells the pool's scale set from others in its scope, if it has one.

@@ -38,7 +38,7 @@ fn abbreviate(name: &str, limit: usize) -> String {
 }
 
 /// The runner program cuts its hostname at the first dot, so a stem has none.
-fn stem(pool: &str, max_pod_name: usize) -> String {
+fn base_name(pool: &str, max_pod_name: usize) -> String {
     let limit = max_pod_name - SUFFIX_LENGTH;
     if pool.contains('.') { abbreviate(pool, limit) } else { fit(pool, limit) }
 }
@@ -54,7 +54,7 @@ pub(crate) fn may_be_a_pools(name: &str) -> bool {
 pub enum Origin<'a> {
     /// A pool of this namespace, the one with this stem.
     ThisNamespace {
-        stem: &'a str,
+        base_name: &'a str,
     },
     /// This operator, in another namespace or cluster.
     OtherNamespace,
@@ -69,8 +69,8 @@ pub struct Names {
     pub token_secret: String,
     pub disruption_budget: String,
     /// How the names of the pool's new pods begin.
-    pub stem: String,
-    /// The stem of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `stem`.
+    pub base_name: String,
+    /// The stem of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `base_name`.
     long_stem: String,
     tag: String,
     /// False for a command that may not read the namespace.
@@ -86,8 +86,8 @@ impl Names {
             label: label_value(pool),
             token_secret: fit(pool, MAX_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
             disruption_budget: fit(pool, MAX_OBJECT_NAME - BUDGET_SUFFIX.len()) + BUDGET_SUFFIX,
-            stem: stem(pool, MAX_POD_NAME),
-            long_stem: stem(pool, MAX_LABEL),
+            base_name: base_name(pool, MAX_POD_NAME),
+            long_stem: base_name(pool, MAX_LABEL),
             tag: hash(namespace_uid, TAG_LENGTH),
             knows_tag: !namespace_uid.is_empty(),
             // The API server cuts `generateName` to 58 characters.
@@ -97,29 +97,29 @@ impl Names {
 
     pub fn new_pod(&self, random: &mut fastrand::Rng) -> String {
         let suffix: String = (0..RANDOM_LENGTH).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])).collect();
-        format!("{}-{}-{suffix}", self.stem, self.tag)
+        format!("{}-{}-{suffix}", self.base_name, self.tag)
     }
 
     /// Every stem that a pod or runner of the pool can have. The two are often the same.
-    pub(crate) fn stems(&self) -> [&str; 2] {
-        [&self.stem, &self.long_stem]
+    pub(crate) fn base_names(&self) -> [&str; 2] {
+        [&self.base_name, &self.long_stem]
     }
 
     /// How the names of the pool's pods begin: ours, with either stem, and garo's.
     pub fn prefixes(&self) -> [String; 2] {
-        let [new, long] = self.stems().map(|stem| format!("{stem}-{}-", self.tag));
+        let [new, long] = self.base_names().map(|base_name| format!("{base_name}-{}-", self.tag));
         let shared = new.chars().zip(long.chars()).take_while(|(one, other)| one == other);
         [shared.map(|(character, _)| character).collect(), self.garo_prefix.clone()]
     }
 
     /// Whether the pool gave this name. Unlike all else on a pod, its name cannot change.
     pub(crate) fn is_own(&self, name: &str) -> bool {
-        matches!(self.origin(name), Origin::ThisNamespace { stem } if self.stems().contains(&stem))
+        matches!(self.origin(name), Origin::ThisNamespace { base_name } if self.base_names().contains(&base_name))
     }
 
     /// Whether a pool like this one gave the name in a namespace with another UID, as before a restore from a backup.
     pub(crate) fn is_restored(&self, name: &str) -> bool {
-        let has_own_stem = name.rsplitn(3, '-').last().is_some_and(|stem| self.stems().contains(&stem));
+        let has_own_stem = name.rsplitn(3, '-').last().is_some_and(|base_name| self.base_names().contains(&base_name));
         self.knows_tag && has_own_stem && self.origin(name) == Origin::OtherNamespace
     }
 
@@ -128,7 +128,7 @@ impl Names {
         let garo_suffix = |part: &str| part.len() == 5 && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let mut parts = name.rsplitn(3, '-');
         match (parts.next(), parts.next(), parts.next()) {
-            (_, Some(tag), Some(stem)) if tag == self.tag => Origin::ThisNamespace { stem },
+            (_, Some(tag), Some(base_name)) if tag == self.tag => Origin::ThisNamespace { base_name },
             (Some(random), Some(tag), Some(_)) if generated(tag, TAG_LENGTH) && generated(random, RANDOM_LENGTH) => {
                 Origin::OtherNamespace
             }
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn the_stored_format_is_stable() {
         let names = Names::new("ci.linux", "0b0e3c5e-5d0c-4d0e-9d53-3f6c1f6f2a11");
-        assert_eq!((names.stem.as_str(), names.tag.as_str()), ("ci-linux-jnjngt", "s2rqcpkn"));
+        assert_eq!((names.base_name.as_str(), names.tag.as_str()), ("ci-linux-jnjngt", "s2rqcpkn"));
         let fits_in_63 = "p".repeat(47);
         assert_eq!(Names::new(&fits_in_63, "uid").long_stem, fits_in_63);
     }
@@ -159,10 +159,10 @@ mod tests {
     #[test]
     fn a_pool_knows_its_runners_from_lookalikes() {
         let pool = Names::new("pool", "here");
-        assert_eq!(pool.origin(&pod_of(&pool)), Origin::ThisNamespace { stem: "pool" });
+        assert_eq!(pool.origin(&pod_of(&pool)), Origin::ThisNamespace { base_name: "pool" });
         assert_eq!(
             pool.origin(&pod_of(&Names::new("pool-large", "here"))),
-            Origin::ThisNamespace { stem: "pool-large" }
+            Origin::ThisNamespace { base_name: "pool-large" }
         );
         assert_eq!(pool.origin(&pod_of(&Names::new("pool", "there"))), Origin::OtherNamespace);
         assert_eq!(pool.origin("pool-pod-x7k2p"), Origin::Garo);
@@ -178,10 +178,10 @@ mod tests {
             prop_assert!(pod.len() <= 54 && !pod.contains('.'));
             prop_assert!(names.label.len() <= 63 && names.token_secret.len() <= 253);
             prop_assert!(names.disruption_budget.len() <= 253 && names.disruption_budget != longer.disruption_budget);
-            prop_assert_eq!(names.origin(&pod), Origin::ThisNamespace { stem: &names.stem });
-            let long_pod = pod.replacen(&names.stem, &names.long_stem, 1);
+            prop_assert_eq!(names.origin(&pod), Origin::ThisNamespace { base_name: &names.base_name });
+            let long_pod = pod.replacen(&names.base_name, &names.long_stem, 1);
             prop_assert!(long_pod.len() <= 63 && [&pod, &long_pod].iter().all(|pod| pod.starts_with(&names.prefixes()[0])));
-            prop_assert!(names.stem != longer.stem && names.label != longer.label);
+            prop_assert!(names.base_name != longer.base_name && names.label != longer.label);
         }
     }
 }

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    Cache, CredentialSource, Defaults, Fallback, Mode, Names, Pool, PoolKey, RerunPolicy, Size, SpecError,
-    container_jobs, limits, names, template::check_template,
+    Cache, CredentialSource, Defaults, Fallback, Mode, Names, Placement, PodTemplate, Pool, PoolKey, RerunPolicy, Size,
+    SpecError, container_jobs, limits, names, template::check_template,
 };
 use crate::{
     crd::{GoDuration, Oversize, PoolSpec, StoredPool, keys},
@@ -47,7 +47,7 @@ impl Pool {
             labels: labels(spec.labels.as_deref().unwrap_or_default()),
             runner_group: text(&spec.runner_group).map(String::from),
             scale_set_name: text(&spec.scale_set_name).map_or_else(|| names::label_value(&key.name), String::from),
-            template: spec.pod_template_spec.0.to_string(),
+            templates: Vec::new(),
             template_sets_grace: spec.pod_template_spec.0["spec"]["terminationGracePeriodSeconds"].is_number(),
             docker: spec.docker.clone(),
             container_jobs: container_jobs::parse(&spec)?,
@@ -75,7 +75,13 @@ impl Pool {
         limits::at_most("labels", pool.labels.len(), limits::MAX_LABELS, "labels")?;
         pool.cache = Cache::parse(&spec, &pool)?;
         pool.revision = revision(&pool, &spec, stored.annotations().get(keys::RESTART));
-        pool.fallback = Fallback::parse(&spec, &pool.revision)?;
+        let json = spec.pod_template_spec.0.to_string();
+        let revision = pool.revision.as_str().into();
+        pool.templates.push(PodTemplate { placement: Placement::Primary, revision, json }.into());
+        if let Some((fallback, template)) = Fallback::parse(&spec, &pool.revision)? {
+            pool.fallback = Some(fallback);
+            pool.templates.push(template.into());
+        }
         Ok(pool)
     }
 }

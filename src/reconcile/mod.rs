@@ -1,408 +1,304 @@
-//! The reconcile core: one reconcile of one pool, with no I/O of its own.
+//! The reconcile core: every decision about a pool, with no I/O of its own.
 //!
-//! The controller and the simulation run [`Reconciler`] in an [`Environment`] of theirs. Commands that only look use
-//! [`preview`].
+//! The controller and the simulation both call [`Reconciler::step`], and carry out what it returns with [`perform`].
+//! Each folder is one subject, with its state, actions, effects and messages. `subjects.rs` has their order.
 
+#![expect(async_fn_in_trait, reason = "callers name a concrete world, so they see whether its futures are Send")]
+
+mod actions;
+mod advice;
+mod cache;
+mod capacity;
+mod context;
 mod credential;
-mod environment;
-mod exposure;
-mod listeners;
-pub(crate) mod preview;
-mod quota;
-mod refresh;
-#[cfg(test)]
-mod scenes;
+mod deletion;
+mod demand;
+mod disruption_budget;
+mod inputs;
+mod jobs;
+mod lasting;
+mod listings;
+mod observed;
+mod orphans;
+mod outputs;
+mod placement;
+mod preview;
+mod runners;
+mod scale_sets;
+mod scaling;
+mod shared;
+mod snapshot;
 mod spec;
+mod status;
+mod subjects;
+mod token;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
+use jiff::SignedDuration;
 
-pub use self::environment::{CacheStatus, ConnectError, Connected, Environment, Listeners, ServedScaleSet};
-pub use self::exposure::CredentialHolder;
 use self::{
-    credential::Credential,
-    refresh::Refresh,
-    spec::{Parsed, SpecCache},
+    actions::{ActionQueue, Actions},
+    advice::Advice,
+    context::{Clock, Context},
+    credential::{CredentialState, advise_on_exposure},
+    deletion::Cleanup,
+    jobs::{Jobs, Observation},
+    listings::{FirstListing, Refresh, max_listing_age, scopes_to_list},
+    scaling::Sizing,
+    spec::{Parsed, SpecCache, SpecChange},
+    subjects::{Decision, Subjects},
 };
 use crate::{
-    crd::{JobCause, PoolStatus, StoredPool, keys},
-    github::{RunnerScope, workflows::RunRef},
-    jobs::Observation,
-    observe::{self, Clock, DemandSource, Inputs, Snapshot},
-    plan::{Action, Cleanup, MIN_CLEANUP_TIME, Plan, PlannedClaim},
-    pod::PodFacts,
-    pool::{Mode, Placement, Pool},
+    crd::PoolStatus,
+    github::{RunnerScope, poller::Reading},
+    pool::{Mode, Pool},
     problem::{Problem, Reason},
-    report,
-    state::{Outcome, PoolEvent, PoolState, SpecChange},
+};
+
+pub use self::{
+    actions::{Action, ActionKey, Effect, Outcome, World, perform},
+    cache::{CacheEffect, Claim, ClaimApi, ListedClaim},
+    credential::{CredentialApi, CredentialEffect},
+    deletion::CleanupResult,
+    demand::Queue,
+    disruption_budget::BudgetApi,
+    inputs::{Inputs, PodCacheStatus, Updates},
+    jobs::{DeletedPod, JobApi, JobRecord, JobReport},
+    observed::{Listener, Neighbours, Observed, ScopeView},
+    orphans::Prune,
+    outputs::{Connections, Next, Outputs, Work},
+    runners::{
+        Cause, PodApi, PodState, Removal, RunnerAction, RunnerApi, RunnerEffect, RunnerEvent, RunnerPod, SecretApi,
+        Stray, StrayKind, Visibility,
+    },
+    scale_sets::{Listeners, ScaleSetApi, ScaleSetId, ServedScaleSet},
+    scaling::{Creation, ScalingAction, TemplateCheck},
+    shared::SharedState,
+    snapshot::Snapshot,
+    status::Note,
+    token::TokenAction,
+};
+pub(crate) use self::{
+    listings::first_scopes,
+    preview::{DryRun, Preview},
+    scaling::{manifest_of, unknown_fields},
+    status::distinct,
 };
 
 const RETRY_WHEN_BLOCKED: SignedDuration = SignedDuration::from_secs(10);
-/// Each costs listings, and anyone who can edit a pod can name one. Pods in any further scope are replaced unseen.
-const MAX_SCOPES_OF_PODS: usize = 8;
-/// Stands in for `reconciliationPeriod` while the spec cannot be read.
+/// It stands in for `reconciliationPeriod` while the spec cannot be read.
 pub(crate) const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins(1);
 
 /// Reconciles the pool of one name. A pool that is deleted and made anew carries on where it was.
 #[derive(Default)]
 pub struct Reconciler {
     spec: SpecCache,
-    credential: Credential,
-    /// The credential that the pool's jobs could read.
-    exposed: Option<CredentialHolder>,
+    actions: Actions,
+    credential: CredentialState,
+    subjects: Subjects,
+    jobs: Jobs,
+    first_listing: FirstListing,
     refresh: Refresh,
-    state: PoolState,
-    deleted_at: Option<Timestamp>,
-    /// Since when the pool has waited for the first listing of its scope.
-    unlisted_since: Option<Timestamp>,
-}
-
-pub struct Reconciled {
-    /// `None` if the pool was not observed.
-    pub work: Option<Work>,
-    /// `None` if there is nothing to write yet, or no pool to write it on.
-    pub status: Option<PoolStatus>,
-    pub next: Next,
-}
-
-/// What a reconcile saw, and what earlier ones' actions did, for logs, Events and metrics.
-pub struct Work {
-    pub pool: Arc<Pool>,
-    pub target: usize,
-    pub events: Vec<PoolEvent>,
-    pub outcomes: Vec<Outcome>,
-    pub inputs: Inputs,
-    pub snapshot: Snapshot,
-}
-
-impl Work {
-    pub(crate) fn for_jobs<'a>(
-        &'a self,
-        deleted_pods: &'a [Arc<PodFacts>],
-        lost_elsewhere: &'a dyn Fn(&RunRef) -> Vec<String>,
-        take_job_pod_cause: &'a dyn Fn(&str) -> Option<JobCause>,
-    ) -> Observation<'a> {
-        let Self { pool, snapshot, events, inputs, .. } = self;
-        let reading = inputs.reading(&pool.runner_scope());
-        Observation {
-            pool,
-            snapshot,
-            events,
-            job_events: &inputs.job_events,
-            listing: reading.and_then(|reading| reading.listing.as_deref()),
-            deleted_pods,
-            may_call: reading.is_some() && !inputs.barred && pool.mode != Mode::Deleted,
-            lost_elsewhere,
-            take_job_pod_cause,
-        }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Next {
-    /// Or sooner, if something changes.
-    At(Timestamp),
-    WhenWoken,
-    /// The pool is deleted, and this reconciler has nothing more to do.
-    Forget(Ending),
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Ending {
-    NeverServed,
-    CleanedUp,
-    /// With the runners that may still be registered.
-    TimedOut(Vec<String>),
+    cleanup: Cleanup,
 }
 
 impl Reconciler {
     /// It cannot fail: whatever goes wrong is in the status, and is planned around.
-    pub async fn reconcile(&mut self, stored: &Arc<StoredPool>, env: &mut impl Environment) -> Reconciled {
-        let is_deleted = stored.metadata.deletion_timestamp.is_some();
-        if !is_deleted {
-            self.deleted_at = None;
-        }
+    pub fn step(&mut self, mut inputs: Inputs, shared: &mut SharedState) -> Outputs {
         let is_first = !self.spec.has_been_valid();
-        let parsed = match env.pod_cache() {
-            _ if is_deleted && is_first => return Reconciled::idle(Next::Forget(Ending::NeverServed)),
-            CacheStatus::Listing => return Reconciled::idle(Next::WhenWoken),
-            CacheStatus::Failing(problem) => Parsed::Blocked(problem),
-            CacheStatus::Synced => self.spec.parse(stored, env).await,
-        };
-        let (began, is_valid) = (env.now(), matches!(parsed, Parsed::Valid(_)));
-        let mut reconciled = match parsed {
-            Parsed::Valid(pool) => {
-                if is_first {
-                    // The counts go on, and the volumes of a cache that has been taken out of the spec are looked for.
-                    self.state.volumes.status = env.status().cache;
-                }
-                if is_first && was_template_checked(stored) {
-                    self.state.trust_template(&pool);
-                }
-                self.run(pool, None, env).await
+        let is_deleted = inputs.stored.metadata.deletion_timestamp.is_some();
+        if !is_deleted {
+            self.cleanup = Cleanup::default();
+        }
+        let parsed = match &inputs.pod_cache {
+            _ if is_first && is_deleted => {
+                return Outputs::idle(Next::Forget(CleanupResult::NeverServed));
             }
-            Parsed::StandIn(pool, problem) => self.run(pool, Some(problem), env).await,
-            Parsed::Blocked(problem) => self.block(stored, problem, env),
+            PodCacheStatus::Listing => return Outputs::idle(Next::WhenWoken),
+            PodCacheStatus::Failing(problem) => Parsed::Blocked(problem.clone()),
+            PodCacheStatus::Synced => self.spec.parse(&inputs),
         };
-        let (request, work) = (stored.annotations().get(keys::REFRESH), reconciled.work.as_ref().filter(|_| is_valid));
-        let handled = self.refresh.last_handled(request, work, began, env);
-        if let Some(status) = &mut reconciled.status {
-            status.last_handled_refresh = handled;
-        }
-        reconciled
-    }
-
-    /// The cluster has ended a job of one of the pool's pods.
-    pub fn note_lost_job(&mut self, placement: Placement, now: Timestamp) {
-        if placement == Placement::Primary {
-            self.state.fallback.losses.push_back(now);
-        }
-    }
-
-    /// `invalid` is what is wrong with the stored spec, if `pool` stands in for it.
-    async fn run(&mut self, pool: Arc<Pool>, invalid: Option<Problem>, env: &mut impl Environment) -> Reconciled {
-        self.connect(&pool, env).await;
-        // Nothing waits from here on, so the outcomes, the caches and the plan are of one moment.
-        let outcomes = self.take_outcomes(env);
-        let may_expose = pool.steps_can_read_secrets() || env.pods().iter().any(|pod| pod.may_expose_token(&pool));
-        let holder = may_expose.then(|| env.credential_holder()).flatten();
-        let is_beside_credential = holder.is_some();
-        self.exposed = holder.filter(|_| pool.steps_can_read_secrets());
-        self.run_listeners(&pool, env);
-        let inputs = self.inputs(&pool, env);
-        let assigned_by_messages = self.state.scale_sets.current().map_or(0, |id| env.assigned_by_messages(id));
-        let demand = DemandSource::of(&pool, inputs.feed.as_ref(), assigned_by_messages);
-        let clock = Clock::with_wall_time(env.now(), env.wall_time());
-        let (retired_sets, was_reduced) = (self.state.scale_sets.retired().len(), self.state.room.reduced.is_some());
-        let mut snapshot = observe::snapshot(&pool, &inputs, demand, &mut self.state, clock);
-        snapshot.is_beside_credential = is_beside_credential;
-        snapshot.quota_turn = quota::turn(&pool, &outcomes, &mut self.state.room, snapshot.taken_at, env);
-        let plan = Plan::new(&pool, &snapshot, snapshot.taken_at, &mut env.random());
-        quota::follow_plan(&pool, &snapshot, &plan, &mut self.state.room, env);
-
-        env.list_within(plan.look_within);
-        // The listener of a set that was let go must not live on to make it.
-        if snapshot.retired_scale_sets.len() < retired_sets || was_reduced || snapshot.has_reduced_capacity {
-            self.run_listeners(&pool, env);
-        }
-        snapshot.sessions_to_reopen.iter().for_each(|id| env.reopen_session(id));
-        self.begin(&pool, &plan.actions, snapshot.taken_at);
-        env.start(&pool, &plan);
-
-        // A runner that two scopes list may be due for pruning by the one that remains.
-        let scopes = self.scopes(&pool, env);
-        let has_left_scope = inputs.registries.keys().any(|scope| !scopes.contains(scope));
-        let wake_at = if has_left_scope { snapshot.taken_at } else { plan.wake_at };
-        let (status, next) = if pool.mode == Mode::Deleted {
-            (None, self.clean_up(&pool, &inputs, &snapshot, wake_at, snapshot.taken_at))
-        } else {
-            let clock = Clock::new(snapshot.taken_at);
-            clock.wake_at(wake_at.min(self.credential.next_read(&pool, inputs.reading(&pool.runner_scope()))));
-            let problems = self.problems(&pool, invalid, &inputs, &snapshot, &plan, env);
-            let status = self
-                .await_first_listing(&pool, &inputs, problems, &clock)
-                .map(|problems| report::status(&pool, &snapshot, &plan, problems, env.status(), snapshot.wall_time));
-            (status, Next::At(clock.next_deadline()))
+        let (pool, invalid) = match parsed {
+            Parsed::Valid(pool) => (pool, None),
+            Parsed::StandIn(pool, problem) => (pool, Some(problem)),
+            Parsed::Blocked(problem) => {
+                inputs.updates.forget_old(inputs.wall_time);
+                return self.block(&inputs, problem);
+            }
         };
-        let events = std::mem::take(&mut snapshot.happenings);
-        let work = Work { pool, target: plan.target, events, outcomes, inputs, snapshot };
-        Reconciled { work: Some(work), status, next }
-    }
-
-    fn take_outcomes(&mut self, env: &mut impl Environment) -> Vec<Outcome> {
-        let (mut outcomes, now) = (Vec::new(), env.now());
-        for (pool, outcome) in env.take_outcomes() {
-            self.state.take_in(&pool, &outcome, now);
-            if was_rejected(&outcome) {
-                self.credential.invalidate();
-            }
-            outcomes.push(outcome);
-        }
-        outcomes
-    }
-
-    fn begin(&mut self, pool: &Pool, actions: &[Action], now: Timestamp) {
-        for action in actions {
-            match action {
-                Action::CreatePods { pods, .. } => {
-                    for pod in pods {
-                        self.state.begin_creation(pool, &pod.name, &pod.template, now);
-                        self.state.volumes.new_owed = self.state.volumes.new_owed.saturating_sub(1);
-                        match &pod.claim {
-                            Some(PlannedClaim::New(claim)) => {
-                                self.state.volumes.reserve(&claim.name, Some(claim.clone()), &pod.name);
-                            }
-                            Some(PlannedClaim::Used { name, .. }) => self.state.volumes.reserve(name, None, &pod.name),
-                            None => {}
-                        }
-                    }
-                }
-                other => drop(self.state.in_flight.actions.insert(other.subject())),
-            }
-        }
-    }
-
-    fn scopes(&self, pool: &Pool, env: &impl Environment) -> BTreeSet<RunnerScope> {
-        let known = self.state.runner_scopes();
-        if known.is_empty() { first_scopes(pool, &env.pods()) } else { with_own_scope(pool, known) }
-    }
-
-    /// Brings the credential and the runner pollers in line with the pool.
-    async fn connect(&mut self, pool: &Pool, env: &mut impl Environment) {
-        let (change, now) = (self.state.follow_spec(pool), env.now());
-        if change != SpecChange::None {
-            self.credential.invalidate();
-        }
-        let scopes = self.scopes(pool, env);
+        let mut retry_now = self.follow_spec(&pool, &inputs, is_first);
+        let scopes = scopes_to_list(&pool, &self.subjects.runners, &inputs.pods);
         self.credential.follow_scopes(&scopes);
+        let outcomes = self.take_outcomes(&pool, &mut inputs);
+        let observed = self.observe(&pool, &scopes, &mut inputs, shared);
+        let clock = Clock::new(inputs.now, inputs.wall_time);
+        let context = Context { pool: &pool, clock: &clock, observed: &observed, actions: &self.actions };
 
-        let own = env.reading(&pool.runner_scope());
-        // A deleted pool goes on with the credential that it last held, since its Secret may be gone too.
-        if pool.mode != Mode::Deleted && now >= self.credential.next_read(pool, own.as_ref()) {
-            let result = env.connect(pool, &scopes).await;
-            if self.credential.record(result, &scopes, own.as_ref(), now) {
-                self.state.retry_now();
+        let mut advice = Advice::default();
+        let mut queue = ActionQueue::new(context);
+        self.credential.plan(context, &scopes, &mut queue);
+        self.credential.advise(&pool, &mut advice);
+        advise_on_exposure(context, &inputs, &mut advice);
+        advice.show(inputs.problems.drain(..).chain(listings::problem(context)));
+        let mut decision =
+            self.subjects.decide(context, &outcomes, shared, &mut inputs.random, &mut advice, &mut queue);
+        let max_listing_age = max_listing_age(context, &decision, &self.subjects.runners);
+
+        let deleted_pods = std::mem::take(&mut inputs.updates.deleted_pods);
+        let reading = observed.reading(&pool.runner_scope()).filter(|_| !self.credential.is_unusable());
+        let may_call = reading.is_some() && pool.mode != Mode::Deleted;
+        let seen = Observation { context, inputs: &inputs, decision: &decision, may_call };
+        let jobs = self.jobs.follow(&seen, deleted_pods, &outcomes, &mut queue);
+        for job in jobs.ended.iter().filter(|job| job.is_a_loss()) {
+            self.subjects.fallback.note_lost_job(job.placement, clock.now);
+        }
+        advice.show(self.jobs.problems(&clock));
+
+        let mut actions = queue.planned;
+        for action in &mut actions {
+            if let Action::Scaling(ScalingAction::Create(creation)) = action {
+                self.subjects.begin_creation(context, creation, &mut decision.supply);
             }
         }
-        env.retain_scopes(pool, &scopes);
-        // An edit may be the cure, and calls that keep failing wait long.
-        let is_failing = own.is_some_and(|reading| reading.error.is_some());
-        if change == SpecChange::Refreshed || (change != SpecChange::None && is_failing) {
-            env.list_now();
-        }
-    }
-
-    fn run_listeners(&mut self, pool: &Pool, env: &mut impl Environment) {
-        let takes_no_jobs = self.credential.bars_registration() || self.exposed.is_some();
-        env.run_listeners(listeners::wanted(pool, takes_no_jobs, &mut self.state, env));
-    }
-
-    fn inputs(&mut self, pool: &Pool, env: &mut impl Environment) -> Inputs {
-        self.state.scale_sets.read_listeners(|id| env.listener_status(id).unwrap_or_default());
-        // The statistics are read first, so that they are never newer than the messages that came with them.
-        let feed = self.state.scale_sets.current().and_then(|id| env.listener_status(id));
-        let has_session = feed.as_ref().is_some_and(|feed| feed.set.is_some()) && pool.mode != Mode::Deleted;
-        env.shared().set_session(&pool.key, self.state.scale_sets.current().filter(|_| has_session));
-        let exposes_credential = self.exposed.is_some();
-        Inputs { feed, barred: self.credential.bars_registration(), exposes_credential, ..env.take_inputs(pool) }
-    }
-
-    fn problems(
-        &self,
-        pool: &Pool,
-        invalid: Option<Problem>,
-        inputs: &Inputs,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        env: &mut impl Environment,
-    ) -> Vec<Problem> {
-        let mut problems: Vec<_> = self.credential.problem().into_iter().chain(env.problems()).collect();
-        problems.extend(self.exposed.as_ref().map(CredentialHolder::problem));
-        if let (Some(id), Some(listener)) = (self.state.scale_sets.current(), &inputs.feed) {
-            problems.extend(report::wrong_labels(pool, &listener.dropped_labels, &env.surplus_labels(id)));
-        }
-        problems.extend(report::problems(pool, inputs, snapshot, plan, snapshot.taken_at));
-        problems.extend(self.state.room.quota_wait.iter().map(|(_, problem)| problem.clone()));
-        if let Some(standing_by) = problems.iter_mut().find(|problem| problem.reason == Reason::StandingBy)
-            && let Some(holder) =
-                self.state.scale_sets.current().and_then(|set| env.shared().session_holder(set).cloned())
-        {
-            *standing_by = report::scale_set_taken(pool, &holder);
-        }
+        let mut problems = self.subjects.problems(context, &decision, shared, advice);
+        let reading = reading.filter(|_| invalid.is_none());
         if let Some(invalid) = invalid {
             problems.retain(|problem| problem.reason != Reason::Paused);
             problems.push(invalid);
         }
-        problems
-    }
-
-    /// Until GitHub's first answer every runner looks offline, which is not worth writing down unless it is slow to
-    /// come. Returns the problems to write, if a status is to be written.
-    fn await_first_listing(
-        &mut self,
-        pool: &Pool,
-        inputs: &Inputs,
-        mut problems: Vec<Problem>,
-        clock: &Clock,
-    ) -> Option<Vec<Problem>> {
-        let reading = inputs.reading(&pool.runner_scope());
-        let is_unlisted = !inputs.barred && reading.is_some_and(|reading| reading.listing.is_none());
-        self.unlisted_since = is_unlisted.then(|| self.unlisted_since.unwrap_or(clock.now));
-        match self.unlisted_since {
-            Some(since) if !problems.iter().any(|problem| problem.reason.fails_reconcile()) => {
-                problems.push(report::slow_listing());
-                clock.has_reached(since + report::ORDINARY_LISTING).then_some(problems)
+        let mut status = None;
+        if pool.mode != Mode::Deleted && !self.credential.is_awaited(&pool) {
+            if self.first_listing.allows_status(context, !self.credential.is_unusable(), &mut problems) {
+                status = Some(self.status(context, &decision, problems, inputs.status));
             }
-            _ => Some(problems),
+            retry_now |= self.refresh.follow(&inputs, reading, status.as_mut());
         }
+
+        self.requeue(context);
+        let Subjects { runners, scale_sets, quota, orphans, .. } = &mut self.subjects;
+        let result = self.cleanup.follow(context, &decision.snapshot, runners, scale_sets);
+        let next = result.map_or(Next::At(clock.next_step()), Next::Forget);
+        actions.iter().filter(|action| !action.is_creation()).for_each(|action| self.actions.begin(action.key(&pool)));
+        let Decision { snapshot, events, sizing: Sizing { target, .. }, listeners, .. } = decision;
+        let wake = std::mem::take(&mut quota.to_wake);
+        let orphans_found = std::mem::take(&mut orphans.found);
+        let work = Work { pool, actions, wake, target, snapshot, events, orphans_found, outcomes, jobs };
+        let connections = Connections { scopes, max_listing_age, retry_now, listeners };
+        Outputs { connections: Some(connections), work: Some(work), status, next }
     }
 
-    /// A deleted pool waits for its runners to go, then deletes its scale set, and then is forgotten.
-    fn clean_up(
+    /// Returns whether calls to GitHub are to be tried again at once.
+    fn follow_spec(&mut self, pool: &Pool, inputs: &Inputs, is_first: bool) -> bool {
+        let change = self.spec.follow(pool);
+        if change == SpecChange::None {
+            return false;
+        }
+        self.subjects.follow_edit(pool, change);
+        if is_first {
+            self.subjects.cache.inherit(inputs.status);
+            self.subjects.admission.inherit(pool, inputs.stored);
+        }
+        self.credential.invalidate();
+        self.end_backoffs();
+        // An edit may be the cure, and calls that keep failing wait long.
+        let is_failing = inputs.readings.get(&pool.runner_scope()).is_some_and(|reading| reading.error.is_some());
+        change == SpecChange::Refreshed || is_failing
+    }
+
+    fn end_backoffs(&mut self) {
+        self.actions.retry_now();
+        self.subjects.cache.retry_now();
+    }
+
+    fn take_outcomes(&mut self, pool: &Pool, inputs: &mut Inputs) -> Vec<Outcome> {
+        let now = inputs.now;
+        let mut outcomes = Vec::new();
+        for (planned_for, outcome) in inputs.updates.outcomes.drain(..) {
+            let change = self.spec.change_to(&planned_for);
+            self.actions.end(&outcome.key);
+            self.subjects.take_in(&planned_for, change, &outcome, now);
+            // What failed under an earlier spec says nothing about this one.
+            if change == SpecChange::None && self.actions.is_telling(&outcome, now) {
+                self.subjects.admission.take_in(pool, &outcome, &self.actions);
+                self.actions.record(pool, &outcome, now);
+            }
+            if self.credential.take_in(&outcome) {
+                self.end_backoffs();
+            }
+            outcomes.push(outcome);
+        }
+        let Subjects { runners, fallback, .. } = &self.subjects;
+        let held_up = fallback.held_up_creation(pool, runners);
+        let is_creating = |key: &ActionKey| matches!(key, ActionKey::Creation(_)) && runners.creations_in_flight() > 0;
+        self.actions.expire(|key| is_creating(key) || held_up.as_ref() == Some(key), now);
+        outcomes
+    }
+
+    fn observe(
         &mut self,
         pool: &Pool,
-        inputs: &Inputs,
-        snapshot: &Snapshot,
-        wake_at: Timestamp,
-        now: Timestamp,
-    ) -> Next {
-        let deleted_at = *self.deleted_at.get_or_insert(now);
-        let Cleanup { left, is_done, is_overdue } = Cleanup::of(pool, inputs, snapshot, &self.state, deleted_at, now);
-        let left = left.into_iter().map(String::from).collect();
-        let sets = &mut self.state.scale_sets;
-        if is_done && sets.reclaim() {
-            Next::At(now)
-        } else if is_done && sets.retired().is_empty() {
-            Next::Forget(Ending::CleanedUp)
-        } else if is_overdue {
-            Next::Forget(Ending::TimedOut(left))
-        } else {
-            Next::At(wake_at.min(now + MIN_CLEANUP_TIME))
+        scopes: &BTreeSet<RunnerScope>,
+        inputs: &mut Inputs,
+        shared: &mut SharedState,
+    ) -> Observed {
+        inputs.readings.retain(|scope, _| scopes.contains(scope));
+        shared.index.insert(pool, inputs.readings.keys().map(|scope| scope.scope_url.clone()));
+        let listener = self.subjects.scale_sets.follow(pool, inputs, &self.actions, shared);
+        let view = |(scope, reading): (RunnerScope, Reading)| {
+            let siblings = shared.index.siblings(&pool.key.namespace, &scope.scope_url);
+            (scope, ScopeView { reading, siblings })
+        };
+        Observed {
+            pods: std::mem::take(&mut inputs.pods),
+            neighbours: std::mem::take(&mut inputs.neighbours),
+            scopes: std::mem::take(&mut inputs.readings).into_iter().map(view).collect(),
+            listener,
+            job_events: std::mem::take(&mut inputs.updates.job_events),
         }
     }
 
-    /// A pool with no valid spec to go by, or whose pods cannot be listed, keeps its pods, takes no more jobs and says why.
-    fn block(&self, stored: &StoredPool, problem: Problem, env: &mut impl Environment) -> Reconciled {
-        env.run_listeners(listeners::draining(&self.state));
-        env.list_within(PERIOD_WHEN_BLOCKED);
-        let problems = [problem].into_iter().chain(env.problems()).collect();
-        let (generation, now) = (stored.metadata.generation.unwrap_or_default(), env.now());
-        let status = report::blocked_status(generation, live_pods(env), problems, env.status(), env.wall_time());
-        Reconciled { work: None, status: Some(status), next: Next::At(now + RETRY_WHEN_BLOCKED) }
+    fn status(
+        &self,
+        context: Context,
+        decision: &Decision,
+        problems: Vec<Problem>,
+        previous: &PoolStatus,
+    ) -> PoolStatus {
+        let mut status = status::of(context, decision, problems, previous);
+        status.placements = self.subjects.fallback.status(context.pool, &decision.snapshot);
+        status.cache = self.subjects.cache.status(context.pool);
+        self.jobs.write_to(&mut status);
+        status
     }
-}
 
-impl Reconciled {
-    fn idle(next: Next) -> Self {
-        Self { work: None, status: None, next }
+    /// Asks for the steps that no subject waits for.
+    fn requeue(&self, Context { pool, clock, observed, .. }: Context) {
+        clock.requeue_at(clock.now + pool.period);
+        if let Some(change) = pool.size.next_change(clock.wall_time) {
+            clock.requeue_at(clock.now + change.duration_since(clock.wall_time));
+        }
+        // A runner that two scopes list may be due for pruning by the one that remains.
+        let scopes = scopes_to_list(pool, &self.subjects.runners, &observed.pods);
+        if observed.scopes.keys().any(|scope| !scopes.contains(scope)) {
+            clock.requeue_now();
+        }
     }
-}
 
-/// The scopes to list before anything has been observed, when only the pods say where they registered.
-pub(crate) fn first_scopes(pool: &Pool, pods: &[Arc<PodFacts>]) -> BTreeSet<RunnerScope> {
-    with_own_scope(pool, pods.iter().filter_map(|pod| Some(&pod.stamp.as_ref()?.registry)).collect())
-}
-
-fn with_own_scope(pool: &Pool, of_pods: BTreeSet<&RunnerScope>) -> BTreeSet<RunnerScope> {
-    of_pods.into_iter().take(MAX_SCOPES_OF_PODS).cloned().chain([pool.runner_scope()]).collect()
-}
-
-/// Whether an earlier process has run this spec and found no fault in its template.
-fn was_template_checked(stored: &StoredPool) -> bool {
-    stored.status.observed_generation == stored.metadata.generation
-        && stored.status.target.is_some()
-        && !stored
-            .status
-            .problems()
-            .any(|(reason, _)| matches!(reason, Reason::UnknownTemplateField | Reason::PodRefused))
-}
-
-fn was_rejected(outcome: &Outcome) -> bool {
-    outcome.fault.as_ref().is_some_and(|fault| fault.problem.reason == Reason::CredentialRejected)
-}
-
-fn live_pods(env: &impl Environment) -> usize {
-    env.pods().iter().filter(|pod| !pod.terminating && !pod.life.is_over()).count()
+    /// A pool with no spec to go by, or whose pods cannot be listed, keeps its pods, takes no more jobs and says why.
+    fn block(&mut self, inputs: &Inputs, problem: Problem) -> Outputs {
+        let problems = [problem].into_iter().chain(inputs.problems.iter().cloned()).collect();
+        let generation = inputs.stored.metadata.generation.unwrap_or_default();
+        let pods = inputs.pods.iter().filter(|pod| pod.is_live()).count();
+        let mut status = status::blocked(generation, pods, problems, inputs.status, inputs.wall_time);
+        self.refresh.follow(inputs, None, Some(&mut status));
+        let connections = Connections {
+            scopes: inputs.readings.keys().cloned().collect(),
+            max_listing_age: PERIOD_WHEN_BLOCKED,
+            retry_now: false,
+            listeners: self.subjects.scale_sets.draining(),
+        };
+        let next = Next::At(inputs.now + RETRY_WHEN_BLOCKED);
+        Outputs { connections: Some(connections), work: None, status: Some(status), next }
+    }
 }

@@ -1,51 +1,71 @@
 //! The core's decisions for a command that only looks.
 
-use jiff::Timestamp;
-
-use crate::{
-    observe::{self, Clock, DemandSource, Inputs, Queue, Snapshot},
-    plan::Plan,
-    pod::secrets::TokenSecret,
-    pool::Pool,
-    state::{Effect, Outcome, PoolState, RetryKey},
+use super::{
+    actions::{Action, ActionKey, ActionQueue, Actions, Completion, Outcome},
+    advice::Advice,
+    cache::CacheEffect,
+    context::{Clock, Context},
+    demand::Queue,
+    listings,
+    observed::Observed,
+    runners::RunnerEffect,
+    scaling::TemplateCheck,
+    shared::SharedState,
+    snapshot::Snapshot,
+    spec::SpecChange,
+    subjects::Subjects,
+    token::TokenEffect,
 };
+use crate::{clock::Instant, pod::secrets::TokenSecret, pool::Pool, problem::Problem};
 
-/// What an operator that had just started would see and plan.
-pub(crate) fn first_look(pool: &Pool, inputs: &Inputs, now: Timestamp) -> (Snapshot, Plan) {
-    let demand = DemandSource::of(pool, inputs.feed.as_ref(), 0);
-    decide(pool, inputs, demand, &mut PoolState::default(), now)
-}
-
-/// A run of reconciles whose actions nobody carries out.
+/// A run of steps whose actions nobody carries out.
 #[derive(Default)]
-pub(crate) struct DryRun(PoolState);
+pub(crate) struct DryRun(Subjects);
+
+pub(crate) struct Preview {
+    pub snapshot: Snapshot,
+    pub target: usize,
+    pub actions: Vec<Action>,
+    pub problems: Vec<Problem>,
+}
 
 impl DryRun {
-    pub fn reconcile(
-        &mut self,
-        pool: &Pool,
-        inputs: &Inputs,
-        queue: Queue,
-        token: TokenSecret,
-        now: Timestamp,
-    ) -> (Snapshot, Plan) {
-        // An operator learns these in its first reconciles, by calls that change nothing.
-        let effects = vec![Effect::Inherited(Vec::new()), Effect::TokenRead(token), Effect::ClaimsListed(Vec::new())];
-        self.0.record(pool, &[Outcome { subject: RetryKey::Token, effects, fault: None }], now);
-        self.0.trust_template(pool);
-        decide(pool, inputs, DemandSource::Reported(queue), &mut self.0, now)
+    /// What an operator that had just started would see and plan.
+    pub fn first_look(pool: &Pool, observed: &Observed, now: Instant) -> Preview {
+        let mut run = Self::default();
+        run.0.follow_edit(pool, SpecChange::NewTemplate);
+        run.step(pool, observed, false, now)
     }
-}
 
-/// The observe and plan steps.
-fn decide(
-    pool: &Pool,
-    inputs: &Inputs,
-    demand: DemandSource,
-    state: &mut PoolState,
-    now: Timestamp,
-) -> (Snapshot, Plan) {
-    let snapshot = observe::snapshot(pool, inputs, demand, state, Clock::new(now));
-    let plan = Plan::new(pool, &snapshot, now, &mut fastrand::Rng::new());
-    (snapshot, plan)
+    /// An operator learns these things in its first steps, by calls that change nothing.
+    pub fn new(pool: &Pool, queue: Queue, now: Instant) -> Self {
+        let mut subjects = Subjects::default();
+        subjects.follow_edit(pool, SpecChange::NewTemplate);
+        subjects.demand.reported = Some(queue);
+        let effects = vec![
+            RunnerEffect::Inherited(Vec::new()).into(),
+            CacheEffect::Listed(Vec::new()).into(),
+            TemplateCheck::Passed.into(),
+        ];
+        let outcome = Outcome { key: ActionKey::Claims, effects, completion: Completion::Done };
+        subjects.take_in(pool, SpecChange::None, &outcome, now);
+        Self(subjects)
+    }
+
+    pub fn read_token(&mut self, secret: TokenSecret, now: Instant) {
+        self.0.token.take_in(&TokenEffect::Read(secret), now);
+    }
+
+    pub fn step(&mut self, pool: &Pool, observed: &Observed, may_register: bool, now: Instant) -> Preview {
+        let clock = Clock::new(now, now.as_wall_time());
+        let context = Context { pool, clock: &clock, observed, actions: &Actions::default() };
+        let mut shared = SharedState::default();
+        let mut queue = ActionQueue::new(context);
+        let mut advice = Advice::default();
+        advice.forbid_creation = !may_register;
+        advice.show(listings::problem(context));
+        let decision = self.0.decide(context, &[], &mut shared, &mut fastrand::Rng::new(), &mut advice, &mut queue);
+        let problems = self.0.problems(context, &decision, &mut shared, advice);
+        Preview { snapshot: decision.snapshot, target: decision.sizing.target, actions: queue.planned, problems }
+    }
 }

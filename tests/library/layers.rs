@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// Each module may import only from the layers before its own.
-const LAYERS: [&[&str]; 15] = [
+const LAYERS: [&[&str]; 12] = [
     &["text"],
     &["backoff", "bounded", "clock", "problem"],
     &["crd", "fault"],
@@ -11,17 +11,14 @@ const LAYERS: [&[&str]; 15] = [
     &["pool"],
     &["access", "pod"],
     &["convert"],
-    &["state"],
-    &["observe"],
-    &["jobs", "plan"],
-    &["execute", "metrics", "report"],
     &["reconcile"],
+    &["metrics"],
     &["controller"],
     &["cli"],
     &["lib", "main"],
 ];
-/// A macro that is expanded in other modules, and the unit tests' data.
-const OUTSIDE_THE_LAYERS: [&str; 2] = ["compat", "fixtures"];
+/// The unit tests' data.
+const OUTSIDE_THE_LAYERS: [&str; 1] = ["fixtures"];
 
 fn source(path: &Path) -> String {
     if path.is_dir() {

@@ -52,7 +52,7 @@ impl Model {
     pub fn add_restored_pod(&mut self, site: SiteId) {
         let (here, shape) = (&self.sites[site], self.sites[site].stored.spec.shape);
         let name = Name::from(Names::new(here.name, "the backup").new_pod(&mut self.random));
-        let manifest = manifest(&here.stored.pool, &name, None).unwrap();
+        let manifest = manifest(&here.stored.pool, here.stored.pool.primary_template(), &name, None).unwrap();
         let facts = PodFacts::from(&WatchedPod::deserialize(&manifest).unwrap());
         let facts = PodFacts { owner: Owner::None, uid: name.to_string(), ..facts };
         let mut pod = Pod::new(site, facts, shape, here.stored.spec.guard);

@@ -72,7 +72,7 @@ impl Model {
 
     pub fn delete_pool(&mut self, site: SiteId) {
         let stored = &mut self.sites[site].stored;
-        stored.pool = Pool { mode: Mode::Deleted, ..Pool::clone(&stored.pool) }.into();
+        Rc::make_mut(&mut stored.pool).mode = Mode::Deleted;
         Arc::make_mut(&mut stored.object).metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
         self.announce_spec(site);
         self.collect_garbage_soon(site);
@@ -132,8 +132,8 @@ impl Model {
             facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
             if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
                 let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();
-                let registry = RunnerScope::new(scope, registration);
-                facts.stamp = Some(Stamp { revision: revision.into(), registration, registry, runner_id: None });
+                let scope = RunnerScope::new(scope, registration);
+                facts.stamp = Some(Stamp { revision: revision.into(), registration, scope, runner_id: None });
             }
             let owner = |key: &str| metadata["ownerReferences"][0][key].as_str().map(String::from);
             if let (Some(uid), Some(name)) = (owner("uid"), owner("name")) {

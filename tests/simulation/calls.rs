@@ -1,18 +1,23 @@
-//! The [`World`] that the executor acts on. Each call travels, lands among other events, and travels back.
+//! The [`World`] that actions are carried out in. Each call travels, lands among other events, and travels back.
 
-use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeSet, ops::RangeInclusive, rc::Rc, sync::Arc};
 
 use futures::channel::oneshot;
 use gar_operator::{
     crd::keys,
-    execute::World,
     fault::{Fault as CallFault, FaultKind},
-    github::{self, Deregistration, Failure, JitRunner, Operation, Runner, RunnerScope, Scope, Token},
-    pod::{PodFacts, WatchedPod, cache::Claim},
+    github::{
+        self, Deregistration, Failure, JitRunner, Operation, Runner, RunnerScope, RunnerVersion, Scope, Token,
+        workflows::{RerunAnswer, RerunOf, RunReading, RunRef},
+    },
+    pod::{PodFacts, WatchedPod},
     problem::Reason,
-    state::{ScaleSetId, TemplateCheck},
+    reconcile::{
+        BudgetApi, Claim, ClaimApi, CredentialApi, CredentialEffect, JobApi, PodApi, RunnerApi, ScaleSetApi,
+        ScaleSetId, SecretApi, TemplateCheck, World,
+    },
 };
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use serde_json::Value;
@@ -153,7 +158,7 @@ impl Calls {
         scope: &RunnerScope,
         land: impl FnOnce(&mut Model, &RunnerScope) -> Result<T, Failure> + 'static,
     ) -> Result<T, CallFault> {
-        if !self.reconcile.as_ref().unwrap().borrow().inputs.registries.contains_key(scope) {
+        if !self.reconcile.as_ref().unwrap().borrow().readings.contains_key(scope) {
             return Err(fault(FaultKind::Overtaken));
         }
         self.github_unchecked(access, scope, land).await
@@ -181,6 +186,14 @@ impl World for Calls {
         model.sites[self.site].names.new_pod(&mut model.random)
     }
 
+    fn is_overdue(&self) -> bool {
+        false
+    }
+
+    async fn permit(&self) -> impl Sized {}
+}
+
+impl PodApi for Calls {
     async fn inherited_pods(&self) -> Result<Vec<Name>, CallFault> {
         let site = self.site;
         self.kubernetes(Access::Read, move |model| {
@@ -272,7 +285,9 @@ impl World for Calls {
         })
         .await
     }
+}
 
+impl SecretApi for Calls {
     async fn get_secret(&self, name: &str) -> Result<Option<Secret>, CallFault> {
         let (site, name) = (self.site, name.to_owned());
         self.kubernetes(Access::Read, move |model| Ok(model.sites[site].secrets.get(&name).cloned())).await
@@ -285,7 +300,9 @@ impl World for Calls {
         })
         .await
     }
+}
 
+impl ClaimApi for Calls {
     async fn list_claims(&self) -> Result<Vec<Claim>, CallFault> {
         let site = self.site;
         self.kubernetes(Access::Read, move |model| {
@@ -312,7 +329,9 @@ impl World for Calls {
         })
         .await
     }
+}
 
+impl BudgetApi for Calls {
     async fn get_disruption_budget(&self) -> Result<Option<Value>, CallFault> {
         let site = self.site;
         self.kubernetes(Access::Read, move |model| Ok(model.sites[site].disruption_budget.clone())).await
@@ -336,7 +355,9 @@ impl World for Calls {
         })
         .await
     }
+}
 
+impl RunnerApi for Calls {
     async fn registration_token(&self) -> Result<Token, CallFault> {
         let site = self.site;
         self.github(Access::Write, &self.spec.shape.runner_scope(), move |model, scope| {
@@ -381,6 +402,12 @@ impl World for Calls {
         .await
     }
 
+    async fn prune(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, CallFault> {
+        self.deregister(scope, id).await
+    }
+}
+
+impl ScaleSetApi for Calls {
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), CallFault> {
         let site = self.site;
         let delete = move |model: &mut Model, scope: &RunnerScope| {
@@ -402,5 +429,35 @@ impl World for Calls {
         result?;
         self.model.borrow_mut().sites[site].process.listeners.remove(id);
         Ok(())
+    }
+}
+
+impl CredentialApi for Calls {
+    async fn connect(&self, scopes: &BTreeSet<RunnerScope>) -> CredentialEffect {
+        let is_removed = match self.kubernetes(Access::Read, |model| Ok(model.lasts(Fault::CredentialRemoved))).await {
+            Ok(is_removed) => is_removed,
+            Err(fault) => return CredentialEffect::Unreadable(fault),
+        };
+        let process = &mut self.model.borrow_mut().sites[self.site].process;
+        process.lacks_credential = is_removed;
+        if is_removed {
+            return CredentialEffect::Unusable(Reason::SecretMissing.because("simulated"));
+        }
+        scopes.iter().for_each(|scope| _ = process.pollers.entry(scope.clone()).or_default());
+        CredentialEffect::Unchanged
+    }
+}
+
+impl JobApi for Calls {
+    async fn read_run(&self, _: &RunRef, _: Option<String>) -> Result<RunReading, github::Error> {
+        unreachable!("no job of the model names a run")
+    }
+
+    async fn rerun(&self, _: &RunRef, _: RerunOf) -> Result<RerunAnswer, github::Error> {
+        unreachable!("no job of the model names a run")
+    }
+
+    async fn version_expiry(&self, _: RunnerVersion) -> Result<Option<Timestamp>, github::Error> {
+        unreachable!("no runner of the model has a version")
     }
 }

@@ -1,10 +1,13 @@
 //! What a pool with `containerJobs` owes: no pod beside a credential that its jobs can read, and a disruption budget.
 
-use gar_operator::{fault::FaultKind, plan::Action};
+use gar_operator::{
+    fault::FaultKind,
+    reconcile::{Action, RunnerAction, ScalingAction},
+};
 use serde_json::Value;
 
 use crate::{
-    environment::Brief,
+    driver::Brief,
     model::{Model, SiteId},
     safety::{Breach, Check},
     spec::ContainerJobs,
@@ -12,14 +15,14 @@ use crate::{
 
 impl Model {
     pub fn judge_exposure(&mut self, site: SiteId, action: &Action) {
-        if self.exposes_credential(site) && matches!(action, Action::CreatePods { .. }) {
+        if self.exposes_credential(site) && matches!(action, Action::Scaling(ScalingAction::Create(_))) {
             self.fail(Check::NoPodBesideACredential, Brief(action).to_string());
         }
     }
 
     /// That is allowed whatever state the spec is in.
     pub fn removes_exposing_pod(&self, site: SiteId, action: &Action) -> bool {
-        let Action::Remove(removal) = action else { return false };
+        let Action::Runners(RunnerAction::Remove(removal)) = action else { return false };
         let reconcile = &self.sites[site].reconcile;
         reconcile.saw_credential && removal.pod.may_expose_token(&reconcile.told.as_ref().unwrap().pool)
     }

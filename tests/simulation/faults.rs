@@ -2,14 +2,14 @@
 
 use gar_operator::{
     github::{Api, RunnerScope},
-    plan::Action,
+    reconcile::{Action, RunnerAction},
 };
 use strum::EnumCount;
 
 use crate::{
     admission::replace_labels,
     github::Job,
-    kubelet::{Pod, Program},
+    kubelet::Program,
     listener::Miscount,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     spec::{MISSPELT, ORGANIZATIONS, Shape, Spec},
@@ -230,10 +230,6 @@ impl Model {
     /// Returns whether it did anything to the pod or its runner.
     fn strike(&mut self, fault: Fault, name: &Name, until: Millis) -> bool {
         let (is_own, is_listening) = (self.is_made_by_its_pool(name), self.pods[name].program == Program::Listening);
-        let Pod { site, facts, job, .. } = &self.pods[name];
-        if job.is_some() && matches!(fault, Fault::PodForceDeleted | Fault::PodEvicted | Fault::NodeLost) {
-            self.sites[*site].process.lost_jobs.push(facts.placement);
-        }
         match (fault, self.runners.get_mut(name)) {
             (Fault::PodDeleted, _) => self.terminate(name, None),
             (Fault::PodForceDeleted, _) => self.vanish(name),
@@ -260,7 +256,7 @@ impl Model {
 
     pub fn race_removals(&mut self, actions: &[Action]) {
         for action in actions {
-            if let Action::Remove(removal) = action
+            if let Action::Runners(RunnerAction::Remove(removal)) = action
                 && self.lasts(Fault::JobsAtTheWorstMoment)
             {
                 self.offer_job_soon(&removal.pod.name);

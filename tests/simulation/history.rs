@@ -8,11 +8,11 @@ use std::{
 };
 
 use futures::FutureExt;
-use gar_operator::{github::RunnerScope, state::ScaleSetId};
+use gar_operator::{github::RunnerScope, reconcile::ScaleSetId};
 use strum::IntoEnumIterator;
 
 use crate::{
-    environment,
+    driver,
     faults::Fault,
     model::{MINUTE, Millis, Model, SECOND, SiteId, Tally, Trace},
     process::{NextReconcile, Task},
@@ -170,7 +170,7 @@ impl History {
                 Step::Reconcile(site) => {
                     let process = &mut model.sites[site].process;
                     process.has_answer = true;
-                    let future = environment::reconcile(self.model.clone(), site).boxed_local();
+                    let future = driver::reconcile(self.model.clone(), site).boxed_local();
                     self.reconciles[site] = Some(Task { site, life: Rc::downgrade(&process.life), future });
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use gar_operator::pod::{Exit, Life, Obstacle, PodFacts};
+use gar_operator::pod::{ContainerState, Exit, Obstacle, PodFacts};
 
 use crate::{
     faults::Fault,
@@ -80,7 +80,7 @@ impl Pod {
     }
 
     pub fn is_live(&self) -> bool {
-        !self.facts.terminating && !self.facts.life.is_over()
+        !self.facts.terminating && !self.facts.container.is_over()
     }
 
     pub fn is_running(&self) -> bool {
@@ -108,14 +108,14 @@ impl Model {
         self.pods.get_mut(name).unwrap()
     }
 
-    pub fn set_life(&mut self, name: &Name, life: Life) {
-        if self.pods[name].facts.life != life {
-            self.note(format_args!("pod {name} is {life:?}"));
-            let has_ended = life.is_over() && !self.pods[name].facts.has_ended;
+    pub fn set_container(&mut self, name: &Name, container: ContainerState) {
+        if self.pods[name].facts.container != container {
+            self.note(format_args!("pod {name} is {container:?}"));
+            let has_ended = container.is_over() && !self.pods[name].facts.has_ended;
             self.update_pod(name, |facts| {
-                facts.ready = life == Life::Running;
-                facts.has_ended = life.is_over();
-                facts.life = life;
+                facts.ready = container == ContainerState::Running;
+                facts.has_ended = container.is_over();
+                facts.container = container;
             });
             if has_ended {
                 self.free_quota(self.pods[name].site);
@@ -125,7 +125,8 @@ impl Model {
 
     pub fn start_container(&mut self, name: &Name) {
         let pod = &self.pods[name];
-        let (site, shape, is_new) = (&self.sites[pod.site], pod.shape, matches!(pod.facts.life, Life::Pending(_)));
+        let (site, shape, is_new) =
+            (&self.sites[pod.site], pod.shape, matches!(pod.facts.container, ContainerState::Pending(_)));
         let secret = site.secrets.get(if shape.kind.uses_token() { site.names.token_secret.as_str() } else { name });
         let lacks_node = !pod.facts.has_node()
             && (self.lasts(Fault::NoNodes) || (self.lasts(Fault::NoSpotNodes) && self.is_on_spot(name)));
@@ -140,8 +141,8 @@ impl Model {
                 let credential = secret.data.iter().flatten().next().unwrap().1.0.clone();
                 self.pod(name).program = Program::Unconnected;
                 // The kubelet's reports can lag, but the scheduler has bound the pod before any kubelet sees it.
-                if matches!(self.pods[name].facts.life, Life::Pending(Obstacle::Unschedulable(_))) {
-                    self.set_life(name, Life::Pending(Obstacle::None));
+                if matches!(self.pods[name].facts.container, ContainerState::Pending(Obstacle::Unschedulable(_))) {
+                    self.set_container(name, ContainerState::Pending(Obstacle::None));
                 }
                 if is_new {
                     self.update_pod(name, |facts| facts.node = Some("node".into()));
@@ -154,16 +155,18 @@ impl Model {
             self.expect_fallback(name);
         }
         if is_new {
-            self.set_life(name, Life::Pending(obstacle));
+            self.set_container(name, ContainerState::Pending(obstacle));
         }
         self.in_pod(name, 10 * SECOND..=15 * SECOND, Self::start_container);
     }
 
     fn report_running(&mut self, name: &Name) {
         if self.lasts(Fault::LaggingPodStatus) {
-            self.in_pod(name, 20 * SECOND..=3 * MINUTE, |model, name| model.set_life(name, Life::Running));
+            self.in_pod(name, 20 * SECOND..=3 * MINUTE, |model, name| {
+                model.set_container(name, ContainerState::Running)
+            });
         } else {
-            self.set_life(name, Life::Running);
+            self.set_container(name, ContainerState::Running);
         }
     }
 
@@ -227,7 +230,10 @@ impl Model {
         // The container's `lastState`, which outlasts its restart.
         let last_crash = (restarts && code != 0).then_some((pod.run, exit));
         Arc::make_mut(&mut self.pod(name).facts).last_crash = last_crash;
-        self.set_life(name, if restarts { Life::Restarting(exit) } else { Life::Exited(exit) });
+        self.set_container(
+            name,
+            if restarts { ContainerState::Restarting(exit) } else { ContainerState::Exited(exit) },
+        );
         if terminating {
             self.in_pod(name, 100..=2 * SECOND, Self::erase_pod);
         } else if restarts {
@@ -285,7 +291,7 @@ impl Model {
 
     pub fn evict(&mut self, name: &Name) {
         self.end_program(name, Program::NotRunning, false);
-        self.set_life(name, Life::Failed { evicted: true, why: "Evicted".into() });
+        self.set_container(name, ContainerState::Failed { evicted: true, why: "Evicted".into() });
         if self.pods[name].facts.terminating {
             self.in_pod(name, 100..=2 * SECOND, Self::erase_pod);
         }

@@ -8,8 +8,7 @@ use gar_operator::{
         Api, Operation, RunnerScope,
         scale_set::{Demand, Job, JobEvent, JobResult, ListenerState, ListenerStatus},
     },
-    state::ScaleSetId,
-    testing::Listeners,
+    reconcile::{Listeners, ScaleSetId},
 };
 
 use crate::{
@@ -48,6 +47,17 @@ pub struct Listener {
     pub only_deletes: bool,
 }
 
+impl Listener {
+    pub fn view(&self) -> gar_operator::reconcile::Listener {
+        gar_operator::reconcile::Listener {
+            status: self.status.clone(),
+            surplus_labels: Vec::new(),
+            assigned_by_messages: self.assigned_by_messages,
+            is_for_deletion: self.only_deletes,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Miscount {
     OneMoreWaiting,
@@ -60,7 +70,7 @@ pub fn scope_of(scope_url: &Arc<str>) -> RunnerScope {
 }
 
 impl Model {
-    pub fn run_listeners(&mut self, site: SiteId, Listeners { serving, draining, deleting }: Listeners) {
+    pub fn run_listeners(&mut self, site: SiteId, Listeners { serving, draining, deleting, reopening }: Listeners) {
         let (now, has_standby) = (self.now, self.lasts(Fault::StandbyCluster));
         let Site { process: Process { listeners, .. }, scale_sets, stored, .. } = &mut self.sites[site];
         let served = serving.map(|set| (set.id, set.capacity));
@@ -82,6 +92,12 @@ impl Model {
                 listener.capacity = capacity;
                 listener.poll_at = listener.poll_at.min(now + 300);
             }
+        }
+        for id in reopening {
+            self.note(format_args!("site {site} opens a new session"));
+            self.count_call(site, true);
+            self.sites[site].process.listeners.get_mut(&id).unwrap().miscount = None;
+            self.poll_soon(site);
         }
     }
 

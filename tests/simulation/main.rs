@@ -11,7 +11,7 @@ mod admission;
 mod api_server;
 mod calls;
 mod container_jobs;
-mod environment;
+mod driver;
 mod faults;
 mod github;
 mod history;

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use gar_operator::{crd::PoolStatus, pool::Names, state::SharedState, testing::PoolIndex};
+use gar_operator::{clock::Instant, crd::PoolStatus, pool::Names, reconcile::SharedState};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use strum::IntoEnumIterator;
@@ -42,7 +42,6 @@ pub struct Model {
     pub runners: BTreeMap<Name, Registered>,
     pub claims: BTreeMap<Name, StoredClaim>,
     /// Sites of one namespace share an operator, and so this.
-    pub index: PoolIndex,
     pub shared: SharedState,
     pub weather: Weather,
     /// Whether REST and the scale-set service list each other's runners. GitHub promises neither.
@@ -91,7 +90,6 @@ impl Model {
             pods: BTreeMap::new(),
             runners: BTreeMap::new(),
             claims: BTreeMap::new(),
-            index: PoolIndex::default(),
             shared: SharedState::default(),
             weather: Weather::default(),
             begun: Vec::new(),
@@ -137,8 +135,8 @@ impl Model {
     }
 
     /// The first millisecond at which the clock of a site's operator has reached `time`.
-    pub fn time_of(&self, site: SiteId, time: Timestamp) -> Millis {
-        time.as_millisecond() + 1 - BEGINNING - self.sites[site].process.skew
+    pub fn time_of(&self, site: SiteId, time: Instant) -> Millis {
+        time.as_wall_time().as_millisecond() + 1 - BEGINNING - self.sites[site].process.skew
     }
 
     pub fn one_in(&mut self, n: u32) -> bool {

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use gar_operator::{
-    github::{Api, Failure, Listing, Operation, Runner, RunnerScope},
-    testing::{ListingSchedule, RepeatedCall},
+    clock::Instant,
+    github::{
+        Api, Failure, Listing, Operation, Runner, RunnerScope, failure_budget::RepeatedCall,
+        poller::schedule::ListingSchedule,
+    },
 };
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use crate::{
     calls::{github_error, no_answer},
@@ -23,7 +26,7 @@ pub struct Poller {
     not_found: (Millis, Option<Millis>),
     is_listing: bool,
     /// The end of the last rate limit that it was told of, by the operator's clock.
-    told_to_wait_until: Option<Timestamp>,
+    told_to_wait_until: Option<Instant>,
 }
 
 impl Default for Poller {
@@ -70,7 +73,7 @@ impl Model {
         });
     }
 
-    fn charge_listing(&mut self, site: SiteId, scope: &RunnerScope, failure: Option<&Failure>, began: Timestamp) {
+    fn charge_listing(&mut self, site: SiteId, scope: &RunnerScope, failure: Option<&Failure>, began: Instant) {
         let (now, here) = (self.operator_clock(site), &mut self.sites[site]);
         let (budget, Some(poller)) = (&mut here.process.failure_budget, here.process.pollers.get_mut(scope)) else {
             return;

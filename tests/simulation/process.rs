@@ -8,13 +8,11 @@ use std::{
 
 use futures::future::LocalBoxFuture;
 use gar_operator::{
-    github::RunnerScope,
-    observe::Inputs,
-    pool::{Placement, Pool},
-    state::{Outcome, ScaleSetId},
-    testing::{Ending, FailureBudget, Reconciler},
+    clock::Instant,
+    github::{RunnerScope, failure_budget::FailureBudget, poller::Reading},
+    pod::PodFacts,
+    reconcile::{CleanupResult, Reconciler, ScaleSetId, Updates},
 };
-use jiff::Timestamp;
 
 use crate::{
     api_server::StoredSpec,
@@ -33,15 +31,14 @@ pub struct Process {
     pub skew: Millis,
     /// Its tasks end when this is dropped.
     pub life: Rc<()>,
-    pub outcomes: Vec<(Arc<Pool>, Outcome)>,
-    /// The placements of the pods whose jobs the cluster has lost, until the core is told.
-    pub lost_jobs: Vec<Placement>,
+    pub updates: Updates,
+    /// The UID of the pool for which it has read the namespace.
+    pub read_namespace_for: Option<String>,
     pub last_valid: Option<StoredSpec>,
     /// The runners whose job a message has told it is complete.
     pub completions: BTreeSet<Name>,
     /// The pool as the watch shows it.
     pub seen: Option<StoredSpec>,
-    /// A reconcile in progress has taken it.
     pub reconciler: Reconciler,
     pub pollers: BTreeMap<RunnerScope, Poller>,
     pub failure_budget: FailureBudget,
@@ -77,7 +74,8 @@ pub struct Task {
 pub struct Reconcile {
     pub began: Millis,
     pub told: Option<StoredSpec>,
-    pub inputs: Rc<Inputs>,
+    pub pods: Rc<[Arc<PodFacts>]>,
+    pub readings: Rc<BTreeMap<RunnerScope, Reading>>,
     /// Whether the namespace held a GitHub credential.
     pub saw_credential: bool,
     /// Whether GitHub's last direct answer about a runner was "busy", and when it gave it.
@@ -87,8 +85,8 @@ pub struct Reconcile {
 }
 
 impl Model {
-    pub fn operator_clock(&mut self, site: SiteId) -> Timestamp {
-        self.clock(self.sites[site].process.skew)
+    pub fn operator_clock(&mut self, site: SiteId) -> Instant {
+        Instant::presume(self.clock(self.sites[site].process.skew))
     }
 
     pub fn wake(&mut self, site: SiteId) {
@@ -126,19 +124,17 @@ impl Model {
         let skew = if has_neighbour { 0 } else { self.sites[site].wall_clock_skew };
         self.note(format_args!("site {site}'s operator dies; the next one's clock is {} s ahead", skew / SECOND));
         self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
-        self.index.remove(&self.sites[site].stored.pool.key);
         self.shared.forget(&self.sites[site].stored.pool.key);
         self.at(starts_at, move |model| model.show_spec(site));
     }
 
-    pub fn forget_pool(&mut self, site: SiteId, ending: &Ending) {
-        self.note(format_args!("site {site} forgets its deleted pool: {ending:?}"));
+    pub fn forget_pool(&mut self, site: SiteId, result: &CleanupResult) {
+        self.note(format_args!("site {site} forgets its deleted pool: {result:?}"));
         let Process { id, skew, seen, .. } = std::mem::take(&mut self.sites[site].process);
-        self.index.remove(&self.sites[site].stored.pool.key);
         self.shared.forget(&self.sites[site].stored.pool.key);
         let successor = seen.filter(|seen| !seen.is_deleted());
         // A process that says it has cleaned up keeps its id, and so answers for whatever it has left.
-        let id = if successor.is_some() || *ending != Ending::CleanedUp { self.serial() } else { id };
+        let id = if successor.is_some() || *result != CleanupResult::CleanedUp { self.serial() } else { id };
         self.sites[site].process = Process { id, skew, seen: successor, ..Process::default() };
         self.wake(site);
     }

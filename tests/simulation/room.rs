@@ -3,11 +3,10 @@
 use gar_operator::{
     crd::READY,
     fault::Fault as CallFault,
-    plan::Removal,
-    pod::{Life, Obstacle, refusal},
+    pod::{ContainerState, Obstacle, refusal},
     pool::Placement,
     problem::Reason,
-    state::Cause,
+    reconcile::{Cause, Removal},
 };
 use strum::IntoEnumIterator;
 
@@ -44,10 +43,10 @@ impl Model {
 
     /// Lifts the pod's gate by the time that the fault ends.
     pub fn gate(&mut self, name: &Name) {
-        self.set_life(name, Life::Pending(Obstacle::Gated("kueue.x-k8s.io/admission".into())));
+        self.set_container(name, ContainerState::Pending(Obstacle::Gated("kueue.x-k8s.io/admission".into())));
         let longest = self.pick(&[SECOND, 12 * MINUTE]).min(self.weather.end_of(Fault::SchedulingGates) - self.now);
         self.in_pod(name, longest / 2..=longest, |model, name| {
-            model.set_life(name, Life::Pending(Obstacle::None));
+            model.set_container(name, ContainerState::Pending(Obstacle::None));
             model.in_pod(name, 50..=5 * SECOND, Self::start_container);
         });
     }
@@ -106,7 +105,7 @@ impl Model {
 
     pub fn judge_removal(&mut self, Removal { pod, cause, .. }: &Removal) {
         let is_for_waiting = matches!(cause, Cause::StartupTimeout | Cause::Unschedulable);
-        if is_for_waiting && matches!(pod.life, Life::Pending(Obstacle::Gated(_))) {
+        if is_for_waiting && matches!(pod.container, ContainerState::Pending(Obstacle::Gated(_))) {
             self.fail(Check::WaitingIsNotFailing, format!("{} loses its place at the gate", pod.name));
         }
     }

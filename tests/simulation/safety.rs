@@ -1,16 +1,14 @@
 //! The promises that hold at every step, judged as each write lands.
 
 use gar_operator::{
-    github::{Api, Runner, RunnerScope},
-    observe::ScopeView,
-    plan::Action,
-    pod::{Life, Owner, PodFacts},
-    state::{Outcome, RetryKey},
+    github::{Api, Runner, RunnerScope, poller::Reading},
+    pod::{ContainerState, Owner, PodFacts},
+    reconcile::{Action, ActionKey, Outcome, RunnerAction, ScaleSetId, ScalingAction, TokenAction},
 };
 
 use crate::{
     api_server::StoredSpec,
-    environment::Brief,
+    driver::Brief,
     github::Maker,
     kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SiteId},
@@ -98,7 +96,7 @@ pub enum Limit {
 pub struct Pace {
     pub edits: u32,
     pub listings: u32,
-    /// But for attempts on a runner that GitHub will never delete.
+    /// Except for attempts on a runner that GitHub will never delete.
     pub writes: u32,
     minute: Millis,
     reconciles_this_minute: u32,
@@ -126,8 +124,8 @@ impl Model {
     /// A pod's runner in the last whole listing that the reconcile was given.
     fn as_listed(&self, pod: &Pod) -> Option<&Runner> {
         let scope = &self.runners.get(&pod.facts.name)?.scope;
-        let view = self.sites[pod.site].reconcile.inputs.registries.get(scope)?;
-        view.reading.listing.as_ref()?.get(&pod.facts.name).map(|runner| &**runner)
+        let reading = self.sites[pod.site].reconcile.readings.get(scope)?;
+        reading.listing.as_ref()?.get(&pod.facts.name).map(|runner| &**runner)
     }
 
     pub fn record_answer(&mut self, site: SiteId, name: &Name, busy: bool) {
@@ -136,12 +134,11 @@ impl Model {
 
     pub fn record_sightings(&mut self, site: SiteId) {
         let here = &mut self.sites[site];
-        for pod in &here.reconcile.inputs.pods {
+        for pod in here.reconcile.pods.iter() {
             if let Some(runner) = self.runners.get_mut(&pod.name) {
                 runner.witness = Some(here.process.id);
             }
-            let mut listings =
-                here.reconcile.inputs.registries.values().filter_map(|view| view.reading.listing.as_ref());
+            let mut listings = here.reconcile.readings.values().filter_map(|reading| reading.listing.as_ref());
             if pod.owner != Owner::Other && listings.any(|listing| listing.get(&pod.name).is_some()) {
                 // Until it is seen to be adopted, a pod of garo's counts as made from the present template.
                 let shape = match pod.stamp {
@@ -203,9 +200,9 @@ impl Model {
         let (pod, reconcile) = (&self.pods[name], &self.sites[site].reconcile);
         let (Some(runner), Program::Listening) = (self.runners.get(name), pod.program) else { return };
         let answer = reconcile.answers.get(name);
-        let is_forbidden = |view: &ScopeView| view.reading.error.as_ref().is_some_and(|error| error.is_lasting());
+        let is_forbidden = |reading: &Reading| reading.error.as_ref().is_some_and(|error| error.is_lasting());
         if runner.scope != self.told_spec(site).shape.runner_scope()
-            && reconcile.inputs.registries.get(&runner.scope).is_some_and(is_forbidden)
+            && reconcile.readings.get(&runner.scope).is_some_and(is_forbidden)
         {
             return self.meet(Limit::ScopeOutOfSight);
         }
@@ -237,14 +234,15 @@ impl Model {
         self.judge_pod_ownership(site, name);
         let Some(pod) = self.pods.get(name).filter(|pod| pod.facts.marks.busy && busy == Some(false)) else { return };
         let works = pod.job.is_some_and(|job| job.started_at < self.sites[site].reconcile.began);
-        let shown_running = |seen: &std::sync::Arc<PodFacts>| seen.name == *name && seen.life == pod.facts.life;
+        let shown_running =
+            |seen: &std::sync::Arc<PodFacts>| seen.name == *name && seen.container == pod.facts.container;
         // Where there is no flag, nothing says that the job of an online runner has ended.
         let has_no_flag = self.runners.get(name).is_some_and(|runner| runner.scope.api == Api::ScaleSet);
         if works
             && self.as_listed(pod).is_some_and(|runner| runner.busy || (has_no_flag && runner.online))
-            && self.sites[site].reconcile.inputs.pods.iter().any(shown_running)
+            && self.sites[site].reconcile.pods.iter().any(shown_running)
         {
-            if matches!(pod.facts.life, Life::Restarting(_)) {
+            if matches!(pod.facts.container, ContainerState::Restarting(_)) {
                 return self.meet(Limit::RestartNotReported);
             }
             if self.is_misled_twice(site, name) {
@@ -258,11 +256,10 @@ impl Model {
     pub fn judge_creation(&mut self, site: SiteId, generation: i64) {
         let since = self.sites[site].versions.range(generation..).filter(|(_, version)| !version.spec.is_invalid);
         let max = since.map(|(_, version)| version.spec.max).max().unwrap();
-        let is_in_sight =
-            |pod: &Pod| self.sites[site].reconcile.inputs.pods.iter().any(|seen| seen.name == pod.facts.name);
+        let is_in_sight = |pod: &Pod| self.sites[site].reconcile.pods.iter().any(|seen| seen.name == pod.facts.name);
         let is_shown_restarting = |pod: &Pod| {
-            let mut seen = self.sites[site].reconcile.inputs.pods.iter();
-            seen.any(|seen| seen.name == pod.facts.name && matches!(seen.life, Life::Restarting(_)))
+            let mut seen = self.sites[site].reconcile.pods.iter();
+            seen.any(|seen| seen.name == pod.facts.name && matches!(seen.container, ContainerState::Restarting(_)))
         };
         let is_known_to_work = |pod: &Pod| {
             pod.job.is_some()
@@ -312,19 +309,22 @@ impl Model {
             self.fail(Check::NoMissedWakeUp, format!("no reconcile was due for {}", Brief(action)));
         }
         let (process, told) = (&self.sites[site].process, self.sites[site].reconcile.told.as_ref().unwrap());
-        let is_served = |id: &gar_operator::state::ScaleSetId| *id.scope_url == *told.pool.runner_scope().scope_url;
+        let is_served = |id: &ScaleSetId| *id.scope_url == *told.pool.runner_scope().scope_url;
         let has_session = process.listeners.iter().any(|(id, listener)| is_served(id) && listener.status.set.is_some());
         let may_register = !process.lacks_credential && (has_session || told.pool.scale_set().is_none());
         for action in actions {
             self.judge_exposure(site, action);
-            if let Action::Remove(removal) = action {
+            if let Action::Runners(RunnerAction::Remove(removal)) = action {
                 self.judge_removal(removal);
             }
-            let changes_pods = matches!(action, Action::CreatePods { .. } | Action::Remove(_));
+            let changes_pods =
+                matches!(action, Action::Scaling(ScalingAction::Create(_)) | Action::Runners(RunnerAction::Remove(_)));
             if seen.spec.is_invalid && changes_pods && !self.removes_exposing_pod(site, action) {
                 self.fail(Check::InvalidSpecChangesNoPod, Brief(action).to_string());
             }
-            if !may_register && matches!(action, Action::CreatePods { .. } | Action::RenewToken) {
+            if !may_register
+                && matches!(action, Action::Scaling(ScalingAction::Create(_)) | Action::Token(TokenAction::Renew))
+            {
                 self.fail(Check::RegistersOnlyWhenAllowed, Brief(action).to_string());
             }
         }
@@ -347,7 +347,8 @@ impl Model {
     }
 
     pub fn judge_outcome(&mut self, reconcile: &Reconcile, outcome: &Outcome) {
-        if let Some(name) = reconcile.stripped.iter().find(|name| outcome.subject != RetryKey::Pod(Name::clone(name))) {
+        if let Some(name) = reconcile.stripped.iter().find(|name| outcome.key != ActionKey::Removal(Name::clone(name)))
+        {
             self.fail(Check::LivePodKeepsItsRunner, format!("{name} has lost its runner"));
         }
     }

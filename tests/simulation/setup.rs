@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gar_operator::{
-    pod::{Life, Owner, PodFacts, WatchedPod},
+    pod::{ContainerState, Owner, PodFacts, WatchedPod},
     pool::Names,
 };
 use serde_json::json;
@@ -78,8 +78,13 @@ impl Model {
     /// A running pod with the pool's label and a persistent runner, which this operator did not make.
     fn add_pod(&mut self, name: &str, owner: Owner, maker: Maker) {
         let pod: WatchedPod = serde_json::from_value(json!({ "metadata": { "name": name, "uid": name } })).unwrap();
-        let facts =
-            PodFacts { pool_label: POOL.into(), owner, life: Life::Running, ready: true, ..PodFacts::from(&pod) };
+        let facts = PodFacts {
+            pool_label: POOL.into(),
+            owner,
+            container: ContainerState::Running,
+            ready: true,
+            ..PodFacts::from(&pod)
+        };
         let shape = Shape { kind: Kind::Persistent, image: Image::Good, ..self.sites[0].stored.spec.shape };
         self.register(&facts.name, shape.runner_scope(), maker, false).connected = true;
         let mut pod = Pod::new(0, facts, shape, false);

@@ -1,6 +1,6 @@
 //! What a pool says after each reconcile: its capacity to GitHub, and its conditions to people.
 
-use gar_operator::{problem::Reason, state::ScaleSetId};
+use gar_operator::{problem::Reason, reconcile::ScaleSetId};
 
 use crate::{
     api_server::StoredSpec,
@@ -24,7 +24,7 @@ impl Model {
     pub fn judge_result(&mut self, site: SiteId, seen: &StoredSpec) {
         self.judge_capacity(site, seen);
         let here = &self.sites[site];
-        let has_pods = here.reconcile.inputs.pods.iter().any(|pod| self.is_made_by_its_pool(&pod.name));
+        let has_pods = here.reconcile.pods.iter().any(|pod| self.is_made_by_its_pool(&pod.name));
         if seen.is_deleted() && has_pods && here.process.listeners.values().any(|it| !it.only_deletes) {
             self.fail(Check::SessionIsHandedOver, format!("site {site} still has a listener"));
         }
@@ -39,7 +39,7 @@ impl Model {
         let can_serve = if seen.is_deleted() || here.process.lacks_credential || self.exposes_credential(site) {
             0
         } else if spec.paused || spec.is_invalid {
-            here.reconcile.inputs.pods.len()
+            here.reconcile.pods.len()
         } else {
             spec.max
         };

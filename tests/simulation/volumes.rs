@@ -1,11 +1,9 @@
 //! The claims of a pool's cache, and what their volumes really hold.
 
-use gar_operator::{
-    crd::keys,
-    fault::FaultKind,
-    pod::{Obstacle, cache::Claim},
-};
+use gar_operator::{crd::keys, fault::FaultKind, pod::Obstacle};
 use serde_json::Value;
+
+use gar_operator::reconcile::Claim;
 
 use crate::{
     faults::Fault,

@@ -68,7 +68,7 @@ const CACHE: Need = Need {
 pub(super) async fn check(section: &mut Section, cluster: &Cluster, pool: &Pool, operator: Option<&Installation>) {
     if pool.container_jobs.is_some() {
         // The check of the pod says why there is no manifest.
-        if let Ok(manifest) = pod::manifest(pool, &pool.names.stem, None) {
+        if let Ok(manifest) = pod::manifest(pool, pool.primary_template(), &pool.names.base_name, None) {
             check_hooks(section, cluster, &pool.key.namespace, &manifest["spec"]).await;
             if pool.needs_disruption_budget() {
                 check_need(section, cluster, pool, operator, BUDGET).await;
@@ -130,7 +130,7 @@ async fn check_drains(section: &mut Section, cluster: &Cluster, pool: &Pool, run
     };
     let mut labels: BTreeMap<String, String> =
         serde_json::from_value(job_pod["metadata"]["labels"].clone()).unwrap_or_default();
-    labels.insert(keys::RUNNER_POD.into(), pool.names.stem.clone());
+    labels.insert(keys::RUNNER_POD.into(), pool.names.base_name.clone());
     let api = cluster.api::<PodDisruptionBudget>(&pool.key.namespace);
     let budgets = match cluster.read("list", "disruption budgets", api.list(&ListParams::default())).await {
         Ok(budgets) => budgets,

@@ -13,11 +13,10 @@ use crate::{
     cluster::Cluster,
     controller::NewPod,
     crd::READY,
-    execute,
     github::{Client, Permission},
     pool::Pool,
     problem::Reason,
-    state::TemplateCheck,
+    reconcile::{TemplateCheck, manifest_of, unknown_fields},
 };
 
 /// An App's JWT is backdated by this much. Beyond it, the operator depends on its own correction.
@@ -114,7 +113,12 @@ fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock:
     let has_answered = section.checks.iter().any(|check| check.name == "credential" && check.verdict == Verdict::Ok);
     match client.account.quota() {
         Some(quota) => {
-            let left = format!("{} of {} requests left until {:.0}", quota.remaining, quota.limit, quota.resets_at);
+            let left = format!(
+                "{} of {} requests left until {:.0}",
+                quota.remaining,
+                quota.limit,
+                quota.resets_at.as_wall_time()
+            );
             if quota.remaining > quota.limit / 10 {
                 section.add("rate budget", Verdict::Ok, left);
             } else {
@@ -135,12 +139,12 @@ fn check_budget_and_clock(section: &mut Section, client: &Client, leaders_clock:
 
 async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
     let manifest =
-        match execute::manifest(pool, &pool.pod_template(), &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
+        match manifest_of(pool, pool.primary_template(), &pool.names.new_pod(&mut fastrand::Rng::new()), None) {
             Ok(manifest) => manifest,
             Err(fault) => return section.add_problem("pod", fault.problem),
         };
     match NewPod::new(cluster, pool, manifest).dry_run().await {
-        Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", crate::report::unknown_fields(&fields)),
+        Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", unknown_fields(&fields)),
         Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
         Err(fault) if fault.problem.reason == Reason::WaitingForQuota => section.add_problem("pod", fault.problem),
         // RBAC's refusal is of this user, and says nothing of the pod.

@@ -23,7 +23,7 @@ pub(super) struct StepAccount {
 
 impl StepAccounts {
     pub fn of(pool: &Pool) -> Option<Self> {
-        let runner = pod::manifest(pool, &pool.names.stem, None).ok()?;
+        let runner = pod::manifest(pool, pool.primary_template(), &pool.names.base_name, None).ok()?;
         let has_hooks = variable(&runner["spec"], HOOKS_VARIABLE).is_some();
         let mut accounts = Vec::new();
         if !has_hooks {

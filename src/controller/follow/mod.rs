@@ -12,7 +12,7 @@ use kube::runtime::watcher::Event;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
-    backoff::backoff,
+    backoff::Backoff,
     cluster::{self, Cluster, Listed, MIN_WORKING_WATCH, Selector, WatchProgress, Watched},
     crd::HOW_TO_INSTALL,
     problem::{Problem, Reason},
@@ -100,7 +100,10 @@ impl Failures {
         }
         self.count = self.count.saturating_add(1);
         self.since.get_or_insert_with(Instant::now);
-        sleep(backoff(self.count, MAX_BACKOFF).unsigned_abs().max(error.retry_after().unwrap_or_default())).await;
+        sleep(
+            Backoff::up_to(MAX_BACKOFF).after(self.count).unsigned_abs().max(error.retry_after().unwrap_or_default()),
+        )
+        .await;
     }
 }
 

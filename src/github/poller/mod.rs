@@ -1,6 +1,6 @@
 //! One runner listing for all pools that share a scope and a credential, kept fresh outside their reconciles.
 
-pub(crate) mod schedule;
+pub mod schedule;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,13 +10,13 @@ use std::{
     },
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet};
 
 use self::schedule::ListingSchedule;
 use super::{Account, Api, Client, Error, Listing, Scope, account::AccountKey};
-use crate::clock;
+use crate::clock::{self, Instant};
 
 /// Asks for another reconcile of a pool.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -27,18 +27,18 @@ pub struct Reading {
     /// The last whole listing, which outlives failed attempts.
     pub listing: Option<Arc<Listing>>,
     /// When that listing was complete.
-    pub listed_at: Option<Timestamp>,
+    pub listed_at: Option<Instant>,
     /// Why the last attempt failed, if it did.
     pub error: Option<Error>,
     /// Failed attempts in a row.
     pub failures: u32,
     /// When the rate budget allows the next listing.
-    pub next_allowed: Option<Timestamp>,
+    pub next_allowed: Option<Instant>,
 }
 
 impl Reading {
     /// Of a listing that has just been completed.
-    pub fn of(listing: Listing, next_allowed: Timestamp) -> Self {
+    pub fn of(listing: Listing, next_allowed: Instant) -> Self {
         let (listing, listed_at) = (Some(Arc::new(listing)), Some(clock::now()));
         Self { listing, listed_at, error: None, failures: 0, next_allowed: Some(next_allowed) }
     }
@@ -123,7 +123,7 @@ impl RunnerPoller {
         }
     }
 
-    fn due(&self) -> Option<Timestamp> {
+    fn due(&self) -> Option<Instant> {
         let max_age = self.interests.lock().values().map(|interest| interest.max_age).min()?;
         Some(self.schedule.lock().due(max_age))
     }

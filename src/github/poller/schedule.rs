@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::Reading;
 use crate::{
-    backoff::backoff,
+    backoff::Backoff,
+    clock::Instant,
     github::{Error, Listing},
 };
 
@@ -15,7 +16,7 @@ use crate::{
 pub struct ListingSchedule {
     reading: Reading,
     /// When the last attempt ended. `None` asks for one at once.
-    last_attempt: Option<Timestamp>,
+    last_attempt: Option<Instant>,
 }
 
 impl ListingSchedule {
@@ -28,9 +29,10 @@ impl ListingSchedule {
 
     /// `max_age` is the shortest that any of the pools asks for. A failed attempt is repeated sooner, and none comes
     /// before the rate budget allows it.
-    pub fn due(&self, max_age: SignedDuration) -> Timestamp {
-        let wait = if self.reading.failures == 0 { max_age } else { backoff(self.reading.failures, max_age) };
-        let wanted = self.last_attempt.map_or(Timestamp::UNIX_EPOCH, |at| at + wait);
+    pub fn due(&self, max_age: SignedDuration) -> Instant {
+        let wait =
+            if self.reading.failures == 0 { max_age } else { Backoff::up_to(max_age).after(self.reading.failures) };
+        let wanted = self.last_attempt.map_or(Instant::EPOCH, |at| at + wait);
         self.reading.next_allowed.map_or(wanted, |allowed| allowed.max(wanted))
     }
 
@@ -39,7 +41,7 @@ impl ListingSchedule {
     }
 
     /// Takes in an attempt that has just ended. A listing comes with the time at which the next is allowed.
-    pub fn record(&mut self, result: Result<(Listing, Timestamp), Error>, now: Timestamp) {
+    pub fn record(&mut self, result: Result<(Listing, Instant), Error>, now: Instant) {
         self.last_attempt = Some(now);
         match result {
             Ok((listing, next_allowed)) => {

@@ -13,5 +13,3 @@ pub(crate) use listener::ListenerHandle;
 pub use listener::{ListenerState, ListenerStatus, ScaleSetListener, SetSpec, set_key};
 pub(super) use service::Service;
 pub use wire::{Demand, Job, JobEvent, JobResult};
-
-deprecated_paths!(scale_set);

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::wire::{Group, List, ScaleSet};
 use crate::{
     bounded, clock,
+    clock::Instant,
     github::{
         Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
         budget::retry_after,
@@ -33,7 +34,7 @@ pub struct Service {
     rest: Arc<Rest>,
     /// Locked while it is renewed, so that concurrent calls share the result.
     admin: tokio::sync::Mutex<Option<Admin>>,
-    throttled: Mutex<Option<(Operation, Timestamp)>>,
+    throttled: Mutex<Option<(Operation, Instant)>>,
 }
 
 #[derive(Clone)]

@@ -66,7 +66,7 @@ fn pod_of(mut pool: Value, env: &TestEnv) -> Result<Value> {
     let endpoint = Endpoint::from_web_url(&env.github.url()).ok().context("the simulator's URL")?;
     let defaults = Defaults { endpoint, keep_evicted_pods: false };
     let pool = gar_operator::pool::Pool::parse(&serde_json::from_str(&pool.to_string())?, "namespace-uid", &defaults)?;
-    let mut pod = gar_operator::pod::manifest(&pool, &pool.key.name, None)?;
+    let mut pod = gar_operator::pod::manifest(&pool, pool.primary_template(), &pool.key.name, None)?;
     pod["spec"]["serviceAccountName"] = "default".into();
     Ok(pod)
 }

@@ -29,7 +29,7 @@ fn spec() -> SetSpec {
 }
 
 fn serving(github: &GitHub) -> ScaleSetListener {
-    ScaleSetListener::start(client(github), spec(), "me".into(), 1, None, Arc::new(|| {}))
+    ScaleSetListener::start(async { None }, client(github), spec(), "me".into(), 1, Arc::new(|| {}))
 }
 
 fn for_deletion(github: &GitHub, spec: SetSpec) -> ScaleSetListener {

@@ -4,9 +4,8 @@ mod connecting;
 mod polling;
 mod task;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -16,7 +15,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::task::ListenerTask;
 use super::{Demand, JobEvent, assignments::Assignments, session::Session};
-use crate::github::{Client, Error, Failure, Operation, poller::Wake};
+use crate::{
+    clock::Instant,
+    github::{Client, Error, Failure, Operation, poller::Wake},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetSpec {
@@ -53,7 +55,7 @@ pub struct ListenerStatus {
     pub set: Option<u64>,
     /// Labels that were asked for, and that the set does not have.
     pub dropped_labels: Vec<String>,
-    pub last_success: Option<Timestamp>,
+    pub last_success: Option<Instant>,
 }
 
 impl ListenerStatus {
@@ -103,19 +105,8 @@ pub struct ScaleSetListener {
 }
 
 impl ScaleSetListener {
-    pub fn start(
-        client: Arc<Client>,
-        spec: SetSpec,
-        owner: String,
-        capacity: usize,
-        unclosed: Option<UnclosedSession>,
-        wake: Wake,
-    ) -> Self {
-        Self::start_after(async { unclosed }, client, spec, owner, capacity, wake)
-    }
-
     /// It connects once the `predecessor` has closed its session, or has failed to.
-    pub(crate) fn start_after(
+    pub fn start(
         predecessor: impl Future<Output = Option<UnclosedSession>> + Send + 'static,
         client: Arc<Client>,
         spec: SetSpec,
@@ -179,7 +170,7 @@ impl ScaleSetListener {
     }
 
     pub(crate) fn assigned_by_messages(&self) -> usize {
-        self.shared.published.lock().assignments.count(Instant::now())
+        self.shared.published.lock().assignments.count(std::time::Instant::now())
     }
 
     pub fn take_events(&self) -> Vec<JobEvent> {

@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{ListenerState, ListenerStatus, SetSpec, Shared, UnclosedSession};
 use crate::{
-    backoff::backoff,
+    backoff::Backoff,
     clock,
     github::{
         Client, Error, Failure, Operation,
@@ -122,7 +122,7 @@ impl ListenerTask {
                 }
                 Ok(NoSession::HeldElsewhere) => {
                     self.publish(|view| view.state = ListenerState::StandingBy);
-                    backoff(self.failures, MAX_STANDBY_RETRY)
+                    Backoff::up_to(MAX_STANDBY_RETRY).after(self.failures)
                 }
                 // Where no refresh works, this is how each queue token ends.
                 Err(_) if self.failures == 1 && self.session.as_ref().is_some_and(|session| session.is_lost) => {
@@ -137,7 +137,7 @@ impl ListenerTask {
                     }
                     let asked_for = until.unwrap_or_default().max(SignedDuration::ZERO);
                     sleep(asked_for.unsigned_abs()).await;
-                    (backoff(self.failures, MAX_RETRY) - asked_for).max(SignedDuration::ZERO)
+                    (Backoff::up_to(MAX_RETRY).after(self.failures) - asked_for).max(SignedDuration::ZERO)
                 }
             };
             timeout(wait.unsigned_abs(), self.shared.retry.notified()).await.ok();

@@ -1,0 +1,118 @@
+//! The I/O on both sides of a step: its inputs from the caches, and its outputs to the connections and tasks.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{
+    Context,
+    connection::GitHubHandles,
+    reconcile::PoolContext,
+    world::{LiveWorld, wait_out_throttling},
+};
+use crate::{
+    clock,
+    crd::StoredPool,
+    pool::{PoolKey, names},
+    problem::Problem,
+    reconcile::{Inputs, Outputs, Work, perform},
+};
+
+/// It is read once for each pool, since a namespace that is made anew has new pools too.
+pub(super) struct NamespaceUid {
+    pool_uid: Option<String>,
+    uid: String,
+}
+
+impl PoolContext {
+    /// This is the only call that a reconcile waits for. No name of a pod can be made or recognised without it.
+    pub async fn namespace_uid(&mut self, context: &Context, stored: &StoredPool) -> Result<String, Problem> {
+        if let Some(known) = self.namespace_uid.as_ref().filter(|known| known.pool_uid == stored.metadata.uid) {
+            return Ok(known.uid.clone());
+        }
+        let namespace = stored.namespace().unwrap_or_default();
+        let read = || async { Ok(context.cluster.namespace_uid(&namespace).await?) };
+        let uid = wait_out_throttling(clock::now(), read).await.map_err(|fault| fault.problem)?;
+        self.namespace_uid = Some(NamespaceUid { pool_uid: stored.uid(), uid: uid.clone() });
+        Ok(uid)
+    }
+
+    /// Nothing waits in here, so the outcomes, the caches and the plan are of one moment.
+    pub fn step(
+        &mut self,
+        context: &Arc<Context>,
+        key: &PoolKey,
+        stored: &Arc<StoredPool>,
+        namespace_uid: Result<&str, Problem>,
+    ) -> Outputs {
+        let watches = &context.watches;
+        let label = names::label_value(&key.name);
+        let problems = self.problems_of_io(context, key, stored);
+        let github = self.github.lock();
+        // The statistics are read first, so that they are never newer than the messages that came with them.
+        let listeners = github.listener_views();
+        let readings = github.readings();
+        self.updates.job_events.extend(github.take_job_events());
+        self.updates.outcomes.extend(self.actions.take_results());
+        self.updates.deleted_pods.extend(watches.pods.take_deleted(&key.namespace, &label));
+        drop(github);
+        let inputs = Inputs {
+            now: clock::now(),
+            wall_time: Timestamp::now(),
+            random: fastrand::Rng::new(),
+            defaults: &context.defaults,
+            operator_namespace: context.own_namespace.as_deref(),
+            stored,
+            status: self.reporter.current(stored),
+            namespace_uid,
+            all_pools: &|| watches.pools.store().state(),
+            pod_cache: watches.pod_cache(&key.namespace),
+            pods: watches.pods.of_pool(&key.namespace, &label),
+            neighbours: watches.pods.beside_pool(&key.namespace, &label),
+            take_job_pod_cause: &|runner| Some(watches.job_pods.take_trouble(&key.namespace, runner)?.cause()),
+            readings,
+            listeners,
+            problems,
+            updates: &mut self.updates,
+        };
+        let mut outputs = self.reconciler.step(inputs, &mut context.shared.lock());
+        if let Some(connections) = outputs.connections.take() {
+            self.github.lock().apply(context, key, connections);
+        }
+        if let Some(work) = &mut outputs.work {
+            work.wake.iter().for_each(|pool| watches.triggers.wake(pool));
+            self.begin_actions(context, work);
+        }
+        outputs
+    }
+
+    fn problems_of_io(&self, context: &Context, key: &PoolKey, stored: &StoredPool) -> Vec<Problem> {
+        let watches = &context.watches;
+        let label = names::label_value(&key.name);
+        let is_own = |runner: &str| watches.pods.contains(&key.namespace, &label, runner);
+        let problems = [
+            self.reporter.stale_crd(),
+            watches.problem(&key.namespace),
+            watches.job_pods.first_trouble(&key.namespace, is_own).map(|(runner, trouble)| trouble.problem(&runner)),
+            context.hook_refusals.of_pool(stored),
+        ];
+        problems.into_iter().flatten().collect()
+    }
+
+    fn begin_actions(&mut self, context: &Arc<Context>, work: &mut Work) {
+        if work.actions.is_empty() {
+            return;
+        }
+        let github = Arc::new(GitHubHandles::of(&self.github));
+        for action in work.actions.drain(..) {
+            let context = context.clone();
+            let pool = work.pool.clone();
+            let github = github.clone();
+            self.actions.spawn(context.waker(&pool.key), async move |outcomes| {
+                let world = LiveWorld::new(&context, &pool, &github, &action);
+                perform(&pool, action, &world, |outcome| outcomes.push((pool.clone(), outcome))).await;
+            });
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The one way in which a subject affects scaling and the pool's conditions.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::SignedDuration;
+
+use super::{
+    capacity::QuotaTurn,
+    context::Context,
+    runners::{Cause, Outdated, PodFailure, PodState, RunnerPod},
+};
+use crate::{
+    clock::Instant,
+    pool::{Bounds, PodTemplate, Pool},
+    problem::Problem,
+};
+
+#[derive(Default)]
+pub(crate) struct Advice {
+    replacements: BTreeMap<Arc<str>, Replacement>,
+    /// These pods go as soon as they have no job. They wait for no replacement, and no pause keeps them.
+    pub unsafe_pods: BTreeSet<Arc<str>>,
+    /// The pods that try a template which new pods do not get.
+    pub probes: BTreeSet<Arc<str>>,
+    /// Whether finished pods are to stay for now.
+    pub keep_finished_pods: bool,
+    /// Whether an idle runner is to be looked up before its removal, so that it is known to have had no job.
+    pub confirm_idle: bool,
+    /// A surplus pod that has no node stays until it is this old.
+    pub min_age_unplaced: Option<SignedDuration>,
+
+    /// What new pods are made from, if not the primary template.
+    pub template: Option<Arc<PodTemplate>>,
+    pub probe: Option<Probe>,
+    pub forbid_creation: bool,
+    /// When pods may be created while a quota is full.
+    pub turn: Option<QuotaTurn>,
+    /// Since when the cluster has had no room for the pods that the pool wants.
+    pub held_since: Option<Instant>,
+    /// Given how many pods are wanted, it says how many to create now.
+    pub creation_limit: Option<Box<dyn Fn(usize) -> usize>>,
+
+    /// The most pods that the pool may have, if that is less than its spec says.
+    pub max_runners: Option<usize>,
+    /// The most jobs that GitHub may assign to the pool's scale set, if that is less than its spec says.
+    max_jobs: Option<usize>,
+
+    pub problems: Vec<Problem>,
+    /// Problems that the operator mends so soon that they are shown for a while after.
+    pub passing_problems: Vec<Problem>,
+}
+
+pub(crate) enum Replacement {
+    /// The pod has failed, and goes at once.
+    Now(PodFailure),
+    /// It works, and goes when it is idle and the pool can spare it.
+    WhenIdle(Cause),
+}
+
+/// One new pod is to try another template than the rest.
+pub(crate) struct Probe {
+    pub template: Arc<PodTemplate>,
+    /// The starting pods that may make way for it in a full pool, and from when.
+    pub may_replace: BTreeMap<Arc<str>, Instant>,
+}
+
+impl Advice {
+    pub fn replace(&mut self, runner: &RunnerPod, replacement: Replacement) {
+        self.replacements.insert(runner.pod.name.clone(), replacement);
+    }
+
+    /// Gives up on a pod that has trouble starting.
+    pub fn give_up_on(&mut self, runner: &RunnerPod) {
+        if let PodState::Starting { trouble: Some(trouble), .. } = &runner.state {
+            self.replace(runner, Replacement::Now(trouble.clone()));
+        }
+    }
+
+    /// Whether an earlier subject has found the pod to have failed.
+    pub fn has_failed(&self, runner: &RunnerPod) -> bool {
+        matches!(self.replacements.get(&runner.pod.name), Some(Replacement::Now(_)))
+    }
+
+    pub fn limit_jobs(&mut self, max: usize) {
+        self.max_jobs = Some(self.max_jobs.map_or(max, |earlier| earlier.min(max)));
+    }
+
+    pub fn max_jobs(&self) -> usize {
+        self.max_jobs.unwrap_or(usize::MAX)
+    }
+
+    pub fn show(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        self.problems.extend(problems);
+    }
+
+    pub fn bounds(&self, Context { pool, clock, .. }: Context) -> Bounds {
+        let bounds = pool.size.at(clock.wall_time);
+        let max = self.max_runners.map_or(bounds.max, |max| max.min(bounds.max));
+        Bounds { min: bounds.min.min(max), max, ..bounds }
+    }
+
+    pub fn template(&self, pool: &Pool) -> Arc<PodTemplate> {
+        self.template.as_ref().unwrap_or(pool.primary_template()).clone()
+    }
+
+    /// The runners as scaling and the status see them.
+    pub fn applied_to(&mut self, runners: Vec<RunnerPod>) -> Vec<RunnerPod> {
+        let apply = |runner: RunnerPod| {
+            let runner = RunnerPod { is_probe: self.probes.contains(&runner.pod.name), ..runner };
+            match self.replacements.remove(&runner.pod.name) {
+                None => runner,
+                Some(Replacement::Now(failure)) => RunnerPod { state: PodState::Failed(failure), ..runner },
+                Some(Replacement::WhenIdle(cause)) => RunnerPod { outdated: Some(Outdated::Advised(cause)), ..runner },
+            }
+        };
+        runners.into_iter().map(apply).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! A cache's PersistentVolumeClaims, as they are stored.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::{ResourceExt, api::ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    crd::keys,
+    pod,
+    pool::{Cache, Pool},
+};
+
+const SUFFIX: &str = "-cache";
+
+/// The few fields of a claim that the operator decodes.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::PersistentVolumeClaim)]
+pub struct ListedClaim {
+    #[serde(deserialize_with = "crate::crd::lean_metadata::deserialize")]
+    pub metadata: ObjectMeta,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub name: Arc<str>,
+    pub revision: String,
+    pub lent_to: Option<Arc<str>>,
+    /// These two are by the wall clock.
+    pub created_at: Timestamp,
+    pub last_used: Option<Timestamp>,
+}
+
+impl Claim {
+    /// `None` unless the pool made it, and it is not being deleted. Anyone can put the labels on a claim.
+    pub fn of(pool: &Pool, claim: &ListedClaim) -> Option<Self> {
+        let name = claim.name_any();
+        let is_own = name.strip_suffix(SUFFIX).is_some_and(|first_pod| pool.names.is_own(first_pod));
+        (is_own && claim.metadata.deletion_timestamp.is_none()).then(|| Self {
+            name: name.into(),
+            revision: claim.labels().get(keys::CACHE).cloned().unwrap_or_default(),
+            // One that has lost the annotation may be anyone's.
+            lent_to: Some(claim.annotations().get(keys::LENT_TO).map_or("unknown", String::as_str))
+                .filter(|pod| !pod.is_empty())
+                .map(Arc::from),
+            created_at: claim.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            last_used: claim.annotations().get(keys::LAST_USED).and_then(|time| time.parse().ok()),
+        })
+    }
+
+    /// A claim is named after the pod that it is made for.
+    pub fn name_for(pod: &str) -> Arc<str> {
+        format!("{pod}{SUFFIX}").into()
+    }
+}
+
+/// It is lent from the start.
+pub(super) fn new_claim(pool: &Pool, cache: &Cache, name: &str, pod: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {
+            "name": name,
+            "labels": { keys::POOL: pool.names.label, keys::CACHE: cache.revision },
+            "annotations": { keys::LENT_TO: pod },
+            "ownerReferences": [pod::owner_reference(pool)],
+        },
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": cache.storage_class,
+            "resources": { "requests": { "storage": cache.size } },
+        },
+    })
+}
+
+/// A JSON patch that fails unless `from` holds the claim, so that no two leaders, and no request that lands late, can
+/// lend it twice. The empty name is nobody's.
+pub(super) fn handover_patch(from: &str, to: &str, used_at: Option<Timestamp>) -> Value {
+    let path = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
+    let used = used_at.map(|at| json!({ "op": "add", "path": path(keys::LAST_USED), "value": format!("{at:.3}") }));
+    let handover = [("test", from), ("replace", to)]
+        .map(|(op, pod)| json!({ "op": op, "path": path(keys::LENT_TO), "value": pod }));
+    handover.into_iter().chain(used).collect()
+}

@@ -1,0 +1,141 @@
+//! Which volume each new pod gets, and which volumes go back or go.
+
+use std::cmp::Reverse;
+
+use jiff::SignedDuration;
+
+use super::{
+    Volumes,
+    action::{CacheAction, PlannedClaim},
+    claim::Claim,
+    volume::{Volume, VolumeState},
+};
+use crate::{
+    pool::{Cache, Mode},
+    reconcile::{
+        actions::{ActionKey, ActionQueue},
+        advice::Advice,
+        context::{Clock, Context},
+        scaling::PlannedPod,
+    },
+};
+
+/// A pod waits this long for the first listing of claims, or in a pool that may make no more volumes, for one that is on
+/// its way back. Otherwise a full pool would start every job cold.
+const MAX_WAIT: SignedDuration = SignedDuration::from_secs(5);
+
+/// The volumes that one step's new pods can get.
+#[derive(Default)]
+pub(crate) struct Supply {
+    /// The most recently used is last.
+    free: Vec<PlannedClaim>,
+    /// How many more may be made.
+    makeable: usize,
+}
+
+impl Volumes {
+    /// Plans all that is due about the claims, and returns the volumes that are left to lend.
+    pub fn plan(&self, context: Context, advice: &mut Advice, queue: &mut ActionQueue) -> Supply {
+        let Context { pool, clock, actions, .. } = context;
+        if self.status.is_none() || pool.mode == Mode::Deleted {
+            return Supply::default();
+        }
+        if pool.cache.is_some() || !self.by_claim.is_empty() || self.next_listing.is_none() {
+            queue.add_at(self.next_listing.unwrap_or(clock.now), CacheAction::List);
+        }
+        if self.next_listing.is_none() {
+            let awaited_until = self.first_wanted.filter(|_| actions.retry(&ActionKey::Claims).is_none());
+            if let Some(until) = awaited_until.map(|at| at + MAX_WAIT).filter(|until| clock.now < *until) {
+                clock.requeue_at(until);
+                advice.creation_limit = Some(Box::new(|_| 0));
+                // Only its pod can show that a volume may be lent again, so that pod stays until the volume is known.
+                advice.keep_finished_pods = true;
+            }
+            return Supply::default();
+        }
+        let supply = self.sort_out(context, queue);
+        let Supply { makeable, .. } = supply;
+        let free = supply.free.len();
+        let new_owed = self.new_owed;
+        let awaited = self.awaited(clock);
+        advice.creation_limit = Some(Box::new(move |wanted| {
+            let served = free.min(wanted.saturating_sub(new_owed)) + makeable;
+            wanted - wanted.saturating_sub(served).min(awaited)
+        }));
+        supply
+    }
+
+    /// Takes back and deletes what is due, and keeps the rest within `maxRunners`.
+    fn sort_out(&self, context: Context, queue: &mut ActionQueue) -> Supply {
+        let Context { pool, clock, actions, .. } = context;
+        let is_current =
+            |volume: &Volume| pool.cache.as_ref().is_some_and(|cache| cache.revision == volume.claim.revision);
+        let is_fresh = |volume: &Volume| pool.cache.as_ref().is_some_and(|cache| !has_idled(cache, volume, clock));
+        let mut free = Vec::new();
+        let mut going = 0;
+        for volume in self.by_claim.values() {
+            let claim = volume.claim.name.clone();
+            let key = ActionKey::Claim(claim.clone());
+            let is_going = actions.in_flight().contains(&key) || actions.retry(&key).is_some();
+            match &volume.state {
+                VolumeState::Free if is_current(volume) && is_fresh(volume) && !is_going => free.push(volume),
+                VolumeState::Reserved { .. } | VolumeState::Lent { .. } => {}
+                VolumeState::ToReturn { pod, was_used } if is_current(volume) => {
+                    let used_at = was_used.then_some(clock.wall_time);
+                    queue.add(CacheAction::Return { claim, pod: pod.clone(), used_at });
+                }
+                _ => {
+                    queue.add(CacheAction::Delete(claim));
+                    going += 1;
+                }
+            }
+        }
+        free.sort_by_key(|volume| (volume.stuck_pod.is_some(), Reverse(volume.claim.last_used)));
+        // A schedule that shrinks the pool at night leaves it its volumes for the morning.
+        let max = pool.size.largest_max();
+        let in_use = self.by_claim.len() - free.len() - going;
+        for surplus in free.split_off(max.saturating_sub(in_use).min(free.len())) {
+            queue.add(CacheAction::Delete(surplus.claim.name.clone()));
+        }
+        let used = |volume: &Volume| PlannedClaim::Used { name: volume.claim.name.clone(), is_warm: volume.is_warm() };
+        let may_make = pool.cache.is_some() && self.failure.is_none();
+        let makeable = if may_make { max.saturating_sub(self.by_claim.len()) } else { 0 };
+        Supply { free: free.into_iter().rev().map(used).collect(), makeable }
+    }
+
+    /// The volumes that will be free, or will have made room, in a moment.
+    fn awaited(&self, clock: &Clock) -> usize {
+        let deadlines = self.by_claim.values().filter_map(|volume| Some(volume.pod_done_at? + MAX_WAIT));
+        deadlines.inspect(|at| clock.requeue_at(*at)).filter(|at| clock.now < *at).count()
+    }
+
+    /// Reserves a volume for a pod that is about to be created, if there is one for it.
+    pub fn lend(&mut self, context: Context, supply: &mut Supply, pod: &mut PlannedPod) {
+        let must_be_new = self.new_owed > 0;
+        self.new_owed = self.new_owed.saturating_sub(1);
+        let used = if must_be_new { None } else { supply.free.pop() };
+        pod.claim = used.or_else(|| {
+            supply.makeable = supply.makeable.checked_sub(1)?;
+            Some(PlannedClaim::New(Claim {
+                name: Claim::name_for(&pod.name),
+                revision: context.pool.cache.as_ref()?.revision.clone(),
+                lent_to: None,
+                created_at: context.clock.wall_time,
+                last_used: None,
+            }))
+        });
+        match &pod.claim {
+            Some(PlannedClaim::New(claim)) => self.reserve(&claim.name, Some(claim.clone()), &pod.name),
+            Some(PlannedClaim::Used { name, .. }) => self.reserve(name, None, &pod.name),
+            None => {}
+        }
+    }
+}
+
+fn has_idled(cache: &Cache, volume: &Volume, clock: &Clock) -> bool {
+    let idle = clock.wall_time.duration_since(volume.claim.last_used.unwrap_or(volume.claim.created_at)).abs();
+    if idle < cache.max_idle {
+        clock.requeue_at(clock.now + (cache.max_idle - idle));
+    }
+    idle >= cache.max_idle
+}

@@ -1,0 +1,174 @@
+//! The volumes of a pool's cache, and who holds each.
+//!
+//! The claims have the last word: each handover fails unless the claim names the holder that is expected. What is lost
+//! with this state costs a volume, and never lends one twice.
+
+mod action;
+mod claim;
+mod lender;
+mod usage;
+mod volume;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use self::volume::{Usage, Volume, VolumeState};
+use crate::{
+    clock::Instant,
+    crd::{CacheStatus, PoolStatus},
+    fault::{Fault, FaultKind},
+    pool::Pool,
+    problem::{Problem, Reason},
+    reconcile::{
+        actions::{ActionKey, Effect, Outcome},
+        runners::RunnerEffect,
+    },
+};
+
+pub(crate) use self::lender::Supply;
+pub use self::{
+    action::{CacheAction, CacheEffect, ClaimApi, PlannedClaim},
+    claim::{Claim, ListedClaim},
+};
+
+/// A listing finds what someone else has deleted, and what a request that got no answer has made.
+const LIST_INTERVAL: SignedDuration = SignedDuration::from_mins(5);
+/// After new volumes have failed, pods go without one for this long.
+const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Debug, Default)]
+pub(crate) struct Volumes {
+    by_claim: BTreeMap<Arc<str>, Volume>,
+    /// When this process first saw the pool to have a cache.
+    first_wanted: Option<Instant>,
+    /// `None` until the claims have been listed.
+    next_listing: Option<Instant>,
+    /// Until when no volume is made, and why.
+    failure: Option<(Instant, Problem)>,
+    /// Pods that are to get a new volume, in place of pods that could not start with a used one.
+    new_owed: usize,
+    status: Option<CacheStatus>,
+}
+
+impl Volumes {
+    /// The counts go on from an earlier leader's, and the volumes of a cache that has left the spec are looked for.
+    pub fn inherit(&mut self, status: &PoolStatus) {
+        self.status = status.cache;
+    }
+
+    pub fn retry_now(&mut self) {
+        self.failure = None;
+    }
+
+    pub fn is_lent_to(&self, pod: &Arc<str>) -> bool {
+        self.by_claim.values().any(|volume| volume.holder() == Some(pod))
+    }
+
+    pub fn take_in(&mut self, outcome: &Outcome, now: Instant) {
+        for effect in &outcome.effects {
+            match effect {
+                Effect::Cache(CacheEffect::Listed(claims)) => self.read_listing(claims, now),
+                Effect::Cache(CacheEffect::Lent(claim)) => self.note_lent(claim),
+                Effect::Cache(CacheEffect::Started { is_warm }) => self.count_start(*is_warm),
+                Effect::Cache(CacheEffect::Returned { claim, used_at }) => self.take_back(claim, *used_at),
+                Effect::Cache(CacheEffect::Deleted(claim)) => drop(self.by_claim.remove(claim)),
+                Effect::Cache(CacheEffect::InDoubt { claim, fault }) => self.lose_track(claim, fault, now),
+                Effect::Runners(RunnerEffect::NotStarted(pod) | RunnerEffect::NotCreated(pod))
+                    if matches!(outcome.key, ActionKey::Creation(_)) =>
+                {
+                    self.release(pod);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// It outlasts `spec.cache` for as long as volumes may be left.
+    pub fn status(&self, pool: &Pool) -> Option<CacheStatus> {
+        let mut status = self.status?;
+        if self.next_listing.is_some() {
+            status.volumes = self.by_claim.len();
+            status.lent = self.by_claim.values().filter_map(Volume::holder).count();
+        }
+        (pool.cache.is_some() || status.volumes > 0).then_some(status)
+    }
+
+    /// A listing may be older than what has been done since, so it changes no volume that is in use.
+    fn read_listing(&mut self, claims: &[Claim], now: Instant) {
+        let mut listed: BTreeMap<_, _> = claims.iter().map(|claim| (&claim.name, claim)).collect();
+        self.by_claim.retain(|name, volume| listed.remove(name).is_some() || volume.state != VolumeState::Free);
+        for claim in listed.into_values().cloned() {
+            let state =
+                claim.lent_to.clone().map_or(VolumeState::Free, |pod| VolumeState::Lent { pod, usage: Usage::Discard });
+            self.by_claim.insert(claim.name.clone(), Volume::new(claim, state));
+        }
+        self.next_listing = Some(now + LIST_INTERVAL);
+    }
+
+    /// `new` is the claim if it has yet to be made.
+    fn reserve(&mut self, name: &Arc<str>, new: Option<Claim>, pod: &Arc<str>) {
+        let state = VolumeState::Reserved { pod: pod.clone(), is_new: new.is_some() };
+        if let Some(claim) = new {
+            self.by_claim.insert(name.clone(), Volume::new(claim, state));
+        } else if let Some(volume) = self.by_claim.get_mut(name) {
+            volume.state = state;
+        }
+    }
+
+    fn note_lent(&mut self, claim: &str) {
+        if let Some(volume) = self.by_claim.get_mut(claim)
+            && let VolumeState::Reserved { pod, .. } = &volume.state
+        {
+            volume.state = VolumeState::Lent { pod: pod.clone(), usage: Usage::Discard };
+        }
+    }
+
+    /// The pod is certain never to exist.
+    fn release(&mut self, pod: &Arc<str>) {
+        self.by_claim.retain(|_, volume| {
+            if volume.holder() == Some(pod) {
+                volume.state = match volume.state {
+                    VolumeState::Reserved { is_new: true, .. } => return false,
+                    VolumeState::Reserved { .. } => VolumeState::Free,
+                    _ => VolumeState::ToReturn { pod: pod.clone(), was_used: false },
+                };
+            }
+            true
+        });
+    }
+
+    fn take_back(&mut self, claim: &str, used_at: Option<Timestamp>) {
+        if let Some(volume) = self.by_claim.get_mut(claim) {
+            (volume.state, volume.pod_done_at, volume.job_result) = (VolumeState::Free, None, None);
+            volume.stuck_pod.take_if(|_| used_at.is_some());
+            volume.claim.last_used = used_at.or(volume.claim.last_used);
+        }
+    }
+
+    /// Only a listing can say how the claim now stands.
+    fn lose_track(&mut self, claim: &str, fault: &Fault, now: Instant) {
+        self.by_claim.remove(claim);
+        self.next_listing = Some(now);
+        if fault.kind == FaultKind::Refused {
+            self.fail(&fault.problem.message, now);
+        }
+    }
+
+    fn fail(&mut self, why: &str, now: Instant) {
+        self.failure = Some((now + PAUSE_AFTER_FAILURE, unavailable(why)));
+    }
+
+    fn count_start(&mut self, is_warm: bool) {
+        let status = self.status.get_or_insert_default();
+        let count = if is_warm { &mut status.warm_starts } else { &mut status.cold_starts };
+        *count = count.saturating_add(1);
+    }
+}
+
+fn unavailable(why: &str) -> Problem {
+    Reason::CacheUnavailable.because(format!(
+        "Pods start without a cache volume: {why} The operator needs list, create, patch and delete on \
+         persistentvolumeclaims, and cache.storageClassName must be able to provide cache.size."
+    ))
+}

@@ -1,0 +1,227 @@
+//! What becomes of a pool's jobs: a record of each, the re-run of those that the cluster lost, and a warning before
+//! GitHub stops giving any to its runners' version.
+
+mod action;
+mod decision;
+mod ending;
+mod failures;
+mod ledger;
+mod notes;
+mod record;
+mod reruns;
+mod setback;
+#[cfg(test)]
+mod tests;
+mod version;
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use self::{
+    ending::may_have_lost_job,
+    ledger::Ledger,
+    reruns::{RerunUpdate, Reruns},
+    version::VersionWatch,
+};
+use crate::{
+    crd::{FailedJob, PoolStatus, RerunState},
+    github::{Listing, scale_set::JobResult},
+    pod::PodFacts,
+    pool::Pool,
+    problem::Problem,
+    reconcile::{
+        actions::{ActionQueue, Effect, Outcome},
+        context::{Clock, Context},
+        inputs::Inputs,
+        subjects::Decision,
+    },
+};
+
+pub use self::{
+    action::{JobAction, JobApi, JobEffect},
+    record::JobRecord,
+};
+
+/// GitHub names a lost job after ten minutes.
+const DELETED_POD_MEMORY: SignedDuration = SignedDuration::from_mins(15);
+/// A leader has written to the status by then what it saw.
+const TIME_TO_RECORD: SignedDuration = SignedDuration::from_secs(10);
+const MAX_FAILED_JOBS: usize = 20;
+/// The status lists the jobs whose re-run is owed beyond the last failures, up to this many.
+const MAX_OWED_JOBS: usize = 300;
+
+/// A pod that the watch has shown to go, since the last step or before this leader's first.
+#[derive(Clone)]
+pub struct DeletedPod {
+    pub name: Arc<str>,
+    /// As it last was, if it may have taken a job with it.
+    pub suspect: Option<Arc<PodFacts>>,
+    pub gone_at: Timestamp,
+}
+
+impl DeletedPod {
+    /// `None` if it cannot have had a job.
+    pub fn of(pod: Arc<PodFacts>, gone_at: Timestamp) -> Option<Self> {
+        if !pod.terminating || pod.node.is_none() || pod.kept_since.is_some() {
+            return None;
+        }
+        Some(Self { name: pod.name.clone(), suspect: may_have_lost_job(&pod, gone_at).then_some(pod), gone_at })
+    }
+
+    pub fn is_recent(&self, wall_time: Timestamp) -> bool {
+        wall_time < self.gone_at + DELETED_POD_MEMORY
+    }
+
+    /// Whether a leader that lived until `last_alive` has dealt with it. It may have deleted the pod itself, after its
+    /// job. One that it did not know to be busy is not, and counts only if GitHub yet speaks of its job.
+    pub fn was_recorded(&self, last_alive: Timestamp) -> bool {
+        let was_unmarked = self.suspect.as_ref().is_some_and(|pod| !pod.marks.busy);
+        last_alive.duration_since(self.gone_at) >= TIME_TO_RECORD && !was_unmarked
+    }
+}
+
+/// What one step sees that concerns jobs.
+pub(crate) struct Observation<'a> {
+    pub context: Context<'a>,
+    pub inputs: &'a Inputs<'a>,
+    pub decision: &'a Decision,
+    /// Whether the pool's credential may be used.
+    pub may_call: bool,
+}
+
+impl Observation<'_> {
+    /// That of the pool's own scope.
+    fn listing(&self) -> Option<&Listing> {
+        self.context.observed.listing(&self.context.pool.runner_scope())
+    }
+}
+
+/// What has become of jobs since the last step.
+#[derive(Default)]
+pub struct JobReport {
+    pub ended: Vec<JobRecord>,
+    pub failed: Vec<FailedJob>,
+    /// Failed jobs whose re-run has been made or decided against.
+    pub settled: Vec<FailedJob>,
+    /// Those whose re-run an earlier pool of this name still owed.
+    pub abandoned: Vec<FailedJob>,
+}
+
+/// For one pool, from the status that an earlier leader left on it.
+#[derive(Default)]
+pub(crate) struct Jobs {
+    pool_uid: String,
+    ledger: Ledger,
+    /// Oldest first.
+    failed: Vec<FailedJob>,
+    reruns: Reruns,
+    version: VersionWatch,
+}
+
+impl Jobs {
+    fn new(pool_uid: &str, status: &PoolStatus) -> Self {
+        let mut jobs = Self { pool_uid: pool_uid.into(), ..Self::default() };
+        jobs.failed = status.failed_jobs.clone().unwrap_or_default();
+        jobs.version.status.clone_from(&status.runner_version);
+        jobs
+    }
+
+    pub fn problems(&self, clock: &Clock) -> impl Iterator<Item = Problem> {
+        self.reruns.problem().into_iter().chain(self.version.problem(clock.wall_time))
+    }
+
+    pub fn write_to(&self, status: &mut PoolStatus) {
+        status.failed_jobs = (!self.failed.is_empty()).then(|| self.failed.clone());
+        status.runner_version.clone_from(&self.version.status);
+    }
+
+    /// Returns the jobs whose re-run was owed, for a pool that another of its name has replaced.
+    fn abandon(mut self) -> Vec<FailedJob> {
+        let mut report = JobReport::default();
+        for job in self.failed.iter_mut().filter(|job| job.is_owed()) {
+            reruns::settle(job, RerunState::Skipped, reruns::POOL_DELETED, &mut report);
+        }
+        report.settled
+    }
+
+    pub fn follow(
+        &mut self,
+        seen: &Observation,
+        mut deleted: Vec<DeletedPod>,
+        outcomes: &[Outcome],
+        queue: &mut ActionQueue,
+    ) -> JobReport {
+        let Context { pool, clock, .. } = seen.context;
+        let mut report = JobReport::default();
+        if self.pool_uid != pool.uid {
+            report.abandoned = std::mem::replace(self, Self::new(&pool.uid, seen.inputs.status)).abandon();
+            deleted.retain(|pod| !self.is_before_memory(pod.gone_at));
+        }
+        deleted.retain(|pod| pool.names.is_own(&pod.name));
+        let records = self.ledger.follow(seen, &deleted, self.memory_begins());
+        for mut record in records.ended {
+            let of_job_pod = (seen.inputs.take_job_pod_cause)(&record.pod);
+            record.cause = record.cause.or(of_job_pod.filter(|_| record.result != JobResult::Succeeded));
+            if self.add(pool, &record, &mut report) {
+                report.ended.push(record);
+            }
+        }
+        records.corrected.iter().for_each(|record| _ = self.add(pool, record, &mut report));
+        let mut update =
+            RerunUpdate { seen, clock, ledger: &self.ledger, failed: &mut self.failed, report: &mut report };
+        for effect in outcomes.iter().flat_map(|outcome| &outcome.effects) {
+            match effect {
+                Effect::Jobs(JobEffect::Run(run, result)) => {
+                    self.reruns.take_reading(run, result.clone(), &mut update, queue);
+                }
+                Effect::Jobs(JobEffect::Rerun(run, what, result)) => {
+                    self.reruns.take_answer(run, *what, result.clone(), &mut update);
+                }
+                Effect::Jobs(JobEffect::VersionExpiry(version, result)) => {
+                    self.version.take_answer(*version, result.clone());
+                }
+                _ => {}
+            }
+        }
+        self.reruns.plan(&mut update, queue);
+        self.forget_old(&mut report);
+        self.version.follow(seen, queue);
+        report
+    }
+
+    /// False if an earlier leader has recorded it.
+    fn add(&mut self, pool: &Pool, record: &JobRecord, report: &mut JobReport) -> bool {
+        if self.failed.iter().any(|known| *known.pod == *record.pod) && pool.registration.is_ephemeral() {
+            return false;
+        }
+        if let Some(mut job) = record.as_failed(pool) {
+            job.rerun = reruns::owed_for(pool, &job);
+            report.failed.push(job.clone());
+            self.failed.push(job);
+        }
+        true
+    }
+
+    fn forget_old(&mut self, report: &mut JobReport) {
+        let owed = self.failed.iter().filter(|job| job.is_owed()).count();
+        for job in self.failed.iter_mut().filter(|job| job.is_owed()).take(owed.saturating_sub(MAX_OWED_JOBS)) {
+            reruns::settle(job, RerunState::Skipped, "Too many later re-runs are owed.", report);
+        }
+        let old = self.failed.len().saturating_sub(MAX_FAILED_JOBS);
+        self.failed.extract_if(..old, |job| !job.is_owed()).for_each(drop);
+    }
+
+    /// Whether an earlier leader must have dealt with a pod that went at this time, and its entry has since been dropped.
+    fn is_before_memory(&self, wall_time: Timestamp) -> bool {
+        wall_time < self.memory_begins()
+    }
+
+    /// Every job that has been recorded as failed since this time still has its entry.
+    fn memory_begins(&self) -> Timestamp {
+        let first_of_last = self.failed.len().checked_sub(MAX_FAILED_JOBS).and_then(|index| self.failed.get(index));
+        first_of_last.map_or(Timestamp::MIN, |job| {
+            job.ended_at.saturating_add(jiff::SignedDuration::from_secs(1)).unwrap_or(job.ended_at)
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! How fresh the pool needs its view of GitHub: the period at rest, and less while it is in motion.
+
+use jiff::SignedDuration;
+
+use crate::{
+    clock::Instant,
+    pod::ContainerState,
+    pool::{Mode, Pool},
+    reconcile::{
+        context::Context,
+        demand::Queue,
+        runners::{PodState, RunnerPod, Runners, Stray, Visibility, lingers_at, patience},
+        subjects::Decision,
+    },
+};
+
+const SOON: SignedDuration = SignedDuration::from_secs(1);
+const BRISK: SignedDuration = SignedDuration::from_secs(5);
+/// With the time that the listing takes, a spare runner that takes a job is noticed within 10 s.
+const WATCHFUL: SignedDuration = SignedDuration::from_secs(8);
+
+pub(crate) fn max_listing_age(context: Context, decision: &Decision, runners: &Runners) -> SignedDuration {
+    let Context { pool, clock, observed, .. } = context;
+    let Decision { snapshot, demand, sizing, starts, .. } = decision;
+    let Some(listing) = observed.current_listing(&pool.runner_scope()) else { return pool.period };
+    // Three listings during a wait, so that its end is noticed soon.
+    let during = |wait: SignedDuration| wait / 3;
+    let awaits_pruning =
+        |stray: &Stray| !stray.was_refused && stray.seen_for.is_some() && stray.seen_for < stray.kind.grace(pool);
+    let grows_by_spares = matches!(demand.queue, Queue::Estimated(_)) && sizing.can_grow;
+    let max_ages = [
+        runners.awaits_listing().then_some(SOON),
+        (starts.failed.failures > 0 && starts.unproven + starts.undecided > 0).then_some(BRISK),
+        (matches!(demand.queue, Queue::Estimated(1..)) && sizing.can_grow).then_some(BRISK),
+        (matches!(demand.queue, Queue::Known { unplaced: 1.., .. }) && !demand.has_mismatch).then_some(BRISK),
+        (listing.is_cheap() && grows_by_spares && snapshot.runners.iter().any(RunnerPod::is_idle)).then_some(WATCHFUL),
+        sizing.has_excess.then(|| during(pool.scale_down_delay)),
+        snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),
+    ];
+    let for_pods = snapshot.runners.iter().map(|runner| for_pod(pool, runner, clock.now));
+    // While a scale set's jobs run well, its messages say what a listing would, and sooner.
+    let is_told_by_messages = matches!(demand.queue, Queue::Known { .. })
+        && snapshot.runners.iter().any(RunnerPod::is_busy)
+        && starts.failed.failures == 0
+        && pool.mode != Mode::Deleted;
+    let least = if is_told_by_messages { BRISK.min(pool.period) } else { SOON };
+    max_ages.into_iter().chain(for_pods).flatten().fold(pool.period, SignedDuration::min).max(least).max(SOON)
+}
+
+fn for_pod(pool: &Pool, runner: &RunnerPod, now: Instant) -> Option<SignedDuration> {
+    let is_running = runner.pod.container == ContainerState::Running;
+    match runner.state {
+        // Whether it is about to be taken decides how the pool grows, unless the queue is known.
+        PodState::Idle { since, .. } if !runner.is_established && runner.set.is_none() => {
+            Some((now.duration_since(since) / 2).min(BRISK))
+        }
+        PodState::Idle { .. } | PodState::Busy if runner.visibility == Visibility::Doubtful => Some(BRISK),
+        // The longer a runner has failed to appear, the less likely the next second brings it.
+        PodState::Starting { since, .. } if is_running => Some(now.duration_since(since) / 8),
+        PodState::Starting { .. } if runner.unplaced.is_some() => None,
+        PodState::Starting { .. } => Some(patience(pool) / 2),
+        PodState::Leaving { busy: false, since, .. } if is_running && now < lingers_at(pool, since) + BRISK * 2 => {
+            Some(BRISK)
+        }
+        _ => None,
+    }
+}

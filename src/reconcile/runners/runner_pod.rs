@@ -1,0 +1,160 @@
+//! One of a pool's pods, joined to its runner.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    alteration::Alteration,
+    failure::{Cause, PodFailure},
+    stalls::Stall,
+};
+use crate::{
+    clock::Instant,
+    crd::Registration,
+    github::{Runner, RunnerScope, scale_set::Job},
+    pod::{PodFacts, marks::Marking},
+    pool::Placement,
+};
+
+#[derive(Clone, Debug)]
+pub struct RunnerPod {
+    pub pod: Arc<PodFacts>,
+    pub state: PodState,
+    pub runner: Option<Arc<Runner>>,
+    pub scope: RunnerScope,
+    pub registration: Registration,
+    pub created_at: Instant,
+    pub placement: Placement,
+    pub unplaced: Option<Unplaced>,
+    /// Whether it tries a template that new pods do not get.
+    pub is_probe: bool,
+    pub visibility: Visibility,
+    /// Whether it is to be given the pool's label, annotations and owner.
+    pub needs_adoption: bool,
+    pub alteration: Option<Alteration>,
+    /// Whether its alteration is one that patches do not undo.
+    pub stays_altered: bool,
+    pub stall: Option<Stall>,
+    /// Since when it has been kept for its logs, by the wall clock.
+    pub kept_since: Option<Timestamp>,
+    /// Whether its removal has begun and not ended. A look at its runner may yet spare it.
+    pub is_being_removed: bool,
+    /// Whether a job in it would get all of `drainTimeout`.
+    pub guarded: bool,
+    /// Whether its hook is the best protection that a job has, even if `drainTimeout` has since been raised.
+    pub relies_on_hook: bool,
+    pub outdated: Option<Outdated>,
+    /// Whether the runner would have the pod's name. Some images insist on their own.
+    pub name_is_trusted: bool,
+    /// Whether its runner has been seen, and no pod like it records that.
+    pub should_note_match: bool,
+    /// Whether its runner has taken a job, or stayed online long enough for GitHub to turn it away.
+    pub is_established: bool,
+    pub set: Option<WhichSet>,
+    /// Whether an ephemeral runner restarts on the last job's disk.
+    pub reuses_disk: bool,
+    pub job: Option<Job>,
+    pub job_is_over: bool,
+    /// Whether its runner has had its one job, and can take no other.
+    pub has_outlived_job: bool,
+    /// The marks that the pod has, or was just given.
+    pub marking: Marking,
+}
+
+impl RunnerPod {
+    pub fn is_starting(&self) -> bool {
+        matches!(self.state, PodState::Starting { .. })
+    }
+
+    /// Whether it has run for too long without matching a runner, and so may be starting for ever.
+    pub fn never_matches(&self) -> bool {
+        matches!(self.state, PodState::Starting { trouble: Some(PodFailure::NeverMatched), .. })
+    }
+
+    /// Since when it has waited for a gate or a node.
+    pub fn unplaced_since(&self) -> Option<Instant> {
+        if let (PodState::Starting { since, .. }, Some(_)) = (&self.state, self.unplaced) { Some(*since) } else { None }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.state, PodState::Idle { .. })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, PodState::Busy | PodState::Leaving { busy: true, .. })
+    }
+
+    /// Whether it runs a job, or can take one now or soon.
+    pub fn is_serving(&self) -> bool {
+        self.is_starting() || self.is_idle() || self.is_busy()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.state, PodState::Leaving { .. })
+    }
+
+    pub fn runner_id(&self) -> Option<u64> {
+        self.runner.as_ref().map(|runner| runner.id).or(self.pod.stamp.as_ref().and_then(|stamp| stamp.runner_id))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum PodState {
+    /// Not online: not yet, not any more, or not that we know. `since` is its last step forward.
+    Starting {
+        since: Instant,
+        trouble: Option<PodFailure>,
+    },
+    Idle {
+        since: Instant,
+        readings: u32,
+    },
+    Busy,
+    /// The runner container ended well.
+    Finished,
+    Failed(PodFailure),
+    /// Being deleted. `since` is when it last had a reason to stay.
+    Leaving {
+        busy: bool,
+        since: Instant,
+        stopped: bool,
+    },
+}
+
+/// How well GitHub's side of a pod can be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    /// The last attempt to list succeeded, and speaks of this moment or later.
+    Current(Instant),
+    /// The last listing lacks the runner, and only another can say whether it slipped between pages.
+    Doubtful,
+    Lost,
+    /// It is in a scope or a GitHub that the pool has left and can no longer read.
+    Abandoned {
+        since: Instant,
+    },
+}
+
+/// The scale set that a pod's runner is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhichSet {
+    Current,
+    Former,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outdated {
+    Revision,
+    Age,
+    /// Another subject wants it replaced.
+    Advised(Cause),
+}
+
+/// Why a pod has no node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unplaced {
+    Gated,
+    Unschedulable,
+}

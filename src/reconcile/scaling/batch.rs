@@ -1,0 +1,136 @@
+//! Which pods to create now, and how many at once.
+
+use std::sync::Arc;
+
+use super::{
+    ScalingAction,
+    admission::Admission,
+    creation::{Creation, PlannedPod},
+};
+use crate::{
+    pool::PodTemplate,
+    problem::Reason,
+    reconcile::{
+        actions::{ActionKey, ActionQueue},
+        advice::Advice,
+        capacity::QuotaTurn,
+        context::Context,
+        runners::{FAILURES_TO_PROBE, RunnerAction, RunnerPod, Runners, StartHistory, patience},
+        snapshot::Snapshot,
+    },
+};
+
+/// The most creations that may be in flight or waiting to begin.
+const MAX_CREATIONS: usize = 1024;
+const CREATIONS_AT_ONCE: usize = 16;
+/// One creation becomes 64 in three round trips.
+const FAST_GROWTH: usize = 3;
+
+/// Plans the creations of one step.
+pub(crate) struct Batcher<'a> {
+    pub context: Context<'a>,
+    pub snapshot: &'a Snapshot,
+    pub advice: &'a Advice,
+    pub runners: &'a Runners,
+    pub admission: &'a Admission,
+    /// Of the template that new pods get.
+    pub starts: &'a StartHistory,
+}
+
+impl Batcher<'_> {
+    /// Whether the back-offs after failed starts and after failed calls have both ended. Until then a step is requeued.
+    pub fn has_resumed(&self) -> bool {
+        let Context { pool, clock, actions, .. } = self.context;
+        let retry = actions.retry(&ActionKey::creation_from(&self.advice.template(pool)));
+        let resumes_at = self.starts.failed.resumes_at().max(retry.map(|retry| retry.at));
+        resumes_at.inspect(|at| clock.requeue_at(*at)).is_none_or(|at| clock.now >= at)
+    }
+
+    /// Returns whether the pool would create pods now, if no quota were in the way.
+    pub fn plan(&self, shortfall: usize, random: &mut fastrand::Rng, queue: &mut ActionQueue) -> bool {
+        let Context { pool, clock, .. } = self.context;
+        let in_flight = self.runners.creations_in_flight();
+        let probe = self.advice.probe.as_ref().map(|probe| probe.template.clone());
+        let probes = usize::from(probe.is_some());
+        let others = self.allowed(shortfall - probes).min(MAX_CREATIONS.saturating_sub(in_flight));
+        let mut count = probes + if others > 0 && self.has_resumed() { others } else { 0 };
+        if count == 0 {
+            return false;
+        }
+        if !self.runners.knows_all_pods() {
+            queue.add(RunnerAction::FindInheritedPods);
+            return false;
+        }
+        match self.advice.turn {
+            // The next batch waits for the last one to end.
+            Some(QuotaTurn { batch: Some(_), .. }) if in_flight > 0 => count = 0,
+            Some(QuotaTurn { at, .. }) if clock.now < at => {
+                clock.requeue_at(at);
+                count = 0;
+            }
+            Some(QuotaTurn { batch: Some(batch), .. }) => count = count.min(batch),
+            Some(_) | None => {}
+        }
+        count = self.advice.creation_limit.as_ref().map_or(count, |limit| limit(count));
+
+        let mut has_begun = false;
+        if let Some(template) = probe.filter(|_| count > 0) {
+            has_begun |= queue.add(self.creation(template, 1, random));
+        }
+        if count > probes {
+            has_begun |= queue.add(self.creation(self.advice.template(pool), count - probes, random));
+        }
+        if has_begun && probes > 0 {
+            // A probe that is to replace a pod makes one surplus.
+            clock.requeue_now();
+        }
+        true
+    }
+
+    fn creation(&self, template: Arc<PodTemplate>, count: usize, random: &mut fastrand::Rng) -> ScalingAction {
+        let Context { pool, actions, .. } = self.context;
+        let retry = actions.retry(&ActionKey::creation_from(&template));
+        let last_fault = retry.and_then(|retry| retry.fault.as_ref());
+        let may_be_refused = self.advice.turn.is_some_and(|turn| turn.batch.is_some())
+            || last_fault.is_some_and(|fault| fault.problem.reason == Reason::PodRefused);
+        // The last is begun first.
+        let pod = |number| PlannedPod {
+            name: pool.names.new_pod(random).into(),
+            keeps_its_place: number == count && self.runners.creations_in_flight() == 0,
+            claim: None,
+        };
+        ScalingAction::Create(Creation {
+            pods: (1..=count).map(pod).collect(),
+            template,
+            needs_dry_run: may_be_refused && pool.registration.is_ephemeral(),
+            at_first: if self.admission.creation_works(&self.advice.template(pool)) { CREATIONS_AT_ONCE } else { 1 },
+            // Each creation under way that is refused costs a registration at GitHub and its removal.
+            more_per_success: if retry.is_some() { 1 } else { FAST_GROWTH },
+        })
+    }
+
+    /// How much of the shortfall the template's failed starts allow.
+    fn allowed(&self, shortfall: usize) -> usize {
+        let Context { pool, clock, .. } = self.context;
+        let StartHistory { failed, unproven, undecided, last_created_at } = self.starts;
+        let Some(failure) = &failed.last else { return shortfall };
+        // A pod that is stuck, or a listing that is slow, holds up the next pod only for so long.
+        let awaited_until = last_created_at.map(|at| at + failed.patience(patience(pool)));
+        let is_awaited = awaited_until.inspect(|at| clock.requeue_at(*at)).is_some_and(|at| clock.now < at);
+        // Only a listing can settle these, so they hold nothing up while there is none.
+        let awaits_listing = is_awaited && self.context.can_read_github();
+        if failed.failures < FAILURES_TO_PROBE {
+            // Otherwise pods that end at once would come and go until the next listing.
+            return shortfall.saturating_sub(if awaits_listing { *undecided } else { 0 });
+        }
+        let placement = self.advice.template(pool).placement;
+        let is_on_trial = |runner: &RunnerPod| {
+            let is_since_failure = runner.placement == placement && runner.created_at >= failure.at;
+            // The outcome of its removal is about to say that it failed.
+            is_since_failure
+                && (runner.is_being_removed || (is_awaited && runner.is_starting() && !runner.never_matches()))
+        };
+        let unsettled = if awaits_listing { unproven + undecided } else { 0 };
+        shortfall.min(usize::from(self.snapshot.count(is_on_trial) + self.snapshot.expected + unsettled == 0))
+    }
+}

@@ -1,0 +1,49 @@
+//! What one operator's pools know of each other.
+
+use std::collections::HashMap;
+
+use super::{capacity::QuotaQueue, scale_sets::ScaleSetId};
+use crate::{
+    clock::Instant,
+    pool::{PoolKey, index::PoolIndex},
+};
+
+#[derive(Debug, Default)]
+pub struct SharedState {
+    pub(crate) index: PoolIndex,
+    /// For the namespaces in which a quota has lately refused a pod.
+    quota_queues: HashMap<String, QuotaQueue>,
+    /// The scale set whose session each pool holds.
+    sessions: HashMap<PoolKey, ScaleSetId>,
+}
+
+impl SharedState {
+    pub(crate) fn quota_queue(&mut self, namespace: &str, now: Instant) -> Option<&mut QuotaQueue> {
+        if !self.quota_queues.get_mut(namespace)?.expire(now) {
+            self.quota_queues.remove(namespace);
+        }
+        self.quota_queues.get_mut(namespace)
+    }
+
+    pub(crate) fn begin_quota_queue(&mut self, namespace: &str) -> &mut QuotaQueue {
+        self.quota_queues.entry(namespace.into()).or_default()
+    }
+
+    pub(crate) fn set_session(&mut self, pool: &PoolKey, set: Option<&ScaleSetId>) {
+        match set {
+            None => drop(self.sessions.remove(pool)),
+            Some(set) if self.sessions.get(pool) == Some(set) => {}
+            Some(set) => drop(self.sessions.insert(pool.clone(), set.clone())),
+        }
+    }
+
+    pub(crate) fn session_holder(&self, set: &ScaleSetId) -> Option<&PoolKey> {
+        self.sessions.iter().find(|(_, held)| *held == set).map(|(pool, _)| pool)
+    }
+
+    pub fn forget(&mut self, pool: &PoolKey) {
+        self.index.remove(pool);
+        self.sessions.remove(pool);
+        self.quota_queues.retain(|namespace, queue| *namespace != pool.namespace || queue.forget(&pool.name));
+    }
+}

@@ -1,0 +1,164 @@
+//! The subjects that decide about a pool's pods, and the order in which they do.
+
+use super::{
+    actions::{ActionQueue, Effect, Outcome},
+    advice::Advice,
+    cache::{Supply, Volumes},
+    capacity::{Capacity, QuotaState},
+    context::Context,
+    demand::{DemandState, JobDemand},
+    disruption_budget::BudgetState,
+    orphans::{self, Orphans},
+    placement::FallbackState,
+    runners::{Join, RunnerEvent, Runners, StartHistory},
+    scale_sets::{Listeners, ScaleSets},
+    scaling::{self, Admission, Batcher, Creation, Sizing},
+    shared::SharedState,
+    snapshot::Snapshot,
+    spec::SpecChange,
+    status::RecentProblems,
+    token::TokenState,
+};
+use crate::{clock::Instant, pool::Pool, problem::Problem};
+
+/// What one step hands on to the next. All of it is in memory: losing it restarts some waits, and never costs a pod, a
+/// runner or a job.
+#[derive(Default)]
+pub(crate) struct Subjects {
+    pub runners: Runners,
+    pub orphans: Orphans,
+    pub demand: DemandState,
+    pub cache: Volumes,
+    pub fallback: FallbackState,
+    pub capacity: Capacity,
+    pub quota: QuotaState,
+    pub token: TokenState,
+    pub admission: Admission,
+    pub budget: BudgetState,
+    pub scale_sets: ScaleSets,
+    pub recent: RecentProblems,
+}
+
+/// What the subjects have made of one moment.
+pub(crate) struct Decision {
+    pub snapshot: Snapshot,
+    pub events: Vec<RunnerEvent>,
+    pub demand: JobDemand,
+    /// Of the template that new pods get.
+    pub starts: StartHistory,
+    pub sizing: Sizing,
+    pub max_runners: usize,
+    /// Whether the API server has yet to judge the pod of this spec.
+    pub awaits_dry_run: bool,
+    pub listeners: Listeners,
+    /// The volumes that the planned pods can get.
+    pub supply: Supply,
+}
+
+impl Subjects {
+    /// Each subject adds its own actions, and none can veto another's.
+    pub fn decide(
+        &mut self,
+        context: Context,
+        outcomes: &[Outcome],
+        shared: &mut SharedState,
+        random: &mut fastrand::Rng,
+        advice: &mut Advice,
+        queue: &mut ActionQueue,
+    ) -> Decision {
+        // The runners are worked out once, and then only read.
+        let running = self.demand.running_jobs(context.observed);
+        let Join { runners, mut departed, events } =
+            self.runners.join(context, running, |pod| self.cache.is_lent_to(pod));
+        let may_register = !advice.forbid_creation;
+        let demand = self.demand.observe(context, &runners, &events, advice);
+        let evidence = self.demand.evidence(&runners, demand.queue);
+        let runners = self.runners.judge_stalls(context, runners, &evidence);
+        departed.extend(self.orphans.observe(context, &self.runners, &events));
+
+        // These advise, and plan what is their own.
+        self.cache.advise(context, &runners, &self.runners, &events, advice);
+        self.fallback.advise(context, &runners, &self.runners, advice);
+        self.quota.advise(context, outcomes, &events, shared, advice);
+        self.capacity.advise(context, &runners, &events, demand.queue, advice);
+        self.token.plan(context, may_register, advice, queue);
+        self.admission.plan(context, !runners.is_empty(), advice, queue);
+        self.budget.plan(context, &runners, advice, queue);
+        let supply = self.cache.plan(context, advice, queue);
+
+        // Scaling follows the advice.
+        let runners = advice.applied_to(runners);
+        let snapshot = Snapshot { runners, expected: self.runners.expectations().len(), strays: departed };
+        let starts = self.runners.start_history(&advice.template(context.pool), &snapshot.runners);
+        let batcher = Batcher {
+            context,
+            snapshot: &snapshot,
+            advice,
+            runners: &self.runners,
+            admission: &self.admission,
+            starts: &starts,
+        };
+        let sizing = scaling::plan(&batcher, demand.queue, random, queue);
+        orphans::plan(context, &snapshot.strays, advice, queue);
+        let listeners = self.scale_sets.plan(context, &snapshot, &demand, advice, queue);
+        self.runners.plan(context, &snapshot.runners, queue);
+
+        let max_runners = advice.bounds(context).max;
+        let awaits_dry_run = self.admission.awaits_dry_run(context.actions);
+        Decision { snapshot, events, demand, starts, sizing, max_runners, awaits_dry_run, listeners, supply }
+    }
+
+    /// Everything that holds the pool back. Of two problems with one reason and severity, the first is shown.
+    pub fn problems(
+        &mut self,
+        context: Context,
+        decision: &Decision,
+        shared: &mut SharedState,
+        mut advice: Advice,
+    ) -> Vec<Problem> {
+        advice.show(self.scale_sets.problems(context, shared));
+        advice.show(decision.sizing.problems.iter().cloned());
+        self.runners.show_problems(context, decision, &mut advice);
+        advice.show(self.quota.follow(context, decision, shared));
+        advice.passing_problems.into_iter().for_each(|problem| self.recent.note(problem, context.clock.now));
+        advice.problems.extend(self.recent.notices(context.clock.now));
+        advice.problems
+    }
+
+    /// Forgets what held only for the previous version of the spec.
+    pub fn follow_edit(&mut self, pool: &Pool, change: SpecChange) {
+        if change.starts_afresh() {
+            self.token = TokenState::default();
+            self.recent = RecentProblems::default();
+            self.capacity.forget();
+            self.fallback.forget();
+        }
+        self.runners.follow_edit(pool, change);
+        self.admission.follow_edit(pool, change);
+        self.budget.follow_edit(pool);
+    }
+
+    /// `pool` is the spec that the action was planned for, and `change` is how that differs from the present one.
+    pub fn take_in(&mut self, pool: &Pool, change: SpecChange, outcome: &Outcome, now: Instant) {
+        self.cache.take_in(outcome, now);
+        self.runners.take_in(pool, outcome, now);
+        self.orphans.take_in(outcome, now);
+        for effect in &outcome.effects {
+            match effect {
+                Effect::Token(effect) if !change.starts_afresh() => self.token.take_in(effect, now),
+                Effect::TemplateChecked(check) => self.admission.set_check(pool, check),
+                Effect::DisruptionBudget(effect) => self.budget.take_in(*effect, now),
+                Effect::ScaleSetDeleted(id) => self.scale_sets.forget(id),
+                _ => {}
+            }
+        }
+    }
+
+    /// From now on the pods count against `maxRunners`, and hold their volumes.
+    pub fn begin_creation(&mut self, context: Context, creation: &mut Creation, supply: &mut Supply) {
+        for pod in &mut creation.pods {
+            self.runners.begin_creation(context.pool, &pod.name, &creation.template, context.clock.now);
+            self.cache.lend(context, supply, pod);
+        }
+    }
+}
