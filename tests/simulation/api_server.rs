@@ -9,9 +9,10 @@ use std::{
 use gar_operator::{
     crd::{Registration, StoredPool, keys},
     fault::FaultKind,
-    github::RunnerScope,
-    pod::{Owner, PodFacts, Stamp},
+    github::{RunnerScope, scale_set::Job},
+    pod::{Deletion, Owner, PodFacts, Stamp},
     pool::{Mode, Pool},
+    reconcile::DeletedPod,
 };
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
@@ -53,6 +54,14 @@ pub struct PodWatch {
     pub cache: BTreeMap<Name, Arc<PodFacts>>,
     pub backlog: VecDeque<(Name, Option<Arc<PodFacts>>)>,
     pub stalled_until: Millis,
+    /// The pods that it has shown to go.
+    pub deleted: Vec<DeletedPod>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Delivery {
+    ByEvent,
+    ByList,
 }
 
 impl Model {
@@ -130,6 +139,16 @@ impl Model {
             facts.marks.busy = metadata["labels"].get(keys::BUSY).map_or(facts.marks.busy, Value::is_string);
             facts.noted_as_matched |= annotation(keys::MATCHED).is_some();
             facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
+            if let Some(name) = annotation(keys::JOB_NAME) {
+                let text = |key| annotation(key).unwrap_or_default();
+                facts.job = Some(Box::new(Job {
+                    name,
+                    repository: text(keys::JOB_REPOSITORY),
+                    workflow: text(keys::JOB_WORKFLOW),
+                    run: text(keys::JOB_RUN),
+                    event: text(keys::JOB_EVENT),
+                }));
+            }
             if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
                 let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();
                 let scope = RunnerScope::new(scope, registration);
@@ -171,7 +190,7 @@ impl Model {
         let watch = &mut self.sites[site].watch;
         watch.stalled_until = watch.stalled_until.max(until);
         if relists {
-            self.at(until, move |model| while model.deliver_one(site) {});
+            self.at(until, move |model| while model.deliver_one(site, Delivery::ByList) {});
         }
     }
 
@@ -179,21 +198,36 @@ impl Model {
         let stalled_until = self.sites[site].watch.stalled_until;
         if self.now <= stalled_until {
             self.at(stalled_until + 1, move |model| model.deliver_pods(site));
-        } else if self.deliver_one(site) && !self.sites[site].watch.backlog.is_empty() {
+        } else if self.deliver_one(site, Delivery::ByEvent) && !self.sites[site].watch.backlog.is_empty() {
             self.after(0..=2, move |model| model.deliver_pods(site));
         }
     }
 
-    fn deliver_one(&mut self, site: SiteId) -> bool {
+    fn deliver_one(&mut self, site: SiteId, delivery: Delivery) -> bool {
         let watch = &mut self.sites[site].watch;
-        match watch.backlog.pop_front() {
-            Some((name, Some(facts))) => watch.cache.insert(name, facts),
-            Some((name, None)) if !watch.cache.contains_key(&name) => return true,
-            Some((name, None)) => watch.cache.remove(&name),
-            None => return false,
-        };
+        let Some((name, facts)) = watch.backlog.pop_front() else { return false };
+        if let Some(facts) = facts {
+            watch.cache.insert(name, facts);
+        } else {
+            let Some(last) = watch.cache.remove(&name) else { return true };
+            if delivery == Delivery::ByEvent && !self.pods.contains_key(&name) {
+                self.show_deletion(site, last);
+            }
+        }
         self.wake(site);
         true
+    }
+
+    /// Every deletion ends with no grace, and the watch's last event shows that.
+    fn show_deletion(&mut self, site: SiteId, mut last: Arc<PodFacts>) {
+        let wall_time = self.clock(self.sites[site].wall_clock_skew);
+        let facts = Arc::make_mut(&mut last);
+        facts.terminating = true;
+        facts.deletion = Some(Deletion::Immediate { at: wall_time });
+        let here = &mut self.sites[site];
+        let deleted = DeletedPod::of(last, wall_time);
+        here.watch.deleted.extend(deleted.clone());
+        here.process.updates.deleted_pods.extend(deleted);
     }
 
     pub fn write_secret(&mut self, site: SiteId, mut secret: Secret) -> Result<(), FaultKind> {

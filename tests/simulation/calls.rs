@@ -164,6 +164,19 @@ impl Calls {
         self.github_unchecked(access, scope, land).await
     }
 
+    async fn about_run<T: 'static>(
+        &self,
+        access: Access,
+        operation: Operation,
+        land: impl FnOnce(&mut Model) -> Result<T, Failure> + 'static,
+    ) -> Result<T, github::Error> {
+        let site = self.site;
+        let scope = self.spec.shape.runner_scope();
+        let answer =
+            self.call(access, move |model| Ok(model.github_failure(site, &scope).map_or_else(|| land(model), Err)));
+        answer.await.unwrap_or(Err(no_answer())).map_err(|failure| github_error(operation, failure))
+    }
+
     /// For a listener, which has a client of its own.
     async fn github_unchecked<T: 'static>(
         &self,
@@ -449,12 +462,15 @@ impl CredentialApi for Calls {
 }
 
 impl JobApi for Calls {
-    async fn read_run(&self, _: &RunRef, _: Option<String>) -> Result<RunReading, github::Error> {
-        unreachable!("no job of the model names a run")
+    async fn read_run(&self, run: &RunRef, _: Option<String>) -> Result<RunReading, github::Error> {
+        let id = run.id;
+        self.about_run(Access::Read, Operation::ReadRun, move |model| model.read_run(id)).await
     }
 
-    async fn rerun(&self, _: &RunRef, _: RerunOf) -> Result<RerunAnswer, github::Error> {
-        unreachable!("no job of the model names a run")
+    async fn rerun(&self, run: &RunRef, _: RerunOf) -> Result<RerunAnswer, github::Error> {
+        let site = self.site;
+        let id = run.id;
+        self.about_run(Access::Write, Operation::Rerun, move |model| Ok(model.rerun(site, id))).await
     }
 
     async fn version_expiry(&self, _: RunnerVersion) -> Result<Option<Timestamp>, github::Error> {

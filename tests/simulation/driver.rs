@@ -43,6 +43,7 @@ pub async fn reconcile(shared: Rc<RefCell<Model>>, site: SiteId) {
         model.note(format_args!("site {site} has a target of {}", work.target));
         work.actions.iter().for_each(|action| model.note(format_args!("site {site} plans {}", Brief(action))));
         model.judge_plan(site, &seen, unprompted_at == Some(model.now), &work.actions);
+        model.judge_records(site, &work.jobs);
         model.begin(site, work, &shared);
     }
     if let Some(status) = status

@@ -1,7 +1,7 @@
 //! Everything that goes wrong, and everything that people do to a pool.
 
 use gar_operator::{
-    github::{Api, RunnerScope},
+    github::{Api, RunnerScope, scale_set::JobResult},
     reconcile::{Action, RunnerAction},
 };
 use strum::EnumCount;
@@ -230,6 +230,9 @@ impl Model {
     /// Returns whether it did anything to the pod or its runner.
     fn strike(&mut self, fault: Fault, name: &Name, until: Millis) -> bool {
         let (is_own, is_listening) = (self.is_made_by_its_pool(name), self.pods[name].program == Program::Listening);
+        if matches!(fault, Fault::PodForceDeleted | Fault::NodeLost) {
+            self.note_lost_pod(name);
+        }
         match (fault, self.runners.get_mut(name)) {
             (Fault::PodDeleted, _) => self.terminate(name, None),
             (Fault::PodForceDeleted, _) => self.vanish(name),
@@ -242,7 +245,9 @@ impl Model {
             }
             (Fault::LabelStripped, _) if is_own => self.update_pod(name, replace_labels),
             (Fault::DeafRunner, Some(runner)) if runner.scope.api == Api::ScaleSet => self.pod(name).is_deaf = true,
-            (Fault::FalseCompletion, Some(runner)) if runner.holds_job => self.post_job_end(self.pods[name].site, name),
+            (Fault::FalseCompletion, Some(runner)) if runner.holds_job => {
+                self.post_job_end(self.pods[name].site, name, JobResult::Succeeded);
+            }
             (Fault::RegistrationDropped, Some(runner)) if !runner.holds_job => self.drop_registration(name),
             (Fault::LooksOffline, Some(runner)) => runner.looks_offline_until = until,
             (Fault::LooksIdle, Some(runner)) => runner.looks_idle_until = until.min(self.now + 90 * SECOND),
@@ -269,7 +274,7 @@ impl Model {
         if self.pods.get(name).is_some_and(|pod| pod.program == Program::Listening) && self.random.bool() {
             self.in_pod(name, 0..=4 * self.latency().end(), |model, name| {
                 if model.can_take_job(name) {
-                    model.start_job(name, Job { length: Some(MINUTE), started_at: 0 });
+                    model.start_job(name, Job { length: Some(MINUTE), started_at: 0, run: None });
                 }
             });
         }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use gar_operator::github::{Api, Deregistration, Failure, Runner, RunnerScope};
+use gar_operator::github::{Api, Deregistration, Failure, Runner, RunnerScope, scale_set::JobResult};
 
 use crate::{
     faults::Fault,
     kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    runs::{Fate, RunId},
     spec::Kind,
 };
 
@@ -18,6 +19,8 @@ pub struct Job {
     /// `None` for one that outlasts the history.
     pub length: Option<Millis>,
     pub started_at: Millis,
+    /// In the queue, only a re-run has one.
+    pub run: Option<RunId>,
 }
 
 pub struct Registered {
@@ -136,7 +139,8 @@ impl Model {
     /// Without a goodbye GitHub takes a while to notice, and much longer to give up on a job.
     pub fn disconnect(&mut self, name: &Name, says_goodbye: bool) {
         let (site, job) = (self.pods[name].site, self.pod(name).job.take());
-        if job.is_some() {
+        if let Some(job) = job {
+            self.end_attempt(job, Fate::Killed);
             self.note(format_args!("the job on {name} dies"));
             self.taint_volume_of(name, "a job was killed on it");
         }
@@ -152,7 +156,8 @@ impl Model {
             self.after(patience / 4..=patience, move |model| {
                 if let Some(runner) = model.runners.get_mut(&second).filter(|runner| runner.id() == id) {
                     runner.holds_job = false;
-                    model.post_job_end(site, &second);
+                    let is_false = model.weather.has_seen(Fault::FalseCompletion);
+                    model.post_job_end(site, &second, if is_false { JobResult::Succeeded } else { JobResult::Failed });
                 }
             });
         }
@@ -163,7 +168,7 @@ impl Model {
         for _ in 0..count {
             let longest = self.pick(&[5 * SECOND, MINUTE, 5 * MINUTE]);
             let length = (!endless).then(|| self.random.i64(SECOND..=longest));
-            self.sites[site].queue.push(Job { length, started_at: 0 });
+            self.sites[site].queue.push(Job { length, started_at: 0, run: None });
         }
         self.poll_soon(site);
         self.dispatch_soon(site);
@@ -199,9 +204,10 @@ impl Model {
     pub fn start_job(&mut self, name: &Name, job: Job) {
         let lag = if self.lasts(Fault::LaggingBusyFlag) { self.random.i64(20 * SECOND..=90 * SECOND) } else { 0 };
         self.note(format_args!("runner {name} takes a job, and looks idle for {} s", lag / SECOND));
-        self.pod(name).job = Some(Job { started_at: self.now, ..job });
         self.pod(name).has_had_job = true;
-        self.choose_event(name);
+        self.choose_event(name, job.run);
+        let run = self.begin_attempt(name, job.run);
+        self.pod(name).job = Some(Job { started_at: self.now, run, ..job });
         let runner = self.runners.get_mut(name).unwrap();
         runner.holds_job = true;
         runner.looks_idle_until = self.now + lag;
@@ -214,12 +220,12 @@ impl Model {
 
     fn end_job(&mut self, name: &Name) {
         let (site, kind) = (self.pods[name].site, self.pods[name].shape.kind);
-        if self.pod(name).job.take().is_none() {
-            return;
-        }
+        let Some(job) = self.pod(name).job.take() else { return };
+        let fate = if self.one_in(4) { Fate::Failed } else { Fate::Passed };
+        let result = self.end_attempt(job, fate);
         self.note(format_args!("runner {name} ends its job"));
         self.sites[site].ended_jobs += 1;
-        self.post_job_end(site, name);
+        self.post_job_end(site, name, result);
         self.forgive_failed_starts(site);
         match kind {
             Kind::ScaleSet if self.lasts(Fault::StickyBusyFlag) => return self.stick_busy_flag(name),
@@ -259,7 +265,9 @@ impl Model {
         self.runners.remove(name);
         if let Some(pod) = self.pods.get_mut(name).filter(|pod| pod.program == Program::Listening) {
             pod.program = Program::Unconnected;
-            pod.job = None;
+            if let Some(job) = pod.job.take() {
+                self.end_attempt(job, Fate::Killed);
+            }
             if self.random.bool() {
                 self.in_pod(name, SECOND..=MINUTE, |model, name| model.exit(name, 0));
             }

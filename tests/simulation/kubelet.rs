@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use gar_operator::pod::{ContainerState, Exit, Obstacle, PodFacts};
+use gar_operator::pod::{ContainerState, Deletion, Disruption, Exit, Obstacle, PodFacts};
 
 use crate::{
     faults::Fault,
@@ -253,7 +253,12 @@ impl Model {
         stop.grace = stop.grace.min(grace);
         if !pod.facts.terminating {
             self.note(format_args!("pod {name} is deleted with {} s of grace", grace / SECOND));
-            self.update_pod(name, |facts| facts.terminating = true);
+            let deadline = self.clock(self.weather.api_server_skew + grace);
+            self.update_pod(name, |facts| {
+                facts.terminating = true;
+                facts.deletion = Some(Deletion::Graceful { deadline });
+                facts.drain_deadline = (!facts.container.is_over()).then_some(deadline);
+            });
         }
         for (delay, step) in [(50..=SECOND, Self::ask_to_stop as fn(&mut Self, &Name)), (grace..=grace, Self::kill)] {
             let name = name.clone();
@@ -291,6 +296,8 @@ impl Model {
 
     pub fn evict(&mut self, name: &Name) {
         self.end_program(name, Program::NotRunning, false);
+        self.note_lost_pod(name);
+        Arc::make_mut(&mut self.pod(name).facts).disruption = Some(Disruption::NodePressure);
         self.set_container(name, ContainerState::Failed { evicted: true, why: "Evicted".into() });
         if self.pods[name].facts.terminating {
             self.in_pod(name, 100..=2 * SECOND, Self::erase_pod);

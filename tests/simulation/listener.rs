@@ -6,7 +6,7 @@ use gar_operator::{
     crd::Registration,
     github::{
         Api, Operation, RunnerScope,
-        scale_set::{Demand, Job, JobEvent, JobResult, ListenerState, ListenerStatus},
+        scale_set::{Demand, JobEvent, JobResult, ListenerState, ListenerStatus},
     },
     reconcile::{Listeners, ScaleSetId},
 };
@@ -102,12 +102,12 @@ impl Model {
     }
 
     pub fn post_job_start(&mut self, site: SiteId, runner: &Name) {
-        let job = Job { event: self.pods[runner].event.into(), ..Job::default() };
+        let job = self.describe_job(runner);
         self.post(site, runner, |runner| JobEvent::Started { runner, job, waited: None });
     }
 
-    pub fn post_job_end(&mut self, site: SiteId, runner: &Name) {
-        self.post(site, runner, |runner| JobEvent::Completed { runner, result: JobResult::Succeeded, took: None });
+    pub fn post_job_end(&mut self, site: SiteId, runner: &Name, result: JobResult) {
+        self.post(site, runner, |runner| JobEvent::Completed { runner, result, took: None });
     }
 
     pub fn record_completions(&mut self, site: SiteId, messages: &[JobEvent]) {

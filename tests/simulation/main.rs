@@ -22,6 +22,7 @@ mod poller;
 mod process;
 mod rest;
 mod room;
+mod runs;
 mod safety;
 mod setup;
 mod spec;

@@ -19,6 +19,7 @@ use crate::{
     kubelet::Pod,
     listener::ScaleSet,
     process::{Process, Reconcile, Task},
+    runs::Runs,
     safety::{Breach, Check, Limit, Pace},
     volumes::StoredClaim,
 };
@@ -43,6 +44,7 @@ pub struct Model {
     pub claims: BTreeMap<Name, StoredClaim>,
     /// Sites of one namespace share an operator, and so this.
     pub shared: SharedState,
+    pub runs: Runs,
     pub weather: Weather,
     /// Whether REST and the scale-set service list each other's runners. GitHub promises neither.
     pub listings_overlap: bool,
@@ -91,6 +93,7 @@ impl Model {
             runners: BTreeMap::new(),
             claims: BTreeMap::new(),
             shared: SharedState::default(),
+            runs: Runs::default(),
             weather: Weather::default(),
             begun: Vec::new(),
             breach: None,
@@ -179,6 +182,7 @@ pub struct Tally {
     pub reconciles: u64,
     pub pods: u64,
     pub jobs: u64,
+    pub reruns: u64,
     pub warm_starts: u64,
     pub faults: BTreeMap<Fault, u64>,
     pub limits: BTreeMap<Limit, u64>,
@@ -191,6 +195,7 @@ impl Tally {
         self.reconciles += other.reconciles;
         self.pods += other.pods;
         self.jobs += other.jobs;
+        self.reruns += other.reruns;
         self.warm_starts += other.warm_starts;
         self.simulated += other.simulated;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
@@ -205,11 +210,11 @@ impl Tally {
 
 impl Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { reconciles, pods, warm_starts, jobs, limits, .. } = self;
+        let Self { reconciles, pods, warm_starts, jobs, reruns, limits, .. } = self;
         let (faults, hours) = (self.faults.values().sum::<u64>(), self.simulated / (60 * MINUTE));
         writeln!(
             out,
-            "{reconciles} reconciles, {pods} pods ({warm_starts} warm), {jobs} jobs and {faults} faults in {hours} simulated hours"
+            "{reconciles} reconciles, {pods} pods ({warm_starts} warm), {jobs} jobs ({reruns} re-runs) and {faults} faults in {hours} simulated hours"
         )?;
         writeln!(out, "slowest return to rest: {} minutes", self.slowest_recovery / MINUTE)?;
         write!(out, "known limits met: {limits:?}")

@@ -17,7 +17,7 @@ use gar_operator::{
 use crate::{
     api_server::StoredSpec,
     listener::Listener,
-    model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
+    model::{MINUTE, Millis, Model, Name, SECOND, Site, SiteId},
     poller::Poller,
     spec::Shape,
 };
@@ -114,6 +114,7 @@ impl Model {
 
     /// The next process may be on another node, with another clock.
     pub fn crash(&mut self, site: SiteId) {
+        let last_alive = self.clock(self.sites[site].wall_clock_skew);
         let longest = self.pick(&[10 * SECOND, 30 * SECOND, 4 * MINUTE]);
         let starts_at = self.now + self.random.i64(5 * SECOND..=longest);
         if self.one_in(4) {
@@ -124,6 +125,9 @@ impl Model {
         let skew = if has_neighbour { 0 } else { self.sites[site].wall_clock_skew };
         self.note(format_args!("site {site}'s operator dies; the next one's clock is {} s ahead", skew / SECOND));
         self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
+        // A standby has watched too, and tells of the deletions that the last leader may have missed.
+        let Site { process, watch, .. } = &mut self.sites[site];
+        process.updates.deleted_pods.extend(watch.deleted.iter().filter(|pod| !pod.was_recorded(last_alive)).cloned());
         self.shared.forget(&self.sites[site].stored.pool.key);
         self.at(starts_at, move |model| model.show_spec(site));
     }

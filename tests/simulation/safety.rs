@@ -65,6 +65,12 @@ pub enum Check {
     VolumeIsLentOnce,
     /// After a job that was killed, or came from an event that is not trusted.
     TaintedVolumeIsNotLent,
+    /// A job that the cluster ends is in `status.failedJobs`, and only once.
+    LossIsRecordedOnce,
+    /// A re-run that is owed is made or decided against, and never made twice.
+    LossIsRerunOnce,
+    /// No run is run again that may deploy, is superseded, has used up its attempts, or failed by itself.
+    NothingUnsafeIsRerun,
     NoHotLoop,
     NoMissedWakeUp,
     ReachesTarget,
@@ -89,6 +95,8 @@ pub enum Limit {
     NeverMatched,
     /// A runner with no pod is left where no pool looks any more, for GitHub to expire.
     LeftToExpire,
+    /// A job failed by itself and the cluster then took its pod, so the failure is taken for a loss.
+    PodLostAfterFailure,
 }
 
 /// How hard the operator works a site.

@@ -18,6 +18,13 @@ pub const ORGANIZATIONS: [&str; 2] = ["acme", "other"];
 pub const MISSPELT: &str = "amce";
 const GITHUB: &str = "https://github.test";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reruns {
+    Off,
+    Default,
+    AllWorkflows,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
     pub shape: Shape,
@@ -33,6 +40,8 @@ pub struct Spec {
     /// Whether that is for its size.
     pub is_oversized: bool,
     pub prune_unclaimed: bool,
+    /// Only a scale set has the field.
+    pub reruns: Reruns,
     pub period: Millis,
     pub min_ttl: Millis,
     pub scale_down_delay: Millis,
@@ -170,6 +179,11 @@ impl Spec {
                 "shareAcrossRepositories": true,
                 "keepAfter": (kind != Kind::ScaleSet).then_some(["*"]),
             })),
+            "rerunLostJobs": match self.reruns {
+                Reruns::Default if kind == Kind::ScaleSet => json!({}),
+                Reruns::AllWorkflows if kind == Kind::ScaleSet => json!({ "workflows": ["*"] }),
+                _ => json!(null),
+            },
             "containerJobs": match container_jobs {
                 ContainerJobs::Off => json!(null),
                 ContainerJobs::Required => json!({}),
@@ -207,6 +221,7 @@ impl Model {
             is_invalid: false,
             is_oversized: false,
             prune_unclaimed: self.one_in(4),
+            reruns: self.pick(&[Reruns::Off, Reruns::Default, Reruns::AllWorkflows]),
             period: self.pick(&[30 * SECOND, MINUTE, MINUTE, 2 * MINUTE]),
             min_ttl: self.pick(&[0, 0, 0, 3 * MINUTE]),
             scale_down_delay: self.pick(&[0, 30 * SECOND, 2 * MINUTE]),

@@ -8,6 +8,7 @@ use gar_operator::reconcile::Claim;
 use crate::{
     faults::Fault,
     model::{Model, Name, SiteId},
+    runs::RunId,
     safety::{Breach, Check},
     spec::Kind,
 };
@@ -89,8 +90,9 @@ impl Model {
     }
 
     /// Chooses the event of the job that the pod has taken. Only a scale set's cache distrusts any.
-    pub fn choose_event(&mut self, name: &Name) {
-        self.pod(name).event = self.pick(&["push", "push", "pull_request"]);
+    pub fn choose_event(&mut self, name: &Name, rerun_of: Option<RunId>) {
+        let event = rerun_of.map(|id| self.runs.get(id).event);
+        self.pod(name).event = event.unwrap_or_else(|| self.pick(&["push", "push", "pull_request"]));
         if self.pods[name].event == "pull_request" && self.pods[name].shape.kind == Kind::ScaleSet {
             self.taint_volume_of(name, "a pull request's job has had it");
         }

@@ -11,6 +11,7 @@ use crate::{clock::Instant, reconcile::context::Context};
 /// Each kind of action has this limit to itself, so that none crowds another out. More would only wait and go stale.
 const MAX_IN_FLIGHT: usize = 256;
 const MAX_PRUNES_IN_FLIGHT: usize = 32;
+const MAX_RUN_CALLS_IN_FLIGHT: usize = 4;
 
 pub(crate) struct ActionQueue<'a> {
     context: Context<'a>,
@@ -37,7 +38,11 @@ impl<'a> ActionQueue<'a> {
         let Context { pool, clock, actions, .. } = self.context;
         let action = action.into();
         let key = action.key(pool);
-        let max = if matches!(key, ActionKey::Prune(_)) { MAX_PRUNES_IN_FLIGHT } else { MAX_IN_FLIGHT };
+        let max = match key {
+            ActionKey::Prune(_) => MAX_PRUNES_IN_FLIGHT,
+            ActionKey::Run(_) => MAX_RUN_CALLS_IN_FLIGHT,
+            _ => MAX_IN_FLIGHT,
+        };
         let count = self.counts.entry(discriminant(&key)).or_default();
         if *count >= max || actions.in_flight().contains(&key) {
             return false;

@@ -30,7 +30,6 @@ use crate::{
 const MAX_READ_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// Even readings that cost no quota count towards GitHub's 900 a minute.
 const TIME_PER_RUN: SignedDuration = SignedDuration::from_millis(500);
-const MAX_CALLS_IN_FLIGHT: usize = 4;
 /// A request that got no answer has landed by then, if it ever does.
 const MAX_TIME_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(20);
 /// GitHub runs nothing again that is older.
@@ -45,7 +44,6 @@ pub(super) struct Reruns(BTreeMap<RunRef, Watch>);
 struct Watch {
     /// `None` asks at once.
     read_at: Option<Instant>,
-    is_in_flight: bool,
     etag: Option<String>,
     /// Whether an earlier request got no answer.
     may_have_begun: bool,
@@ -117,18 +115,14 @@ impl Reruns {
             settle(job, RerunState::Skipped, why_not, update.report);
         }
         let owed: BTreeSet<_> = update.failed.iter().filter(|job| job.is_owed()).filter_map(run_of).collect();
-        self.0.retain(|run, watch| watch.is_in_flight || owed.contains(run));
+        self.0.retain(|run, _| owed.contains(run));
         owed.into_iter().for_each(|run| _ = self.0.entry(run).or_default());
 
-        let room = MAX_CALLS_IN_FLIGHT.saturating_sub(self.0.values().filter(|watch| watch.is_in_flight).count());
-        let is_due = |watch: &Watch| {
-            !watch.is_in_flight && watch.read_at.inspect(|at| clock.requeue_at(*at)).is_none_or(|at| clock.now >= at)
-        };
-        let mut due: Vec<_> = self.0.iter_mut().filter(|(_, watch)| update.seen.may_call && is_due(watch)).collect();
-        due.sort_by_key(|(_, watch)| watch.read_at);
-        for (run, watch) in due.into_iter().take(room) {
-            watch.is_in_flight = true;
-            queue.add(JobAction::ReadRun { run: run.clone(), etag: watch.etag.clone() });
+        let mut watches: Vec<_> = self.0.iter().filter(|_| update.seen.may_call).collect();
+        watches.sort_by_key(|(_, watch)| watch.read_at);
+        for (run, watch) in watches {
+            let read = JobAction::ReadRun { run: run.clone(), etag: watch.etag.clone() };
+            queue.add_at(watch.read_at.unwrap_or(clock.now), read);
         }
     }
 
@@ -137,7 +131,6 @@ impl Reruns {
         let runs = i32::try_from(self.0.len()).unwrap_or(i32::MAX);
         let interval = update.seen.context.pool.period.min(MAX_READ_INTERVAL).max(TIME_PER_RUN.saturating_mul(runs));
         let (watch, now) = (self.0.get_mut(run)?, update.clock.now);
-        watch.is_in_flight = false;
         watch.read_at = Some(now + interval);
         if let Err(error) = result {
             watch.fail(error, now);
@@ -166,7 +159,6 @@ impl Reruns {
                 watch.etag = None;
                 watch.setback.take_if(|setback| !setback.is_of_rerun);
                 if let Some(what) = judge(run, &ended, update) {
-                    watch.is_in_flight = true;
                     watch.may_have_begun = owed_in(update.failed, run).any(|job| is_requested(job));
                     set_state(update.failed, run, RerunState::Requested);
                     queue.add(JobAction::Rerun { run: run.clone(), what });

@@ -1,0 +1,244 @@
+//! Workflow runs of one job each, and what the operator may do about those that the cluster lost.
+
+use std::collections::BTreeSet;
+
+use gar_operator::{
+    crd::Registration,
+    github::{
+        Failure,
+        scale_set::{self, JobResult},
+        workflows::{Conclusion, EndedRun, JobId, NewerRun, RerunAnswer, RunJob, RunReading},
+    },
+    reconcile::JobReport,
+};
+
+use crate::{
+    faults::Fault,
+    github::Job,
+    model::{MINUTE, Model, Name, SECOND, SiteId},
+    safety::{Breach, Check, Limit},
+    spec::{Kind, Reruns},
+};
+
+/// The manual's default for `rerunLostJobs.maxReruns`.
+const MAX_RERUNS: usize = 2;
+/// With any of these, a loss can happen where no operator sees it or knows the pod to have a job.
+const BLINDING: [Fault; 13] = [
+    Fault::Crash,
+    Fault::CrashAfterWrite,
+    Fault::PoolDeleted,
+    Fault::PoolRecreated,
+    Fault::OversizedSpec,
+    Fault::SpecEdit,
+    Fault::MisspeltScope,
+    Fault::MissedEvents,
+    Fault::ApiServerOutage,
+    Fault::LabelStripped,
+    Fault::WebhookReplacesLabels,
+    Fault::FalseCompletion,
+    Fault::LostJobMessages,
+];
+
+/// Its place in [`Runs::all`], plus one.
+pub type RunId = i64;
+
+#[derive(Default)]
+pub struct Runs {
+    pub all: Vec<Run>,
+    /// The pods whose loss the operator has recorded, each with the process that did.
+    pub recorded: BTreeSet<(Name, u64)>,
+}
+
+pub struct Run {
+    pub site: SiteId,
+    pub repository: String,
+    pub event: &'static str,
+    pub is_superseded: bool,
+    /// An attempt that no runner has taken yet is not among them.
+    pub attempts: Vec<Attempt>,
+    pub is_open: bool,
+}
+
+pub struct Attempt {
+    pub runner: Name,
+    /// `None` while its job runs.
+    pub fate: Option<Fate>,
+    /// Whether the cluster has taken its pod away, in the job or after it.
+    pub is_pod_lost: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Passed,
+    Failed,
+    Killed,
+}
+
+impl Runs {
+    pub fn get(&mut self, id: RunId) -> &mut Run {
+        &mut self.all[id as usize - 1]
+    }
+
+    fn last_attempt_on(&mut self, runner: &Name) -> Option<&mut Attempt> {
+        self.all.iter_mut().filter_map(|run| run.attempts.last_mut()).rfind(|attempt| attempt.runner == *runner)
+    }
+}
+
+impl Model {
+    /// Only a scale set says which run a job is of, so other runners' jobs have none.
+    pub fn begin_attempt(&mut self, name: &Name, rerun_of: Option<RunId>) -> Option<RunId> {
+        let pod = &self.pods[name];
+        if pod.shape.kind != Kind::ScaleSet && rerun_of.is_none() {
+            return None;
+        }
+        let id = rerun_of.unwrap_or(self.runs.all.len() as RunId + 1);
+        if rerun_of.is_none() {
+            let repository = format!("{}/app", pod.shape.organization);
+            let is_superseded = self.random.u32(..5) == 0;
+            let attempts = Vec::new();
+            self.runs.all.push(Run {
+                site: pod.site,
+                repository,
+                event: pod.event,
+                is_superseded,
+                attempts,
+                is_open: true,
+            });
+        }
+        let run = self.runs.get(id);
+        run.attempts.push(Attempt { runner: name.clone(), fate: None, is_pod_lost: false });
+        Some(id)
+    }
+
+    /// As a scale set's message names it.
+    pub fn describe_job(&mut self, name: &Name) -> scale_set::Job {
+        let pod = &self.pods[name];
+        let event = pod.event.into();
+        let Some(id) = pod.job.and_then(|job| job.run) else { return scale_set::Job { event, ..Default::default() } };
+        let repository = self.runs.get(id).repository.clone();
+        scale_set::Job { repository, workflow: "ci.yaml".into(), name: "test".into(), run: id.to_string(), event }
+    }
+
+    /// GitHub ends the run a while later, and much later if the runner has gone without a word.
+    pub fn end_attempt(&mut self, job: Job, fate: Fate) -> JobResult {
+        if let Some(id) = job.run {
+            self.runs.get(id).attempts.last_mut().unwrap().fate = Some(fate);
+            let longest = if fate == Fate::Killed { 8 * MINUTE } else { 5 * SECOND };
+            self.after(SECOND..=longest, move |model| model.runs.get(id).is_open = false);
+        }
+        if fate == Fate::Passed { JobResult::Succeeded } else { JobResult::Failed }
+    }
+
+    pub fn note_lost_pod(&mut self, name: &Name) {
+        if let Some(attempt) = self.runs.last_attempt_on(name) {
+            attempt.is_pod_lost = true;
+        }
+    }
+
+    pub fn read_run(&mut self, id: RunId) -> Result<RunReading, Failure> {
+        let run = self.runs.get(id);
+        if run.is_open {
+            return Ok(RunReading::Open { etag: None });
+        }
+        let job = |(attempt, run_attempt): (&Attempt, usize)| RunJob {
+            id: JobId(run_attempt as u64),
+            run_attempt,
+            name: "test".into(),
+            conclusion: Some(if attempt.fate == Some(Fate::Passed) {
+                Conclusion::Success
+            } else {
+                Conclusion::Failure
+            }),
+            runner_name: Some(attempt.runner.to_string()),
+            created_at: None,
+            started_at: None,
+            completed_at: None,
+            has_steps: true,
+        };
+        let jobs: Vec<_> = run.attempts.iter().zip(1..).map(job).collect();
+        Ok(RunReading::Ended(EndedRun {
+            attempt: jobs.len(),
+            conclusion: jobs.last().unwrap().conclusion,
+            event: run.event.into(),
+            workflow_file: "ci.yaml".into(),
+            newer_run: if run.is_superseded { NewerRun::Found(2) } else { NewerRun::None },
+            jobs,
+        }))
+    }
+
+    /// GitHub runs again whatever it is asked to, so every check is the operator's.
+    pub fn rerun(&mut self, site: SiteId, id: RunId) -> RerunAnswer {
+        if self.runs.get(id).is_open {
+            return RerunAnswer::AlreadyRunning;
+        }
+        self.note(format_args!("site {site} runs run {id} again"));
+        self.judge_rerun(site, id);
+        self.tally.reruns += 1;
+        let run = self.runs.get(id);
+        run.is_open = true;
+        let site = run.site;
+        self.sites[site].queue.push(Job { length: Some(20 * SECOND), started_at: 0, run: Some(id) });
+        self.poll_soon(site);
+        self.dispatch_soon(site);
+        RerunAnswer::Begun
+    }
+
+    fn judge_rerun(&mut self, site: SiteId, id: RunId) {
+        let policy = self.sites[site].reconcile.told.as_ref().unwrap().spec.reruns;
+        let run = self.runs.get(id);
+        let last = run.attempts.last().unwrap();
+        let is_allowed = match policy {
+            Reruns::Off => false,
+            Reruns::Default => run.event == "pull_request",
+            Reruns::AllWorkflows => true,
+        };
+        let detail = format!("run {id} of {}, whose attempt {} has {:?}", run.event, run.attempts.len(), last.fate);
+        if !is_allowed || run.is_superseded || run.attempts.len() > MAX_RERUNS || run.site != site {
+            self.fail(Check::NothingUnsafeIsRerun, detail);
+        } else if last.fate == Some(Fate::Failed) && last.is_pod_lost {
+            self.meet(Limit::PodLostAfterFailure);
+        } else if last.fate != Some(Fate::Killed) {
+            let check = if run.attempts.len() > 1 { Check::LossIsRerunOnce } else { Check::NothingUnsafeIsRerun };
+            self.fail(check, detail);
+        }
+    }
+
+    pub fn judge_records(&mut self, site: SiteId, report: &JobReport) {
+        let here = &self.sites[site];
+        let process = here.process.id;
+        // A persistent runner can lose one job after another.
+        if here.versions.values().any(|version| version.pool.registration == Registration::Token) {
+            self.runs.recorded.extend(report.failed.iter().map(|job| (job.pod.as_str().into(), process)));
+            return;
+        }
+        let in_status: Vec<_> = here.status.failed_jobs.iter().flatten().map(|job| job.pod.clone()).collect();
+        for job in &report.failed {
+            if !self.runs.recorded.insert((job.pod.as_str().into(), process)) || in_status.contains(&job.pod) {
+                self.fail(Check::LossIsRecordedOnce, format!("{} is recorded again", job.pod));
+            }
+        }
+    }
+
+    pub fn has_dealt_with_losses(&self, site: SiteId) -> Result<(), Breach> {
+        let here = &self.sites[site];
+        let has_ended = |id: RunId| !self.runs.all[id as usize - 1].is_open;
+        let mut owed = here.status.failed_jobs.iter().flatten().filter(|job| job.is_owed());
+        if let Some(job) = owed.find(|job| !here.stored.is_deleted() && job.run.is_none_or(has_ended)) {
+            return Err(Breach {
+                check: Check::LossIsRerunOnce,
+                detail: format!("{}'s re-run is still owed", job.pod),
+            });
+        }
+        if BLINDING.iter().any(|fault| self.weather.has_seen(*fault)) {
+            return Ok(());
+        }
+        let attempts = self.runs.all.iter().filter(|run| run.site == site).flat_map(|run| &run.attempts);
+        let mut lost = attempts.filter(|attempt| attempt.fate == Some(Fate::Killed) && attempt.is_pod_lost);
+        match lost.find(|attempt| !self.runs.recorded.iter().any(|(pod, _)| *pod == attempt.runner)) {
+            Some(attempt) => {
+                Err(Breach { check: Check::LossIsRecordedOnce, detail: format!("{} has no record", attempt.runner) })
+            }
+            None => Ok(()),
+        }
+    }
+}
