@@ -44,7 +44,8 @@ impl Shortage {
 
     /// `resources` have a quota's names for them, such as `requests.cpu`.
     pub fn new<'a>(quota: &str, resources: impl IntoIterator<Item = &'a str>) -> Self {
-        let (mut hasher, mut lacks) = (DefaultHasher::new(), [false; 5]);
+        let mut hasher = DefaultHasher::new();
+        let mut lacks = [false; 5];
         quota.hash(&mut hasher);
         for resource in resources {
             let place = Self::RESOURCES.iter().position(|known| resource.rsplit(['.', '/']).next() == Some(known));

@@ -23,7 +23,8 @@ pub(super) async fn read(directory: PathBuf) -> Result<Values, Problem> {
 fn read_between_swaps(directory: &Path) -> Result<Values, Problem> {
     let version = || fs::read_link(directory.join(DATA_LINK)).ok();
     loop {
-        let (before, files) = (version(), read_files(directory));
+        let before = version();
+        let files = read_files(directory);
         if version() == before {
             return files;
         }

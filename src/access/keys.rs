@@ -34,8 +34,8 @@ pub(super) fn pool_credential(
     let entry = |keys: &[&str]| {
         let found = keys.iter().find_map(|key| data.get_key_value(*key));
         found.map(|(key, value)| (key.as_str(), value.0.as_slice())).ok_or_else(|| {
-            let (wanted, present) =
-                (keys.join(" or "), if data.is_empty() { "none".into() } else { some_of(data.keys()) });
+            let wanted = keys.join(" or ");
+            let present = if data.is_empty() { "none".into() } else { some_of(data.keys()) };
             Reason::CredentialMalformed
                 .because(format!("Secret {secret} has no key {wanted}; its keys are: {present}. Add the key."))
         })
@@ -49,7 +49,8 @@ pub(super) fn pool_credential(
 /// For each part a file wins over a variable, and then an App over a token.
 pub fn operator_credential(files: &Values, variables: &Values) -> Result<Credential, Problem> {
     const PLACE: &str = "The operator's credential";
-    let (files, variables) = (parts(files), parts(variables));
+    let files = parts(files);
+    let variables = parts(variables);
     match std::array::from_fn(|part| files[part].or(variables[part])) {
         [None, None, None] => Err(Reason::NoCredential.because(
             "The pool names no credential, and the operator has none. Set tokenRef or appRef, or give the operator a \
@@ -96,8 +97,10 @@ mod tests {
 
     #[test]
     fn our_keys_win_over_arcs_and_files_over_variables() {
-        let (ours, arcs) = ((APP_ID_KEY, "not an id"), ("github_app_id", "not an id"));
-        let (our_token, arcs_token) = ((TOKEN_KEY, "not a token"), ("github_token", "not a token"));
+        let ours = (APP_ID_KEY, "not an id");
+        let arcs = ("github_app_id", "not an id");
+        let our_token = (TOKEN_KEY, "not a token");
+        let arcs_token = ("github_token", "not a token");
         for (said, expected) in [
             (complaint(&[arcs], &[]), "github_app_id is neither"),
             (complaint(&[], &[arcs]), "github_app_id is neither"),

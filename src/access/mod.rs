@@ -58,7 +58,8 @@ impl Access {
 
     /// A pool's own credential is its own business; the operator's may be limited by namespace.
     pub fn check_owner(&self, pool: &Pool, scope: &Scope) -> Result<(), Problem> {
-        let (namespace, owner) = (&pool.key.namespace, scope.owner());
+        let namespace = &pool.key.namespace;
+        let owner = scope.owner();
         match &self.allowed_owners {
             Some(allowed) if pool.credential == CredentialSource::Operator && !allowed.allows(namespace, &owner) => {
                 Err(Reason::OwnerNotAllowed.because(format!(

@@ -53,7 +53,8 @@ impl DropRunner {
     pub async fn run(self) -> Result {
         let mut inspector = Inspector::new(&self.target, &self.github).await?;
         let inspections = inspector.inspect(&Selection::default()).await?;
-        let (cluster, name) = (&inspector.session.cluster, self.runner.as_str());
+        let cluster = &inspector.session.cluster;
+        let name = self.runner.as_str();
         let mut is_listed = false;
         for (inspection, view) in
             inspections.iter().filter_map(|inspection| Some((inspection, inspection.view.as_ref().ok()?)))
@@ -90,7 +91,8 @@ impl DropRunner {
 }
 
 async fn drop_pod(cluster: &Cluster, view: &View, github: &Client, runner_pod: &RunnerPod) -> Result {
-    let (pod, name) = (&runner_pod.pod, &*runner_pod.pod.name);
+    let pod = &runner_pod.pod;
+    let name = &*runner_pod.pod.name;
     let runner = github.look_up(name, runner_pod.runner_id()).await?;
     if runner_pod.is_busy() || runner.as_ref().is_some_and(|runner| runner.busy) {
         return Err(busy(name));
@@ -109,7 +111,8 @@ async fn drop_pod(cluster: &Cluster, view: &View, github: &Client, runner_pod: &
         deregister(github, name, runner.id).await?;
     }
     let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
-    let (pods, params) = (cluster.api::<WatchedPod>(&view.pool.key.namespace), DeleteParams::default());
+    let pods = cluster.api::<WatchedPod>(&view.pool.key.namespace);
+    let params = DeleteParams::default();
     match cluster.write("delete pod", name, pods.delete(name, &params.preconditions(same_pod))).await {
         // Without its runner it may have ended, and been removed, already.
         Err(error) if !error.is_not_found() => Err(error.into()),
@@ -127,7 +130,8 @@ async fn drop_stray(
     let name = &*stray.runner.name;
     // Listed rather than read: a runner's name need not be one that fits in a URL.
     let selector = format!("metadata.name={}", name.replace(['\\', ',', '='], "_"));
-    let (pods, params) = (cluster.api::<WatchedPod>(&view.pool.key.namespace), kube::api::ListParams::default());
+    let pods = cluster.api::<WatchedPod>(&view.pool.key.namespace);
+    let params = kube::api::ListParams::default();
     let namesakes = cluster.read("look for pod", name, pods.list(&params.fields(&selector))).await?;
     if namesakes.iter().any(|pod| !PodFacts::from(pod).container.is_over()) {
         return Err(format!("{name} has a live pod that the pool does not own, so it is left alone").into());

@@ -85,7 +85,8 @@ impl Inspector {
 
     /// One list for all of its pools: each can make the API server read every pod of the namespace.
     async fn namespace(&self, pools: &[Listed]) -> Result<(Namespace, Vec<WatchedPod>)> {
-        let (cluster, name) = (&self.session.cluster, pools[0].stored.namespace().unwrap_or_default());
+        let cluster = &self.session.cluster;
+        let name = pools[0].stored.namespace().unwrap_or_default();
         let mut pods = Vec::<WatchedPod>::new();
         cluster.list(Selector { namespace: Some(&name), labels: Some(keys::POOL) }, |pod| pods.push(pod)).await?;
         let uid = cluster.namespace_uid(&name).await;
@@ -147,7 +148,8 @@ struct Namespace {
 
 impl Namespace {
     fn pods_beside(&self, pool: &Pool) -> Neighbours {
-        let (labels, own) = (self.pool_labels.clone(), pool.names.label.clone());
+        let labels = self.pool_labels.clone();
+        let own = pool.names.label.clone();
         Neighbours(Box::new(move |pod| labels.get(pod).is_some_and(|label| *label != own)))
     }
 

@@ -56,7 +56,8 @@ impl Installation {
     }
 
     async fn read(cluster: &Cluster, deployment: Deployment) -> Self {
-        let (namespace, name) = (deployment.namespace().unwrap_or_default(), deployment.name_any());
+        let namespace = deployment.namespace().unwrap_or_default();
+        let name = deployment.name_any();
         let replicas = deployment.spec.replicas.unwrap_or(1);
         let pod = deployment.spec.template.spec.unwrap_or_default();
         let is_operator = |container: &&Container| container.image.iter().any(|image| image.contains("-operator"));

@@ -40,7 +40,8 @@ impl Jobs {
             listed.into_iter().filter(|pool| pool.role == Role::Selected).map(|pool| pool.stored).collect();
         let mut reports = Vec::new();
         for neighbours in pools.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace) {
-            let (namespace, labels) = (neighbours[0].namespace(), format!("{},{}", keys::POOL, keys::BUSY));
+            let namespace = neighbours[0].namespace();
+            let labels = format!("{},{}", keys::POOL, keys::BUSY);
             let mut running = BTreeMap::<_, Vec<_>>::new();
             let note = |pod: WatchedPod| {
                 let pod = PodFacts::from(&pod);

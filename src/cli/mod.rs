@@ -105,7 +105,8 @@ async fn run(cli: Cli, is_plugin: bool) -> Result<ExitCode> {
         Some(Command::Version(version)) => version.run().await?,
         Some(Command::Crd) => output::print(&serde_saphyr::to_string(&crd::definition()?)?)?,
         Some(Command::Completions { shell }) => {
-            let (name, mut script) = (if is_plugin { PLUGIN } else { env!("CARGO_PKG_NAME") }, Vec::new());
+            let name = if is_plugin { PLUGIN } else { env!("CARGO_PKG_NAME") };
+            let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), name, &mut script);
             output::print(&String::from_utf8(script)?)?;
         }

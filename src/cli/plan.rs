@@ -114,10 +114,12 @@ impl Report {
             missing: inspection.gaps(),
         };
         let Ok(view) = inspection.view else { return report };
-        let (pool, queued) = (&view.pool, inspection.stored.status.queued);
+        let pool = &view.pool;
+        let queued = inspection.stored.status.queued;
         let mut token = None;
         if pool.registration == Registration::Token {
-            let (name, secrets) = (&pool.names.token_secret, cluster.api::<Secret>(&pool.key.namespace));
+            let name = &pool.names.token_secret;
+            let secrets = cluster.api::<Secret>(&pool.key.namespace);
             match cluster.read("read Secret", name, secrets.get_opt(name)).await {
                 Ok(secret) => token = Some(TokenSecret::read(pool, secret.as_ref())),
                 Err(error) => report.missing.push(format!("the registration token, taken to be good: {error}")),

@@ -56,7 +56,8 @@ impl PoolFiles {
         let mut unchecked = BTreeMap::new();
         for (key, mut manifest) in manifests {
             // A file that was exported has a UID and a resource version, which would be preconditions.
-            let (labels, annotations) = (&manifest["metadata"]["labels"], &manifest["metadata"]["annotations"]);
+            let labels = &manifest["metadata"]["labels"];
+            let annotations = &manifest["metadata"]["annotations"];
             manifest["metadata"] =
                 json!({ "namespace": key.namespace, "name": key.name, "labels": labels, "annotations": annotations });
             let before = pools.remove(&key).map(|listed| listed.stored);
@@ -103,7 +104,8 @@ fn key_of(manifest: &Value, session: &Session) -> std::result::Result<PoolKey, S
 }
 
 async fn may_apply(cluster: &Cluster, key: &PoolKey, exists: bool) -> Result<bool> {
-    let (group, resource) = (GithubActionRunner::group(&()), GithubActionRunner::plural(&()));
+    let group = GithubActionRunner::group(&());
+    let resource = GithubActionRunner::plural(&());
     let right =
         |verb| Right { group: &group, resource: &resource, verb, namespace: &key.namespace, name: Some(&key.name) };
     let needed = ["patch"].into_iter().chain((!exists).then_some("create"));
@@ -138,7 +140,8 @@ fn refusal(key: &PoolKey, message: &str) -> String {
 /// The stored pool with the spec and the annotations of `written`.
 fn applied(written: StoredPool, before: Option<StoredPool>) -> Listed {
     let spec = |pool: &StoredPool| serde_json::from_str::<Value>(&pool.spec).unwrap_or_default();
-    let (new, old) = (spec(&written), before.as_ref().map(spec).unwrap_or_default());
+    let new = spec(&written);
+    let old = before.as_ref().map(spec).unwrap_or_default();
     let role = if new["githubUrl"] == old["githubUrl"] { Role::Selected } else { Role::WithNewGitHub };
     let mut stored = before.unwrap_or_else(|| StoredPool { status: Default::default(), ..written.clone() });
     if new != old {

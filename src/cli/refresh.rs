@@ -49,7 +49,8 @@ impl Refresh {
 }
 
 async fn outcome(cluster: &Cluster, pool: &PoolKey, timeout: SignedDuration) -> Result<String> {
-    let (api, began) = (cluster.api::<StoredPool>(&pool.namespace), Instant::now());
+    let api = cluster.api::<StoredPool>(&pool.namespace);
+    let began = Instant::now();
     let mut troubled_since = None;
     loop {
         let progress = match cluster.read("read pool", &pool.name, api.get(&pool.name)).await {

@@ -89,7 +89,8 @@ impl Request {
             Self::Pause => json!({ "spec": { "paused": true } }),
             Self::Resume => json!({ "spec": { "paused": null } }),
         };
-        let (pools, params) = (cluster.api::<StoredPool>(&pool.namespace), PatchParams::default());
+        let pools = cluster.api::<StoredPool>(&pool.namespace);
+        let params = PatchParams::default();
         let stored = cluster.write("patch pool", name, pools.patch(&pool.name, &params, &Patch::Merge(&patch))).await?;
         if self == Self::Pause && serde_json::from_str::<Value>(&stored.spec)?["paused"] != true {
             return Err(

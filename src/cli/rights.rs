@@ -54,7 +54,8 @@ impl<'a> Right<'a> {
 pub(super) async fn user_lacks(cluster: &Cluster, rights: Vec<Right<'_>>) -> Result<Vec<String>> {
     lacking(rights, async |right| {
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(right.attributes()), ..Default::default() };
-        let (review, params) = (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let params = PostParams::default();
         let reviews = Api::all(cluster.client.clone());
         let review = cluster.read("review the rights of", "this user", reviews.create(&params, &review)).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
@@ -102,8 +103,10 @@ impl<'a> Account<'a> {
             resource_attributes: Some(right.attributes()),
             ..SubjectAccessReviewSpec::default()
         };
-        let (review, params) = (SubjectAccessReview { spec, ..Default::default() }, PostParams::default());
-        let (reviews, account) = (Api::all(cluster.client.clone()), self.to_string());
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        let params = PostParams::default();
+        let reviews = Api::all(cluster.client.clone());
+        let account = self.to_string();
         let review = cluster.read("review the rights of", &account, reviews.create(&params, &review)).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
     }

@@ -132,7 +132,8 @@ pub(super) fn is_name(text: &str) -> bool {
 
 fn is_pool_resource(resource: &str) -> bool {
     let (kind, qualifier) = resource.split_once('.').unwrap_or((resource, ""));
-    let (group, version) = (GithubActionRunner::group(&()), GithubActionRunner::version(&()));
+    let group = GithubActionRunner::group(&());
+    let version = GithubActionRunner::version(&());
     // kubectl takes the start of a group for the whole.
     ["gar", "githubactionrunner", "githubactionrunners"].contains(&kind)
         && (group.starts_with(qualifier) || qualifier == format!("{version}.{group}"))

@@ -151,7 +151,8 @@ impl Reports {
 
 impl Report {
     fn of(inspection: &Inspection, runners: Vec<Row>) -> Self {
-        let (status, view) = (&inspection.stored.status, inspection.view.as_ref().ok());
+        let status = &inspection.stored.status;
+        let view = inspection.view.as_ref().ok();
         let bounds = view.map(|view| view.pool.size.at(Timestamp::now()));
         Self {
             pool: inspection.name(),
@@ -225,8 +226,8 @@ fn activity(runner: &Runner) -> &'static str {
 
 impl Row {
     fn of_pod(view: &View, runner_pod: &RunnerPod, job: Option<String>) -> Self {
-        let (pod, is_unseen) =
-            (&runner_pod.pod, matches!(runner_pod.visibility, Visibility::Lost | Visibility::Abandoned { .. }));
+        let pod = &runner_pod.pod;
+        let is_unseen = matches!(runner_pod.visibility, Visibility::Lost | Visibility::Abandoned { .. });
         let listing = view.observed.scopes.get(&runner_pod.scope).and_then(|view| view.reading.listing.as_ref());
         let lacks_flag = runner_pod.is_idle() && listing.is_some_and(|listing| !listing.has_busy_flags());
         let trouble = match &runner_pod.state {
@@ -266,7 +267,8 @@ impl Row {
     }
 
     fn of_stray(pool: &Pool, stray: &Stray, undeletable: &[String]) -> Self {
-        let (name, is_unclaimed) = (&*stray.runner.name, stray.kind == StrayKind::Unclaimed);
+        let name = &*stray.runner.name;
+        let is_unclaimed = stray.kind == StrayKind::Unclaimed;
         Self {
             name: name.into(),
             state: if is_unclaimed { "unclaimed" } else { "orphan" },

@@ -103,7 +103,8 @@ impl Cluster {
     /// Sends every call to `server`, over no network.
     #[cfg(test)]
     pub(crate) fn answered_by(server: axum::Router) -> Self {
-        let (client, turns) = (Client::new(server, "default"), Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT)));
+        let client = Client::new(server, "default");
+        let turns = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
         Self { client, identity: "test".into(), leadership: Leadership::default(), turns, shared: Arc::default() }
     }
 

@@ -74,7 +74,8 @@ mod tests {
 
     #[tokio::test]
     async fn nothing_is_shared_between_keys_or_kept_for_later() {
-        let (shared, reads) = (SharedReads::default(), AtomicU64::new(0));
+        let shared = SharedReads::default();
+        let reads = AtomicU64::new(0);
         assert_eq!(ask_together(&shared, &reads, "ab").await, [1, 2]);
         assert_eq!(ask_together(&shared, &reads, "a").await, [3]);
     }

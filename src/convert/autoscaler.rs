@@ -29,8 +29,9 @@ pub(super) fn convert(source: &mut Source, spec: &mut Value) -> Result<(), Strin
     let min: u64 = source.take("spec.minReplicas").unwrap_or(1);
     let max: u64 = source.take("spec.maxReplicas").ok_or("its autoscaler has no maxReplicas")?;
     let delay = source.take("spec.scaleDownDelaySecondsAfterScaleOut").unwrap_or(DEFAULT_DELAY_SECONDS);
-    (spec["minRunners"], spec["maxRunners"], spec["scaleDownDelay"]) =
-        (min.into(), max.into(), format!("{delay}s").into());
+    spec["minRunners"] = min.into();
+    spec["maxRunners"] = max.into();
+    spec["scaleDownDelay"] = format!("{delay}s").into();
 
     let count = |source: &Source, list| source.peek(list).as_array().map_or(0, Vec::len);
     for index in 0..count(source, "spec.metrics") {

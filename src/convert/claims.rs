@@ -13,7 +13,9 @@ const DAEMON: &str = "docker";
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 pub(super) fn convert(source: &mut Source, pool: &mut Value, pod: &mut Pod) -> Result<(), String> {
-    let (mut cached, mut paths, mut has_store) = (Vec::new(), Vec::new(), false);
+    let mut cached = Vec::new();
+    let mut paths = Vec::new();
+    let mut has_store = false;
     for mut claim in source.take_list("spec.volumeClaimTemplates") {
         let name = text(&claim["metadata"]["name"]).ok_or("one of its volumeClaimTemplates has no name")?;
         // In a StatefulSet, a claim takes the place of a volume of its name.

@@ -46,7 +46,8 @@ fn has_key(object: &Value, key: &str) -> bool {
 /// Points `spec` at ARC's Secret of this name, which works as it is.
 pub(super) fn use_secret(source: &mut Source, spec: &mut Value, name: &str, documents: &[Value]) {
     let has = |key: &str| find(source, name, documents).any(|object| has_key(object, key));
-    let (is_token, is_app) = (has(TOKEN), APP_KEYS.into_iter().any(has));
+    let is_token = has(TOKEN);
+    let is_app = APP_KEYS.into_iter().any(has);
     refer(spec, name, is_app && !is_token);
     if !is_token && !is_app {
         source.note(format!(
@@ -75,7 +76,8 @@ pub(super) fn use_vault(source: &mut Source, spec: &mut Value, name: &str) {
 /// A credential that is written in the values is never printed. `name` is for the Secret that it has to move to.
 pub(super) fn use_values(source: &mut Source, spec: &mut Value, name: &str) {
     let mut take = |key: &str| source.take::<Value>(&format!("githubConfigSecret.{key}"));
-    let (token, [id, key, installation]) = (take(TOKEN), APP_KEYS.map(&mut take));
+    let token = take(TOKEN);
+    let [id, key, installation] = APP_KEYS.map(&mut take);
     let is_app = token.is_none() && (id.is_some() || key.is_some() || installation.is_some());
     let secret_of = |part: &Option<Value>, key: &str| text(&part.as_ref().filter(|part| part["key"] == key)?["name"]);
     let apps_secret = secret_of(&id, APP_ID).filter(|secret| Some(secret) == secret_of(&key, APP_KEY).as_ref());

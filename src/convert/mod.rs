@@ -85,7 +85,8 @@ pub fn convert(documents: Vec<Value>, release: Option<&str>) -> Converted {
 }
 
 fn manifest(metadata: Value, spec: Value) -> Value {
-    let (version, kind) = (GithubActionRunner::api_version(&()), GithubActionRunner::kind(&()));
+    let version = GithubActionRunner::api_version(&());
+    let kind = GithubActionRunner::kind(&());
     json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec })
 }
 

@@ -21,7 +21,8 @@ impl Pod {
     pub fn take(source: &mut Source, path: &str) -> Self {
         let mut sidecars = source.take_list(&format!("{path}.spec.containers"));
         let mut object = |part| source.take::<Map<_, _>>(&format!("{path}.{part}")).map(Value::Object);
-        let (metadata, spec) = (object("metadata").unwrap_or_default(), object("spec").unwrap_or(json!({})));
+        let metadata = object("metadata").unwrap_or_default();
+        let spec = object("spec").unwrap_or(json!({}));
         Self { metadata, spec, runner: take_container(&mut sidecars, "runner"), sidecars }
     }
 

@@ -52,7 +52,8 @@ pub(super) fn sources(documents: &[Value], name: Option<&str>) -> Vec<Source> {
         Entry::Files { values, count } => {
             let merged = (count > 1).then(|| format!("{count} values files are merged, as `helm -f -f` merges them"));
             let apart = is_one_of_several.then(|| "not merged with the values of another whole scale set".into());
-            let (name, notes) = (name.map(String::from), merged.into_iter().chain(apart).collect());
+            let name = name.map(String::from);
+            let notes = merged.into_iter().chain(apart).collect();
             Release { name, values, notes, ..Release::default() }.into_sources()
         }
     };
@@ -89,7 +90,8 @@ fn stands_alone(file: &Value, before: &Value, release: Option<&str>) -> bool {
             name != other || (namespace.is_some() && others.is_some() && namespace != others)
         })
     };
-    let (places, earlier) = (scale_sets(file), scale_sets(before));
+    let places = scale_sets(file);
+    let earlier = scale_sets(before);
     let is_for_another_chart =
         places.first().zip(earlier.first()).is_some_and(|(one, other)| one.is_empty() != other.is_empty());
     is_for_another_chart || places.iter().any(differs)

@@ -91,7 +91,10 @@ pub(super) fn convert(
     let replicas = source.take::<u64>("spec.replicas").unwrap_or(1);
     match autoscaler {
         Some(autoscaler) => autoscaler::convert(autoscaler, &mut spec)?,
-        None => (spec["minRunners"], spec["maxRunners"]) = (replicas.into(), replicas.into()),
+        None => {
+            spec["minRunners"] = replicas.into();
+            spec["maxRunners"] = replicas.into();
+        }
     }
     Ok(manifest(metadata, spec))
 }

@@ -46,7 +46,8 @@ fn chart_of<'a>(reference: &'a Value, documents: &'a [Value]) -> &'a Value {
 }
 
 fn flux(object: &Value, documents: &[Value]) -> Release {
-    let (spec, own_namespace) = (&object["spec"], text(&object["metadata"]["namespace"]));
+    let spec = &object["spec"];
+    let own_namespace = text(&object["metadata"]["namespace"]);
     let target = text(&spec["targetNamespace"]);
     let default_name = text(&object["metadata"]["name"])
         .map(|name| target.as_ref().map_or(name.clone(), |target| format!("{target}-{name}")));

@@ -54,7 +54,9 @@ impl StandIn {
 
 /// The strings, numbers, lists and objects in JSON text, at any depth. An empty list or object counts twice.
 pub(crate) fn count_values(json: &str) -> usize {
-    let (mut count, mut in_string, mut bytes) = (1, false, json.bytes());
+    let mut count = 1;
+    let mut in_string = false;
+    let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => in_string = !in_string,

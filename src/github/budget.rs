@@ -211,7 +211,9 @@ mod tests {
 
     #[test]
     fn listings_that_always_change_spend_about_half_the_quota() {
-        let (mut budget, mut now, mut spent) = (with_remaining("5000"), START, 0);
+        let mut budget = with_remaining("5000");
+        let mut now = START;
+        let mut spent = 0;
         while now < after(3600) {
             now = budget.charge_listing(100, 100, now);
             spent += 100;
@@ -247,7 +249,8 @@ mod tests {
     #[test]
     fn calls_about_runs_spend_their_share_and_no_more() {
         let quota = Quota { limit: 5000, remaining: 5000, resets_at: Instant::MAX };
-        let (mut budget, mut calls) = (Budget { quota: Some(quota), ..Budget::default() }, 0);
+        let mut budget = Budget { quota: Some(quota), ..Budget::default() };
+        let mut calls = 0;
         for now in (0..3600).map(|second| Instant::EPOCH + SignedDuration::from_secs(second)) {
             while budget.admit_run_reading(now).is_ok() {
                 budget.charge_run_call(now);

@@ -62,7 +62,8 @@ impl Client {
     }
 
     async fn list_at_service(&self) -> Result<(Listing, Instant), Failure> {
-        let (taken_at, share) = (clock::now(), &self.account.share);
+        let taken_at = clock::now();
+        let share = &self.account.share;
         let agents = self.service.runners(None).await?;
         let memory = share.memory(Runner::bytes_of(agents.iter().map(|agent| &agent.runner)))?;
         let next_allowed = clock::now() + pause_after_listing(agents.len().div_ceil(PER_PAGE));

@@ -113,7 +113,8 @@ impl FailureBudget {
                 .saturating_mul(i32::try_from(lane.uncured).unwrap_or(i32::MAX))
                 .clamp(turn, MAX_CURE_INTERVAL.max(turn));
             if lane.cured_at.is_none_or(|last| now >= last + interval) {
-                (lane.cured_at, lane.uncured) = (Some(now), 0);
+                lane.cured_at = Some(now);
+                lane.uncured = 0;
             }
         }
         call.has_worked = true;
@@ -132,7 +133,8 @@ impl FailureBudget {
         if spent == 0 || is_counted || matches!(failure, Failure::RateLimited { .. }) {
             return;
         }
-        let (cost, burst) = (self.time_to_pay(spent.into()), SignedDuration::from_secs_f64(3600.0 * BURST / SHARE));
+        let cost = self.time_to_pay(spent.into());
+        let burst = SignedDuration::from_secs_f64(3600.0 * BURST / SHARE);
         let may_pass = call.has_worked || matches!(failure, Failure::Unavailable(_));
         let outlook = if may_pass { Outlook::MayPass } else { Outlook::NeverWorked };
         let lane = self.lanes.entry((call.operation, outlook)).or_default();
@@ -187,7 +189,8 @@ mod tests {
     #[test]
     fn failing_calls_spend_a_small_share_however_many_and_costly_they_are_and_each_gets_turns() {
         for (count, cost) in [(1, 1), (3, 1), (3, 30), (300, 1)] {
-            let (mut budget, mut calls) = (FailureBudget::default(), listings(count));
+            let mut budget = FailureBudget::default();
+            let mut calls = listings(count);
             let attempts = fail(&mut budget, &mut calls, cost, 0..9000);
             let repeats = (attempts.iter().sum::<u32>() - count as u32) * cost;
             assert!((250..=450).contains(&repeats), "{count} calls spent {repeats} in 2.5 hours");
@@ -202,7 +205,9 @@ mod tests {
 
     #[test]
     fn a_call_that_has_worked_does_not_wait_for_those_that_never_have() {
-        let (mut budget, mut misspelt, mut healthy) = (FailureBudget::default(), listings(300), listings(1));
+        let mut budget = FailureBudget::default();
+        let mut misspelt = listings(300);
+        let mut healthy = listings(1);
         budget.record_success(&mut healthy[0], at(0));
         fail(&mut budget, &mut misspelt, 1, 0..10);
         assert_eq!(fail(&mut budget, &mut healthy, 1, 10..40), [30]);
@@ -210,7 +215,9 @@ mod tests {
 
     #[test]
     fn nor_does_a_new_call_that_meets_a_server_error() {
-        let (mut budget, mut misspelt, mut new) = (FailureBudget::default(), listings(300), listings(1));
+        let mut budget = FailureBudget::default();
+        let mut misspelt = listings(300);
+        let mut new = listings(1);
         fail(&mut budget, &mut misspelt, 1, 0..10);
         budget.record_failure(&mut new[0], &Failure::Unavailable("502".into()), 1, (at(10), at(10)));
         assert_eq!(budget.admit(&new[0], at(11)), Ok(()));
@@ -218,7 +225,8 @@ mod tests {
 
     #[test]
     fn a_large_listing_that_breaks_off_is_repeated_at_once_but_not_for_ever() {
-        let (mut budget, mut large) = (FailureBudget::default(), listings(1));
+        let mut budget = FailureBudget::default();
+        let mut large = listings(1);
         budget.record_success(&mut large[0], at(0));
         assert_eq!(fail(&mut budget, &mut large, 100, 0..3), [3]);
         assert_eq!(fail(&mut budget, &mut large, 100, 3..600), [0]);
@@ -226,7 +234,8 @@ mod tests {
 
     #[test]
     fn calls_that_an_outage_failed_together_all_go_on_soon_after_it_and_after_the_next() {
-        let (mut budget, mut calls) = (FailureBudget::default(), listings(100));
+        let mut budget = FailureBudget::default();
+        let mut calls = listings(100);
         calls.iter_mut().for_each(|call| budget.record_success(call, at(0)));
         for start in [0, 600] {
             let attempts: u32 = fail(&mut budget, &mut calls, 1, start..start + 300).iter().sum();
@@ -245,7 +254,8 @@ mod tests {
     #[test]
     fn a_wait_ends_on_request_when_the_others_go_or_when_one_of_them_is_cured() {
         let held = || {
-            let (mut budget, mut calls) = (FailureBudget::default(), listings(300));
+            let mut budget = FailureBudget::default();
+            let mut calls = listings(300);
             fail(&mut budget, &mut calls, 1, 0..10);
             assert_eq!(budget.admit(&calls[0], at(100)), Err(Failure::NotFound));
             (budget, calls)

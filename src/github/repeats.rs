@@ -60,7 +60,8 @@ impl Repeats {
         let mut hasher = DefaultHasher::new();
         (operation, arguments).hash(&mut hasher);
         // Boxed at once, or the future would have room for two copies of it.
-        let (key, attempt) = (hasher.finish(), Box::pin(attempt));
+        let key = hasher.finish();
+        let attempt = Box::pin(attempt);
         async move {
             let began = clock::now();
             self.with_call(key, operation, |budget, call| budget.admit(call, began))?;
@@ -87,7 +88,8 @@ impl Repeats {
         operation: Operation,
         act: impl FnOnce(&mut FailureBudget, &mut RepeatedCall) -> T,
     ) -> T {
-        let (mut calls, now) = (self.calls.lock(), clock::now());
+        let mut calls = self.calls.lock();
+        let now = clock::now();
         if !calls.contains_key(&key) {
             calls.retain(|_, (_, wanted_at)| now < *wanted_at + MAX_UNWANTED);
         }

@@ -82,7 +82,8 @@ impl Rest {
     /// Every runner, and when the budget allows the next listing. Pages are asked for by number:
     /// a `Link` header says whether there is another, and is never followed.
     pub async fn list(&self) -> Result<(Listing, Instant), Failure> {
-        let (taken_at, mut bytes) = (clock::now(), 0);
+        let taken_at = clock::now();
+        let mut bytes = 0;
         let Pages { cached: pages, changed } = &mut *self.pages.lock().await;
         for number in 1..=MAX_PAGES {
             let index = usize::from(number - 1);

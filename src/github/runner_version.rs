@@ -51,7 +51,8 @@ impl Client {
         }
 
         let read = async {
-            let (mut known, now) = (take_turn(&self.account.expiries.0).await?, clock::now());
+            let mut known = take_turn(&self.account.expiries.0).await?;
+            let now = clock::now();
             known.retain(|_, (asked_at, _)| now < *asked_at + MAX_AGE);
             if let Some((_, expiry)) = known.get(&version) {
                 return Ok(*expiry);

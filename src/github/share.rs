@@ -82,14 +82,16 @@ pub(super) struct Memory {
 impl Share {
     /// Waits for room. Hold the result for one request, and no longer.
     pub async fn connection(&self, operation: Operation) -> Result<Vec<SemaphorePermit<'_>>, Failure> {
-        let (deadline, mut permits) = (tokio::time::Instant::now() + MAX_WAIT, Vec::new());
+        let deadline = tokio::time::Instant::now() + MAX_WAIT;
+        let mut permits = Vec::new();
         for room in &self.0 {
             let (limit, cure) = match operation {
                 Operation::PollJobs => (&room.long_polls, ", and more need a higher limit of open files"),
                 _ => (&room.calls, ""),
             };
             let Ok(permit) = tokio::time::timeout_at(deadline, limit.acquire()).await else {
-                let (whose, seconds) = (room.holder.in_words(), MAX_WAIT.as_secs());
+                let whose = room.holder.in_words();
+                let seconds = MAX_WAIT.as_secs();
                 let why = format!("for {seconds} s, all connections {whose} have been waiting for answers{cure}");
                 return Err(Failure::Unavailable(why));
             };

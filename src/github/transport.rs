@@ -120,7 +120,8 @@ impl Transport {
         let limit = if response.status.is_success() { request.body_limit } else { OBJECT_BYTES };
         let stated = response.number("content-length").map_or(0, |bytes| limit.min(bytes as usize));
         // Chunk by chunk, so that a listing of megabytes is not held twice.
-        let (mut chunks, mut memory) = (body.into_data_stream(), Vec::new());
+        let mut chunks = body.into_data_stream();
+        let mut memory = Vec::new();
         while let Some(chunk) = chunks.try_next().await.map_err(|error| unavailable(&error))? {
             let length = response.body.len() + chunk.len();
             if length > limit {

@@ -32,8 +32,8 @@ impl Chargeback {
     }
 
     pub fn charge(&mut self, record: &JobRecord, max_repositories: usize) {
-        let (seconds, requests) =
-            (record.took.unwrap_or_default().as_secs_f64().max(0.0), record.requests.unwrap_or_default());
+        let seconds = record.took.unwrap_or_default().as_secs_f64().max(0.0);
+        let requests = record.requests.unwrap_or_default();
         let usage = self.begin(record.job.as_ref(), max_repositories);
         usage.seconds += seconds;
         usage.cpu_seconds += seconds * requests.cpu_cores;

@@ -311,7 +311,8 @@ fn gauge(value: f64) -> Metric {
 }
 
 fn counter(value: f64) -> Metric {
-    let (mut metric, mut counter) = (Metric::default(), proto::Counter::default());
+    let mut metric = Metric::default();
+    let mut counter = proto::Counter::default();
     counter.set_value(value);
     metric.set_counter(counter);
     metric
@@ -324,7 +325,8 @@ fn histogram(observed: &Histogram) -> Option<Metric> {
         bucket.set_cumulative_count(within);
         bucket
     };
-    let (mut metric, mut histogram) = (Metric::default(), proto::Histogram::default());
+    let mut metric = Metric::default();
+    let mut histogram = proto::Histogram::default();
     histogram.set_bucket(observed.buckets.iter().map(bucket).collect());
     histogram.set_sample_count(observed.count);
     histogram.set_sample_sum(observed.sum);

@@ -46,7 +46,8 @@ impl Metrics {
         let kubernetes_errors = IntCounterVec::new(errors, &["operation"])?;
         // A counter that appears at 1 hides its first increase from `rate`.
         KubernetesCall::iter().for_each(|call| kubernetes_errors.with_label_values(&[<&str>::from(call)]).reset());
-        let (pools, registry) = (Pools::default(), Registry::new());
+        let pools = Pools::default();
+        let registry = Registry::new();
         registry.register(Box::new(leader.clone()))?;
         registry.register(Box::new(github_requests.clone()))?;
         registry.register(Box::new(kubernetes_errors.clone()))?;
@@ -140,7 +141,8 @@ mod tests {
 
     #[test]
     fn buckets_are_cumulative_counters_start_at_zero_and_the_unknown_has_no_series() {
-        let (metrics, pool) = (Metrics::new().unwrap(), PoolKey { namespace: "n".into(), name: "p".into() });
+        let metrics = Metrics::new().unwrap();
+        let pool = PoolKey { namespace: "n".into(), name: "p".into() };
         let starts = [1, 4, 4000].map(|seconds| RunnerEvent::CameOnline { took: SignedDuration::from_secs(seconds) });
         metrics.update(&pool, |metrics| metrics.count_reconcile(&starts, &[], Duration::ZERO));
         let text = metrics.render().unwrap().replace(r#"namespace="n",pool="p""#, "_");

@@ -108,7 +108,8 @@ fn each_path_has_a_directory_of_the_volume_and_parents_that_the_runner_can_write
             .filter(|it| it["name"].as_str().unwrap().starts_with(VOLUME));
         ours.map(|mount| mount["subPath"].as_str().unwrap().into()).collect()
     };
-    let (spec, tools) = (&pod["spec"], "files/home/runner/_work/_tool");
+    let spec = &pod["spec"];
+    let tools = "files/home/runner/_work/_tool";
     assert_eq!(
         mounts(&spec["containers"][0]),
         ["home/runner/.cache", "home/runner/.cache/go", "files/home/runner/.cache/go/build", tools, "files/opt/tools"]

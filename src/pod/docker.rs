@@ -143,10 +143,8 @@ mod tests {
 
     #[test]
     fn the_daemon_gets_the_pools_variables_mounts_and_security_context() {
-        let (variable, mount) = (
-            json!({ "name": "HTTPS_PROXY", "value": "proxy" }),
-            json!({ "name": "scratch", "mountPath": "/var/lib/docker" }),
-        );
+        let variable = json!({ "name": "HTTPS_PROXY", "value": "proxy" });
+        let mount = json!({ "name": "scratch", "mountPath": "/var/lib/docker" });
         let settings =
             json!({ "env": [variable], "volumeMounts": [mount], "securityContext": { "privileged": false } });
         let daemon = with_docker(json!([]), settings).init_containers.remove(1);

@@ -104,7 +104,8 @@ impl From<&WatchedPod> for PodFacts {
         });
         let last_end =
             status.and_then(|status| status.state.terminated.as_ref().or(status.last_state.terminated.as_ref()));
-        let (container, deletion) = (ContainerState::of(pod, status), Deletion::of(pod));
+        let container = ContainerState::of(pod, status);
+        let deletion = Deletion::of(pod);
         let drain_deadline = match deletion {
             Some(Deletion::Graceful { deadline }) if !container.is_over() => Some(deadline),
             _ => None,

@@ -90,7 +90,8 @@ fn http_get(request: &Value, container: &Container) -> Vec<Value> {
     let named = ports.find(|port| port["name"] == request["port"]);
     let port = named.map_or(&request["port"], |port| &port["containerPort"]);
     let scheme = if request["scheme"] == "HTTPS" { "https" } else { "http" };
-    let (host, path) = (text(&request["host"], "localhost"), text(&request["path"], ""));
+    let host = text(&request["host"], "localhost");
+    let path = text(&request["path"], "");
 
     let mut command = vec![json!("/bin/sh"), json!("-c"), json!(HTTP_GET_SCRIPT), json!("http-get")];
     for header in request["httpHeaders"].as_array().into_iter().flatten() {

@@ -136,7 +136,8 @@ mod tests {
     #[test]
     fn marks_follow_the_job() {
         let pod = TestPod::of(&pool(json!({})), "a").facts();
-        let (busy, idle) = (patch(&pod, true, None), patch(&pod, false, None));
+        let busy = patch(&pod, true, None);
+        let idle = patch(&pod, false, None);
         assert_eq!(busy["metadata"]["annotations"], json!({ EVICT: "false", DISRUPT: "true", keys::USER_MARKS: null }));
         assert_eq!(idle["metadata"]["annotations"], json!({ EVICT: "true", DISRUPT: null, keys::USER_MARKS: null }));
         assert_eq!(idle["metadata"]["labels"], json!({ keys::BUSY: null }));

@@ -69,7 +69,8 @@ fn a_pool_and_its_pods_cost_in_proportion_to_the_spec() {
         }),
     ];
     for (what, usual, spec) in cases {
-        let (parsed, pod) = (|size| pool(spec(size)), |size| TestPod::of(&pool(spec(size)), "pod"));
+        let parsed = |size| pool(spec(size));
+        let pod = |size| TestPod::of(&pool(spec(size)), "pod");
         grows_in_proportion(&format!("{what}, parsed"), usual, spec, |spec| drop(black_box(pool(spec.clone()))));
         grows_in_proportion(&format!("{what}, made"), usual, parsed, |pool| {
             drop(black_box(manifest(pool, pool.primary_template(), "pod", None)));

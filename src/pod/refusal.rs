@@ -33,7 +33,8 @@ fn shortage(message: &str) -> Option<(Shortage, String)> {
     }
     // Each of its lists has just the resources that the pod would exceed.
     let (quota, rest) = message.split_once("exceeded quota: ")?.1.split_once(", requested: ")?;
-    let (requested, limited) = (rest.split_once(", used: ")?.0, rest.split_once(", limited: ")?.1);
+    let requested = rest.split_once(", used: ")?.0;
+    let limited = rest.split_once(", limited: ")?.1;
     let amount = |entry: &str| parse_quantity(entry.split_once('=')?.1);
     let could_fit = requested.split(',').zip(limited.split(',')).all(|(asked, limit)| amount(asked) <= amount(limit));
     let shortage = Shortage::new(quota, limited.split(',').filter_map(|entry| entry.split('=').next()));

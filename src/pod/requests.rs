@@ -13,7 +13,8 @@ impl Requests {
         let total = |resource: fn(&Resources) -> Option<f64>| {
             let of = |container: &Container| resource(&container.resources.requests).unwrap_or(0.0);
             // An init container runs beside the sidecars that were started before it.
-            let (mut sidecars, mut starting) = (0.0, 0.0_f64);
+            let mut sidecars = 0.0;
+            let mut starting = 0.0_f64;
             for container in &spec.init_containers {
                 starting = starting.max(sidecars + of(container));
                 sidecars += if container.restart_policy.as_deref() == Some("Always") { of(container) } else { 0.0 };

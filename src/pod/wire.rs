@@ -207,7 +207,8 @@ impl Status {
 fn little_is_kept_of_a_huge_pod() {
     use serde_json::{Map, json};
 
-    let (long, mut env) = ("x".repeat(100_000), vec![json!({ "name": "OTHER", "value": "1" }); 5000]);
+    let long = "x".repeat(100_000);
+    let mut env = vec![json!({ "name": "OTHER", "value": "1" }); 5000];
     env.push(json!({ "name": "EPHEMERAL", "value": long }));
     let mut notes: Map<_, _> =
         (0..5000).map(|number| (format!("garo.tietoevry.com/{number}"), Value::from(""))).collect();
@@ -222,7 +223,8 @@ fn little_is_kept_of_a_huge_pod() {
         "spec": { "containers": [{ "name": "runner", "env": env, "lifecycle": { "preStop": hook, "postStart": hook } }] },
         "status": { "message": long, "containerStatuses": [status] },
     });
-    let (text, mut kept) = (pod.to_string(), None);
+    let text = pod.to_string();
+    let mut kept = None;
     let heap = allocation_counter::measure(|| kept = serde_json::from_str::<WatchedPod>(&text).ok());
     assert!(heap.bytes_current < 25_000, "{heap:?}");
     let (label, facts) = kept.map(|pod| (pod.pool_label().to_owned(), super::PodFacts::from(&pod))).unwrap();

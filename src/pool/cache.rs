@@ -40,7 +40,8 @@ impl Cache {
         {
             return Err(SpecError::new("cache.size", "is not a quantity such as 50Gi"));
         }
-        let (paths, docker) = (paths(written.paths.as_deref().unwrap_or_default())?, written.docker.unwrap_or(false));
+        let paths = paths(written.paths.as_deref().unwrap_or_default())?;
+        let docker = written.docker.unwrap_or(false);
         if paths.is_empty() && !docker {
             return Err(SpecError::new("cache", "set paths or docker, or nothing would live on the volume"));
         }

@@ -99,7 +99,9 @@ fn the_next_pool_inherits_once_the_first_has_left_the_scope() {
         names: super::Names::new(name, "uid"),
         ..crate::fixtures::pool(serde_json::json!({}))
     };
-    let (mut index, here, there) = (PoolIndex::default(), Arc::<str>::from("here"), Arc::<str>::from("there"));
+    let mut index = PoolIndex::default();
+    let here = Arc::<str>::from("here");
+    let there = Arc::<str>::from("there");
     index.insert(&pool("b"), [here.clone()]);
     index.insert(&pool("a"), [here.clone(), there.clone()]);
     assert!(index.siblings("ci", &here).is_heir("a") && !index.siblings("ci", &here).is_heir("b"));

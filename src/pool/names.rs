@@ -173,7 +173,8 @@ mod tests {
     proptest! {
         #[test]
         fn any_pool_name_gives_legal_and_distinct_names(pool in "[a-z][a-z0-9.-]{0,250}[a-z]") {
-            let (names, longer) = (Names::new(&pool, "uid"), Names::new(&format!("{pool}x"), "uid"));
+            let names = Names::new(&pool, "uid");
+            let longer = Names::new(&format!("{pool}x"), "uid");
             let pod = pod_of(&names);
             prop_assert!(pod.len() <= 54 && !pod.contains('.'));
             prop_assert!(names.label.len() <= 63 && names.token_secret.len() <= 253);

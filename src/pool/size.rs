@@ -95,7 +95,8 @@ impl Size {
             }
         }
         edges.sort_unstable();
-        let (mut open, mut current) = (BTreeSet::new(), None);
+        let mut open = BTreeSet::new();
+        let mut current = None;
         for together in edges.chunk_by(|one, next| one.0 == next.0) {
             for (_, opening) in together {
                 // An opening's first edge adds it, and its second removes it.
@@ -103,7 +104,8 @@ impl Size {
                     open.insert(*opening);
                 }
             }
-            let (time, winner) = (together.first()?.0, open.first().map(|(index, _)| *index));
+            let time = together.first()?.0;
+            let winner = open.first().map(|(index, _)| *index);
             if time == now {
                 current = winner;
             } else if winner != current {

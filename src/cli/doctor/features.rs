@@ -85,7 +85,8 @@ pub(super) async fn check(section: &mut Section, cluster: &Cluster, pool: &Pool,
 async fn check_hooks(section: &mut Section, cluster: &Cluster, namespace: &str, pod: &Value) {
     const CHECK: &str = "container jobs";
     let name = named_account(|field| pod.get(field)).unwrap_or("default");
-    let (account, accounts) = (Account { namespace, name }, cluster.api::<ServiceAccount>(namespace));
+    let account = Account { namespace, name };
+    let accounts = cluster.api::<ServiceAccount>(namespace);
     let stored = match cluster.read("read service account", name, accounts.get_opt(name)).await {
         Ok(Some(stored)) => stored,
         Ok(None) => return section.add(CHECK, Verdict::Fail, format!("there is no {account}. {HOOKS_CURE}")),

@@ -37,7 +37,8 @@ const RENEWAL_LOOKS: u32 = 12;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
 pub(super) async fn check_cluster(session: &Session) -> Section {
-    let (cluster, mut section) = (&session.cluster, Section::new("Cluster".into()));
+    let cluster = &session.cluster;
+    let mut section = Section::new("Cluster".into());
     let server = session.kubernetes_version().await.unwrap_or_else(|_| "unknown".into());
     section.add("versions", Verdict::Ok, format!("gar-operator {}, Kubernetes {server}", env!("CARGO_PKG_VERSION")));
     match fields_not_installed(cluster).await {
@@ -62,7 +63,8 @@ async fn fields_not_installed(cluster: &Cluster) -> Result<Vec<String>> {
             }
         }
     }
-    let (api, name) = (Api::<CustomResourceDefinition>::all(cluster.client.clone()), GithubActionRunner::crd_name());
+    let api = Api::<CustomResourceDefinition>::all(cluster.client.clone());
+    let name = GithubActionRunner::crd_name();
     let installed = serde_json::to_value(cluster.read("read CRD", name, api.get(name)).await?)?;
     let schema = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
     let mut missing = Vec::new();
@@ -77,7 +79,8 @@ pub(super) async fn check(
     namespaces: &[&String],
 ) -> (Section, Option<SignedDuration>) {
     let mut section = Section::new(operator.to_string());
-    let (ready, image) = (operator.ready_replicas, operator.image());
+    let ready = operator.ready_replicas;
+    let image = operator.image();
     match ready {
         0 => section.add(
             "replicas",

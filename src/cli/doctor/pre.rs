@@ -40,8 +40,8 @@ const IN_ITS_NAMESPACE: [Rule; 6] = [
 
 pub(super) async fn check(session: &Session) -> Result<Section> {
     let namespace = if session.is_namespace_given { session.namespace.as_str() } else { USUAL_NAMESPACE };
-    let (cluster, mut section) =
-        (&session.cluster, Section::new(format!("Before installing in namespace {namespace}")));
+    let cluster = &session.cluster;
+    let mut section = Section::new(format!("Before installing in namespace {namespace}"));
     let (verdict, detail) = judge_version(&session.kubernetes_version().await?);
     section.add("Kubernetes", verdict, detail);
     let has_crd = check_crd(&mut section, cluster).await;
@@ -68,7 +68,8 @@ fn judge_version(version: &str) -> (Verdict, String) {
 
 /// Returns whether there is one, if that can be seen.
 async fn check_crd(section: &mut Section, cluster: &Cluster) -> Option<bool> {
-    let (api, name) = (Api::<CustomResourceDefinition>::all(cluster.client.clone()), GithubActionRunner::crd_name());
+    let api = Api::<CustomResourceDefinition>::all(cluster.client.clone());
+    let name = GithubActionRunner::crd_name();
     let found = cluster.read("read CRD", name, api.get_opt(name)).await;
     let (verdict, detail) = match &found {
         Err(error) => (Verdict::Skip, error.to_string()),
@@ -95,7 +96,8 @@ async fn check_crd(section: &mut Section, cluster: &Cluster) -> Option<bool> {
 
 /// With a CRD in place, the chart can do without cluster-wide rights.
 async fn check_rights(section: &mut Section, cluster: &Cluster, namespace: &str, has_crd: Option<bool>) {
-    let (mut needed, mut usual) = (Right::all(&IN_ITS_NAMESPACE, namespace), Right::all(&CLUSTER_WIDE, ""));
+    let mut needed = Right::all(&IN_ITS_NAMESPACE, namespace);
+    let mut usual = Right::all(&CLUSTER_WIDE, "");
     if has_crd == Some(false) { &mut needed } else { &mut usual }.extend(Right::all(&FOR_THE_CRD, ""));
     let (verdict, detail) =
         match tokio::try_join!(rights::user_lacks(cluster, needed), rights::user_lacks(cluster, usual)) {
@@ -148,7 +150,8 @@ async fn check_pools(section: &mut Section, cluster: &Cluster) -> Result {
         match Pool::parse(stored, "", &defaults).map_err(Problem::from) {
             Ok(_) => valid += 1,
             Err(Problem { reason, message, .. }) => {
-                let (key, message) = (PoolKey::of(&stored.metadata), redact::redact(&message, &stored.spec));
+                let key = PoolKey::of(&stored.metadata);
+                let message = redact::redact(&message, &stored.spec);
                 section.add_problem("pools", reason.because(format!("{key}: {message}")));
             }
         }

@@ -52,10 +52,12 @@ pub(super) async fn check(section: &mut Section, cluster: &Cluster, namespaces: 
 
 /// An operator with a `nameOverride`, or outside the cluster, still shows by its Lease.
 async fn other_leader(cluster: &Cluster, known: &[Installation]) -> Option<String> {
-    let (api, params) = (Api::<Lease>::all(cluster.client.clone()), ListParams::default());
+    let api = Api::<Lease>::all(cluster.client.clone());
+    let params = ListParams::default();
     let params = params.fields(&format!("metadata.name={DEFAULT_LEASE}"));
     for lease in cluster.read("list Leases named", DEFAULT_LEASE, api.list(&params)).await.ok()? {
-        let (namespace, name) = (lease.namespace().unwrap_or_default(), lease.name_any());
+        let namespace = lease.namespace().unwrap_or_default();
+        let name = lease.name_any();
         let is_held = lease.spec.and_then(|spec| spec.holder_identity).is_some_and(|holder| !holder.is_empty());
         if is_held
             && !known.iter().any(|operator| operator.lease() == Some((&namespace, &name)))

@@ -141,8 +141,8 @@ struct Requests {
 
 impl Requests {
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let (is_watch, is_later_page) =
-            (has_parameter(request.uri(), "watch"), has_parameter(request.uri(), "continue"));
+        let is_watch = has_parameter(request.uri(), "watch");
+        let is_later_page = has_parameter(request.uri(), "continue");
         let last_watch = self.last_watch.lock().take();
         if is_watch {
             return self.open_watch(request, last_watch).await;
@@ -180,7 +180,8 @@ impl Requests {
     async fn download(&self, mut head: Parts, size: PageSize) -> Result<Option<Response<Vec<u8>>>, BoxError> {
         head.uri = size.ask(&head.uri)?;
         let (head, body) = self.cluster.client.send(Request::from_parts(head, Body::empty())).await?.into_parts();
-        let (mut chunks, mut text) = (body.into_data_stream(), Vec::new());
+        let mut chunks = body.into_data_stream();
+        let mut text = Vec::new();
         while let Some(chunk) = chunks.next().await.transpose()? {
             if !size.allows(text.len() + chunk.len()) {
                 return Ok(None);

@@ -28,7 +28,8 @@ struct Listing {
 
 /// Each page holds one pod, which is named for it. The first attempts at page 1 meet `faults`.
 async fn list(faults: &'static [Fault]) -> Listing {
-    let (began, asked) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+    let began = Instant::now();
+    let asked = Arc::new(Mutex::new(Vec::new()));
     let log = asked.clone();
     let server = Router::new().fallback(async move |uri: Uri| {
         let mut query = url::form_urlencoded::parse(uri.query().unwrap().as_bytes());
@@ -50,7 +51,8 @@ async fn list(faults: &'static [Fault]) -> Listing {
             }
         }
     });
-    let (all, mut visited) = (Selector { namespace: None, labels: None }, Vec::new());
+    let all = Selector { namespace: None, labels: None };
+    let mut visited = Vec::new();
     let outcome = Cluster::answered_by(server).list(all, |pod: Pod| visited.push(pod.name_any())).await;
     Listing { outcome, visited, asked: asked.lock().clone() }
 }
@@ -84,7 +86,8 @@ async fn pages_of_large_objects_shrink_and_then_grow_again() {
             let mut query = url::form_urlencoded::parse(uri.query().unwrap().as_bytes());
             query.find(|(key, _)| key == name).map_or(0, |(_, value)| value.parse().unwrap())
         };
-        let (start, end) = (number("continue"), PODS.min(number("continue") + number("limit")));
+        let start = number("continue");
+        let end = PODS.min(number("continue") + number("limit"));
         log.lock().push(number("limit"));
         // The first pod is larger than a page may be.
         let padding = |index| " ".repeat(if index == 0 { 9 << 20 } else { 0 });
@@ -92,7 +95,8 @@ async fn pages_of_large_objects_shrink_and_then_grow_again() {
         let metadata = json!({"continue": (end < PODS).then(|| end.to_string()), "resourceVersion": "7"});
         format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, pods.collect::<Vec<_>>().join(","))
     });
-    let (all, mut visited) = (Selector { namespace: None, labels: None }, Vec::new());
+    let all = Selector { namespace: None, labels: None };
+    let mut visited = Vec::new();
     Cluster::answered_by(server).list(all, |pod: Pod| visited.push(pod.name_any())).await.unwrap();
     assert!(visited.into_iter().eq((0..PODS).map(|index| index.to_string())));
     assert_eq!(*asked.lock(), [200, 25, 3, 1, 1, 2, 4, 8, 16, 32, 64, 128, 200, 200]);

@@ -16,7 +16,8 @@ fn app(name: &str) -> Value {
 
 #[test]
 fn a_secret_or_what_makes_it_tells_an_app_from_a_token() {
-    let (app, token) = (app("pat"), token("pat", "github_token"));
+    let app = app("pat");
+    let token = token("pat", "github_token");
     let fetched = "data: [{secretKey: github_app_id}]";
     let templated = format!("spec: {{target: {{template: {{data: {{github_token: x}}}}}}, {fetched}}}");
     for (kind, metadata, rest, expected, is_known) in [
@@ -59,7 +60,8 @@ fn the_pool_reads_the_secret_that_flux_put_into_the_values() {
         });
         references(&json!({ "kind": "HelmRelease", "metadata": { "namespace": "ci" }, "spec": spec }).to_string()).0
     };
-    let (id, key) = ("github_app_id", "github_app_private_key");
+    let id = "github_app_id";
+    let key = "github_app_private_key";
     assert_eq!(release("ci", &[("pat", "github_token")]), token("gh", "pat"));
     assert_eq!(release("other", &[("pat", "github_token")]), token("ci-github", "github_token"));
     assert_eq!(release("ci", &[(id, id), (key, key)]), app("gh"));

@@ -98,7 +98,8 @@ fn a_credential_in_the_values_is_never_printed() {
             "{{githubConfigUrl: 'https://git.example.com/enterprises/big', runnerScaleSetName: Big_CI, \
               githubConfigSecret: {{{secret}: swordfish}}}}"
         ));
-        let (pool, notes) = (&converted.pools[0], converted.notes.join("\n"));
+        let pool = &converted.pools[0];
+        let notes = converted.notes.join("\n");
         assert_eq!(pool["spec"][field]["name"], "big-ci-github");
         assert_eq!((&pool["spec"]["enterprise"], &pool["spec"]["scaleSetName"]), (&json!("big"), &json!("Big_CI")));
         assert!(notes.contains("create Secret big-ci-github") && !format!("{pool}{notes}").contains("swordfish"));

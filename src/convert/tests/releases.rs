@@ -79,8 +79,10 @@ fn a_later_file_merges_maps_replaces_lists_and_unsets_with_null() {
 
 #[test]
 fn files_that_are_each_a_whole_scale_set_stay_apart() {
-    let (first, second) = (values("maxRunners: 1"), values("maxRunners: 2"));
-    let (other, unnamed) = (second.replace("Name: ci", "Name: gpu"), second.replace("runnerScaleSetName: ci", ""));
+    let first = values("maxRunners: 1");
+    let second = values("maxRunners: 2");
+    let other = second.replace("Name: ci", "Name: gpu");
+    let unnamed = second.replace("runnerScaleSetName: ci", "");
     let both = |one: &str, other: &str, release| sizes(&format!("{one}---\n{other}"), release);
     assert_eq!(both(&first, &other, None), json!([["ci", 1], ["gpu", 2]]));
     assert_eq!(both(&first, &unnamed, Some("arm")), json!([["ci", 1], ["arm", 2]]));
@@ -125,7 +127,8 @@ fn a_helm_release_is_named_and_merged_as_flux_does() {
 fn an_application_is_named_and_merged_as_argo_cd_does() {
     let (pool, _) = one(ARGO);
     assert_eq!(pool["metadata"], json!({ "name": "linux", "namespace": "ci" }));
-    let (spec, pod) = (&pool["spec"], &pool["spec"]["podTemplateSpec"]["spec"]);
+    let spec = &pool["spec"];
+    let pod = &pool["spec"]["podTemplateSpec"]["spec"];
     assert_eq!(
         json!([spec["runnerGroup"], spec["maxRunners"], spec["labels"], pod["containers"][0]["image"]]),
         json!([null, 8, ["linux", "big", "arm"], "new"])

@@ -24,7 +24,8 @@ spec:
 #[test]
 fn claims_become_one_cache_and_the_daemon_the_pools() {
     let (pool, notes) = one(CACHED);
-    let (spec, pod) = (&pool["spec"], &pool["spec"]["podTemplateSpec"]["spec"]);
+    let spec = &pool["spec"];
+    let pod = &pool["spec"]["podTemplateSpec"]["spec"];
     let cache = json!({
         "size": "10Gi", "storageClassName": "fast", "paths": ["/home/runner/.cache"], "docker": true,
         "keepAfter": ["*"], "shareAcrossRepositories": true,

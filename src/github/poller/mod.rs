@@ -39,7 +39,8 @@ pub struct Reading {
 impl Reading {
     /// Of a listing that has just been completed.
     pub fn of(listing: Listing, next_allowed: Instant) -> Self {
-        let (listing, listed_at) = (Some(Arc::new(listing)), Some(clock::now()));
+        let listing = Some(Arc::new(listing));
+        let listed_at = Some(clock::now());
         Self { listing, listed_at, error: None, failures: 0, next_allowed: Some(next_allowed) }
     }
 
@@ -177,11 +178,13 @@ async fn a_subscription_that_ends_leaves_the_others_their_listings() {
 
     let requests = prometheus::IntCounterVec::new(prometheus::Opts::new("requests", "help"), &["operation", "outcome"]);
     let transport = Transport::new(None, requests.unwrap()).unwrap();
-    let (endpoint, scope) = (Endpoint::from_api_url("http://127.0.0.1:1").unwrap(), Scope::Organization("acme".into()));
+    let endpoint = Endpoint::from_api_url("http://127.0.0.1:1").unwrap();
+    let scope = Scope::Organization("acme".into());
     let account = Accounts::new(transport).get(&endpoint, &Credential::token(b"token").unwrap(), &scope);
     let (pollers, wake): (_, Wake) = (RunnerPollers::default(), Arc::new(|| {}));
     let subscribe = || pollers.subscribe(Client::new(account.clone(), scope.clone(), Api::Rest), wake.clone());
-    let (of_last_term, of_this_term) = (subscribe(), subscribe());
+    let of_last_term = subscribe();
+    let of_this_term = subscribe();
     assert!(Arc::ptr_eq(of_last_term.client(), of_this_term.client()));
     drop(of_last_term);
     assert!(of_this_term.polled.poller.due().is_some());

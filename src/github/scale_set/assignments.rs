@@ -36,7 +36,8 @@ impl Assignments {
 fn a_job_waits_until_a_message_ends_it_or_github_must_have() {
     use Assignment::*;
 
-    let (start, mut assignments) = (Instant::now(), Assignments::default());
+    let start = Instant::now();
+    let mut assignments = Assignments::default();
     assignments.read(vec![Made(1), Made(2), Made(2), Made(3), Ended(1), Ended(9)], start);
     assignments.read(vec![Ended(3), Made(3)], start + Duration::from_mins(5));
     assert_eq!([5, 7, 12].map(|minute| assignments.count(start + Duration::from_mins(minute))), [2, 1, 0]);

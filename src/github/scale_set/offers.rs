@@ -56,7 +56,8 @@ impl Offers {
 
 #[test]
 fn offers_above_the_capacity_wait_for_room_and_none_is_counted_twice() {
-    let (mut offers, mut demand) = (Offers::default(), Demand { assigned: 1, running: 1, available: 4 });
+    let mut offers = Offers::default();
+    let mut demand = Demand { assigned: 1, running: 1, available: 4 };
     offers.add([4, 3, 2, 1]);
     assert_eq!([offers.take(demand, 3), offers.take(demand, 3), offers.take(demand, 4)], [vec![1, 2], vec![], vec![3]]);
     demand = Demand { assigned: 3, running: 3, available: 1 };

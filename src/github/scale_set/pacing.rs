@@ -61,7 +61,8 @@ fn only_a_small_message_of_a_slow_stream_is_followed_by_a_pause() {
         assignments: (0..made).map(Assignment::Made).chain((0..ended).map(Assignment::Ended)).collect(),
         ..Contents::default()
     };
-    let (mut pacing, now) = (Pacing::default(), Instant::now());
+    let mut pacing = Pacing::default();
+    let now = Instant::now();
     assert_eq!(pacing.pause_after(&message(9, 1), now), None);
     assert_eq!(pacing.pause_after(&message(0, 2), now), Some(PAUSE));
     assert_eq!(pacing.pause_after(&message(0, 3), now), None);

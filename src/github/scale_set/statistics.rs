@@ -47,7 +47,8 @@ fn raised(old: Demand, new: Demand) -> Demand {
 
 #[test]
 fn a_session_raises_demand_at_once_and_lowers_it_after_a_minute() {
-    let (start, mut statistics) = (Instant::now(), Statistics::default());
+    let start = Instant::now();
+    let mut statistics = Statistics::default();
     // The second, what the session says, and what is believed.
     let steps = [(0, 3, 3), (10, 0, 3), (50, 3, 3), (80, 0, 3), (139, 1, 3), (140, 0, 1), (150, 0, 1), (210, 0, 0)];
     for (second, assigned, believed) in steps {

@@ -140,7 +140,9 @@ impl Volumes {
 
     fn take_back(&mut self, claim: &str, used_at: Option<Timestamp>) {
         if let Some(volume) = self.by_claim.get_mut(claim) {
-            (volume.state, volume.pod_done_at, volume.job_result) = (VolumeState::Free, None, None);
+            volume.state = VolumeState::Free;
+            volume.pod_done_at = None;
+            volume.job_result = None;
             volume.stuck_pod.take_if(|_| used_at.is_some());
             volume.claim.last_used = used_at.or(volume.claim.last_used);
         }

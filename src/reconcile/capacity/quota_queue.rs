@@ -98,7 +98,8 @@ impl QuotaQueue {
     pub fn note_creation(&mut self, pool: &str, now: Instant) -> bool {
         let was_first = self.ahead_of(pool).next().is_none();
         let Some(own) = self.refusals.get_mut(pool) else { return false };
-        (own.creations, own.is_outdated) = (own.creations + 1, true);
+        own.creations = own.creations + 1;
+        own.is_outdated = true;
         let shortage = own.shortage;
         for waiter in &mut self.waiting {
             if let Some(refusal) = self.refusals.get_mut(&waiter.pool).filter(|it| it.shortage.overlaps(shortage)) {
@@ -128,7 +129,10 @@ impl QuotaQueue {
     /// Returns whether the pool has left the queue.
     pub fn set_waiting(&mut self, pool: &str, wants_room: bool, has_pods: bool, now: Instant) -> bool {
         match (self.place_of(pool), wants_room) {
-            (Some(place), true) => (self.waiting[place].seen_at, self.waiting[place].has_pods) = (now, has_pods),
+            (Some(place), true) => {
+                self.waiting[place].seen_at = now;
+                self.waiting[place].has_pods = has_pods;
+            }
             (None, true) => {
                 let turns_began = self.freed_at;
                 self.waiting.push_back(Waiter {
@@ -164,7 +168,8 @@ impl QuotaQueue {
 
     /// Since when the quota has kept the pool short, and what it lacks.
     pub fn wait_of(&self, pool: &str, now: Instant) -> Option<(Instant, &Problem)> {
-        let (waiter, refusal) = (self.waiting.get(self.place_of(pool)?)?, self.refusals.get(pool)?);
+        let waiter = self.waiting.get(self.place_of(pool)?)?;
+        let refusal = self.refusals.get(pool)?;
         let is_held_up = refusal.at >= waiter.joined_at || now >= waiter.served_at + TURN * 3;
         is_held_up.then_some((waiter.joined_at, &refusal.problem))
     }
@@ -219,7 +224,8 @@ mod tests {
 
     #[test]
     fn freed_room_goes_to_each_pool_in_turn_and_to_the_next_once_the_first_has_failed_to_take_it() {
-        let (mut queue, pools) = (QuotaQueue::default(), ["a", "b", "c", "never refused"]);
+        let mut queue = QuotaQueue::default();
+        let pools = ["a", "b", "c", "never refused"];
         refuse(&mut queue, &[("gpu", "requests.nvidia.com/gpu"), ("a", "cpu"), ("b", "cpu"), ("c", "cpu")], 0);
         assert_eq!(may_try(&queue, pools, 4000), [false, false, false, true]);
         queue.note_freed(at(5000));
@@ -248,7 +254,8 @@ mod tests {
 
     #[test]
     fn attempts_grow_apart_from_when_room_was_freed() {
-        let (mut queue, mut times) = (QuotaQueue::default(), vec![0]);
+        let mut queue = QuotaQueue::default();
+        let mut times = vec![0];
         queue.note_freed(at(0));
         for _ in 0..10 {
             refuse(&mut queue, &[("a", "cpu")], times[times.len() - 1]);

@@ -180,8 +180,10 @@ impl RunnerAction {
 }
 
 async fn remove(removal: &Removal, world: &impl World, effects: &mut Vec<Effect>) -> Result<RunnerEffect, Fault> {
-    let (name, scope) = (&removal.pod.name, &removal.scope);
-    let (mut runner_id, mut was_found) = (removal.runner_id, false);
+    let name = &removal.pod.name;
+    let scope = &removal.scope;
+    let mut runner_id = removal.runner_id;
+    let mut was_found = false;
     if let Some(spare_if) = removal.spare_if {
         let runner = world.look_up(scope, name, runner_id).await?;
         if runner.as_ref().is_some_and(|runner| spare_if.applies_to(runner)) {

@@ -126,7 +126,8 @@ pub(super) fn follow(Context { pool, clock, observed, .. }: Context, state: &mut
 
 fn decide_start(pod: &Arc<str>, start: &UndecidedStart, runner: Option<&Runner>, state: &mut Runners, now: Instant) {
     if let Some(failure) = StartResult::of(PodEnd::Listed(runner)).failure() {
-        let (pod, revision) = (pod.clone(), &start.revision);
+        let pod = pod.clone();
+        let revision = &start.revision;
         let attempt = Attempt { pod, revision, created_at: start.created_at, reached: Startup::Online };
         return state.fail_start(&attempt, failure, now);
     }

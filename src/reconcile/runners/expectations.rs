@@ -39,7 +39,8 @@ pub(crate) struct Expectation {
 impl Expectations {
     /// The pod's creation begins, so the watch may show it at any moment.
     pub fn expect(&mut self, pool: &Pool, name: &Arc<str>, sent: Option<Arc<PodFacts>>, now: Instant) {
-        let (scope, creator) = (pool.runner_scope(), Creator::ThisProcess);
+        let scope = pool.runner_scope();
+        let creator = Creator::ThisProcess;
         self.pods.insert(name.clone(), Expectation { scope, since: now, creator, sent, verify_at: Instant::MAX });
     }
 
@@ -54,7 +55,9 @@ impl Expectations {
     pub fn inherit<'a>(&mut self, pool: &Pool, names: impl Iterator<Item = &'a Arc<str>>, now: Instant) {
         self.include_inherited = true;
         for name in names.filter(|name| matches!(pool.names.origin(name), Origin::ThisNamespace { .. })) {
-            let (scope, creator, verify_at) = (pool.runner_scope(), Creator::Unknown, now + WATCH_LAG);
+            let scope = pool.runner_scope();
+            let creator = Creator::Unknown;
+            let verify_at = now + WATCH_LAG;
             self.pods.entry(name.clone()).or_insert(Expectation { scope, since: now, creator, sent: None, verify_at });
         }
     }

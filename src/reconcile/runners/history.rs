@@ -314,7 +314,9 @@ impl<'a> PodUpdate<'a> {
 
     /// For a container that ended unasked. Returns what a listing has to decide, if anything.
     fn judge_exit(&mut self, ran_for: SignedDuration) -> Option<UndecidedStart> {
-        let (name, revision, record) = (&self.pod.name, self.revision(), &*self.record);
+        let name = &self.pod.name;
+        let revision = self.revision();
+        let record = &*self.record;
         if let Some(failure) = PodFailure::of_ended(&self.pod.container) {
             self.state.report_failure(name, failure, record.runner.is_busy());
         }

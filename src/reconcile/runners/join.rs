@@ -173,7 +173,8 @@ fn visibility(record: &PodRecord, observed: &Observed) -> Visibility {
 }
 
 fn pod_state(pool: &Pool, joined: &RunnerPod, record: &PodRecord, may_time_out: bool, clock: &Clock) -> PodState {
-    let (pod, runner) = (&joined.pod, &record.runner);
+    let pod = &joined.pod;
+    let runner = &record.runner;
     // A container that is known to be dead overrules GitHub, whose flags can outlive it by hours.
     let can_work = matches!(pod.container, ContainerState::Running | ContainerState::Pending(_));
     let is_busy = can_work && runner.is_busy();

@@ -190,8 +190,8 @@ mod tests {
 
     #[test]
     fn a_container_ends_once_and_says_how_long_it_ran() {
-        let (mut timer, ended) =
-            (ContainerTimer::Running { since: second(2) }, ContainerState::Exited(Exit::default()));
+        let mut timer = ContainerTimer::Running { since: second(2) };
+        let ended = ContainerState::Exited(Exit::default());
         assert_eq!(timer.follow(&ended, second(9)), Some(SignedDuration::from_secs(7)));
         assert_eq!(
             [&ended, &ContainerState::Running].map(|container| timer.follow(container, second(10))),

@@ -110,7 +110,8 @@ fn a_missing_secret_stalls_a_pool_only_after_a_minute_and_a_rejected_credential_
         let status = |previous, second| {
             super::blocked(1, 0, vec![reason.because("")], previous, Timestamp::from_second(second).unwrap())
         };
-        let (unseen, kinds) = (PoolStatus::default(), [RECONCILING, STALLED]);
+        let unseen = PoolStatus::default();
+        let kinds = [RECONCILING, STALLED];
         let first = status(&unseen, 0);
         let later = status(&first, seconds);
         kinds.into_iter().filter(|kind| later.holds(kind) == Some(true)).collect::<Vec<_>>()

@@ -60,7 +60,8 @@ impl ListenerTask {
         let lacking = |wanted: &[String], present: &[String]| -> Vec<String> {
             wanted.iter().filter(|label| !present.iter().any(|has| has.eq_ignore_ascii_case(label))).cloned().collect()
         };
-        let (service, wanted) = (&self.client.service, &self.spec.labels);
+        let service = &self.client.service;
+        let wanted = &self.spec.labels;
         let mut present = service.labels(id).await?;
         self.labels_need_retry = false;
         // github.com is reported to heed only PUT. GitHub's own client knows only PATCH.
