@@ -54,6 +54,6 @@ impl Sub<SignedDuration> for Instant {
     type Output = Self;
 
     fn sub(self, duration: SignedDuration) -> Self {
-        self + SignedDuration::ZERO.saturating_sub(duration)
+        self.add(SignedDuration::ZERO.saturating_sub(duration))
     }
 }

@@ -210,7 +210,7 @@ fn rows(view: &View, undeletable: &[String]) -> Vec<Row> {
     runners.chain(snapshot.strays.iter().map(|stray| Row::of_stray(&view.pool, stray, undeletable))).collect()
 }
 
-/// Only the job feed of a scale set names jobs, and the operator notes them on the pod.
+/// Only the messages of a scale set name jobs, and the operator notes them on the pod.
 fn job(pod: &WatchedPod) -> Option<String> {
     let notes = pod.annotations();
     Some(format!("{}: {}", notes.get(keys::JOB_REPOSITORY)?, notes.get(keys::JOB_NAME)?))

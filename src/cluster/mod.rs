@@ -42,7 +42,7 @@ pub struct Cluster {
     /// This process, in Leases, Events and scale-set sessions.
     pub identity: String,
     pub leadership: Leadership,
-    turns: Arc<Semaphore>,
+    read_permits: Arc<Semaphore>,
     shared: Arc<Shared>,
 }
 
@@ -91,26 +91,32 @@ impl Cluster {
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "gar-operator".into());
         let identity = format!("{}_{:08x}", excerpt(&host, 100), fastrand::u32(..));
-        let turns = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
+        let read_permits = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
         let keep_retry_after = MapResponseLayer::new(retry_after::copy_into_status);
         let leadership = Leadership::default();
         let repeat_quota_conflicts = layer_fn(|stack| quota_conflict::with_repeats(stack, leadership.clone()));
         let client =
             ClientBuilder::try_from(config)?.with_layer(&repeat_quota_conflicts).with_layer(&keep_retry_after).build();
-        Ok(Self { client, identity, leadership, turns, shared: Arc::default() })
+        Ok(Self { client, identity, leadership, read_permits, shared: Arc::default() })
     }
 
     /// Sends every call to `server`, over no network.
     #[cfg(test)]
     pub(crate) fn answered_by(server: axum::Router) -> Self {
         let client = Client::new(server, "default");
-        let turns = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
-        Self { client, identity: "test".into(), leadership: Leadership::default(), turns, shared: Arc::default() }
+        let read_permits = Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT));
+        Self {
+            client,
+            identity: "test".into(),
+            leadership: Leadership::default(),
+            read_permits,
+            shared: Arc::default(),
+        }
     }
 
     /// The same cluster, for calls that must not wait behind the others.
     pub fn with_own_queue(&self) -> Self {
-        Self { turns: Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT)), ..self.clone() }
+        Self { read_permits: Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT)), ..self.clone() }
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
@@ -127,7 +133,7 @@ impl Cluster {
     ) -> impl Future<Output = Result<T, Error>> {
         let call = Box::pin(call);
         async move {
-            let _turn = self.turns.acquire().await;
+            let _permit = self.read_permits.acquire().await;
             within_deadline(action, name, call).await
         }
     }

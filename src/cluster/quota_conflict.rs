@@ -3,10 +3,9 @@
 //! Admission writes the new use into the ResourceQuota's status. If others keep writing there first, it gives up, and
 //! answers the request with the quota's own 409. Nothing was stored, so the same request is safe to repeat.
 
-use std::time::Duration;
-
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
+use jiff::SignedDuration;
 use kube::{
     client::{Body, DynBody},
     core::Status,
@@ -14,10 +13,11 @@ use kube::{
 use tower::{BoxError, Service, ServiceExt, buffer::Buffer, service_fn, util::BoxService};
 
 use super::Leadership;
+use crate::backoff::Backoff;
 
 const MAX_REPEATS: u32 = 5;
-/// It doubles each time, so all pauses together take at most 1.55 s of the call's deadline.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// All pauses together take at most 1.55 s of the call's deadline.
+const BACKOFF: Backoff = Backoff::new(SignedDuration::from_millis(50), SignedDuration::from_millis(800));
 /// As many as kube's own client lets wait.
 const MAX_QUEUED: usize = 1024;
 
@@ -40,7 +40,7 @@ async fn send(
     leadership: Leadership,
 ) -> Result<Answer, BoxError> {
     let (head, body) = request.into_parts();
-    for repeats in 0..MAX_REPEATS {
+    for repeat in 1..=MAX_REPEATS {
         let Some(copy) = body.try_clone() else { break };
         let answer = stack.ready().await?.call(Request::from_parts(head.clone(), copy)).await?;
         if answer.status() != StatusCode::CONFLICT {
@@ -50,7 +50,7 @@ async fn send(
         let text = text.collect().await?.to_bytes();
         if serde_json::from_slice(&text).is_ok_and(|status| is_reported_by(&status)) {
             // Requests that collided once should not come back together.
-            tokio::time::sleep((FIRST_PAUSE * (1 << repeats)).mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            tokio::time::sleep(BACKOFF.after(repeat).unsigned_abs().mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             if leadership.is_held() {
                 continue;
             }

@@ -1,4 +1,4 @@
-//! One credential at one GitHub: its tokens and its rate budget, shared by every pool that uses it.
+//! One credential at one GitHub: its tokens and its rate rate_limits, shared by every pool that uses it.
 
 use std::{
     collections::HashMap,
@@ -13,13 +13,13 @@ use serde::Deserialize;
 
 use super::{
     Credential, Endpoint, Failure, Operation, Quota, Scope, Token, Transport,
-    budget::Budget,
     credential::{App, Kind},
     failure_budget::FailureBudget,
+    fair_share::{Share, Shares},
     in_flight::InFlight,
+    rate_limits::RateLimits,
     repeats,
     runner_version::Expiries,
-    share::{Share, Shares},
     transport::{Authorization, Request, Response, take_turn},
 };
 use crate::clock;
@@ -35,7 +35,7 @@ pub struct Accounts {
 pub(super) struct AccountKey {
     endpoint: Endpoint,
     fingerprint: Vec<u8>,
-    /// An App has an installation, with its own token and budget, for each owner.
+    /// An App has an installation, with its own token and rate_limits, for each owner.
     installed_on: Option<String>,
 }
 
@@ -72,7 +72,7 @@ impl Accounts {
             key: key.clone(),
             credential: credential.kind.clone(),
             transport: self.transport.clone(),
-            budget: Mutex::default(),
+            rate_limits: Mutex::default(),
             failure_budget: sibling.map(|sibling| sibling.failure_budget.clone()).unwrap_or_default(),
             share: self.shares.of(namespace, endpoint),
             in_flight: InFlight::default(),
@@ -89,7 +89,7 @@ impl Accounts {
 pub struct Account {
     pub(super) key: AccountKey,
     pub(super) transport: Transport,
-    pub(super) budget: Mutex<Budget>,
+    pub(super) rate_limits: Mutex<RateLimits>,
     /// An App's installations share one, since each misspelt owner would have its own.
     pub(super) failure_budget: Arc<Mutex<FailureBudget>>,
     pub(super) share: Share,
@@ -107,7 +107,7 @@ impl Account {
     }
 
     pub fn quota(&self) -> Option<Quota> {
-        self.budget.lock().quota()
+        self.rate_limits.lock().quota()
     }
 
     /// How far GitHub's clock was ahead of ours in its last answer.
@@ -135,8 +135,8 @@ impl Account {
     }
 
     async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
-        let _room = self.in_flight.admit(request.operation).await?;
-        let admitted = self.budget.lock().admit(request.operation, request.method != Method::GET, clock::now());
+        let _permits = self.in_flight.admit(request.operation).await?;
+        let admitted = self.rate_limits.lock().admit(request.operation, request.method != Method::GET, clock::now());
         admitted.map_err(|until| Failure::RateLimited { until })?;
         let response = self.transport.send(request, &Authorization::bearer(token), &self.share).await?;
         repeats::count(&response);
@@ -146,7 +146,7 @@ impl Account {
             let skew = date.duration_since(now.as_wall_time());
             *self.skew.lock() = if skew.as_secs().abs() < 5 { SignedDuration::ZERO } else { skew };
         }
-        let refused_until = self.budget.lock().learn(&response, now);
+        let refused_until = self.rate_limits.lock().learn(&response, now);
         if let Some(quota) = self.quota() {
             self.failure_budget.lock().set_quota(quota.limit);
         }

@@ -1,262 +1,65 @@
-//! GitHub's rate limits for one account: when a call may go, and how often listings may.
+//! A token bucket for the part of GitHub's hourly quota that one kind of call may spend. It reads no clock.
 
-use std::collections::{HashMap, VecDeque};
+use jiff::SignedDuration;
 
-use http::StatusCode;
-use jiff::{SignedDuration, Timestamp};
-
-use super::{Operation, transport::Response};
 use crate::clock::Instant;
 
-const MINUTE: SignedDuration = SignedDuration::from_mins(1);
-/// GitHub's windows last an hour, so a longer wait is a wrong header.
-const MAX_WAIT: SignedDuration = SignedDuration::from_mins(61);
-/// An endpoint takes 180 writes a minute. The rest is margin for requests in flight.
-const WRITES_PER_MINUTE: usize = 172;
-/// Listings may spend this share of the hourly quota evenly, and `LISTING_BURST` of it at once.
-const LISTING_SHARE: f64 = 0.4;
-const LISTING_BURST: f64 = 0.05;
-/// The same for the calls about runs whose re-run is owed.
-const RUN_SHARE: f64 = 0.2;
-const RUN_BURST: f64 = 0.1;
-/// An endpoint takes 900 reads a minute, and listings leave half to look-ups.
-const LISTING_PAGE_TIME: SignedDuration = SignedDuration::from_millis(134);
+const SECONDS_PER_HOUR: f64 = 3600.0;
 
-/// The primary limit, as GitHub last stated it.
+/// The bucket keeps a time in place of a count of tokens, so it needs no timer and the quota can change.
 #[derive(Clone, Copy, Debug)]
-pub struct Quota {
-    pub limit: u32,
-    pub remaining: u32,
-    pub resets_at: Instant,
-}
-
-#[derive(Default)]
 pub(super) struct Budget {
-    /// `None` on an Enterprise Server with its limits off.
-    quota: Option<Quota>,
-    /// When JIT registration, which has a quota of its own, may go on.
-    registration_resumes: Option<Instant>,
-    /// When all calls may go on after a refusal.
-    resumes: Option<Instant>,
-    refusals: u32,
-    writes: HashMap<Operation, VecDeque<Instant>>,
-    /// When the listings so far are paid for, at an even rate.
-    listings_paid_at: Option<Instant>,
-    run_calls_paid_at: Option<Instant>,
+    /// The fraction of the quota that may be spent in an hour, at an even rate.
+    share: f64,
+    /// The fraction of the quota that may be spent at once.
+    burst: f64,
+    /// One charge costs no more than this, however small a quota GitHub states.
+    max_cost: SignedDuration,
+    /// When the even rate has paid for all requests so far.
+    paid_until: Instant,
 }
 
 impl Budget {
-    pub fn quota(&self) -> Option<Quota> {
-        self.quota
+    pub const fn new(share: f64, burst: f64, max_cost: SignedDuration) -> Self {
+        Self { share, burst, max_cost, paid_until: Instant::MIN }
     }
 
-    /// Counts a call, or says when to try again.
-    pub fn admit(&mut self, operation: Operation, is_write: bool, now: Instant) -> Result<(), Instant> {
-        let exhausted = match operation {
-            Operation::RegisterRunner => self.registration_resumes,
-            // These are the App's calls, not the installation's.
-            Operation::FindInstallation | Operation::MintInstallationToken => None,
-            _ => self.quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at),
-        };
-        if let Some(until) = exhausted.max(self.resumes).filter(|until| *until > now) {
-            return Err(until);
-        }
-        if is_write && self.quota.is_some() {
-            let recent = self.writes.entry(operation).or_default();
-            recent.retain(|sent| *sent + MINUTE > now);
-            if recent.len() >= WRITES_PER_MINUTE
-                && let Some(oldest) = recent.front()
-            {
-                return Err(*oldest + MINUTE);
-            }
-            recent.push_back(now);
-        }
-        Ok(())
+    /// How long the even rate takes to pay for `requests`, out of an hourly `quota`.
+    pub fn cost(&self, requests: u32, quota: u32) -> SignedDuration {
+        let seconds = SECONDS_PER_HOUR * f64::from(requests) / (self.share * f64::from(quota.max(1)));
+        SignedDuration::from_secs_f64(seconds).min(self.max_cost)
     }
 
-    /// Reads an answer's rate headers. If it is a refusal by either limit, says until when.
-    pub fn learn(&mut self, response: &Response, now: Instant) -> Option<Instant> {
-        // A rejected credential is told the small quota of anonymous callers, which is not its own.
-        let quota = if response.status == StatusCode::UNAUTHORIZED { None } else { stated_quota(response, now) };
-        let exhausted_until = quota.filter(|quota| quota.remaining == 0).map(|quota| quota.resets_at);
-        match response.header("x-ratelimit-resource") {
-            Some("actions_runner_registration") => self.registration_resumes = exhausted_until,
-            _ => self.quota = quota.or(self.quota),
-        }
-        if !is_rate_refusal(response) {
-            self.refusals = 0;
-            return None;
-        }
-        let asked = retry_after(response);
-        if asked.is_none() && exhausted_until.is_some() {
-            return exhausted_until;
-        }
-        // Calls in flight together are refused together, and count as one refusal.
-        if self.resumes.is_none_or(|resumes| resumes <= now) {
-            self.resumes = Some(now + asked.unwrap_or(MINUTE * (1 << self.refusals.min(4))));
-            self.refusals += 1;
-        }
-        self.resumes
+    pub fn charge(&mut self, requests: u32, quota: u32, now: Instant) {
+        self.paid_until = self.paid_until.max(now) + self.cost(requests, quota);
     }
 
-    /// Says when to try again, if calls about runs have spent their share.
-    pub fn admit_run_reading(&self, now: Instant) -> Result<(), Instant> {
-        let burst = SignedDuration::from_secs_f64(3600.0 * RUN_BURST / RUN_SHARE);
-        self.run_calls_paid_at.map(|paid_at| paid_at - burst).filter(|until| *until > now).map_or(Ok(()), Err)
+    /// The budget is overspent until this time.
+    pub fn available_at(&self) -> Instant {
+        self.paid_until - self.burst_time()
     }
 
-    /// Counts a call about a run that cost quota.
-    pub fn charge_run_call(&mut self, now: Instant) {
-        let Some(quota) = self.quota else { return };
-        let cost = SignedDuration::from_secs_f64(3600.0 / (RUN_SHARE * f64::from(quota.limit.max(1))));
-        self.run_calls_paid_at =
-            Some(self.run_calls_paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost.min(MAX_WAIT));
+    /// Forgives what is overspent by more than one burst.
+    pub fn limit_debt(&mut self, now: Instant) {
+        self.paid_until = self.paid_until.min(now + self.burst_time() * 2);
     }
 
-    /// Counts a listing of `pages`, of which `changed` cost quota. Returns when the next may start.
-    pub fn charge_listing(&mut self, pages: u16, changed: u16, now: Instant) -> Instant {
-        let rested = now + pause_after_listing(pages.into());
-        let Some(quota) = self.quota else { return rested };
-        let hours = |share: f64| SignedDuration::from_secs_f64(3600.0 * share / LISTING_SHARE);
-        let cost = hours(f64::from(changed) / f64::from(quota.limit.max(1))).min(MAX_WAIT);
-        let paid_at = self.listings_paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
-        self.listings_paid_at = Some(paid_at);
-        (paid_at - hours(LISTING_BURST)).max(rested)
+    fn burst_time(&self) -> SignedDuration {
+        SignedDuration::from_secs_f64(SECONDS_PER_HOUR * self.burst / self.share)
     }
 }
 
-/// It holds where GitHub sets no limit too, so that listing costs the same each second at any size.
-pub(super) fn pause_after_listing(pages: usize) -> SignedDuration {
-    LISTING_PAGE_TIME * i32::try_from(pages.saturating_sub(1)).unwrap_or(i32::MAX)
-}
-
-fn stated_quota(response: &Response, now: Instant) -> Option<Quota> {
-    let reset = Timestamp::from_second(response.number("x-ratelimit-reset")?.into()).ok()?;
-    // Measured on GitHub's clock, with a second for the header's rounding.
-    let wait = reset.duration_since(response.date().unwrap_or(now.as_wall_time())) + SignedDuration::from_secs(1);
-    Some(Quota {
-        limit: response.number("x-ratelimit-limit")?,
-        remaining: response.number("x-ratelimit-remaining")?,
-        resets_at: now + wait.clamp(SignedDuration::from_secs(1), MAX_WAIT),
-    })
-}
-
-pub(super) fn retry_after(response: &Response) -> Option<SignedDuration> {
-    Some(SignedDuration::from_secs(response.number("retry-after")?.max(1).into()).min(MAX_WAIT))
-}
-
-fn is_rate_refusal(response: &Response) -> bool {
-    match response.status.as_u16() {
-        429 => true,
-        403 => {
-            retry_after(response).is_some()
-                || response.number("x-ratelimit-remaining") == Some(0)
-                // The second is the pause after too many bad credentials, which hits good ones too.
-                || ["rate limit", "login attempts"].iter().any(|words| response.mentions(words))
-        }
-        _ => false,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const START: Instant = Instant::EPOCH;
-
-    fn after(seconds: i64) -> Instant {
-        START + SignedDuration::from_secs(seconds)
-    }
-
-    fn answer(status: u16, headers: &[(&'static str, &str)]) -> Response {
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        Response { status: status.try_into().unwrap(), headers, body: Vec::new() }
-    }
-
-    fn with_remaining(remaining: &str) -> Budget {
-        let mut budget = Budget::default();
-        let headers =
-            [("x-ratelimit-limit", "5000"), ("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", "99")];
-        budget.learn(&answer(200, &headers), START);
-        budget
-    }
-
-    #[test]
-    fn a_spent_quota_holds_calls_until_its_reset_but_not_registration() {
-        let mut budget = with_remaining("0");
-        assert_eq!(budget.admit(Operation::ListRunners, false, START), Err(after(100)));
-        assert_eq!(budget.admit(Operation::RegisterRunner, true, START), Ok(()));
-        assert_eq!(budget.admit(Operation::ListRunners, false, after(100)), Ok(()));
-    }
-
-    #[test]
-    fn a_secondary_limit_waits_as_told_or_ever_longer() {
-        let mut budget = Budget::default();
-        assert_eq!(budget.learn(&answer(429, &[]), START), Some(after(60)));
-        assert_eq!(budget.learn(&answer(429, &[]), after(60)), Some(after(180)));
-        assert_eq!(budget.learn(&answer(403, &[("retry-after", "7")]), after(180)), Some(after(187)));
-        assert_eq!(budget.admit(Operation::DeleteRunner, true, after(186)), Err(after(187)));
-    }
-
-    #[test]
-    fn writes_are_paced_only_where_github_has_limits() {
-        let admitted = |mut budget: Budget| {
-            (0..500).filter(|_| budget.admit(Operation::RegisterRunner, true, START).is_ok()).count()
-        };
-        assert_eq!(admitted(with_remaining("4000")), WRITES_PER_MINUTE);
-        assert_eq!(admitted(Budget::default()), 500);
-    }
-
-    #[test]
-    fn listings_that_always_change_spend_about_half_the_quota() {
-        let mut budget = with_remaining("5000");
-        let mut now = START;
-        let mut spent = 0;
-        while now < after(3600) {
-            now = budget.charge_listing(100, 100, now);
-            spent += 100;
-        }
-        assert!((2000..=2500).contains(&spent), "{spent}");
-    }
-
-    #[test]
-    fn the_quota_stated_with_a_401_holds_nothing_back() {
-        let mut budget = Budget::default();
-        let headers = [("x-ratelimit-limit", "60"), ("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "3000")];
-        budget.learn(&answer(401, &headers), START);
-        assert_eq!(budget.admit(Operation::ListRunners, false, START), Ok(()));
-    }
-
-    proptest! {
-        #[test]
-        fn no_header_holds_calls_back_for_much_over_an_hour(
-            status in prop::sample::select(vec![200, 403, 429]),
-            values in prop::array::uniform4("0|1|4294967295|-?[0-9]{1,12}|[ -~]{0,5}"),
-            date in "(01 Jan 0001|01 Jan 1970|30 Dec 9999) 00:00:00 GMT|soon",
-        ) {
-            let names = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset", "retry-after"];
-            let mut headers: Vec<_> = names.into_iter().zip(values.iter().map(String::as_str)).collect();
-            headers.push(("date", &date));
-            let mut budget = Budget::default();
-            budget.learn(&answer(status, &headers), START);
-            prop_assert_eq!(budget.admit(Operation::ListRunners, false, START + MAX_WAIT), Ok(()));
-            prop_assert!(budget.charge_listing(300, 300, START) <= START + MAX_WAIT);
-        }
-    }
-
-    #[test]
-    fn calls_about_runs_spend_their_share_and_no_more() {
-        let quota = Quota { limit: 5000, remaining: 5000, resets_at: Instant::MAX };
-        let mut budget = Budget { quota: Some(quota), ..Budget::default() };
-        let mut calls = 0;
-        for now in (0..3600).map(|second| Instant::EPOCH + SignedDuration::from_secs(second)) {
-            while budget.admit_run_reading(now).is_ok() {
-                budget.charge_run_call(now);
-                calls += 1;
-            }
-        }
-        assert_eq!(calls, 1500);
-    }
+#[test]
+fn a_burst_goes_at_once_and_the_rest_at_the_even_rate() {
+    let now = Instant::EPOCH;
+    let mut budget = Budget::new(0.5, 0.25, SignedDuration::from_hours(2));
+    let wait = |budget: Budget| budget.available_at().duration_since(now).as_secs();
+    budget.charge(900, 3600, now);
+    assert_eq!(wait(budget), 0);
+    budget.charge(5, 3600, now);
+    assert_eq!(wait(budget), 10);
+    budget.charge(u32::MAX, 0, now);
+    assert_eq!(wait(budget), 7210);
+    budget.limit_debt(now);
+    assert_eq!(wait(budget), 1800);
 }

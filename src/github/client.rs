@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::{
     Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
-    budget::pause_after_listing,
+    rate_limits::pause_after_listing,
     rest::{PER_PAGE, Rest},
     runner::Agent,
     scale_set::Service,

@@ -5,12 +5,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::SignedDuration;
 
-use super::{Failure, Operation};
+use super::{Failure, Operation, budget::Budget};
 use crate::clock::Instant;
 
-/// The failures of one lane may spend this share of the hourly quota evenly, and `BURST` of it at once.
-const SHARE: f64 = 0.025;
-const BURST: f64 = 0.01;
+/// What the failures of one lane may spend of the hourly quota.
+const LANE_BUDGET: Budget = Budget::new(0.025, 0.01, MAX_WAIT);
 /// Assumed where GitHub states no quota.
 const USUAL_QUOTA: u32 = 5000;
 /// A failure that may pass is followed by this many attempts that wait for no turn.
@@ -35,17 +34,22 @@ enum Outlook {
     NeverWorked,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Lane {
     /// Each failing call holds a copy, so the count falls when its pool is mended or deleted.
-    members: Arc<()>,
-    /// When the failures so far are paid for, at an even rate.
-    paid_at: Option<Instant>,
+    failing_calls: Arc<()>,
+    budget: Budget,
     cured_at: Option<Instant>,
     /// The calls that were tried again for that cure, and still failed.
     uncured: u32,
     /// When a call that had to wait was last let through.
     probed_at: Option<Instant>,
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self { failing_calls: Arc::default(), budget: LANE_BUDGET, cured_at: None, uncured: 0, probed_at: None }
+    }
 }
 
 /// One call that is made again and again, such as the listing of one scope.
@@ -64,7 +68,7 @@ struct Failing {
     in_a_row: u32,
     /// The requests that it has to wait for.
     owed: u32,
-    _member: Arc<()>,
+    _counted_in_lane: Arc<()>,
 }
 
 impl RepeatedCall {
@@ -83,16 +87,17 @@ impl RepeatedCall {
 impl FailureBudget {
     /// The hourly limit, as GitHub states it.
     pub fn set_quota(&mut self, limit: u32) {
-        self.quota = Some(limit.max(1));
+        self.quota = Some(limit);
     }
 
     /// While a call has to wait, its last failure is its answer. The calls of a lane take equal turns.
     pub fn admit(&mut self, call: &RepeatedCall, now: Instant) -> Result<(), Failure> {
         let Some(failing) = call.failing.as_ref().filter(|failing| failing.owed > 0) else { return Ok(()) };
-        let turn = self.time_to_pay(failing.owed.into());
+        let turn = LANE_BUDGET.cost(failing.owed, self.quota());
         let Some(lane) = self.lanes.get_mut(&(call.operation, failing.outlook)) else { return Ok(()) };
-        let members = i32::try_from(Arc::strong_count(&lane.members) - 1).unwrap_or(i32::MAX);
-        let is_due = now >= failing.at + turn.saturating_mul(members).min(MAX_WAIT) || lane.cured_at > Some(failing.at);
+        let failing_calls = i32::try_from(Arc::strong_count(&lane.failing_calls) - 1).unwrap_or(i32::MAX);
+        let is_due =
+            now >= failing.at + turn.saturating_mul(failing_calls).min(MAX_WAIT) || lane.cured_at > Some(failing.at);
         // Calls that failed together would all wait together, and none would find out that the outage is over.
         let is_probe = failing.outlook == Outlook::MayPass
             && lane.probed_at.is_none_or(|last| now >= last + turn && (failing.at < last || now >= last + turn * 2))
@@ -107,7 +112,7 @@ impl FailureBudget {
     pub fn record_success(&mut self, call: &mut RepeatedCall, now: Instant) {
         let is_lasting = |failing: &Failing| failing.outlook == Outlook::NeverWorked || failing.in_a_row > FREE_REPEATS;
         if let Some(failing) = call.failing.take().filter(is_lasting) {
-            let turn = self.time_to_pay(1.0);
+            let turn = LANE_BUDGET.cost(1, self.quota());
             let lane = self.lanes.entry((call.operation, failing.outlook)).or_default();
             let interval = turn
                 .saturating_mul(i32::try_from(lane.uncured).unwrap_or(i32::MAX))
@@ -133,25 +138,29 @@ impl FailureBudget {
         if spent == 0 || is_counted || matches!(failure, Failure::RateLimited { .. }) {
             return;
         }
-        let cost = self.time_to_pay(spent.into());
-        let burst = SignedDuration::from_secs_f64(3600.0 * BURST / SHARE);
+        let quota = self.quota();
         let may_pass = call.has_worked || matches!(failure, Failure::Unavailable(_));
         let outlook = if may_pass { Outlook::MayPass } else { Outlook::NeverWorked };
         let lane = self.lanes.entry((call.operation, outlook)).or_default();
-        let paid_at = lane.paid_at.map_or(now, |paid_at| paid_at.max(now)) + cost;
-        // Turns alone keep the rate, so a debt need not outlive the calls that made it by long.
-        lane.paid_at = Some(paid_at.min(now + burst * 2));
+        lane.budget.charge(spent, quota, now);
+        // Calls that take turns already keep to the rate, so their debt need not last long after they have gone.
+        lane.budget.limit_debt(now);
         lane.uncured += u32::from(call.failing.as_ref().is_some_and(|failing| Some(failing.at) < lane.cured_at));
         let in_a_row = call.failing.as_ref().map_or(1, |failing| failing.in_a_row.saturating_add(1));
-        let is_free = paid_at <= now + burst || (outlook == Outlook::MayPass && in_a_row <= FREE_REPEATS);
+        let is_free = lane.budget.available_at() <= now || (outlook == Outlook::MayPass && in_a_row <= FREE_REPEATS);
         let owed = if is_free { 0 } else { spent };
-        call.failing =
-            Some(Failing { failure: failure.clone(), at: now, outlook, in_a_row, owed, _member: lane.members.clone() });
+        call.failing = Some(Failing {
+            failure: failure.clone(),
+            at: now,
+            outlook,
+            in_a_row,
+            owed,
+            _counted_in_lane: lane.failing_calls.clone(),
+        });
     }
 
-    fn time_to_pay(&self, requests: f64) -> SignedDuration {
-        let seconds = 3600.0 * requests / (SHARE * f64::from(self.quota.unwrap_or(USUAL_QUOTA)));
-        SignedDuration::from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64()))
+    fn quota(&self) -> u32 {
+        self.quota.unwrap_or(USUAL_QUOTA)
     }
 }
 

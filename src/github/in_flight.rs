@@ -8,7 +8,7 @@ use super::{Failure, Operation};
 
 /// GitHub refuses the 101st. The rest is for a command that is run with the same credential.
 const MAX_REQUESTS: usize = 98;
-/// Calls about single runners come in bursts, and must leave room for listings and job feeds.
+/// Calls about single runners come in bursts, and must leave room for listings and the calls of listeners.
 const MAX_RUNNER_REQUESTS: usize = 90;
 /// However long deletions hang, they leave room to register runners.
 const MAX_REMOVAL_REQUESTS: usize = 48;
@@ -32,7 +32,7 @@ impl Default for InFlight {
 }
 
 impl InFlight {
-    /// Waits for room. Hold the result for one request, and no longer.
+    /// Waits until GitHub would take one more request. Hold the result for one request, and no longer.
     pub async fn admit(&self, operation: Operation) -> Result<Vec<SemaphorePermit<'_>>, Failure> {
         let limits: &[_] = match operation {
             // A long poll is always open, and goes to the queue's host with the session's own token.

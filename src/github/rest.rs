@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::{
     Account, Deregistration, Failure, JitRunner, Listing, Operation, Runner, RunnerVersion, Scope, Token,
+    fair_share::Memory,
     repeats::Repeats,
     runner::{Agent, LISTING_BYTES, MAX_RUNNERS},
-    share::Memory,
     transport::{Request, Response, take_turn},
 };
 use crate::{bounded, clock, clock::Instant, problem::some_of};
@@ -110,7 +110,7 @@ impl Rest {
                 let changed = std::mem::take(changed);
                 let listing =
                     listing.cheap_if(changed <= MAX_CHEAP_PAGES && pages.iter().all(|page| page.etag.is_some()));
-                return Ok((listing, self.account.budget.lock().charge_listing(number, changed, clock::now())));
+                return Ok((listing, self.account.rate_limits.lock().charge_listing(number, changed, clock::now())));
             }
         }
         Err(Failure::too_many_runners())

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Failure, RunnerVersion,
-    share::{Memory, Share},
+    fair_share::{Memory, Share},
 };
 use crate::{bounded, clock::Instant};
 

@@ -14,9 +14,9 @@ use tokio::sync::{Mutex, MutexGuard};
 pub(super) use super::response::Response;
 use super::{
     Failure, Operation,
+    fair_share::{Memory, Share},
     keep_alive::{IDLE_TIME, KeepAlive},
     open_files::Connections,
-    share::{Memory, Share},
 };
 use crate::{
     clock,
@@ -248,7 +248,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::github::{Endpoint, share::Shares};
+    use crate::github::{Endpoint, fair_share::Shares};
 
     #[test]
     fn an_error_of_the_connection_quotes_nothing_that_the_server_sent() {

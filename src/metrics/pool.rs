@@ -83,7 +83,7 @@ impl PoolMetrics {
                 Effect::Cache(CacheEffect::Started { is_warm: true }) => self.warm_starts += 1,
                 Effect::Cache(CacheEffect::Started { is_warm: false }) => self.cold_starts += 1,
                 Effect::Runners(RunnerEffect::Pruned { cause, .. }) if cause.is_of_a_stray() => {
-                    self.orphans_pruned += 1
+                    self.orphans_pruned += 1;
                 }
                 Effect::Runners(RunnerEffect::Pruned { cause, .. } | RunnerEffect::Stopped { cause, .. }) => {
                     *self.removals.entry(cause).or_default() += 1;

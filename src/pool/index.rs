@@ -55,12 +55,12 @@ impl PoolIndex {
     }
 }
 
-/// The pools of one namespace in one scope, by their stems. A copy is cheap, since every reconcile takes one.
+/// The pools of one namespace in one scope, by their base names. A copy is cheap, since every reconcile takes one.
 #[derive(Clone, Debug, Default)]
 pub struct Siblings(Arc<BTreeMap<String, usize>>);
 
 impl Siblings {
-    /// A stem stays until it has been removed as often as it was added.
+    /// A base name stays until it has been removed as often as it was added.
     pub fn add(&mut self, base_name: &str) {
         *Arc::make_mut(&mut self.0).entry(base_name.to_owned()).or_default() += 1;
     }

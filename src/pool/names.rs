@@ -37,7 +37,7 @@ fn abbreviate(name: &str, limit: usize) -> String {
     format!("{start}-{}", hash(name, HASH_LENGTH))
 }
 
-/// The runner program cuts its hostname at the first dot, so a stem has none.
+/// The runner program cuts its hostname at the first dot, so a base name has none.
 fn base_name(pool: &str, max_pod_name: usize) -> String {
     let limit = max_pod_name - SUFFIX_LENGTH;
     if pool.contains('.') { abbreviate(pool, limit) } else { fit(pool, limit) }
@@ -52,7 +52,7 @@ pub(crate) fn may_be_a_pools(name: &str) -> bool {
 /// What a runner's name says about who made it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin<'a> {
-    /// A pool of this namespace, the one with this stem.
+    /// A pool of this namespace, the one with this base name.
     ThisNamespace {
         base_name: &'a str,
     },
@@ -70,8 +70,8 @@ pub struct Names {
     pub disruption_budget: String,
     /// How the names of the pool's new pods begin.
     pub base_name: String,
-    /// The stem of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `base_name`.
-    long_stem: String,
+    /// The base name of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `base_name`.
+    long_base_name: String,
     tag: String,
     /// False for a command that may not read the namespace.
     knows_tag: bool,
@@ -87,7 +87,7 @@ impl Names {
             token_secret: fit(pool, MAX_OBJECT_NAME - SECRET_SUFFIX.len()) + SECRET_SUFFIX,
             disruption_budget: fit(pool, MAX_OBJECT_NAME - BUDGET_SUFFIX.len()) + BUDGET_SUFFIX,
             base_name: base_name(pool, MAX_POD_NAME),
-            long_stem: base_name(pool, MAX_LABEL),
+            long_base_name: base_name(pool, MAX_LABEL),
             tag: hash(namespace_uid, TAG_LENGTH),
             knows_tag: !namespace_uid.is_empty(),
             // The API server cuts `generateName` to 58 characters.
@@ -100,12 +100,12 @@ impl Names {
         format!("{}-{}-{suffix}", self.base_name, self.tag)
     }
 
-    /// Every stem that a pod or runner of the pool can have. The two are often the same.
+    /// Every base name that a pod or runner of the pool can have. The two are often the same.
     pub(crate) fn base_names(&self) -> [&str; 2] {
-        [&self.base_name, &self.long_stem]
+        [&self.base_name, &self.long_base_name]
     }
 
-    /// How the names of the pool's pods begin: ours, with either stem, and garo's.
+    /// How the names of the pool's pods begin: ours, with either base name, and garo's.
     pub fn prefixes(&self) -> [String; 2] {
         let [new, long] = self.base_names().map(|base_name| format!("{base_name}-{}-", self.tag));
         let shared = new.chars().zip(long.chars()).take_while(|(one, other)| one == other);
@@ -119,8 +119,9 @@ impl Names {
 
     /// Whether a pool like this one gave the name in a namespace with another UID, as before a restore from a backup.
     pub(crate) fn is_restored(&self, name: &str) -> bool {
-        let has_own_stem = name.rsplitn(3, '-').last().is_some_and(|base_name| self.base_names().contains(&base_name));
-        self.knows_tag && has_own_stem && self.origin(name) == Origin::OtherNamespace
+        let has_own_base_name =
+            name.rsplitn(3, '-').last().is_some_and(|base_name| self.base_names().contains(&base_name));
+        self.knows_tag && has_own_base_name && self.origin(name) == Origin::OtherNamespace
     }
 
     pub fn origin<'a>(&self, name: &'a str) -> Origin<'a> {
@@ -153,7 +154,7 @@ mod tests {
         let names = Names::new("ci.linux", "0b0e3c5e-5d0c-4d0e-9d53-3f6c1f6f2a11");
         assert_eq!((names.base_name.as_str(), names.tag.as_str()), ("ci-linux-jnjngt", "s2rqcpkn"));
         let fits_in_63 = "p".repeat(47);
-        assert_eq!(Names::new(&fits_in_63, "uid").long_stem, fits_in_63);
+        assert_eq!(Names::new(&fits_in_63, "uid").long_base_name, fits_in_63);
     }
 
     #[test]
@@ -180,7 +181,7 @@ mod tests {
             prop_assert!(names.label.len() <= 63 && names.token_secret.len() <= 253);
             prop_assert!(names.disruption_budget.len() <= 253 && names.disruption_budget != longer.disruption_budget);
             prop_assert_eq!(names.origin(&pod), Origin::ThisNamespace { base_name: &names.base_name });
-            let long_pod = pod.replacen(&names.base_name, &names.long_stem, 1);
+            let long_pod = pod.replacen(&names.base_name, &names.long_base_name, 1);
             prop_assert!(long_pod.len() <= 63 && [&pod, &long_pod].iter().all(|pod| pod.starts_with(&names.prefixes()[0])));
             prop_assert!(names.base_name != longer.base_name && names.label != longer.label);
         }

@@ -162,7 +162,7 @@ impl Requests {
     }
 
     async fn page(&self, head: &Parts) -> Result<Response<Body>, BoxError> {
-        let _turn = self.cluster.turns.acquire().await;
+        let _permit = self.cluster.read_permits.acquire().await;
         loop {
             let size = *self.page_size.lock();
             let download = timeout(PAGE_DEADLINE, self.download(head.clone(), size));

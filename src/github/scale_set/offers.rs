@@ -17,8 +17,8 @@ pub(super) struct Offers {
 
 impl Offers {
     pub fn add(&mut self, offers: impl IntoIterator<Item = i64>) {
-        let room = MAX_OFFERS.saturating_sub(self.open.len());
-        self.open.extend(offers.into_iter().take(room));
+        let free = MAX_OFFERS.saturating_sub(self.open.len());
+        self.open.extend(offers.into_iter().take(free));
     }
 
     /// New statistics count what has been acquired, and no longer what was withdrawn or taken by another set.
@@ -31,7 +31,7 @@ impl Offers {
 
     /// Whether GitHub counts offers that the set has room for, and that no message has just brought.
     pub fn should_ask(&self, demand: Demand, capacity: usize, brought: usize) -> bool {
-        self.room(demand, capacity).min((demand.available as usize).saturating_sub(self.acquired)) > brought
+        self.spare_capacity(demand, capacity).min((demand.available as usize).saturating_sub(self.acquired)) > brought
     }
 
     /// GitHub's own list is newer than what is remembered, if it has one.
@@ -44,12 +44,12 @@ impl Offers {
 
     /// Those to acquire now.
     pub fn take(&mut self, demand: Demand, capacity: usize) -> Vec<i64> {
-        let taken: Vec<_> = (0..self.room(demand, capacity)).map_while(|_| self.open.pop_first()).collect();
+        let taken: Vec<_> = (0..self.spare_capacity(demand, capacity)).map_while(|_| self.open.pop_first()).collect();
         self.acquired += taken.len();
         taken
     }
 
-    fn room(&self, demand: Demand, capacity: usize) -> usize {
+    fn spare_capacity(&self, demand: Demand, capacity: usize) -> usize {
         capacity.saturating_sub(demand.assigned as usize + self.acquired)
     }
 }

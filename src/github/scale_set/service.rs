@@ -16,7 +16,7 @@ use crate::{
     clock::Instant,
     github::{
         Account, Deregistration, Failure, JitRunner, Operation, Runner, Scope, Token,
-        budget::retry_after,
+        rate_limits::retry_after,
         rest::Rest,
         runner::{Agent, LISTING_BYTES, MAX_RUNNERS},
         transport::{Authorization, Request, Response, take_turn},
@@ -72,7 +72,7 @@ impl Service {
     }
 
     pub(super) async fn send(&self, request: &Request, token: SecretString) -> Result<Response, Failure> {
-        let _room = self.account.in_flight.admit(request.operation).await?;
+        let _permits = self.account.in_flight.admit(request.operation).await?;
         let throttled = *self.throttled.lock();
         if let Some((_, until)) = throttled.filter(|(held, until)| *held == request.operation && *until > clock::now())
         {
@@ -124,7 +124,7 @@ impl Service {
             .account
             .request(Operation::ReachScaleSetService, Method::POST, "actions/runner-registration")
             .json(json!({ "url": self.account.endpoint().web_url(&self.scope), "runner_event": "register" }));
-        let _room = self.account.in_flight.admit(request.operation).await?;
+        let _permits = self.account.in_flight.admit(request.operation).await?;
         let response = self.account.transport.send(&request, &authorization, &self.account.share).await?;
         let Connection { url, token } = match accepted_by_service(response) {
             // The credential has just minted the token, so this is GitHub not knowing it yet.

@@ -136,7 +136,7 @@ impl Client {
     pub(crate) async fn read_run(&self, run: &RunRef, etag: Option<String>) -> Result<RunReading, Error> {
         let read = async {
             self.account
-                .budget
+                .rate_limits
                 .lock()
                 .admit_run_reading(clock::now())
                 .map_err(|until| Failure::RateLimited { until })?;
@@ -218,7 +218,7 @@ impl Client {
             Err(failure) => matches!(failure, Failure::RateLimited { .. }),
         };
         if !is_free {
-            self.account.budget.lock().charge_run_call(clock::now());
+            self.account.rate_limits.lock().charge_run_call(clock::now());
         }
         result
     }

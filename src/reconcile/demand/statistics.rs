@@ -21,19 +21,19 @@ const MAX_WAIT_FACTOR: i32 = 16;
 /// How a scale set's statistics differ from its messages and runners.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mismatch {
-    TooFewWaiting,
-    TooManyWaiting,
-    TooFewRunning,
-    TooManyRunning,
+    WaitingTooLow,
+    WaitingTooHigh,
+    RunningTooLow,
+    RunningTooHigh,
 }
 
 impl Mismatch {
     fn problem(self) -> Problem {
         let what = match self {
-            Self::TooFewWaiting => "lack jobs that its messages have assigned",
-            Self::TooManyWaiting => "count a waiting job that no runner takes",
-            Self::TooFewRunning => "count fewer running jobs than the pool has busy runners",
-            Self::TooManyRunning => "count running jobs that none of the pool's runners is known to have",
+            Self::WaitingTooLow => "lack jobs that its messages have assigned",
+            Self::WaitingTooHigh => "count a waiting job that no runner takes",
+            Self::RunningTooLow => "count fewer running jobs than the pool has busy runners",
+            Self::RunningTooHigh => "count running jobs that none of the pool's runners is known to have",
         };
         Reason::StatisticsMismatch.because(format!(
             "The scale set's statistics {what}. The pool serves the higher count, and opens a new session to get fresh \
@@ -87,14 +87,14 @@ impl StatisticsRecord {
         }
 
         let mismatch = if told > counted {
-            Some(Mismatch::TooFewWaiting)
+            Some(Mismatch::WaitingTooLow)
         } else if running < seen_running {
-            Some(Mismatch::TooFewRunning)
+            Some(Mismatch::RunningTooLow)
         } else if unplaced > 0 {
-            Some(Mismatch::TooManyRunning)
+            Some(Mismatch::RunningTooHigh)
         } else {
             let is_untaken = self.replacements > 0 || (super::is_job_untaken(runners, queue) && !has_job_started);
-            is_untaken.then_some(Mismatch::TooManyWaiting)
+            is_untaken.then_some(Mismatch::WaitingTooHigh)
         };
         let lasting = Lasting::follow(&mut self.mismatch, mismatch, clock.now);
         lasting.inspect(|it| clock.requeue_at(it.since + pool.startup_timeout));

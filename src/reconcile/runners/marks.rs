@@ -28,6 +28,6 @@ pub(super) fn due(joined: &RunnerPod) -> Option<RunnerAction> {
     }
     let busy = known_busy?;
     let job = if busy { joined.job.clone() } else { None };
-    let has_news = busy != joined.marking.busy || (job.is_some() && !joined.marking.names_job);
-    has_news.then_some(RunnerAction::Mark { pod, busy, job })
+    let has_changed = busy != joined.marking.busy || (job.is_some() && !joined.marking.names_job);
+    has_changed.then_some(RunnerAction::Mark { pod, busy, job })
 }

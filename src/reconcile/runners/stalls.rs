@@ -93,9 +93,9 @@ pub(super) fn judge(context: Context, runners: &mut [RunnerPod], evidence: &Queu
         };
         let has_lasted = |wait: SignedDuration| read_at >= since + wait;
         if stall == Stall::TakesNoJob {
-            let is_news = !record.takes_no_job && has_lasted(time_to_take_job);
-            record.takes_no_job |= is_news;
-            is_replacing |= is_news;
+            let is_newly_stalled = !record.takes_no_job && has_lasted(time_to_take_job);
+            record.takes_no_job |= is_newly_stalled;
+            is_replacing |= is_newly_stalled;
             joined.stall = record.takes_no_job.then_some(stall);
             continue;
         }

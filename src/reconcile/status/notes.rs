@@ -109,10 +109,10 @@ fn log(effect: &Effect) {
         Effect::Runners(RunnerEffect::Kept { pod, .. }) => tracing::info!(%pod, "kept a failed pod for its logs"),
         Effect::Runners(RunnerEffect::Stopped { pod, cause, .. }) => tracing::info!(%pod, %cause, "removed a pod"),
         Effect::Runners(RunnerEffect::Spared { pod, .. }) => {
-            tracing::info!(%pod, "kept a pod after a second look at its runner")
+            tracing::info!(%pod, "kept a pod after a second look at its runner");
         }
         Effect::Runners(RunnerEffect::Pruned { runner, cause }) => {
-            tracing::info!(%runner, %cause, "deregistered a runner")
+            tracing::info!(%runner, %cause, "deregistered a runner");
         }
         Effect::Cache(CacheEffect::Deleted(claim)) => tracing::info!(%claim, "deleted a cache volume"),
         Effect::Token(TokenEffect::Renewed(_)) => tracing::info!("renewed the registration token"),

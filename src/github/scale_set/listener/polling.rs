@@ -76,7 +76,7 @@ impl ListenerTask {
                 Some(message) if !self.recent_messages.contains(&message.fingerprint()) => {
                     self.recent_messages.truncate(MAX_RECENT_MESSAGES - 1);
                     self.recent_messages.push_front(message.fingerprint());
-                    self.last_news = Instant::now();
+                    self.last_message_at = Instant::now();
                     if let Some(demand) = message.statistics {
                         self.statistics.read_message(demand);
                         offers.follow_statistics(demand);
@@ -101,7 +101,7 @@ impl ListenerTask {
                     self.longest_hold = self.longest_hold.max(hold);
                 }
                 // Polls that were cut short count as one quiet poll once they add up to its length.
-                None if last_refresh.max(self.last_news).elapsed() < self.longest_hold.unwrap_or(USUAL_HOLD) => {
+                None if last_refresh.max(self.last_message_at).elapsed() < self.longest_hold.unwrap_or(USUAL_HOLD) => {
                     continue;
                 }
                 None => {}
@@ -128,11 +128,11 @@ impl ListenerTask {
     /// After how long the next poll is given up for a new one, if a job is about to start.
     fn patience(&self) -> Option<Duration> {
         let published = self.shared.published.lock();
-        // Only a poll that is answered shows that a broken feed works again.
+        // Only a poll that is answered shows that a broken message session works again.
         let ListenerState::Live(demand) = published.view.state else { return None };
         let counted = demand.assigned.saturating_sub(demand.running) as usize;
         let waiting = counted.max(published.assignments.count(Instant::now()));
-        let patience = patience_with_poll(waiting, self.last_news.elapsed())?;
+        let patience = patience_with_poll(waiting, self.last_message_at.elapsed())?;
         self.longest_hold.is_none_or(|hold| patience < hold).then_some(patience)
     }
 }

@@ -54,7 +54,7 @@ pub(super) struct ListenerTask {
     last_set: Option<u64>,
     pub statistics: Statistics,
     /// When a message last came, or a session showed more jobs.
-    pub last_news: Instant,
+    pub last_message_at: Instant,
     /// Their fingerprints, newest first.
     pub recent_messages: VecDeque<u64>,
     /// Whether a change of the labels got no clear answer.
@@ -87,7 +87,7 @@ impl ListenerTask {
             unclosed: None,
             last_set: None,
             statistics: Statistics::default(),
-            last_news: Instant::now(),
+            last_message_at: Instant::now(),
             recent_messages: VecDeque::new(),
             labels_need_retry: false,
             longest_hold: None,
@@ -201,7 +201,7 @@ impl ListenerTask {
     pub(super) fn read_session(&mut self) {
         let Some(reading) = self.session.as_mut().and_then(Session::take_statistics) else { return };
         if reading.assigned > self.statistics.demand().assigned {
-            self.last_news = Instant::now();
+            self.last_message_at = Instant::now();
         }
         self.statistics.read_session(reading, Instant::now());
     }
@@ -211,8 +211,8 @@ impl ListenerTask {
         // While polls or acknowledgements keep failing, a session that opens does not make the listener live.
         let keeps_failing = self.failures > 0
             && matches!(published.view.state, ListenerState::Down(Error { operation: Operation::PollJobs, .. }));
-        let room = MAX_EVENTS.saturating_sub(published.events.len());
-        published.events.extend(events.into_iter().take(room));
+        let free = MAX_EVENTS.saturating_sub(published.events.len());
+        published.events.extend(events.into_iter().take(free));
         published.view.last_success = Some(clock::now());
         if !keeps_failing {
             published.view.state = ListenerState::Live(self.statistics.demand());

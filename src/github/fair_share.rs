@@ -1,4 +1,5 @@
-//! An account's share of the operator's connections and memory, so that no namespace and no GitHub can take them all.
+//! An account's fair share of the operator's connections and memory, so that no namespace and no GitHub can take them
+//! all. These are permits that are held and given back. Unlike a `Budget`, they have no rate.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::{Endpoint, Failure, Operation, open_files::Connections};
 
-/// For answers that are being read and lists that are held. It has room for the largest listing.
+/// For answers that are being read and lists that are held. The largest listing fits.
 const TENANT_BYTES: usize = 40 << 20;
 /// If GitHub hangs, those who wait give up together.
 const MAX_WAIT: Duration = Duration::from_secs(15);
@@ -24,7 +25,7 @@ enum Holder {
     Operator,
 }
 
-struct Room {
+struct Semaphores {
     holder: Holder,
     calls: Semaphore,
     /// Apart from the calls, since each is open for as long as its pool exists.
@@ -35,43 +36,43 @@ struct Room {
 
 pub(super) struct Shares {
     connections: Connections,
-    rooms: Mutex<HashMap<Holder, Weak<Room>>>,
+    by_holder: Mutex<HashMap<Holder, Weak<Semaphores>>>,
 }
 
 impl Shares {
     pub fn new(connections: Connections) -> Self {
-        Self { connections, rooms: Mutex::default() }
+        Self { connections, by_holder: Mutex::default() }
     }
 
     pub fn of(&self, namespace: Option<&str>, github: &Endpoint) -> Share {
         let holders = [Holder::Tenant(namespace.map(String::from)), Holder::GitHub(github.clone()), Holder::Operator];
-        Share(holders.map(|holder| self.room(holder)))
+        Share(holders.map(|holder| self.semaphores(holder)))
     }
 
-    fn room(&self, holder: Holder) -> Arc<Room> {
-        let mut rooms = self.rooms.lock();
-        if let Some(room) = rooms.get(&holder).and_then(Weak::upgrade) {
-            return room;
+    fn semaphores(&self, holder: Holder) -> Arc<Semaphores> {
+        let mut by_holder = self.by_holder.lock();
+        if let Some(semaphores) = by_holder.get(&holder).and_then(Weak::upgrade) {
+            return semaphores;
         }
         let quarters = match holder {
             Holder::Tenant(_) => 2,
             Holder::GitHub(_) => 3,
             Holder::Operator => 4,
         };
-        let room = Arc::new(Room {
+        let semaphores = Arc::new(Semaphores {
             holder: holder.clone(),
             calls: Semaphore::new(self.connections.calls * quarters / 4),
             long_polls: Semaphore::new(self.connections.long_polls * quarters / 4),
             bytes: Arc::new(Semaphore::new(TENANT_BYTES)),
         });
-        rooms.retain(|_, room| room.strong_count() > 0);
-        rooms.insert(holder, Arc::downgrade(&room));
-        room
+        by_holder.retain(|_, semaphores| semaphores.strong_count() > 0);
+        by_holder.insert(holder, Arc::downgrade(&semaphores));
+        semaphores
     }
 }
 
-/// The narrowest room is first, so that a call which waits for it holds nothing of the wider ones.
-pub(super) struct Share([Arc<Room>; 3]);
+/// The narrowest limit is first, so that a call which waits for it holds no permit of the wider ones.
+pub(super) struct Share([Arc<Semaphores>; 3]);
 
 /// Bytes of a tenant's share, which it gets back when this is dropped.
 #[derive(Debug)]
@@ -80,17 +81,17 @@ pub(super) struct Memory {
 }
 
 impl Share {
-    /// Waits for room. Hold the result for one request, and no longer.
+    /// Waits for a free connection. Hold the result for one request, and no longer.
     pub async fn connection(&self, operation: Operation) -> Result<Vec<SemaphorePermit<'_>>, Failure> {
         let deadline = tokio::time::Instant::now() + MAX_WAIT;
         let mut permits = Vec::new();
-        for room in &self.0 {
+        for semaphores in &self.0 {
             let (limit, cure) = match operation {
-                Operation::PollJobs => (&room.long_polls, ", and more need a higher limit of open files"),
-                _ => (&room.calls, ""),
+                Operation::PollJobs => (&semaphores.long_polls, ", and more need a higher limit of open files"),
+                _ => (&semaphores.calls, ""),
             };
             let Ok(permit) = tokio::time::timeout_at(deadline, limit.acquire()).await else {
-                let whose = room.holder.in_words();
+                let whose = semaphores.holder.in_words();
                 let seconds = MAX_WAIT.as_secs();
                 let why = format!("for {seconds} s, all connections {whose} have been waiting for answers{cure}");
                 return Err(Failure::Unavailable(why));
