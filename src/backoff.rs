@@ -14,12 +14,12 @@ impl Backoff {
         Self { first, max }
     }
 
-    /// It begins with a second.
+    /// A back-off whose first wait is one second.
     pub const fn up_to(max: SignedDuration) -> Self {
         Self::new(SignedDuration::from_secs(1), max)
     }
 
-    /// The wait after so many failures in a row.
+    /// The wait after this number of failures in a row.
     pub fn after(self, failures: u32) -> SignedDuration {
         self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.max)
     }

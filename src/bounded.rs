@@ -1,4 +1,4 @@
-//! Decoders that keep only so much of their input, and skip the rest unread.
+//! Decoders that keep a limited part of their input, and skip the rest unread.
 
 use std::{fmt, marker::PhantomData};
 
@@ -23,14 +23,14 @@ pub fn first<'de, const COUNT: usize, D: Deserializer<'de>, T: Deserialize<'de>>
     deserializer.deserialize_seq(Matching { count: COUNT, wanted: |_| true, entry: PhantomData })
 }
 
-/// The same, where `null` is an empty list.
+/// Like [`first`], but `null` is read as an empty list.
 pub fn first_or_none<'de, const COUNT: usize, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {
     matching(deserializer, COUNT, |_| true)
 }
 
-/// The same, of the entries that are `wanted`.
+/// Like [`first`], but only the entries that are `wanted` count.
 pub fn matching<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
     count: usize,

@@ -40,7 +40,7 @@ impl Instant {
     }
 }
 
-/// It saturates, since a duration can come from outside.
+/// The sum saturates, since a duration can come from outside.
 impl Add<SignedDuration> for Instant {
     type Output = Self;
 

@@ -18,24 +18,25 @@ impl Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
-    /// It did not happen.
+    /// The call did not happen.
     Refused,
-    /// It did not happen, since a ResourceQuota has no room for the pod. That is a wait, and no failure.
+    /// The call did not happen, since the pod would exceed a ResourceQuota. The pool waits, and does not count a
+    /// failure.
     FullQuota(Shortage),
-    /// It did not happen, and may be tried again then.
+    /// The call did not happen, and may be tried again then.
     Throttled { until: Instant },
-    /// It did not happen because the object had changed or gone. That is no one's problem.
+    /// The call did not happen because the object had changed or gone. That is no one's problem.
     Overtaken,
-    /// There was no clear answer: it may have happened.
+    /// There was no clear answer: the call may have happened.
     Unsure,
 }
 
 /// Which quota lacks which resources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shortage {
-    /// The hash of its name.
+    /// The hash of the quota's name.
     quota: u64,
-    /// For each of `RESOURCES`, and then for any other.
+    /// Whether the quota lacks each of `RESOURCES`. The last entry stands for any other resource.
     lacks: [bool; 5],
 }
 
@@ -54,7 +55,7 @@ impl Shortage {
         Self { quota: hasher.finish(), lacks }
     }
 
-    /// Whether the same room would serve both.
+    /// Whether both lack the same resource of the same quota.
     pub fn overlaps(self, other: Self) -> bool {
         self.quota == other.quota && self.lacks.into_iter().zip(other.lacks).any(|(one, other)| one && other)
     }

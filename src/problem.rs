@@ -95,7 +95,7 @@ pub enum Category {
     Outage,
     Degrading,
     Notice,
-    /// Jobs wait for room in a cluster that works as it was set up to.
+    /// Jobs wait for capacity in a cluster that works as it was set up to.
     LackOfRoom,
     /// The pool does what its spec asks for, so the Event is no warning.
     Intended,

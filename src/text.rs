@@ -5,7 +5,7 @@ use icu_properties::{
     props::{DefaultIgnorableCodePoint, GeneralCategory, NoncharacterCodePoint},
 };
 
-/// The flags of Scotland and other regions are this one, followed by a few tag characters.
+/// The flags of Scotland and other regions are this character, followed by a few tag characters.
 const BLACK_FLAG: char = '\u{1f3f4}';
 /// A region's code has up to seven characters, and one more tag ends it.
 const MAX_FLAG_TAGS: usize = 8;

@@ -11,7 +11,7 @@ use crate::{
     problem::{Problem, Reason, some_of},
 };
 
-/// Ours, then ARC's.
+/// Each pair has this operator's key first, and then ARC's.
 const APP_ID: [&str; 2] = [APP_ID_KEY, "github_app_id"];
 const APP_KEY: [&str; 2] = [APP_KEY_KEY, "github_app_private_key"];
 const TOKEN: [&str; 2] = [TOKEN_KEY, "github_token"];

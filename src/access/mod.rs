@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
-    /// Says nothing about the credential, so the last one read still stands.
+    /// A failed read says nothing about the credential, so the last one that was read stays in use.
     #[error(transparent)]
     Unreadable(cluster::Error),
     #[error(transparent)]

@@ -114,7 +114,7 @@ async fn drop_pod(cluster: &Cluster, view: &View, github: &Client, runner_pod: &
     let pods = cluster.api::<WatchedPod>(&view.pool.key.namespace);
     let params = DeleteParams::default();
     match cluster.write("delete pod", name, pods.delete(name, &params.preconditions(same_pod))).await {
-        // Without its runner it may have ended, and been removed, already.
+        // Once its runner is deregistered, the pod may already have ended and been removed.
         Err(error) if !error.is_not_found() => Err(error.into()),
         _ => Ok(output::print(&format!("runner {name} dropped with its pod\n"))?),
     }

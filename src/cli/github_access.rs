@@ -38,7 +38,7 @@ pub(super) struct GitHubOptions {
 
 /// Why GitHub was not asked.
 pub(super) enum NoAccess {
-    /// This user lacks something. The operator may not.
+    /// The user lacks something that the operator may well have.
     Here(String),
     /// The operator has the same problem.
     Pool(Problem),
@@ -103,7 +103,7 @@ impl GitHubAccess {
         let of_pods: HashSet<_> = stamps.filter_map(|stamp| endpoint_of(&stamp.scope)).collect();
         witnesses.extend(of_pods.into_iter().map(|endpoint| (endpoint, "the pool's pods".to_owned())));
 
-        // Anyone can label a Deployment, so one witness is never preferred to another.
+        // Anyone can label a Deployment, so no source of the URL is trusted over another.
         match witnesses.first() {
             Some(first) if witnesses.iter().all(|(endpoint, _)| *endpoint == first.0) => Ok(first.clone()),
             Some(_) => {

@@ -31,7 +31,7 @@ pub(super) struct Inspector {
 
 pub(super) struct Inspection {
     pub stored: StoredPool,
-    /// Or why its spec is invalid.
+    /// The view of the pool, or why its spec is invalid.
     pub view: std::result::Result<View, Problem>,
 }
 
@@ -83,7 +83,8 @@ impl Inspector {
         Ok(inspections)
     }
 
-    /// One list for all of its pools: each can make the API server read every pod of the namespace.
+    /// Lists the pods once for all pools of the namespace, since each list can make the API server read every pod
+    /// there.
     async fn namespace(&self, pools: &[Listed]) -> Result<(Namespace, Vec<WatchedPod>)> {
         let cluster = &self.session.cluster;
         let name = pools[0].stored.namespace().unwrap_or_default();
@@ -139,7 +140,7 @@ impl Inspector {
 /// What a namespace's pools have in common.
 struct Namespace {
     pools: Vec<std::result::Result<Pool, Problem>>,
-    /// Of each pod, by its name.
+    /// The pool label of each pod, by the pod's name.
     pool_labels: Arc<BTreeMap<String, String>>,
     untagged: Option<String>,
     /// The endpoint of the pools that name no GitHub of their own. Nothing is sent to it.
@@ -238,7 +239,8 @@ impl Inspection {
             Err(NoAccess::Here(why)) => Some(why.clone()),
             Err(NoAccess::Pool(problem)) => Some(problem.reason.to_string()),
             Ok(_) => view.listing_problem().map(|problem| match problem.reason {
-                // One failure is no problem of the pool's, so the cause is told nowhere else.
+                // A single failed call is not reported as a problem of the pool, so its cause would be shown nowhere
+                // else.
                 Reason::GitHubUnavailable => problem.message,
                 reason => reason.to_string(),
             }),
@@ -257,7 +259,7 @@ pub(super) fn is_inherited(pool: &Pool, runner: &str) -> bool {
     matches!(pool.names.origin(runner), Origin::ThisNamespace { .. }) && !pool.names.is_own(runner)
 }
 
-/// Whether this operator, which garo is not, has reported on the present spec.
+/// Whether the status was written by this operator, not by garo, and describes the present spec.
 pub(super) fn is_reported(pool: &StoredPool) -> bool {
     pool.status.observed_generation.is_some_and(|seen| seen >= 1 && Some(seen) == pool.metadata.generation)
 }

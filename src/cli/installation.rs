@@ -31,7 +31,7 @@ pub(super) struct Installation {
     pub ready_replicas: i32,
     pod: PodSpec,
     container: Container,
-    /// Or why they cannot be known. They are never guessed: the default GitHub may be the wrong one.
+    /// The settings, or why they cannot be known. They are never guessed: the default GitHub may be the wrong one.
     pub settings: std::result::Result<Settings, String>,
 }
 
@@ -49,7 +49,7 @@ impl Installation {
         Ok(futures::future::join_all(deployments.into_iter().map(|found| Self::read(cluster, found))).await)
     }
 
-    /// All that the cluster has, or why the user cannot know that.
+    /// All installations in the cluster, or why the user cannot list them.
     pub async fn everywhere(cluster: &Cluster) -> Read<Vec<Self>> {
         let deployments = labelled(cluster, Api::all(cluster.client.clone())).await?;
         Ok(futures::future::join_all(deployments.into_iter().map(|found| Self::read(cluster, found))).await)
@@ -103,7 +103,7 @@ impl Installation {
         self.container.image.as_deref().unwrap_or_default()
     }
 
-    /// By the image, since a release that took over garo's values may have its labels.
+    /// This goes by the image, since a release that took over garo's values may have garo's labels.
     pub fn is_garo(&self) -> bool {
         self.image().rsplit('/').next().is_some_and(|name| name.starts_with("github-actions-runner-operator"))
     }

@@ -67,7 +67,7 @@ struct Report {
     failed: Vec<FailedJob>,
 }
 
-/// Its fields have the names of a failed job's.
+/// The fields have the same names as those of a failed job.
 #[derive(Serialize)]
 struct RunningJob {
     pod: String,

@@ -16,7 +16,7 @@ const PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_secs(30);
 pub(super) struct Listings(Vec<(Arc<Client>, Option<Reading>)>);
 
 impl Listings {
-    /// What `wanted` would list, and the client that did.
+    /// Returns the listing that `wanted` asks for, and the client that took it.
     pub async fn of(&mut self, wanted: Client) -> (Arc<Client>, Reading) {
         let known = self.0.iter().position(|(client, _)| {
             Arc::ptr_eq(&client.account, &wanted.account) && client.scope == wanted.scope && client.api == wanted.api

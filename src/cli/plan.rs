@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// As many as any rule asks to see in a row, and one to start from.
+/// One more than the most readings in a row that any rule needs.
 const READINGS: i64 = 4;
 
 #[derive(Args)]

@@ -22,7 +22,8 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// The echo follows the listing of runners. Other calls that had failed are tried beside it, and may end just after.
+/// The status echoes a refresh once the runners are listed. Other failed calls are retried at the same time, and may
+/// end a little later.
 const PROBLEM_LASTS: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -82,7 +83,7 @@ enum Progress {
 }
 
 impl Progress {
-    /// It goes by the annotation as it is now, since someone else's later request answers this one too.
+    /// This goes by the annotation as it is now, since the answer to someone else's later request answers this one too.
     fn of(pool: &StoredPool) -> Self {
         let status = &pool.status;
         let cause = |kind| {

@@ -82,7 +82,7 @@ impl<'a> Account<'a> {
         Self { namespace: &operator.namespace, name: operator.service_account() }
     }
 
-    /// Those of `rights` that it does not have, in words.
+    /// Returns those of `rights` that the account does not have, in words.
     pub async fn lacks(&self, cluster: &Cluster, rights: Vec<Right<'_>>) -> Result<Vec<String>> {
         lacking(rights, async |right| self.has(cluster, right).await).await
     }

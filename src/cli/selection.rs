@@ -35,12 +35,12 @@ pub(super) struct Listed {
 pub(super) enum Role {
     Neighbour,
     Selected,
-    /// It is from a file, and has a `githubUrl` that the stored pool has not.
+    /// The pool is from a file, and has a `githubUrl` that the stored pool does not have.
     WithNewGitHub,
 }
 
 impl Selection {
-    /// Each namespace's pools are together.
+    /// The pools of one namespace are next to each other in the result.
     pub async fn with_neighbours(&self, session: &Session) -> Result<Vec<Listed>> {
         let pools = list(&session.cluster, self.namespace(session), None).await?;
         if let Some(name) = self.names.iter().find(|name| !pools.iter().any(|pool| pool.name_any() == **name)) {
@@ -105,7 +105,7 @@ pub(super) async fn list(cluster: &Cluster, namespace: Option<&str>, labels: Opt
         }
         listed => listed?.items,
     };
-    // Such a status is the CRD's default, or garo's with whatever it has kept of an earlier one.
+    // Such a generation means that the status is the CRD's default, or garo's with parts of an earlier one.
     for pool in pools.iter_mut().filter(|pool| pool.status.observed_generation.is_some_and(|seen| seen < 1)) {
         pool.status = PoolStatus::default();
     }

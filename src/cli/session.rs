@@ -61,7 +61,7 @@ fn is_absent(error: &KubeconfigError) -> bool {
 pub(super) struct Session {
     pub cluster: Cluster,
     pub namespace: String,
-    /// By the flag, and not by the context.
+    /// Whether the namespace was named by the flag, and not by the kubeconfig context.
     pub is_namespace_given: bool,
 }
 

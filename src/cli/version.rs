@@ -40,7 +40,7 @@ struct Operator {
 }
 
 impl Version {
-    /// Like kubectl's, it prints what it knows before it fails.
+    /// Like `kubectl version`, this prints what it knows before it fails.
     pub async fn run(self) -> Result {
         let mut report = Report { client: env!("CARGO_PKG_VERSION"), kubernetes: None, operators: None };
         let asked = if self.client { Ok(()) } else { self.ask_cluster(&mut report).await };

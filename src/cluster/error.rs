@@ -81,7 +81,7 @@ impl Error {
         self.status().is_some_and(quota_conflict::is_reported_by)
     }
 
-    /// Whether the object, its namespace or this replica's term ended or changed under the call.
+    /// Whether the call failed only because the object, its namespace or this replica's leadership changed meanwhile.
     pub fn is_overtaken(&self) -> bool {
         let is_stale = |status: &Status| {
             let causes = status.details.iter().flat_map(|details| &details.causes);

@@ -39,7 +39,7 @@ const MAX_READS_IN_FLIGHT: usize = 16;
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
-    /// This process, in Leases, Events and scale-set sessions.
+    /// The name of this process in Leases, Events and scale-set sessions.
     pub identity: String,
     pub leadership: Leadership,
     read_permits: Arc<Semaphore>,
@@ -138,8 +138,8 @@ impl Cluster {
         }
     }
 
-    /// The same, but only while this process leads. An admission webhook can hold a write for long, so writes share
-    /// no queue here: the caller bounds them.
+    /// Like [`Self::read`], but only while this process leads. An admission webhook can hold a write for long, so
+    /// writes share no queue here: the caller bounds them.
     pub fn write<T>(
         &self,
         action: &'static str,
@@ -163,7 +163,7 @@ impl Cluster {
         self.shared.namespace_uids.get(name.into(), read).await
     }
 
-    /// For a Secret that many pools may name.
+    /// Reads a Secret that many pools may name. Callers that ask at the same time share one read.
     pub async fn shared_secret(&self, namespace: &str, name: &str) -> SecretRead {
         let read = async || Ok(self.read("read Secret", name, self.api(namespace).get_opt(name)).await?.map(Arc::new));
         self.shared.secrets.get((namespace.into(), name.into()), read).await

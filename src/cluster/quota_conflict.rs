@@ -18,7 +18,7 @@ use crate::backoff::Backoff;
 const MAX_REPEATS: u32 = 5;
 /// All pauses together take at most 1.55 s of the call's deadline.
 const BACKOFF: Backoff = Backoff::new(SignedDuration::from_millis(50), SignedDuration::from_millis(800));
-/// As many as kube's own client lets wait.
+/// kube's own client queues the same number of requests.
 const MAX_QUEUED: usize = 1024;
 
 type Answer = Response<Box<DynBody>>;

@@ -16,7 +16,7 @@ pub(super) fn of<B>(response: &Response<B>) -> Option<Duration> {
     Some(Duration::from_secs(seconds.min(MAX_SECONDS).into()))
 }
 
-/// Gives such an answer the body of a Kubernetes status, which has a field for the wait.
+/// Gives a 429 the body of a Kubernetes status, which has a field for the wait.
 pub(super) fn copy_into_status(response: Response<Box<DynBody>>) -> Response<Box<DynBody>> {
     let (StatusCode::TOO_MANY_REQUESTS, Some(wait)) = (response.status(), of(&response)) else { return response };
     let status = json!({

@@ -92,7 +92,7 @@ fn bytes(quantity: &str) -> Option<f64> {
     Some(number.parse::<f64>().ok()? * base.powi(power))
 }
 
-/// `cache.docker` is for the daemon of the pool's `docker`, so the template's becomes that.
+/// `cache.docker` works only with the pool's `docker` field, so the template's own daemon is moved there.
 fn move_daemon(source: &mut Source, pool: &mut Value, pod: &mut Pod) {
     let Some(Value::Object(daemon)) = pod::remove(&mut pod.spec, "initContainers", DAEMON) else { return };
     // `docker` gives the runner the socket that it had from this volume.
@@ -100,7 +100,7 @@ fn move_daemon(source: &mut Source, pool: &mut Value, pod: &mut Pod) {
     for (field, value) in daemon.into_iter().filter(|(_, value)| !value.is_null()) {
         match field.as_str() {
             "name" | "restartPolicy" => {}
-            // The first is the program.
+            // The first argument is the program's name.
             "args" => pool["docker"][field] = items(&value).iter().skip(1).cloned().collect(),
             "image" | "env" | "resources" | "securityContext" | "volumeMounts" => pool["docker"][field] = value,
             _ => source.note(format!("not carried over: {field} of the container docker")),

@@ -12,8 +12,8 @@ const APP_ID: &str = "github_app_id";
 const APP_KEY: &str = "github_app_private_key";
 const APP_KEYS: [&str; 3] = [APP_ID, APP_KEY, "github_app_installation_id"];
 
-/// Stands in the values for a part of the credential that a wrapper fetches, from a Secret that the pool can read too
-/// if there is one.
+/// A placeholder in the values for a part of the credential that a wrapper fetches. It names the Secret, if there is
+/// one that the pool can read too.
 pub(super) fn kept_in(secret: Option<&String>, key: &str) -> Value {
     json!({ "name": secret, "key": key })
 }

@@ -7,10 +7,10 @@ use crate::crd::keys;
 
 const SET_NAME: &str = "actions.github.com/scale-set-name";
 const SET_NAMESPACE: &str = "actions.github.com/scale-set-namespace";
-/// Their values come from the release or the controller.
+/// These labels get their values from the release or the controller, so the input does not have them.
 const UNKNOWABLE: [&str; 5] =
     [SET_NAMESPACE, "app.kubernetes.io/version", "app.kubernetes.io/managed-by", "helm.sh/chart", "pod-template-hash"];
-/// Each has the name of the pod's owner, which is the pool's.
+/// The value of each of these labels is the name of the pod's owner, which becomes the pool's name.
 const OWNERS: [&str; 2] = ["runner-deployment-name", "runnerset-name"];
 const OTHERS_OF_RUNNERS: [&str; 4] = [
     "actions-runner",

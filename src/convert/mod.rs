@@ -41,7 +41,7 @@ pub struct Converted {
     pub failures: usize,
 }
 
-/// `release` names the pool of values files that do not.
+/// `release` is the pool's name for values files that give none.
 pub fn convert(documents: Vec<Value>, release: Option<&str>) -> Converted {
     let (mut autoscalers, others): (Vec<_>, Vec<_>) = release::sources(&documents, release)
         .into_iter()

@@ -28,7 +28,8 @@ enum Entry {
     Files { values: Value, count: usize },
 }
 
-/// One for each object, and for each scale set of each release. `name` is that of a release that has only files.
+/// Returns a source for each object, and for each scale set of each release. `name` names a release that has only
+/// values files.
 pub(super) fn sources(documents: &[Value], name: Option<&str>) -> Vec<Source> {
     let files = documents.iter().filter(|document| document["kind"].is_null());
     let places: Vec<_> = files.flat_map(scale_sets).collect();
@@ -126,7 +127,7 @@ impl Release {
         }
         let take = |place: &String| self.values.pointer_mut(place).map(Value::take).unwrap_or_default();
         let sets: Vec<_> = places.iter().map(take).collect();
-        // What is left is the parent chart's own, and is said once.
+        // The remaining values belong to the parent chart, and are reported only once.
         let mut parents = not_carried_over(&self.values);
         let source = |(place, values): (&String, Value)| {
             let remarks = self.notes.iter().cloned().chain(parents.drain(..)).collect();

@@ -70,8 +70,8 @@ pub(super) fn convert(
 
     let work = source.take::<String>(&at(source, "workDir")).unwrap_or_else(|| format!("{HOME}/_work"));
     set_variable(runner, "RUNNER_WORKDIR", &work);
-    let (medium, limit): (Option<Value>, Option<Value>) =
-        (source.take(&at(source, "volumeStorageMedium")), source.take(&at(source, "volumeSizeLimit")));
+    let medium: Option<Value> = source.take(&at(source, "volumeStorageMedium"));
+    let limit: Option<Value> = source.take(&at(source, "volumeSizeLimit"));
     // A limit of zero means no volume.
     if limit.as_ref().is_none_or(|limit| *limit != 0 && *limit != "0") {
         let volume = json!({ "name": "runner", "emptyDir": { "medium": medium, "sizeLimit": limit } });
@@ -172,7 +172,7 @@ fn register(source: &mut Source, spec: &mut Value, runner: &mut Value) -> Result
         set_variable(runner, "RUNNER_LABELS", labels.join(","));
         spec["labels"] = labels.into();
     }
-    // The image reads the first; the runner program and the operator read the second.
+    // The image reads the first variable; the runner program and the operator read the second.
     if source.take(&at(source, "ephemeral")).unwrap_or(true) {
         set_variable(runner, "RUNNER_EPHEMERAL", true);
         set_variable(runner, "ACTIONS_RUNNER_INPUT_EPHEMERAL", true);

@@ -10,7 +10,7 @@ use super::input::text;
 /// The kind of a scale set's values.
 pub(super) const VALUES: &str = "values";
 
-/// They say nothing that the user chose.
+/// The API server sets these fields, so they say nothing that the user chose.
 const SERVERS_FIELDS: [&str; 10] = [
     "apiVersion",
     "kind",
@@ -117,7 +117,7 @@ impl Source {
         notes.map(|note| format!("{self}: {note}")).collect()
     }
 
-    /// The remarks stay, since one may be the cause.
+    /// The remarks are kept, since one of them may explain the failure.
     pub fn into_failure(self, why: &str) -> Vec<String> {
         let notes = self.remarks.iter().cloned().chain([format!("cannot be converted: {why}")]);
         notes.map(|note| format!("{self}: {note}")).collect()

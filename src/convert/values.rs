@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 pub(super) const CHART: &str = "gha-runner-scale-set";
-/// No other chart has these.
+/// No other chart has these keys.
 const OWN_KEYS: [&str; 3] = ["githubConfigUrl", "githubConfigSecret", "runnerScaleSetName"];
 /// The chart of ARC's controller, whose values often lie beside a scale set's, has none of these.
 const SCALE_SET_KEYS: [&str; 12] = [

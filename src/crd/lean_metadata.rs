@@ -13,7 +13,7 @@ use serde::{
 use super::keys;
 use crate::bounded;
 
-/// The operator writes no value of half this length.
+/// The longest value that the operator writes has less than half this length.
 const MAX_VALUE: usize = 2048;
 const MAX_FINALIZERS: usize = 16;
 
@@ -63,7 +63,7 @@ fn known_finalizers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<St
     bounded::matching(deserializer, MAX_FINALIZERS, |finalizer: &String| is_known(finalizer))
 }
 
-/// An object has at most one.
+/// An object has at most one owner that is its controller.
 fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<OwnerReference>, D::Error> {
     let mut owners = bounded::matching(deserializer, 1, |owner: &OwnerReference| owner.controller == Some(true))?;
     for OwnerReference { api_version, kind, name, uid, .. } in &mut owners {

@@ -21,7 +21,7 @@ pub(crate) struct Oversize {
 #[derive(Deserialize, Serialize)]
 struct StandIn {
     oversize: Oversize,
-    /// `pause` reads it back.
+    /// This field is kept because `pause` reads it back.
     paused: bool,
 }
 

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::lean_metadata;
 use super::{GithubActionRunner, Oversize, PoolStatus};
 
-/// The operator writes less. A larger status is someone else's, and is written over.
+/// The operator never writes so large a status. A larger one is someone else's, and is overwritten.
 const MAX_STATUS_BYTES: usize = 384 << 10;
 
 /// Decoding this never fails on the spec or status: one object that did would stop the list for

@@ -1,4 +1,4 @@
-//! One credential at one GitHub: its tokens and its rate rate_limits, shared by every pool that uses it.
+//! One credential at one GitHub: its tokens and its rate limits, shared by every pool that uses it.
 
 use std::{
     collections::HashMap,
@@ -35,7 +35,7 @@ pub struct Accounts {
 pub(super) struct AccountKey {
     endpoint: Endpoint,
     fingerprint: Vec<u8>,
-    /// An App has an installation, with its own token and rate_limits, for each owner.
+    /// An App has an installation, with its own token and rate limits, for each owner.
     installed_on: Option<String>,
 }
 
@@ -90,7 +90,7 @@ pub struct Account {
     pub(super) key: AccountKey,
     pub(super) transport: Transport,
     pub(super) rate_limits: Mutex<RateLimits>,
-    /// An App's installations share one, since each misspelt owner would have its own.
+    /// An App's installations share one budget, or each misspelt owner would get its own.
     pub(super) failure_budget: Arc<Mutex<FailureBudget>>,
     pub(super) share: Share,
     pub(super) in_flight: InFlight,
@@ -142,7 +142,7 @@ impl Account {
         repeats::count(&response);
         let now = clock::now();
         if let Some(date) = response.date() {
-            // The header has whole seconds and the answer took time, so a little is no skew.
+            // The header has whole seconds and the answer took time, so a small difference does not count as skew.
             let skew = date.duration_since(now.as_wall_time());
             *self.skew.lock() = if skew.as_secs().abs() < 5 { SignedDuration::ZERO } else { skew };
         }

@@ -13,7 +13,7 @@ pub struct Endpoint {
     web: String,
 }
 
-/// It never quotes the URL, which may hold a password.
+/// No variant quotes the URL, which may hold a password.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum UrlError {
     #[error("is not a URL such as https://github.example.com")]
@@ -99,7 +99,7 @@ fn parse_url(text: &str) -> Result<Url, UrlError> {
     Ok(url)
 }
 
-/// Whose runners they are. Every name has passed [`Scope::name`].
+/// The owner of a set of runners. Every name has passed [`Scope::name`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     Organization(String),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use super::{
     Account, Api, Deregistration, Error, Failure, JitRunner, Listing, Operation, Runner, Scope, Token,
@@ -13,15 +13,10 @@ use super::{
 };
 use crate::clock::{self, Instant};
 
-/// More would only wait for room among the credential's requests in flight.
-const MAX_ACTIONS: usize = 96;
-
 pub struct Client {
     pub account: Arc<Account>,
     pub scope: Scope,
     pub api: Api,
-    /// For callers that bound their actions by client. The operator bounds them by pool and namespace.
-    pub turns: Semaphore,
     rest: Arc<Rest>,
     pub(super) service: Service,
     last_listing_worked: watch::Sender<bool>,
@@ -31,15 +26,7 @@ impl Client {
     pub fn new(account: Arc<Account>, scope: Scope, api: Api) -> Self {
         let rest = Arc::new(Rest::new(account.clone(), scope.clone()));
         let service = Service::new(account.clone(), scope.clone(), rest.clone());
-        Self {
-            account,
-            scope,
-            api,
-            turns: Semaphore::new(MAX_ACTIONS),
-            rest,
-            service,
-            last_listing_worked: watch::Sender::new(false),
-        }
+        Self { account, scope, api, rest, service, last_listing_worked: watch::Sender::new(false) }
     }
 
     pub(super) fn failed(&self, operation: Operation) -> impl Fn(Failure) -> Error {
@@ -56,7 +43,7 @@ impl Client {
         listed.map_err(self.failed(Operation::ListRunners))
     }
 
-    /// Ends at once if the last listing worked, and otherwise when one does.
+    /// Returns at once if the last listing worked, and otherwise waits until one does.
     pub async fn answers(&self) {
         self.last_listing_worked.subscribe().wait_for(|worked| *worked).await.ok();
     }

@@ -90,7 +90,7 @@ impl fmt::Debug for Credential {
 }
 
 impl App {
-    /// Backdated, and well short of GitHub's ten minutes, so that a little skew does no harm.
+    /// The JWT is backdated, and expires well within GitHub's ten minutes, so that a little skew does no harm.
     pub(super) fn jwt(&self, github_now: Timestamp) -> jsonwebtoken::errors::Result<SecretString> {
         let now = github_now.as_second();
         let claims = json!({ "iss": self.id, "iat": now - 60, "exp": now + 300 });

@@ -91,7 +91,7 @@ impl Error {
         )
     }
 
-    /// Whether it will fail again until someone changes something.
+    /// Whether the call will fail again until someone changes something.
     pub fn is_lasting(&self) -> bool {
         !self.is_transient() && self.retry_at().is_none()
     }

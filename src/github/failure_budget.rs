@@ -1,5 +1,5 @@
-//! How often calls that keep failing are repeated. GitHub counts a 404 against the quota as it does a listing.
-//! It does no I/O and reads no clock.
+//! How often calls that keep failing are repeated, since GitHub counts a 404 against the quota like any other call.
+//! This module does no I/O and reads no clock.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,23 +10,23 @@ use crate::clock::Instant;
 
 /// What the failures of one lane may spend of the hourly quota.
 const LANE_BUDGET: Budget = Budget::new(0.025, 0.01, MAX_WAIT);
-/// Assumed where GitHub states no quota.
+/// This hourly quota is assumed where GitHub states none.
 const USUAL_QUOTA: u32 = 5000;
-/// A failure that may pass is followed by this many attempts that wait for no turn.
+/// After a failure that may pass by itself, this many attempts are made without waiting.
 const FREE_REPEATS: u32 = 2;
-/// One cure often mends many calls, so all are tried again. The next waits until those that still failed are paid
-/// for, but no longer than this.
+/// One fix often mends many calls, so when one call works again all are retried. The next such round waits until the
+/// calls that still failed are paid for, but no longer than this.
 const MAX_CURE_INTERVAL: SignedDuration = SignedDuration::from_mins(30);
 const MAX_WAIT: SignedDuration = SignedDuration::from_hours(6);
 
-/// One for each credential. Calls that work never wait for it.
+/// Each credential has one. Calls that work never wait for it.
 #[derive(Debug, Default)]
 pub struct FailureBudget {
     lanes: HashMap<(Operation, Outlook), Lane>,
     quota: Option<u32>,
 }
 
-/// Each has its own lanes, so that misspelt scopes slow no other scope's recovery.
+/// Calls with different outlooks have separate budgets, so that misspelt scopes slow no other scope's recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Outlook {
     /// The call has worked before, or GitHub is unwell.
@@ -40,7 +40,7 @@ struct Lane {
     failing_calls: Arc<()>,
     budget: Budget,
     cured_at: Option<Instant>,
-    /// The calls that were tried again for that cure, and still failed.
+    /// How many calls were retried after `cured_at`, and still failed.
     uncured: u32,
     /// When a call that had to wait was last let through.
     probed_at: Option<Instant>,
@@ -66,7 +66,7 @@ struct Failing {
     at: Instant,
     outlook: Outlook,
     in_a_row: u32,
-    /// The requests that it has to wait for.
+    /// How many requests must be paid for before the next attempt.
     owed: u32,
     _counted_in_lane: Arc<()>,
 }

@@ -12,9 +12,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::{Endpoint, Failure, Operation, open_files::Connections};
 
-/// For answers that are being read and lists that are held. The largest listing fits.
+/// A tenant's memory for answers that are being read and lists that are held. The largest listing fits.
 const TENANT_BYTES: usize = 40 << 20;
-/// If GitHub hangs, those who wait give up together.
+/// If GitHub hangs, all calls that wait for a connection give up after this long.
 const MAX_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,9 +28,9 @@ enum Holder {
 struct Semaphores {
     holder: Holder,
     calls: Semaphore,
-    /// Apart from the calls, since each is open for as long as its pool exists.
+    /// Long polls are counted apart from other calls, since each is open for as long as its pool exists.
     long_polls: Semaphore,
-    /// Only a tenant's is used: a limit on all would let a few tenants starve the rest.
+    /// Memory is limited only by tenant, since a limit on all would let a few tenants starve the rest.
     bytes: Arc<Semaphore>,
 }
 
@@ -101,7 +101,7 @@ impl Share {
         Ok(permits)
     }
 
-    /// It does not wait: answers that each hold a part could wait for one another.
+    /// This fails rather than waits, since answers that each hold some memory could wait for one another.
     pub fn memory(&self, bytes: usize) -> Result<Memory, Failure> {
         let [tenant, ..] = &self.0;
         let permit = tenant.bytes.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX));

@@ -6,13 +6,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Failure, Operation};
 
-/// GitHub refuses the 101st. The rest is for a command that is run with the same credential.
+/// GitHub refuses the 101st request. The margin is for a command that is run with the same credential.
 const MAX_REQUESTS: usize = 98;
 /// Calls about single runners come in bursts, and must leave room for listings and the calls of listeners.
 const MAX_RUNNER_REQUESTS: usize = 90;
 /// However long deletions hang, they leave room to register runners.
 const MAX_REMOVAL_REQUESTS: usize = 48;
-/// If GitHub hangs, those who wait give up together.
+/// If GitHub hangs, all calls that wait for a permit give up after this long.
 const MAX_WAIT: Duration = Duration::from_secs(15);
 
 pub(super) struct InFlight {
@@ -55,7 +55,7 @@ impl InFlight {
 }
 
 #[tokio::test]
-async fn polls_take_no_room_and_bursts_leave_some_for_registrations_and_listings() {
+async fn polls_take_no_permit_and_bursts_leave_some_for_registrations_and_listings() {
     use futures::FutureExt;
 
     let in_flight = InFlight::default();

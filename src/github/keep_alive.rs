@@ -10,7 +10,7 @@ use crate::clock::Instant;
 
 /// After this, reqwest closes an idle connection.
 pub(super) const IDLE_TIME: SignedDuration = SignedDuration::from_secs(90);
-/// The longest call, and then the two idle times that reqwest can take to notice.
+/// A connection may stay open this long: the longest call, plus the two idle times that reqwest can take to notice.
 const UNTIL_CLOSED: SignedDuration = SignedDuration::from_mins(5);
 
 pub(super) struct KeepAlive {
@@ -28,11 +28,11 @@ impl KeepAlive {
         let host =
             format!("{}://{}", uri.scheme_str().unwrap_or_default(), uri.authority().map_or("", |it| it.as_str()));
         self.last_call.retain(|_, at| now < *at + UNTIL_CLOSED);
-        let has_room = self.last_call.len() < self.max_hosts || self.last_call.contains_key(&host);
-        if has_room {
+        let is_admitted = self.last_call.len() < self.max_hosts || self.last_call.contains_key(&host);
+        if is_admitted {
             self.last_call.insert(host, now);
         }
-        has_room
+        is_admitted
     }
 }
 

@@ -2,9 +2,9 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// For calls to Kubernetes, watches, probes and the process's own files.
+/// This many files are kept for calls to Kubernetes, watches, probes and the process's own needs.
 const RESERVED: usize = 224;
-/// Whatever the limit of files, because each connection takes 40 kB or more.
+/// This holds however many files may be open, because each connection takes 40 kB or more.
 const MAX_CALLS: usize = 512;
 const MAX_IDLE_PER_HOST: usize = 32;
 const MAX_IDLE_HOSTS: usize = 32;

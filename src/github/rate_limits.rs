@@ -130,7 +130,7 @@ impl RateLimits {
     }
 }
 
-/// It holds where GitHub sets no limit too, so that listing costs the same each second at any size.
+/// The pause applies even where GitHub sets no limit, so that listing costs the same each second at any size.
 pub(super) fn pause_after_listing(pages: usize) -> SignedDuration {
     LISTING_PAGE_TIME * i32::try_from(pages.saturating_sub(1)).unwrap_or(i32::MAX)
 }
@@ -156,7 +156,7 @@ fn is_rate_refusal(response: &Response) -> bool {
         403 => {
             retry_after(response).is_some()
                 || response.number("x-ratelimit-remaining") == Some(0)
-                // The second is the pause after too many bad credentials, which hits good ones too.
+                // "login attempts" is the pause after too many bad credentials, which hits good ones too.
                 || ["rate limit", "login attempts"].iter().any(|words| response.mentions(words))
         }
         _ => false,

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::clock::{self, Instant};
 
-/// A call that no pool has wanted for this long is of a spec that has been edited.
+/// A call that no pool has wanted for this long is forgotten, since the spec that needed it has been edited.
 const MAX_UNWANTED: SignedDuration = SignedDuration::from_mins(10);
 
 tokio::task_local! {
@@ -41,7 +41,7 @@ fn spend(requests: u32) {
 
 pub(super) struct Repeats {
     budget: Arc<Mutex<FailureBudget>>,
-    /// With when each was last wanted.
+    /// Each call, and when it was last wanted.
     calls: Mutex<HashMap<u64, (RepeatedCall, Instant)>>,
 }
 
@@ -59,7 +59,7 @@ impl Repeats {
     ) -> impl Future<Output = Result<T, Failure>> {
         let mut hasher = DefaultHasher::new();
         (operation, arguments).hash(&mut hasher);
-        // Boxed at once, or the future would have room for two copies of it.
+        // The attempt is boxed at once, or this future would hold two copies of it.
         let key = hasher.finish();
         let attempt = Box::pin(attempt);
         async move {
@@ -67,7 +67,7 @@ impl Repeats {
             self.with_call(key, operation, |budget, call| budget.admit(call, began))?;
             let (result, spent) = SPENT.scope(Cell::new(0), async { (attempt.await, SPENT.with(Cell::get)) }).await;
             if result.is_ok() {
-                // The attempt that this one is part of may yet fail.
+                // The requests also count for any enclosing attempt, which may yet fail.
                 spend(spent);
             }
             self.with_call(key, operation, |budget, call| match &result {

@@ -25,9 +25,9 @@ pub(super) struct Response {
 #[derive(Deserialize)]
 struct ErrorBody {
     message: Option<String>,
-    /// The REST API's.
+    /// Only the REST API sends this field.
     documentation_url: Option<String>,
-    /// The scale-set service's, such as `GitHub.Actions.AgentNotFoundException, GitHub.Actions`.
+    /// Only the scale-set service sends this, as in `GitHub.Actions.AgentNotFoundException, GitHub.Actions`.
     #[serde(rename = "typeName")]
     type_name: Option<String>,
 }
@@ -67,7 +67,7 @@ impl Response {
         jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(self.header("date")?).ok()
     }
 
-    /// What GitHub's support knows the call by.
+    /// The id by which GitHub's support can find the call.
     pub fn request_id(&self) -> Option<&str> {
         let id = self.header("x-github-request-id").or(self.header("activityid"))?;
         let is_id =

@@ -18,7 +18,7 @@ use crate::{bounded, clock, clock::Instant, problem::some_of};
 
 pub(super) const PER_PAGE: usize = 100;
 const MAX_PAGES: u16 = (MAX_RUNNERS / PER_PAGE) as u16;
-/// So many changed pages every few seconds are well within the listings' share of the quota.
+/// A listing with at most this many changed pages can be repeated every few seconds within the listings' budget.
 const MAX_CHEAP_PAGES: u16 = 2;
 const MAX_GROUP_PAGES: u16 = 30;
 const MAX_GROUP_NAME: usize = 1000;
@@ -37,9 +37,9 @@ pub(super) struct Rest {
 
 #[derive(Default)]
 struct Pages {
-    /// Those of the last listing. An unchanged page costs no quota.
+    /// The pages of the last listing. An unchanged page costs no quota.
     cached: Vec<Page>,
-    /// How many have changed since the last whole listing, in attempts that broke off too.
+    /// How many pages have changed since the last whole listing, counting attempts that broke off.
     changed: u16,
 }
 
@@ -263,7 +263,7 @@ impl Response {
         Ok(JitRunner { id: runner.id, config: encoded_jit_config.into() })
     }
 
-    /// A pod is stopped on this answer, so a proxy's cheerful 200 must not pass for it.
+    /// A pod is stopped on this answer, so a 200 from a proxy must not be mistaken for it.
     pub(super) fn deleted(&self) -> Result<Deregistration, Failure> {
         match self.status {
             StatusCode::NO_CONTENT => Ok(Deregistration::Done),

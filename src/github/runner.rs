@@ -16,7 +16,7 @@ use crate::{bounded, clock::Instant};
 pub(super) const MAX_RUNNERS: usize = 30_000;
 /// The most that all answers of one listing may add up to. A runner takes about 400 bytes.
 pub(super) const LISTING_BYTES: usize = 32 << 20;
-/// No pool has so many, so a runner with more is like no pool's, and is read as having none.
+/// No pool has more labels than this. A runner with more cannot be a pool's, and is read as having none.
 const MAX_LABELS: usize = 300;
 /// Labels beyond these in one listing are not indexed, so look-alikes that have only those go unseen.
 const MAX_DISTINCT_LABELS: usize = 50_000;
@@ -40,7 +40,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// About what it takes to hold and index these.
+    /// Roughly how many bytes it takes to hold and index these runners.
     pub(super) fn bytes_of<'a>(runners: impl Iterator<Item = &'a Arc<Self>>) -> usize {
         runners
             .map(|runner| 160 + runner.name.len() + 2 * runner.labels.0.len() + 16 * runner.labels.iter().count())
@@ -96,7 +96,7 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    /// With its id.
+    /// The runner's id and its version.
     pub fn version(&self) -> Option<(u64, RunnerVersion)> {
         Some((self.runner.id, self.version?))
     }
@@ -204,7 +204,7 @@ impl Listing {
         self.is_cheap
     }
 
-    /// The same runners, from an answer that lacked the busy flag.
+    /// The same listing, marked as coming from an answer that lacked the busy flag.
     pub fn without_busy_flags(self) -> Self {
         Self { has_busy_flags: false, ..self }
     }
@@ -258,7 +258,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// Whether enough of its life is left to start another call with it.
+    /// Whether the token is valid for long enough to start another call with it.
     pub(super) fn is_fresh(&self, now: Instant) -> bool {
         let lifetime = self.expires_at.duration_since(self.issued_at);
         self.expires_at.duration_since(now) > (lifetime / 10).abs()

@@ -29,7 +29,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const LIST_BYTES: usize = 4 << 20;
 /// Tokens, sessions, JIT configs and errors have a few kB.
 const OBJECT_BYTES: usize = 128 << 10;
-/// So much of an answer is read even if its tenant has no memory left, so that tokens and removals go on.
+/// This many bytes of an answer are read even if its tenant has no memory left, so that tokens and removals go on.
 const UNCOUNTED_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +82,7 @@ impl Transport {
         share: &Share,
     ) -> Result<Response, Failure> {
         let _connection = share.connection(request.operation).await?;
-        // Boxed, or every future that might call GitHub would have room for it.
+        // The exchange is boxed, or it would add its size to every future that might call GitHub.
         let exchange = tokio::time::timeout(request.deadline, Box::pin(self.exchange(request, authorization, share)));
         let result = exchange.await.unwrap_or_else(|_| Err(silence(request.deadline)));
         let outcome = match result.as_ref().map(|response| response.status.as_u16()) {
@@ -119,7 +119,7 @@ impl Transport {
         let mut response = Response { status: head.status, headers: head.headers, body: Vec::new() };
         let limit = if response.status.is_success() { request.body_limit } else { OBJECT_BYTES };
         let stated = response.number("content-length").map_or(0, |bytes| limit.min(bytes as usize));
-        // Chunk by chunk, so that a listing of megabytes is not held twice.
+        // The body is read chunk by chunk, so that a listing of megabytes is not held twice.
         let mut chunks = body.into_data_stream();
         let mut memory = Vec::new();
         while let Some(chunk) = chunks.try_next().await.map_err(|error| unavailable(&error))? {
@@ -128,8 +128,8 @@ impl Transport {
                 return Err(over_limit(limit));
             }
             if length > response.body.capacity() {
-                let room = if length <= stated { stated } else { limit.min(length + length / 4) };
-                memory.push(grow(&mut response.body, room, share)?);
+                let capacity = if length <= stated { stated } else { limit.min(length + length / 4) };
+                memory.push(grow(&mut response.body, capacity, share)?);
             }
             response.body.extend_from_slice(&chunk);
         }
@@ -143,7 +143,7 @@ impl Transport {
     }
 }
 
-/// Makes room in `body` for `needed` bytes in all, out of the tenant's share.
+/// Grows `body` to hold `needed` bytes in all, out of the tenant's share.
 fn grow(body: &mut Vec<u8>, needed: usize, share: &Share) -> Result<Memory, Failure> {
     let counted = |bytes: usize| bytes.saturating_sub(UNCOUNTED_BYTES);
     let memory = share.memory(counted(needed).saturating_sub(counted(body.capacity())))?;
@@ -173,7 +173,8 @@ fn innermost(error: &dyn std::error::Error) -> String {
         cause = inner;
     }
     let said = with_causes(cause);
-    // After these, TLS lists the names in the server's certificate, and HTTP/2 quotes the server's parting words.
+    // The text is cut here, before TLS lists the names in the server's certificate or HTTP/2 quotes the server's last
+    // message.
     let end = ["; certificate is only valid for", " (b\""].iter().filter_map(|start| said.find(start)).min();
     excerpt(&said[..end.unwrap_or(said.len())], 300)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{github::scale_set::Job, reconcile::JobRecord};
 
-/// Neither is a repository's name, which has a slash.
+/// Neither of these labels can be a repository's name, which has a slash.
 const UNKNOWN: &str = "unknown";
 const OTHER: &str = "other";
 
@@ -21,11 +21,11 @@ pub(super) struct Chargeback(BTreeMap<String, Usage>);
 impl Chargeback {
     /// Opens the job's series at zero, since a counter that appears later hides its first increase from `rate`.
     pub fn begin(&mut self, job: Option<&Job>, max_repositories: usize) -> &mut Usage {
-        let has_room =
+        let is_below_limit =
             || self.0.keys().filter(|name| ![UNKNOWN, OTHER].contains(&name.as_str())).count() < max_repositories;
         let repository = match job {
             None => UNKNOWN,
-            Some(job) if self.0.contains_key(&job.repository) || has_room() => &job.repository,
+            Some(job) if self.0.contains_key(&job.repository) || is_below_limit() => &job.repository,
             Some(_) => OTHER,
         };
         self.0.entry(repository.into()).or_default()

@@ -58,7 +58,7 @@ struct Family {
     series: Series,
 }
 
-/// For each value of a family's own label.
+/// Returns a number for each value of a family's own label.
 type ByLabel<T> = fn(&PoolMetrics) -> Vec<(&'static str, T)>;
 
 /// What is not known has no series, rather than a zero.

@@ -31,7 +31,7 @@ pub struct Metrics {
     pub leader: IntGauge,
     pub github_requests: IntCounterVec,
     kubernetes_errors: IntCounterVec,
-    /// For each pool. Zero turns chargeback off.
+    /// The most repositories that are counted for each pool. Zero turns chargeback off.
     chargeback_repositories: usize,
     pools: Pools,
     registry: Registry,

@@ -18,7 +18,7 @@ const RECONCILE_BUCKETS: &[f64] = &[0.001, 0.01, 0.1, 1.0, 10.0];
 
 #[derive(Default)]
 pub(super) struct PoolMetrics {
-    /// Without its conditions, which `ready` and `problems` stand for, and its failed jobs.
+    /// The status without its failed jobs, and without its conditions, which `ready` and `problems` stand for.
     pub status: PoolStatus,
     pub ready: Option<bool>,
     pub problems: Vec<Reason>,

@@ -12,8 +12,8 @@ use crate::pool::{
 
 const VOLUME: &str = "runner-cache";
 const PARENTS_VOLUME: &str = "runner-cache-parents";
-/// Its arguments are the mount points to leave out, joined by colons, and then the directories to copy. A file that
-/// cannot be read does not keep the runner from starting.
+/// The script's arguments are the mount points to leave out, joined by colons, and then the directories to copy. A file
+/// that cannot be read does not keep the runner from starting.
 const COPY_PARENTS: &str = r#"mounted=":$1:"; shift
 for parent; do
   mkdir -p "/parents$parent"

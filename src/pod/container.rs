@@ -7,10 +7,10 @@ use crate::problem::{excerpt, some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ContainerState {
-    /// It has never run.
+    /// The container has never run.
     Pending(Obstacle),
     Running,
-    /// It ended, and the kubelet will start it again.
+    /// The container ended, and the kubelet will start it again.
     Restarting(Exit),
     Exited(Exit),
     /// The pod failed as a whole: evicted, rejected by its node, or an init container failed.
@@ -24,7 +24,7 @@ pub enum ContainerState {
 pub enum Obstacle {
     /// Scheduling, pulling or initialising, with no error so far.
     None,
-    /// Scheduling gates of these names hold it back, as Kueue's does until it is admitted.
+    /// Scheduling gates of these names hold the pod back, as Kueue's does until it is admitted.
     Gated(String),
     Unschedulable(String),
     ImagePull(String),
@@ -76,7 +76,7 @@ impl ContainerState {
             (_, Some(exit)) if restarts(exit) => Self::Restarting(exit),
             (_, Some(exit)) => Self::Exited(exit),
             _ if runner.is_some_and(|runner| runner.state.running.is_some()) => Self::Running,
-            // A running pod with no word on its runner must be taken to work.
+            // If a running pod has no status for its runner container, the runner must be assumed to work.
             ("Running", None) if runner.is_none() => Self::Running,
             _ => last_exit.map_or_else(|| Self::Pending(obstacle(pod)), Self::Restarting),
         }
@@ -92,7 +92,7 @@ fn failure(status: &Status) -> ContainerState {
     ContainerState::Failed { evicted: status.reason.contains("Evicted"), why: excerpt(&why, 300) }
 }
 
-/// Kubernetes can leave either of the two empty.
+/// Kubernetes can leave either the reason or the message empty.
 fn in_words(reason: &str, message: &str) -> Option<String> {
     let parts: Vec<_> = [reason.trim(), message.trim()].into_iter().filter(|part| !part.is_empty()).collect();
     (!parts.is_empty()).then(|| parts.join(": "))

@@ -6,9 +6,9 @@ use super::WatchedPod;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disruption {
-    /// The kubelet evicted it for exceeding its own limit on storage.
+    /// The kubelet evicted the pod for exceeding its own limit on storage.
     OverStorageLimit,
-    /// The kubelet evicted it for the node's sake.
+    /// The kubelet evicted the pod for the node's sake.
     NodePressure,
     NodeLost,
     Preempted,
@@ -22,12 +22,12 @@ impl Disruption {
             ["exceeds the total limit", "exceeded its local ephemeral storage limit", "Usage of EmptyDir volume"];
         let target = status.condition("DisruptionTarget", "True").map_or("", |condition| &condition.reason);
         match (status.reason.as_str(), target) {
-            // Kueue marks the pods that it deletes to make room.
+            // Kueue marks the pods that it preempts.
             _ if status.condition("TerminationTarget", "True").is_some() => Some(Self::Preempted),
             ("Evicted", _) if is_over_limit.iter().any(|words| status.message.contains(words)) => {
                 Some(Self::OverStorageLimit)
             }
-            // The first two are a graceful shutdown of the node, as before a spot node is taken.
+            // The first two reasons mean a graceful shutdown of the node, as before a spot node is reclaimed.
             ("Terminated" | "NodeShutdown" | "NodeLost", _) | (_, "DeletionByTaintManager" | "DeletionByPodGC") => {
                 Some(Self::NodeLost)
             }
@@ -41,9 +41,9 @@ impl Disruption {
 /// A pod's deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deletion {
-    /// The kubelet kills it at this time, by the API server's clock.
+    /// The kubelet kills the pod at this time, by the API server's clock.
     Graceful { deadline: Timestamp },
-    /// With no grace. The kubelet ends every deletion so, once the containers have stopped.
+    /// A deletion with no grace period. The kubelet ends every deletion in this way, once the containers have stopped.
     Immediate { at: Timestamp },
 }
 

@@ -8,7 +8,7 @@ use crate::{crd::keys, pool::Pool};
 /// A job's pod has no controller, so a budget can only name a number of pods. This one is never met.
 const MIN_AVAILABLE: u32 = 1_000_000;
 
-/// It selects no other pool's pods, because the eviction of a pod with two budgets is an error.
+/// The budget selects no other pool's pods, because the eviction of a pod with two budgets is an error.
 pub fn disruption_budget(pool: &Pool) -> Value {
     json!({
         "apiVersion": "policy/v1",

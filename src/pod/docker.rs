@@ -100,8 +100,8 @@ fn is_default_socket(path: &str) -> bool {
     matches!(path, DEFAULT_SOCKET | "/run/docker.sock")
 }
 
-/// Whether a mount of the template's leaves no room for ours. A mount point inside a volume is a
-/// new file in it, which a read-only volume refuses and which must not be left on a node or a disk.
+/// Whether a mount of the template's conflicts with the mount of the socket. A mount point inside a volume is a new
+/// file in it, which a read-only volume refuses and which must not be left on a node or a disk.
 fn takes_default_socket(mount: &Value, empty_dirs: &HashSet<Option<&str>>) -> bool {
     let is_empty_dir = empty_dirs.contains(&mount["name"].as_str());
     match mount_path(mount) {

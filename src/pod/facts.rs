@@ -24,17 +24,17 @@ pub struct PodFacts {
     pub name: Arc<str>,
     pub uid: String,
     pub resource_version: String,
-    /// The value of the pool label. Empty if it has none.
+    /// The value of the pool label. Empty if the pod has none.
     pub pool_label: Arc<str>,
     pub owner: Owner,
     pub created_at: Timestamp,
     /// `None` on a pod of garo's that is not yet adopted.
     pub stamp: Option<Stamp>,
     pub scale_set: Option<Arc<str>>,
-    /// Whether a runner was once seen with its name.
+    /// Whether a runner was once seen with the pod's name.
     pub noted_as_matched: bool,
     pub marks: Marks,
-    /// As its annotations name it.
+    /// The pod's job, as its annotations name it.
     pub job: Option<Box<Job>>,
     pub placement: Placement,
     pub node: Option<Arc<str>>,
@@ -44,14 +44,14 @@ pub struct PodFacts {
     pub deletion: Option<Deletion>,
     /// The end of a grace period that began while the runner container ran.
     pub drain_deadline: Option<Timestamp>,
-    /// Since when it has been kept for its logs, by the wall clock.
+    /// Since when the pod has been kept for its logs, by the wall clock.
     pub kept_since: Option<Timestamp>,
     /// Whether every container has ended for good, sidecars too.
     pub has_ended: bool,
-    /// Whether it is known to have got past the mounting of its volumes.
+    /// Whether the pod is known to have got past the mounting of its volumes.
     pub has_mounted_volumes: bool,
     pub ready: bool,
-    /// Whether its node has stopped reporting, so that its status is only the last that was known.
+    /// Whether the pod's node has stopped reporting, so that its status is only the last that was known.
     pub is_unreachable: bool,
     pub terminating: bool,
     pub has_garo_finalizer: bool,
@@ -154,12 +154,12 @@ impl From<&WatchedPod> for PodFacts {
 }
 
 impl PodFacts {
-    /// Whether it may run a job's steps beside the token of the container hooks.
+    /// Whether the pod may run a job's steps beside the token of the container hooks.
     pub fn may_expose_token(&self, pool: &Pool) -> bool {
         self.requires_job_container.map_or(pool.container_jobs.is_some(), |is_required| !is_required)
     }
 
-    /// Whether it runs a runner, or still may.
+    /// Whether the pod runs a runner, or still may.
     pub fn is_live(&self) -> bool {
         !self.terminating && !self.container.is_over()
     }
@@ -176,14 +176,16 @@ impl PodFacts {
         self.last_crash.filter(|(_, exit)| exit.out_of_memory)
     }
 
-    /// A pod's later states do not tell whether its deletion or its runner's end came first.
+    /// Keeps what `earlier` showed, since a pod's later states do not tell whether its deletion or its runner's end
+    /// came first.
     pub fn remember(&mut self, earlier: &Self) {
         if earlier.uid == self.uid {
             self.drain_deadline = self.drain_deadline.or(earlier.drain_deadline);
         }
     }
 
-    /// Most pods of a pool say the same of their origin, and thousands of copies add up.
+    /// Most pods of a pool have the same labels and annotations, so they share the text. Thousands of copies would add
+    /// up.
     pub fn share_text_with(&mut self, sibling: &Self) {
         fn share<T: Clone + PartialEq>(own: &mut T, siblings: &T) {
             if own == siblings {

@@ -21,7 +21,7 @@ impl JobPodTrouble {
             return Some(Self::OutOfMemory);
         }
         match (PodFacts::from(pod).container, super::container::obstacle(pod)) {
-            // With a shared volume the hooks pass the scheduler by, and the kubelet turns the pod away.
+            // With a shared volume the hooks bypass the scheduler, so it is the kubelet that rejects the pod.
             (ContainerState::Failed { why, .. }, _) if why.starts_with("OutOf") => Some(Self::Unschedulable(why)),
             (_, Obstacle::Unschedulable(why)) => Some(Self::Unschedulable(why)),
             (_, Obstacle::ImagePull(why)) => Some(Self::ImagePull(why)),

@@ -88,7 +88,7 @@ fn stamp(revision: &str, registration: Registration, scope_url: &str) -> [(Strin
     ]
 }
 
-/// It does not block the pool's deletion, so a foreground cascade never waits for a job.
+/// The reference does not block the pool's deletion, so a foreground cascade never waits for a job.
 pub(crate) fn owner_reference(pool: &Pool) -> OwnerReference {
     OwnerReference {
         api_version: GithubActionRunner::api_version(&()).into(),
@@ -114,7 +114,7 @@ fn register_by_token(runner: &mut Container, pool: &Pool, name: &str) {
     }
 }
 
-/// The template gives way only where a restart, or another config, would break one job per pod.
+/// The template is overridden only where a restart, or another config, would break the rule of one job per pod.
 fn run_one_job(spec: &mut Spec, name: &str) {
     spec.rest.insert("restartPolicy".into(), "Never".into());
     let runner = spec.runner();

@@ -84,7 +84,7 @@ pub(super) fn mark_new(annotations: &mut BTreeMap<String, String>) {
     }
 }
 
-/// A job's own pod is busy for all its life. What its template sets is left alone.
+/// The pod of a container job is busy for as long as it exists. What its template sets is left alone.
 pub(super) fn mark_job_pod(metadata: &mut Metadata) {
     metadata.labels.entry(keys::BUSY.into()).or_insert_with(|| "true".into());
     for mark in MARKS {
@@ -97,7 +97,8 @@ pub(super) fn neutral_patch(pod: &PodFacts) -> Value {
     json!({ "metadata": { "uid": pod.uid, "annotations": { keys::USER_MARKS: user_keys(pod.marks.users) } } })
 }
 
-/// A strategic merge patch that marks `pod` busy or idle. Its UID keeps it off any namesake.
+/// A strategic merge patch that marks `pod` busy or idle. The UID keeps the patch from applying to another pod of the
+/// same name.
 pub fn patch(pod: &PodFacts, busy: bool, job: Option<&Job>) -> Value {
     let ours = MARKS.iter().zip(pod.marks.users).filter(|(_, is_users)| !is_users);
     let mut annotations: Map<_, _> = ours.map(|(mark, _)| (mark.key.into(), json!(mark.value(busy)))).collect();

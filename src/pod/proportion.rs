@@ -15,7 +15,7 @@ use crate::{
 /// A loop in a loop would cost a hundred times as much.
 const MAX_RATIO: u32 = 20;
 
-/// This thread's time on a core, which other load does not lengthen. The least of a few runs.
+/// This thread's CPU time for `work`, which other load does not lengthen. It is the least of a few runs.
 fn cpu_time(work: impl Fn()) -> Duration {
     let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
     let run = |_| {

@@ -31,7 +31,7 @@ fn shortage(message: &str) -> Option<(Shortage, String)> {
             format!("ResourceQuota {quota} is new, and its use is not yet counted"),
         ));
     }
-    // Each of its lists has just the resources that the pod would exceed.
+    // Each list in the message has just the resources that the pod would exceed.
     let (quota, rest) = message.split_once("exceeded quota: ")?.1.split_once(", requested: ")?;
     let requested = rest.split_once(", used: ")?.0;
     let limited = rest.split_once(", limited: ")?.1;

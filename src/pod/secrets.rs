@@ -13,7 +13,7 @@ use crate::{clock::Instant, crd::keys, github::Token, pool::Pool};
 pub const JIT_CONFIG_KEY: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 const TOKEN_KEY: &str = "RUNNER_TOKEN";
 
-/// Owned by the pod of the same name, so that it goes when the pod goes.
+/// The Secret is owned by the pod of the same name, so that it is deleted with the pod.
 pub fn jit_config(pool: &Pool, pod: &str, pod_uid: &str, config: &SecretString) -> Secret {
     let owner = OwnerReference {
         api_version: "v1".into(),
@@ -55,7 +55,7 @@ fn secret(pool: &Pool, name: &str, owner: OwnerReference, key: &str, value: &Sec
     }
 }
 
-/// What `<pool>-regtoken` is worth to a pool.
+/// Whether a pool can use the Secret `<pool>-regtoken`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenSecret {
     /// Missing, emptied, or made for another scope.

@@ -13,7 +13,7 @@ use crate::{
     pool::container_jobs::REQUIRE_VARIABLE,
 };
 
-/// More than a condition on the pool has room for.
+/// Longer text is cut, since it would not fit in a condition of the pool anyway.
 const MAX_TEXT: usize = 1024;
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -44,7 +44,7 @@ impl WatchedPod {
         serde_json::from_value(manifest)
     }
 
-    /// Empty if it has none.
+    /// The value of the pool label, which is empty if the pod has none.
     pub fn pool_label(&self) -> &str {
         self.labels().get(keys::POOL).map_or("", String::as_str)
     }
@@ -68,7 +68,7 @@ pub(super) struct Spec {
 #[serde(default)]
 pub(super) struct Container {
     pub name: String,
-    /// Only those that can make a runner ephemeral, or require a job container.
+    /// Only the variables that can make a runner ephemeral, or require a job container, are kept.
     #[serde(deserialize_with = "known_variables")]
     pub env: Vec<Variable>,
     pub lifecycle: Option<Lifecycle>,

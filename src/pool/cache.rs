@@ -12,7 +12,7 @@ use crate::{
 /// The home of the official image's user.
 pub(crate) const HOME: &str = "/home/runner";
 pub(crate) const DOCKER_STORE: &str = "/var/lib/docker";
-/// Only people who may push can cause these.
+/// Only people who may push can cause these events.
 const TRUSTED_EVENTS: [&str; 4] = ["push", "schedule", "workflow_dispatch", "merge_group"];
 const DEFAULT_MAX_IDLE: SignedDuration = SignedDuration::from_hours(72);
 const MAX_ENTRIES: usize = 64;
@@ -28,7 +28,7 @@ pub struct Cache {
     /// `None` is any event, seen or not.
     pub keep_after: Option<Vec<String>>,
     pub max_idle: SignedDuration,
-    /// Stands for all that decides who may be lent a volume. Those of another revision are discarded.
+    /// A hash of all that decides who may be lent a volume. Volumes of another revision are discarded.
     pub revision: String,
 }
 

@@ -12,7 +12,7 @@ const MIN_AFTER: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
-    /// The template's own.
+    /// The placement that the pool's template has.
     #[default]
     Primary,
     Fallback,

@@ -80,7 +80,7 @@ impl Siblings {
         self.0.contains_key(base_name)
     }
 
-    /// What a deleted pool left falls to the first of the remaining ones.
+    /// Whether this pool cleans up after deleted pools. That falls to the first of the remaining ones.
     pub fn is_heir(&self, base_name: &str) -> bool {
         self.0.keys().next().is_none_or(|first| first == base_name)
     }

@@ -5,18 +5,18 @@ use serde_json::Value;
 use super::SpecError;
 use crate::crd::{PoolSpec, count_values};
 
-/// Counted after they are split at commas. GitHub gives a runner 100.
+/// Labels are counted after they are split at commas. GitHub gives a runner 100.
 pub(super) const MAX_LABELS: usize = 256;
-/// A `Token` pod has two copies of them.
+/// A `Token` pod has two copies of its labels.
 const MAX_LABEL_BYTES: usize = 32 << 10;
-/// The job guard adds a hook to each.
+/// The job guard adds a hook to each container.
 const MAX_CONTAINERS: usize = 100;
 const MAX_SCHEDULES: usize = 64;
 /// Names are copied into URLs, the status and every pod's annotations.
 const MAX_NAME_BYTES: usize = 500;
 /// The job's pod's template goes into an annotation of each pod.
 const MAX_CONTAINER_JOBS_BYTES: usize = 32 << 10;
-/// A pool holds `docker` decoded.
+/// A pool holds `docker` in decoded form, which takes far more memory than its text.
 const MAX_DOCKER_VALUES: usize = 500;
 
 pub(super) fn check(spec: &PoolSpec) -> Result<(), SpecError> {

@@ -79,7 +79,7 @@ pub struct Pool {
     /// Whether the runner is sure to refuse a job without `container:`, by `containerJobs` or by the template.
     pub requires_job_container: bool,
     pub cache: Option<Cache>,
-    /// Stands for everything that the user chose about a pod. Pods of another revision are replaced.
+    /// A hash of everything that the user chose about a pod. Pods of another revision are replaced.
     pub revision: String,
     pub fallback: Option<Fallback>,
 

@@ -52,13 +52,13 @@ pub(crate) fn may_be_a_pools(name: &str) -> bool {
 /// What a runner's name says about who made it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin<'a> {
-    /// A pool of this namespace, the one with this base name.
+    /// The pool of this namespace with this base name made it.
     ThisNamespace {
         base_name: &'a str,
     },
-    /// This operator, in another namespace or cluster.
+    /// This operator made it, in another namespace or cluster.
     OtherNamespace,
-    /// garo, for a pool of this name, in any cluster.
+    /// garo made it, for a pool of this name in any cluster.
     Garo,
     Unknown,
 }

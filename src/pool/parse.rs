@@ -170,7 +170,7 @@ fn scope(spec: &PoolSpec) -> Result<Scope, SpecError> {
                 Some((prefix, rest)) if !rest.is_empty() && prefix.eq_ignore_ascii_case(&owner) => rest,
                 _ => repository,
             };
-            // As copied from a clone URL. GitHub lets no repository's name end so.
+            // The name may be copied from a clone URL. GitHub lets no repository's name end in `.git`.
             let repository = repository.strip_suffix(".git").unwrap_or(repository);
             Ok(Scope::Repository { name: name("repository", repository)?, owner })
         }

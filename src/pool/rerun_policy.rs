@@ -10,7 +10,7 @@ use crate::{
 
 const DEFAULT_MAX_RERUNS: usize = 2;
 const MAX_PATTERNS: usize = 100;
-/// A file's name is no longer.
+/// No file has a longer name.
 const MAX_PATTERN_BYTES: usize = 255;
 const DIRECTORY: &str = ".github/workflows/";
 

@@ -74,7 +74,7 @@ impl Size {
         Bounds { min: bounds.min.min(max), max, ..bounds }
     }
 
-    /// With or without a schedule.
+    /// The highest maximum that the pool can have, in any schedule or outside them.
     pub fn largest_max(&self) -> usize {
         self.windows.iter().map(|window| window.bounds.max).fold(self.usual.max, usize::max).min(MAX_POOL_SIZE)
     }
@@ -161,7 +161,7 @@ impl Window {
         self.openings(now, 0).any(|open| open.contains(&now))
     }
 
-    /// From the opening that began the day before `now`, which may run past midnight.
+    /// The window's openings, beginning the day before `now`, since that one may run past midnight.
     fn openings(&self, now: Timestamp, days_ahead: i32) -> impl Iterator<Item = std::ops::Range<Timestamp>> {
         let today = self.zone.to_datetime(now).date();
         (-1..=days_ahead).filter_map(move |offset| self.opening_on(today.checked_add(offset.days()).ok()?))

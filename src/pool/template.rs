@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 /// The runner container is the one of this name, else the first.
 pub const RUNNER_CONTAINER: &str = "runner";
 
-/// That of the official image's user.
+/// The group of the official image's user.
 const RUNNER_GROUP: u32 = 1001;
 
 #[derive(Deserialize, Serialize)]

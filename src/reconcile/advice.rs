@@ -21,7 +21,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Advice {
     replacements: BTreeMap<Arc<str>, Replacement>,
-    /// These pods go as soon as they have no job. They wait for no replacement, and no pause keeps them.
+    /// These pods are removed as soon as they have no job, without waiting for a replacement, even in a paused pool.
     pub unsafe_pods: BTreeSet<Arc<str>>,
     /// The pods that try a template which new pods do not get.
     pub probes: BTreeSet<Arc<str>>,
@@ -38,7 +38,7 @@ pub(crate) struct Advice {
     pub forbid_creation: bool,
     /// When pods may be created while a quota is full.
     pub turn: Option<QuotaTurn>,
-    /// Since when the cluster has had no room for the pods that the pool wants.
+    /// Since when the cluster has had no capacity for the pods that the pool wants.
     pub held_since: Option<Instant>,
     /// Given how many pods are wanted, it says how many to create now.
     pub creation_limit: Option<Box<dyn Fn(usize) -> usize>>,
@@ -49,14 +49,14 @@ pub(crate) struct Advice {
     max_jobs: Option<usize>,
 
     pub problems: Vec<Problem>,
-    /// Problems that the operator mends so soon that they are shown for a while after.
+    /// These problems are mended too soon for anyone to see them, so they are shown for a while afterwards.
     pub passing_problems: Vec<Problem>,
 }
 
 pub(crate) enum Replacement {
     /// The pod has failed, and goes at once.
     Now(PodFailure),
-    /// It works, and goes when it is idle and the pool can spare it.
+    /// The pod works, and goes when it is idle and the pool can spare it.
     WhenIdle(Cause),
 }
 

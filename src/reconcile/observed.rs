@@ -31,15 +31,16 @@ pub struct Observed {
 #[derive(Clone, Debug, Default)]
 pub struct Listener {
     pub status: ListenerStatus,
-    /// Labels that the set has, and that were not asked for.
+    /// The labels that the set has, and that were not asked for.
     pub surplus_labels: Vec<String>,
     /// How many jobs a message has lately assigned to the set, and no later one has started or ended.
     pub assigned_by_messages: usize,
-    /// Whether it was started only in order to delete the set.
+    /// Whether the listener was started only in order to delete the set.
     pub is_for_deletion: bool,
 }
 
-/// Whether a pod of another of the namespace's pools has this name. There may be too many to copy.
+/// Tells whether a name belongs to a pod of another pool in the namespace. This is a function, since there may be too
+/// many names to copy.
 pub struct Neighbours(pub Box<dyn Fn(&str) -> bool + Send + Sync>);
 
 impl Default for Neighbours {

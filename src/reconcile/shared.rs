@@ -11,7 +11,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct SharedState {
     pub(crate) index: PoolIndex,
-    /// For the namespaces in which a quota has lately refused a pod.
+    /// There is a queue for each namespace in which a quota has lately refused a pod.
     quota_queues: HashMap<String, QuotaQueue>,
     /// The scale set whose session each pool holds.
     sessions: HashMap<PoolKey, ScaleSetId>,

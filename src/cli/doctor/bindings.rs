@@ -10,7 +10,7 @@ use crate::{
     cluster::Cluster,
 };
 
-/// Each as a namespace and a name. A ClusterRole's namespace is empty.
+/// Each role is a namespace and a name. A ClusterRole's namespace is empty.
 pub(super) type Roles = BTreeSet<(String, String)>;
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const CHECK: &str = "credential exposure";
-/// For one run of `doctor`, however many pools it checks.
+/// The most access reviews in one run of `doctor`, however many pools it checks.
 const MAX_REVIEWS: usize = 2000;
 /// Each verb and resource that gives a Secret's data. A new pod can mount any Secret of its namespace.
 const WAYS_TO_READ: [(&str, &str); 4] =
@@ -34,7 +34,7 @@ const WAYS_TO_READ: [(&str, &str); 4] =
 struct CredentialSecret {
     namespace: String,
     name: String,
-    /// Whose credential it holds.
+    /// Whose credential the Secret holds.
     owner: String,
 }
 
@@ -50,14 +50,14 @@ struct Question {
 enum Subject {
     /// RBAC gives the same answer to any account, in any namespace, that has the same roles there.
     WithRoles(Roles),
-    /// For a user who may not list the bindings.
+    /// The question names the account if the user may not list the bindings.
     Account { account: String, namespace: String },
 }
 
 pub(super) struct Exposure<'a> {
     cluster: &'a Cluster,
     secrets: BTreeSet<CredentialSecret>,
-    /// Why there may be other credentials.
+    /// Why the search may have missed some credentials.
     unseen: Option<&'static str>,
     bindings: Option<Bindings>,
     answers: HashMap<Question, bool>,
@@ -173,7 +173,7 @@ impl<'a> Exposure<'a> {
     }
 }
 
-/// From the stored spec, because the Secret of an invalid pool holds a credential too.
+/// Reads the stored spec and not the parsed one, because the Secret of an invalid pool holds a credential too.
 fn secrets_of(pool: &StoredPool) -> Vec<CredentialSecret> {
     let spec: Value = serde_json::from_str(&pool.spec).unwrap_or_default();
     let names = ["tokenRef", "appRef"].into_iter().filter_map(|field| spec[field]["name"].as_str());

@@ -37,7 +37,7 @@ const HOOKS_WITH_VOLUME: [Rule; 1] = [("batch", "jobs", &["get", "list", "create
 const HOOKS_CURE: &str = "The chart gar-pool makes an account for the hooks, and examples/container-hooks.yaml has one. \
                           Name it in the template's serviceAccountName.";
 
-/// What the operator needs for a feature, and what it says without.
+/// The rights that the operator needs for a feature, and what it reports if it lacks them.
 struct Need {
     check: &'static str,
     rules: &'static [Rule],
@@ -112,7 +112,7 @@ async fn check_hooks(section: &mut Section, cluster: &Cluster, namespace: &str, 
     }
 }
 
-/// By the variable and not by `workVolume`, since a template may name other hooks.
+/// This goes by the hooks' variable and not by `workVolume`, since a template may name other hooks.
 fn has_hooks_without_volume(pod: &Value) -> bool {
     variable(pod, HOOKS_VARIABLE).and_then(|it| it["value"].as_str()).is_some_and(|path| path.contains("novolume"))
 }

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::problem::Reason;
 
-/// 1 is for a command that could not run, and 2 for wrong usage.
+/// Exit code 1 is for a command that could not run, and 2 for wrong usage.
 const FOUND_FAILURES: u8 = 3;
 
 #[derive(Args)]
@@ -113,7 +113,7 @@ struct Check {
 #[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
-    /// It could not be checked from here.
+    /// The check cannot be made from here.
     Skip,
     Warn,
     Fail,

@@ -76,7 +76,7 @@ async fn check_rights(section: &mut Section, view: &View, client: &Client) {
     if let Some(problem) = view.listing_problem() {
         return section.add_problem("credential", problem);
     }
-    // Of the calls that need the right to write, this one changes nothing.
+    // This is the only call that needs the right to write and yet changes nothing.
     match client.registration_token().await {
         Ok(_) => section.add("credential", Verdict::Ok, "it may list and register runners"),
         Err(error) => section.add_problem("credential", error.problem()),
@@ -147,7 +147,7 @@ async fn check_pod(section: &mut Section, cluster: &Cluster, pool: &Pool) {
         Ok(TemplateCheck::UnknownFields(fields)) => section.add_problem("pod", unknown_fields(&fields)),
         Ok(_) => section.add("pod", Verdict::Ok, "the API server accepts it in a dry run"),
         Err(fault) if fault.problem.reason == Reason::WaitingForQuota => section.add_problem("pod", fault.problem),
-        // RBAC's refusal is of this user, and says nothing of the pod.
+        // If RBAC refuses this user, that says nothing about the pod.
         Err(_) if may_create_pods(cluster, pool).await == Some(false) => {
             section.add("pod", Verdict::Skip, "a dry run takes the right to create pods here");
         }

@@ -21,7 +21,7 @@ use crate::{
     problem::{Problem, some_of},
 };
 
-/// Of Kubernetes 1.
+/// The minor versions of Kubernetes 1.x that the operator is tested with.
 const TESTED_MINORS: RangeInclusive<u32> = 29..=34;
 
 const CREATE: &[&str] = &["create"];
@@ -53,7 +53,7 @@ pub(super) async fn check(session: &Session) -> Result<Section> {
     Ok(section)
 }
 
-/// Distributions add to it, as in `v1.31.4-eks-2d5f260`.
+/// Distributions add a suffix to the version, as in `v1.31.4-eks-2d5f260`.
 fn judge_version(version: &str) -> (Verdict, String) {
     let minor = version.strip_prefix("v1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
     let (oldest, newest) = TESTED_MINORS.into_inner();
@@ -66,7 +66,7 @@ fn judge_version(version: &str) -> (Verdict, String) {
     }
 }
 
-/// Returns whether there is one, if that can be seen.
+/// Returns whether the CRD is installed, if the user may see that.
 async fn check_crd(section: &mut Section, cluster: &Cluster) -> Option<bool> {
     let api = Api::<CustomResourceDefinition>::all(cluster.client.clone());
     let name = GithubActionRunner::crd_name();
@@ -135,7 +135,7 @@ async fn check_operators(section: &mut Section, cluster: &Cluster) {
     }
 }
 
-/// Those that garo or an earlier release has left.
+/// Checks the pools that garo or an earlier release has left.
 async fn check_pools(section: &mut Section, cluster: &Cluster) -> Result {
     let defaults = Defaults { endpoint: operate::api_url("https://unknown.invalid")?, keep_evicted_pods: false };
     let pools = match selection::list(cluster, None, None).await {

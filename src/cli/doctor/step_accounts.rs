@@ -16,7 +16,7 @@ pub(super) struct StepAccounts {
 
 pub(super) struct StepAccount {
     pub name: String,
-    /// Otherwise the account's own `automountServiceAccountToken` decides.
+    /// If this is false, the account's own `automountServiceAccountToken` decides.
     pub is_surely_mounted: bool,
     pub cure: &'static str,
 }

@@ -1,4 +1,4 @@
-//! Namespaces for which no operator was found: whether there is none, or only none in sight.
+//! For namespaces in which no operator was found, tells whether there is none or the user just cannot see it.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, api::ListParams};

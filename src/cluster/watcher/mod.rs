@@ -1,6 +1,5 @@
-//! kube's `watcher`, with the deadlines that it lacks and with word of how its watch is doing.
-//!
-//! The watcher opens a new watch in silence when one ends, so both are added below it, on its requests.
+//! kube's `watcher`, with the deadlines that it lacks and with reports of how its watch is doing. The watcher silently
+//! opens a new watch when one ends, so both are added to the requests that it sends.
 
 mod page_size;
 #[cfg(test)]
@@ -75,7 +74,7 @@ pub enum WatchProgress {
 }
 
 impl Cluster {
-    /// It never ends, and makes no call while it is not polled: the caller backs off by not polling.
+    /// The stream never ends, and makes no call while it is not polled. The caller backs off by not polling.
     pub fn watcher<K: Listed>(&self, selector: Selector<'_>) -> impl Stream<Item = Watched<K>> + use<K> {
         let (progress, progress_events) = unbounded();
         let requests = Arc::new(Requests {

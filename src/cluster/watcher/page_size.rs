@@ -22,12 +22,12 @@ impl PageSize {
         bytes <= MAX_BYTES || self.0 == 1
     }
 
-    /// After a page that was not allowed.
+    /// The size to try after a page that had too many bytes.
     pub fn smaller(self) -> Self {
         Self((self.0 / 8).max(1))
     }
 
-    /// After a page of `bytes`. A few large objects must not slow down the rest of the list.
+    /// The size to try after a page of `bytes`. A few large objects must not slow down the rest of the list.
     pub fn after(self, bytes: usize) -> Self {
         if bytes < MAX_BYTES / 4 { Self((self.0 * 2).min(MAX_OBJECTS)) } else { self }
     }

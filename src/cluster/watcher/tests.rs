@@ -22,7 +22,7 @@ enum Fault {
 struct Listing {
     outcome: Result<(), Error>,
     visited: Vec<String>,
-    /// Each page that was asked for, with the second.
+    /// Each page that was asked for, and in which second.
     asked: Vec<(usize, u64)>,
 }
 

@@ -37,7 +37,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Of a listing that has just been completed.
+    /// The reading of a listing that has just been completed.
     pub fn of(listing: Listing, next_allowed: Instant) -> Self {
         let listing = Some(Arc::new(listing));
         let listed_at = Some(clock::now());
@@ -72,7 +72,8 @@ struct Polled {
 struct RunnerPoller {
     client: Arc<Client>,
     schedule: Mutex<ListingSchedule>,
-    /// By subscription, not by pool: one from a term that has ended can outlive the start of the next.
+    /// These are kept by subscription and not by pool, since a subscription from an earlier term as leader can still
+    /// exist in the next.
     interests: Mutex<BTreeMap<u64, Interest>>,
     interests_changed: Notify,
 }
@@ -181,7 +182,8 @@ async fn a_subscription_that_ends_leaves_the_others_their_listings() {
     let endpoint = Endpoint::from_api_url("http://127.0.0.1:1").unwrap();
     let scope = Scope::Organization("acme".into());
     let account = Accounts::new(transport).get(&endpoint, &Credential::token(b"token").unwrap(), &scope);
-    let (pollers, wake): (_, Wake) = (RunnerPollers::default(), Arc::new(|| {}));
+    let pollers = RunnerPollers::default();
+    let wake: Wake = Arc::new(|| {});
     let subscribe = || pollers.subscribe(Client::new(account.clone(), scope.clone(), Api::Rest), wake.clone());
     let of_last_term = subscribe();
     let of_this_term = subscribe();

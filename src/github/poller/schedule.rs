@@ -1,5 +1,5 @@
-//! When a scope's runners are listed next. It belongs to the reconcile core, but many pools share one, so the
-//! poller holds it. It does no I/O and reads no clock.
+//! When a scope's runners are listed next. This is a decision of the reconcile core, but many pools share one schedule,
+//! so the poller holds it. It does no I/O and reads no clock.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The jobs that wait in a scale set by the word of its messages, to hold against its statistics.
+//! The jobs that wait in a scale set according to its messages, for comparison with its statistics.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use super::wire::Assignment;
 
 /// GitHub cancels an assignment that no runner takes in five minutes, so the end of an older one was lost.
 const MAX_AGE: Duration = Duration::from_mins(6);
-/// No pool has more runners.
+/// No pool has more runners than this, so no more jobs need to be tracked.
 const MAX_JOBS: usize = 10_000;
 
 #[derive(Default)]

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::Demand;
 
-/// Later ones are found again by asking for the open offers.
+/// Offers beyond this number are dropped, and found again later by asking for the open offers.
 const MAX_OFFERS: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Offers {
-    /// Not yet acquired. Their ids grow, so the oldest is first.
+    /// The offers that are not yet acquired. Their ids grow, so the oldest is first.
     open: BTreeSet<i64>,
-    /// Since the statistics were last read.
+    /// How many offers were acquired since the statistics were last read.
     acquired: usize,
 }
 
@@ -29,7 +29,7 @@ impl Offers {
         }
     }
 
-    /// Whether GitHub counts offers that the set has room for, and that no message has just brought.
+    /// Whether GitHub counts offers that the set has capacity for, and that no message has just brought.
     pub fn should_ask(&self, demand: Demand, capacity: usize, brought: usize) -> bool {
         self.spare_capacity(demand, capacity).min((demand.available as usize).saturating_sub(self.acquired)) > brought
     }
@@ -42,7 +42,7 @@ impl Offers {
         }
     }
 
-    /// Those to acquire now.
+    /// Removes and returns the offers to acquire now.
     pub fn take(&mut self, demand: Demand, capacity: usize) -> Vec<i64> {
         let taken: Vec<_> = (0..self.spare_capacity(demand, capacity)).map_while(|_| self.open.pop_first()).collect();
         self.acquired += taken.len();
@@ -55,7 +55,7 @@ impl Offers {
 }
 
 #[test]
-fn offers_above_the_capacity_wait_for_room_and_none_is_counted_twice() {
+fn offers_above_the_capacity_wait_and_none_is_counted_twice() {
     let mut offers = Offers::default();
     let mut demand = Demand { assigned: 1, running: 1, available: 4 };
     offers.add([4, 3, 2, 1]);

@@ -10,12 +10,12 @@ use super::wire::{Assignment, Contents};
 /// Each message costs a call to acknowledge, so a slow stream is left to gather.
 /// This takes a third off the calls of two jobs a second.
 const PAUSE: Duration = Duration::from_millis(400);
-/// So many jobs within `RECENT` fill their messages by themselves, and a pause would only make them wait.
+/// When this many jobs arrive within `RECENT`, messages fill up without a pause, which would only make the jobs wait.
 const FAST_STREAM: usize = 10;
 const RECENT: Duration = Duration::from_secs(2);
 
 const MIN_PATIENCE: Duration = Duration::from_secs(1);
-/// A message has room for 50 entries, and GitHub is not known to keep the rest.
+/// A message holds at most 50 entries, and GitHub is not known to keep the rest.
 const STARTS_OF_A_BURST: usize = 40;
 const MIN_PATIENCE_IN_A_BURST: Duration = Duration::from_millis(100);
 const MAX_PATIENCE: Duration = Duration::from_secs(10);
@@ -31,12 +31,12 @@ pub(super) fn patience_with_poll(waiting: usize, silence: Duration) -> Option<Du
 
 #[derive(Default)]
 pub(super) struct Pacing {
-    /// Of the last jobs, newest first.
+    /// When the last jobs arrived, newest first.
     arrivals: VecDeque<Instant>,
 }
 
 impl Pacing {
-    /// There is one only after a message that tells of nothing but the start or end of one or two jobs.
+    /// A pause follows only a message that tells of nothing but the start or end of one or two jobs.
     pub fn pause_after(&mut self, message: &Contents, now: Instant) -> Option<Duration> {
         let arrived = message.assignments.iter().filter(|it| matches!(it, Assignment::Made(_))).count();
         (0..arrived.min(FAST_STREAM)).for_each(|_| self.arrivals.push_front(now));

@@ -32,7 +32,7 @@ pub struct Service {
     account: Arc<Account>,
     scope: Scope,
     rest: Arc<Rest>,
-    /// Locked while it is renewed, so that concurrent calls share the result.
+    /// The admin token. It is locked while it is renewed, so that concurrent calls share the result.
     admin: tokio::sync::Mutex<Option<Admin>>,
     throttled: Mutex<Option<(Operation, Instant)>>,
 }

@@ -77,7 +77,7 @@ impl Session {
         let token = |session: &Self| session.wire.message_queue_access_token.clone().into();
         let mut answer = service.send(&request(self), token(self)).await;
         if matches!(answer, Err(Failure::Unauthorized(_))) && self.refresh(service).await.is_ok() {
-            // The call that follows can be a long poll, which they would not outlast.
+            // The next call can be a long poll, after which these statistics would be out of date.
             self.wire.statistics = None;
             answer = service.send(&request(self), token(self)).await;
         }

@@ -40,7 +40,7 @@ impl Statistics {
     }
 }
 
-/// Offers keep no pod, so their newest count stands.
+/// Offers keep no pod alive, so their newest count is taken even if it is lower.
 fn raised(old: Demand, new: Demand) -> Demand {
     Demand { assigned: old.assigned.max(new.assigned), running: old.running.max(new.running), available: new.available }
 }
@@ -49,7 +49,7 @@ fn raised(old: Demand, new: Demand) -> Demand {
 fn a_session_raises_demand_at_once_and_lowers_it_after_a_minute() {
     let start = Instant::now();
     let mut statistics = Statistics::default();
-    // The second, what the session says, and what is believed.
+    // Each step has its time in seconds, what the session says, and what is believed.
     let steps = [(0, 3, 3), (10, 0, 3), (50, 3, 3), (80, 0, 3), (139, 1, 3), (140, 0, 1), (150, 0, 1), (210, 0, 0)];
     for (second, assigned, believed) in steps {
         statistics.read_session(Demand { assigned, ..Demand::default() }, start + Duration::from_secs(second));

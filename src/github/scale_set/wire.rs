@@ -25,7 +25,7 @@ pub(super) struct Group {
     pub id: u64,
 }
 
-/// Its own statistics are left unread: they can lag, or be zero while jobs wait.
+/// The statistics in this object are not read: they can lag, or be zero while jobs wait.
 #[derive(Deserialize)]
 pub(super) struct ScaleSet {
     pub id: u64,
@@ -146,7 +146,7 @@ pub(super) enum Assignment {
 }
 
 impl Envelope {
-    /// The same for every delivery. The id alone will not do, since a new queue may use it again.
+    /// This is the same for every delivery of a message. The id alone will not do, since a new queue may use it again.
     pub fn fingerprint(&self) -> u64 {
         hash((self.message_id, &self.body))
     }
@@ -156,7 +156,7 @@ impl Envelope {
         let mut body = serde_json::Deserializer::from_str(self.body.as_deref().unwrap_or_default());
         let messages = bounded::first::<MAX_MESSAGES, _, &RawValue>(&mut body).unwrap_or_default();
         let mut contents = Contents::default();
-        // One at a time, since a tree of values takes many times the memory of its text.
+        // The messages are decoded one at a time, since a tree of values takes many times the memory of its text.
         let is_small = |message: &&RawValue| message.get().matches(['{', '[', ',']).count() <= MAX_VALUES_IN_MESSAGE;
         for message in messages.into_iter().filter(is_small) {
             let Ok(message) = serde_json::from_str::<Value>(message.get()) else { continue };

@@ -24,7 +24,7 @@ use crate::{bounded, clock};
 /// A matrix has at most 256 jobs, and each attempt lists all of them again.
 const MAX_JOBS: usize = 5000;
 
-/// Its names have passed [`Scope::name`].
+/// A workflow run. The names of its owner and repository have passed [`Scope::name`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RunRef {
     owner: String,
@@ -70,15 +70,15 @@ pub fn workflow_file(path: &str) -> &str {
     file.rsplit_once('/').map_or(file, |(_, name)| name)
 }
 
-/// Nothing at GitHub reliably says that a job deploys, so every run may but those that test a change before its merge.
-/// `pull_request_target` is not among them: it runs with the secrets of the base branch.
+/// Nothing at GitHub reliably says that a job deploys. So every run is taken to deploy, except one that tests a change
+/// before its merge. `pull_request_target` is no exception: it runs with the secrets of the base branch.
 pub fn may_deploy(event: &str) -> bool {
     !matches!(event, "pull_request" | "merge_group")
 }
 
 #[derive(Clone, Debug)]
 pub enum RunReading {
-    /// It has not ended. Asking again with this tag costs no quota until it changes.
+    /// The run has not ended. Asking again with this tag costs no quota until it changes.
     Open {
         etag: Option<String>,
     },
@@ -87,18 +87,18 @@ pub enum RunReading {
 
 #[derive(Clone, Debug)]
 pub struct EndedRun {
-    /// The last that the run or any of its jobs names.
+    /// The highest attempt that the run or any of its jobs names.
     pub attempt: usize,
     pub conclusion: Option<Conclusion>,
     pub event: String,
     pub workflow_file: String,
     pub newer_run: NewerRun,
-    /// Of every attempt. A job that was not run again is in each later attempt too.
+    /// The jobs of every attempt. A job that was not run again is in each later attempt too.
     pub jobs: Vec<RunJob>,
 }
 
 impl EndedRun {
-    /// Those of the last attempt.
+    /// The jobs of the last attempt.
     pub fn latest_jobs(&self) -> impl Iterator<Item = &RunJob> {
         self.jobs.iter().filter(|job| job.run_attempt == self.attempt)
     }
@@ -110,7 +110,7 @@ impl EndedRun {
 }
 
 impl RunJob {
-    /// A cancelled job has, and so has one whose conclusion is unknown.
+    /// A job that was cancelled, or whose conclusion is unknown, also counts as failed.
     pub fn has_failed(&self) -> bool {
         !matches!(self.conclusion, Some(Conclusion::Success | Conclusion::Skipped | Conclusion::Neutral))
     }
@@ -119,7 +119,7 @@ impl RunJob {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RerunOf {
     FailedJobs,
-    /// With the jobs that depend on it.
+    /// One job, and the jobs that depend on it.
     Job(JobId),
 }
 
@@ -132,7 +132,7 @@ pub enum RerunAnswer {
 }
 
 impl Client {
-    /// With the `etag` of its last reading, if it was open.
+    /// `etag` is that of the last reading, if the run had not ended then.
     pub(crate) async fn read_run(&self, run: &RunRef, etag: Option<String>) -> Result<RunReading, Error> {
         let read = async {
             self.account

@@ -15,7 +15,7 @@ const MAX_PAGES_FOR_PULL_REQUEST: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NewerRun {
     None,
-    /// With its number in the workflow.
+    /// A newer run was found, and this is its number in the workflow.
     Found(u64),
     /// None was found, but the list did not reach back to the run itself.
     Unknown,

@@ -17,7 +17,7 @@ fn only_a_repositorys_bare_name_makes_a_run() {
     );
 }
 
-/// Run 5, of a push to `main`, but for these fields.
+/// Run 5, of a push to `main`, with the fields of `changes` on top.
 fn run(changes: Value) -> Run {
     let mut run = json!({
         "id": 1, "run_number": 5, "workflow_id": 1, "path": "ci.yaml", "event": "push", "head_branch": "main",

@@ -22,7 +22,7 @@ pub enum Conclusion {
     Cancelled,
     Skipped,
     Neutral,
-    /// Such as `action_required` and `startup_failure`.
+    /// Any other conclusion, such as `action_required` or `startup_failure`.
     #[serde(other)]
     Other,
 }
@@ -35,14 +35,14 @@ pub struct RunJob {
     #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub name: String,
     pub conclusion: Option<Conclusion>,
-    /// `None` if no runner took it.
+    /// `None` if no runner took the job.
     #[serde(default, deserialize_with = "runner_name")]
     pub runner_name: Option<String>,
-    /// When all the jobs that it needs had ended.
+    /// When all the jobs that the job needs had ended.
     pub created_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
-    /// Whether its runner began to work on it.
+    /// Whether the job's runner began to work on it.
     #[serde(default, rename = "steps", deserialize_with = "has_entries")]
     pub has_steps: bool,
 }
@@ -75,7 +75,7 @@ pub(super) struct Run {
     pub run_attempt: usize,
     pub run_number: u64,
     pub workflow_id: WorkflowId,
-    /// Or the tag. Nothing says which it is.
+    /// The name of the branch or tag. Nothing says which of the two it is.
     pub head_branch: Option<String>,
     pub head_repository: Option<Repository>,
     #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]

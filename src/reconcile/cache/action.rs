@@ -29,7 +29,7 @@ pub enum CacheAction {
 pub enum CacheEffect {
     Listed(Vec<Claim>),
     Lent(Arc<str>),
-    /// A pod was created, with a volume that a job had used or without.
+    /// A pod was created, either with a volume that a job had used or without one.
     Started {
         is_warm: bool,
     },
@@ -49,7 +49,7 @@ pub trait ClaimApi {
     /// The claims of the pool's cache.
     async fn list_claims(&self) -> Result<Vec<Claim>, Fault>;
     async fn create_claim(&self, manifest: Value) -> Result<(), Fault>;
-    /// A JSON patch. One whose test fails is overtaken.
+    /// Applies a JSON patch. If the patch's test fails, the fault is `Overtaken`.
     async fn patch_claim(&self, name: &str, patch: Value) -> Result<(), Fault>;
     /// Succeeds if the claim is already gone.
     async fn delete_claim(&self, name: &str) -> Result<(), Fault>;
@@ -91,8 +91,8 @@ impl PlannedClaim {
         name
     }
 
-    /// Has the claim name the pod before the pod exists, and puts it in the pod's manifest. A job never waits for a
-    /// cache, so the pod is made whatever comes of this. Returns whether the pod will start warm.
+    /// Writes the pod's name on the claim before the pod exists, and puts the claim in the pod's manifest. A job never
+    /// waits for a cache, so the pod is made whatever comes of this. Returns whether the pod will start warm.
     pub(crate) async fn lend(
         &self,
         pool: &Pool,

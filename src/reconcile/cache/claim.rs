@@ -28,7 +28,7 @@ pub struct Claim {
     pub name: Arc<str>,
     pub revision: String,
     pub lent_to: Option<Arc<str>>,
-    /// These two are by the wall clock.
+    /// This time and the next are by the wall clock.
     pub created_at: Timestamp,
     pub last_used: Option<Timestamp>,
 }
@@ -41,7 +41,7 @@ impl Claim {
         (is_own && claim.metadata.deletion_timestamp.is_none()).then(|| Self {
             name: name.into(),
             revision: claim.labels().get(keys::CACHE).cloned().unwrap_or_default(),
-            // One that has lost the annotation may be anyone's.
+            // A claim that has lost the annotation may be in use by any pod.
             lent_to: Some(claim.annotations().get(keys::LENT_TO).map_or("unknown", String::as_str))
                 .filter(|pod| !pod.is_empty())
                 .map(Arc::from),
@@ -56,7 +56,7 @@ impl Claim {
     }
 }
 
-/// It is lent from the start.
+/// A new claim is already lent to the pod that it is made for.
 pub(super) fn new_claim(pool: &Pool, cache: &Cache, name: &str, pod: &str) -> Value {
     json!({
         "apiVersion": "v1",
@@ -76,7 +76,7 @@ pub(super) fn new_claim(pool: &Pool, cache: &Cache, name: &str, pod: &str) -> Va
 }
 
 /// A JSON patch that fails unless `from` holds the claim, so that no two leaders, and no request that lands late, can
-/// lend it twice. The empty name is nobody's.
+/// lend it twice. An empty name means that no pod holds it.
 pub(super) fn handover_patch(from: &str, to: &str, used_at: Option<Timestamp>) -> Value {
     let path = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
     let used = used_at.map(|at| json!({ "op": "add", "path": path(keys::LAST_USED), "value": format!("{at:.3}") }));

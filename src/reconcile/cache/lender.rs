@@ -103,7 +103,7 @@ impl Volumes {
         Supply { free: free.into_iter().rev().map(used).collect(), makeable }
     }
 
-    /// The volumes that will be free, or will have made room, in a moment.
+    /// How many volumes are about to be returned or deleted.
     fn awaited(&self, clock: &Clock) -> usize {
         let deadlines = self.by_claim.values().filter_map(|volume| Some(volume.pod_done_at? + MAX_WAIT));
         deadlines.inspect(|at| clock.requeue_at(*at)).filter(|at| clock.now < *at).count()

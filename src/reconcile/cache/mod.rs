@@ -1,7 +1,5 @@
-//! The volumes of a pool's cache, and who holds each.
-//!
-//! The claims have the last word: each handover fails unless the claim names the holder that is expected. What is lost
-//! with this state costs a volume, and never lends one twice.
+//! The volumes of a pool's cache, and which pod holds each. The claims are the source of truth: each handover fails
+//! unless the claim names the expected holder. If this state is lost, a volume may be wasted, but none is lent twice.
 
 mod action;
 mod claim;
@@ -46,7 +44,7 @@ pub(crate) struct Volumes {
     next_listing: Option<Instant>,
     /// Until when no volume is made, and why.
     failure: Option<(Instant, Problem)>,
-    /// Pods that are to get a new volume, in place of pods that could not start with a used one.
+    /// How many pods are to get a new volume, because they replace pods that could not start with a used one.
     new_owed: usize,
     status: Option<CacheStatus>,
 }
@@ -84,7 +82,7 @@ impl Volumes {
         }
     }
 
-    /// It outlasts `spec.cache` for as long as volumes may be left.
+    /// The cache's status stays after `spec.cache` is removed, for as long as volumes may be left.
     pub fn status(&self, pool: &Pool) -> Option<CacheStatus> {
         let mut status = self.status?;
         if self.next_listing.is_some() {
@@ -124,7 +122,7 @@ impl Volumes {
         }
     }
 
-    /// The pod is certain never to exist.
+    /// Frees the volume that was reserved for a pod which will certainly never exist.
     fn release(&mut self, pod: &Arc<str>) {
         self.by_claim.retain(|_, volume| {
             if volume.holder() == Some(pod) {

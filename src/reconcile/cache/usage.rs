@@ -23,12 +23,12 @@ use crate::{
     },
 };
 
-/// A job does not wait long for room beside a warm volume. A new one may take a while to be made.
+/// A pod does not wait long for a node that can reach its warm volume. A new volume may take a while to be made.
 const MAX_UNSCHEDULABLE_WARM: SignedDuration = SignedDuration::from_secs(15);
-/// GitHub's word on a job can come after its pod has gone.
+/// GitHub's message about a job's result can come after its pod has gone.
 const MAX_WAIT_FOR_RESULT: SignedDuration = SignedDuration::from_secs(10);
-/// What the scheduler says of a volume that is out of reach. It says so only of a node that has room, so a full cluster
-/// costs no volume.
+/// What the scheduler says of a volume that is out of reach. It says so only of a node that the pod would fit on, so a
+/// full cluster costs no volume.
 const OUT_OF_REACH: [&str; 4] =
     ["volume node affinity", "persistentvolume's node affinity", "volume zone", "max volume count"];
 const NOT_PROVIDED: [&str; 3] = ["unbound", "persistent volumes to bind", "enough free storage"];
@@ -65,7 +65,8 @@ impl Volumes {
         self.failure.as_ref().inspect(|(until, _)| clock.requeue_at(*until));
         if pool.cache.is_some() {
             self.first_wanted.get_or_insert(clock.now);
-            // It has the volumes followed after `cache` is taken out of the spec, even if no pod ever started with one.
+            // With a status, the volumes are still followed after `cache` is taken out of the spec, even if no pod ever
+            // started with one.
             self.status.get_or_insert_default();
             // A volume is kept only if its idle runner is seen to have had no job.
             advice.confirm_idle = true;
@@ -143,7 +144,7 @@ impl Volume {
     }
 }
 
-/// That of a pod which has gone since the last step.
+/// The history of a pod that has gone since the last step.
 fn last_history(pod: &str, events: &[RunnerEvent]) -> Option<PodHistory> {
     events.iter().find_map(|event| match event {
         RunnerEvent::Gone(history) if *history.pod == *pod => Some(history.clone()),

@@ -13,14 +13,14 @@ pub(super) struct Volume {
     pub pod_done_at: Option<Instant>,
     /// What GitHub has said of its pod's job.
     pub job_result: Option<JobResult>,
-    /// The last pod that did not start with it, until one runs a job with it.
+    /// The last pod that did not start with the volume, until one runs a job with it.
     pub stuck_pod: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum VolumeState {
     Free,
-    /// A pod is planned with it, and the claim does not say so yet.
+    /// A pod is planned with the volume, and the claim does not say so yet.
     Reserved {
         pod: Arc<str>,
         is_new: bool,
@@ -29,7 +29,7 @@ pub(super) enum VolumeState {
         pod: Arc<str>,
         usage: Usage,
     },
-    /// Its pod has gone, and the claim still names it.
+    /// The volume's pod has gone, and the claim still names that pod.
     ToReturn {
         pod: Arc<str>,
         was_used: bool,
@@ -42,7 +42,7 @@ pub(super) enum VolumeState {
 pub(super) enum Usage {
     /// A job may be running, or was killed, not observed or not trusted.
     Discard,
-    /// The pod cannot start with it.
+    /// The pod cannot start with the volume.
     Unusable,
     Keep {
         was_used: bool,

@@ -1,4 +1,4 @@
-//! Whether the pool's pods find room, and how many jobs its scale set should take while they do not.
+//! Whether the cluster has capacity for the pool's pods, and how many jobs its scale set should take while it has not.
 
 mod quota;
 mod quota_queue;
@@ -26,7 +26,7 @@ pub(crate) use self::{
     quota_queue::{QuotaQueue, QuotaTurn},
 };
 
-/// No sooner than this is a second pod replaced for finding no node.
+/// At least this long passes between two replacements of pods that find no node.
 const MIN_TIME_BETWEEN_REPLACEMENTS: SignedDuration = SignedDuration::from_mins(5);
 /// Pods that are created within this time are scheduled in any order.
 const ONE_BURST: SignedDuration = SignedDuration::from_secs(30);
@@ -40,7 +40,7 @@ pub(crate) struct Capacity {
     replaced: Option<(Arc<str>, Instant)>,
     /// [`Instant::MAX`] for as long as jobs take up all of `maxRunners`.
     at_max_until: Option<Instant>,
-    /// The maximum that they took up.
+    /// The value of `maxRunners` when jobs last took up all of it.
     max_reached: usize,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Capacity {
 struct Reduced {
     /// How many jobs are taken beyond the pods that have a node.
     extra: usize,
-    /// When a pod last waited for room.
+    /// When a pod last waited for capacity.
     last_waited: Instant,
 }
 
@@ -100,20 +100,20 @@ impl Capacity {
         advice.give_up_on(oldest);
     }
 
-    /// Once pods have long found no room, the set takes one job beyond the pods that have some. That job's pod is the
-    /// probe, and the margin doubles with each pod that gets a node.
+    /// Once pods have long waited for capacity, the set takes only one job more than there are pods with a node. That
+    /// job's pod is the probe, and the margin doubles with each pod that gets a node.
     fn reduce(&mut self, context: Context, runners: &[RunnerPod], newly_placed: usize, advice: &mut Advice) {
         let Context { pool, clock, .. } = context;
         if pool.registration != Registration::ScaleSet {
             return self.forget();
         }
         let staying = || runners.iter().filter(|runner| !advice.has_failed(runner));
-        // A pod that a younger one has passed is stuck for a reason of its own.
+        // If a younger pod has got a node first, the older one is stuck for a reason of its own.
         let last_placed = runners.iter().filter(|runner| runner.pod.has_node()).map(|runner| runner.created_at).max();
-        let lacks_room = |runner: &&RunnerPod| {
+        let lacks_capacity = |runner: &&RunnerPod| {
             !awaits_fallback(pool, runner) && last_placed.is_none_or(|last| runner.created_at + ONE_BURST >= last)
         };
-        let waits = staying().filter(lacks_room).filter_map(RunnerPod::unplaced_since);
+        let waits = staying().filter(lacks_capacity).filter_map(RunnerPod::unplaced_since);
         let reduce_at = waits.chain(advice.held_since).min().map(|since| since + patience(pool));
         reduce_at.inspect(|at| clock.requeue_at(*at));
         let placed = staying().filter(|it| it.is_serving() && (!it.is_starting() || it.pod.has_node())).count();
@@ -122,7 +122,7 @@ impl Capacity {
             Some(Reduced { extra, last_waited }) => {
                 let last_waited = if reduce_at.is_some() || newly_placed > 0 { clock.now } else { last_waited };
                 let doublings = newly_placed.try_into().unwrap_or(u32::MAX);
-                // With no job to probe for, the cluster gets the benefit of the doubt.
+                // With no job there is no probe, so after a while the cluster is assumed to have capacity again.
                 let expires_at = reduce_at.is_none().then(|| last_waited + pool.startup_timeout);
                 let holds = expires_at.inspect(|at| clock.requeue_at(*at)).is_none_or(|at| clock.now < at);
                 holds.then(|| Reduced { extra: extra.saturating_mul(2_usize.saturating_pow(doublings)), last_waited })
@@ -134,7 +134,8 @@ impl Capacity {
         if pool.mode == Mode::Active {
             advice.limit_jobs(placed + extra);
         }
-        // Its job may have gone only because the pool offers less, and a node may be on its way for it.
+        // An unplaced pod's job may have gone only because the pool now takes fewer, and a node may be on its way for
+        // the pod.
         advice.min_age_unplaced = Some(pool.startup_timeout);
         advice.show([Reason::CapacityReduced.because(
             "The pool's pods have found no room, so its scale set takes few more jobs than it has room for, and leaves \
@@ -142,7 +143,8 @@ impl Capacity {
         )]);
     }
 
-    /// GitHub hides the jobs above a scale set's capacity, and the other kinds see no queue, so this is all that shows.
+    /// Reports that jobs take up all of `maxRunners`. The waiting jobs cannot be counted: GitHub hides those above a
+    /// scale set's capacity, and other pools see no queue.
     fn show_maximum(&mut self, context: Context, runners: &[RunnerPod], queue: Queue, advice: &mut Advice) {
         let Context { pool, clock, .. } = context;
         let max = advice.bounds(context).max;

@@ -57,14 +57,15 @@ impl QuotaState {
         }
     }
 
-    /// Joins or leaves the queue, as the pool wants room or not. Returns what it lacks, if it is kept waiting.
+    /// Joins the queue if the pool wants more pods, and leaves it otherwise. Returns what the pool lacks, if it is kept
+    /// waiting.
     pub fn follow(&mut self, context: Context, decision: &Decision, shared: &mut SharedState) -> Option<Problem> {
         let PoolKey { namespace, name } = &context.pool.key;
         let now = context.clock.now;
         self.held_since = None;
         let queue = shared.quota_queue(namespace, now)?;
         let has_pods = decision.snapshot.runners.iter().any(|runner| !runner.pod.has_ended);
-        if queue.set_waiting(name, decision.sizing.wants_room, has_pods, now) {
+        if queue.set_waiting(name, decision.sizing.wants_pods, has_pods, now) {
             self.wake_others(context.pool, queue);
         }
         let (since, problem) = queue.wait_of(name, now)?;

@@ -1,7 +1,6 @@
-//! The order in which a namespace's pools take the room in a full ResourceQuota.
-//!
-//! The quota does the rationing, and the operator never reads it. All that is known is that a pod was refused, that
-//! one was created, and that one has ended.
+//! The order in which a namespace's pools get what is freed in a full ResourceQuota. The quota does the rationing, and
+//! the operator never reads it. All that is known is that a pod was refused, that one was created, and that one has
+//! ended.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,21 +12,22 @@ use crate::{clock::Instant, fault::Shortage, problem::Problem};
 const MIN_RETRY: SignedDuration = SignedDuration::from_millis(50);
 /// Only an attempt shows that the quota was raised, or that other pods than runners have ended.
 const MAX_RETRY: SignedDuration = SignedDuration::from_secs(10);
-/// For so long the first of the pools that lack the same has freed room to itself, and then the second for as long.
-/// After that any may take what they could not.
+/// When quota is freed, the first of the pools that lack the same resource has it to itself for this long, and then the
+/// second for as long. After that any pool may take what is left.
 const TURN: SignedDuration = SignedDuration::from_millis(800);
 const MAX_TURNS: usize = 2;
-/// For a pool to begin in, before more room makes it wait again.
+/// A pool whose turn has come has this long to begin a creation, before newly freed quota makes it wait again.
 const BETWEEN_TURNS: SignedDuration = SignedDuration::from_millis(300);
-/// Small pods take each bit of room before it is enough for a large one. So when a pool has waited this long,
-/// those behind it stand back for a while. They do so once in each cycle, in case it never fits.
+/// Small pods take each bit of freed quota before it is enough for a large one. So when a pool has waited this long,
+/// those behind it stand back for a while. They do so only once in each cycle, in case its pod never fits.
 const STAND_BACK_AFTER: SignedDuration = SignedDuration::from_mins(2);
 const STAND_BACK_FOR: SignedDuration = SignedDuration::from_mins(10);
 const STAND_BACK_CYCLE: SignedDuration = SignedDuration::from_mins(30);
 const REFUSAL_MEMORY: SignedDuration = SignedDuration::from_mins(30);
-/// A pool that waits is reconciled far more often, unless it has since been blocked.
+/// A waiting pool that is not heard from for this long leaves the queue. It is reconciled far more often, unless it has
+/// been blocked.
 const MAX_SILENCE: SignedDuration = SignedDuration::from_mins(1);
-/// Each creation beyond the room costs a registration, so batches grow only while the quota refuses none.
+/// Each creation that the quota refuses wastes a registration, so batches grow only while the quota refuses none.
 const CREATIONS_PER_GROWTH: usize = 4;
 const MAX_BATCH: usize = 16;
 
@@ -35,11 +35,11 @@ const MAX_BATCH: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QuotaTurn {
     pub at: Instant,
-    /// `None` for a pool that no quota has refused, and that only lets those go first which one has.
+    /// `None` for a pool that no quota has refused. Such a pool only lets the refused pools go first.
     pub batch: Option<usize>,
 }
 
-/// Of one namespace. Pools are known by their names.
+/// The queue of one namespace. Pools are known by their names.
 #[derive(Debug, Default)]
 pub(crate) struct QuotaQueue {
     waiting: VecDeque<Waiter>,
@@ -51,9 +51,9 @@ pub(crate) struct QuotaQueue {
 struct Waiter {
     pool: String,
     joined_at: Instant,
-    /// When it joined, or last got a pod.
+    /// When the pool joined, or last got a pod.
     served_at: Instant,
-    /// When there was last room that those ahead of it could take first.
+    /// When quota was last freed that the pools ahead of this one could take first.
     turns_began: Instant,
     seen_at: Instant,
     has_pods: bool,
@@ -64,9 +64,9 @@ struct Refusal {
     at: Instant,
     shortage: Shortage,
     problem: Problem,
-    /// The pool's pods since then, for as long as it has wanted more.
+    /// How many pods the pool has created since the refusal, for as long as it has wanted more.
     creations: usize,
-    /// Whether any pool that lacks the same has got a pod since then.
+    /// Whether any pool that lacks the same resource has got a pod since the refusal.
     is_outdated: bool,
 }
 
@@ -78,7 +78,7 @@ impl QuotaQueue {
         !self.refusals.is_empty()
     }
 
-    /// Says whether anything is left.
+    /// Forgets the pool, and returns whether the queue still remembers any refusal.
     pub fn forget(&mut self, pool: &str) -> bool {
         self.refusals.remove(pool);
         self.waiting.retain(|waiter| waiter.pool != pool);
@@ -94,7 +94,8 @@ impl QuotaQueue {
         self.refusals.insert(pool.into(), refusal);
     }
 
-    /// The pool goes to the back, and the next may find more room. Returns whether that concerns other pools.
+    /// Sends the pool to the back, since there may be quota for the next one too. Returns whether that concerns other
+    /// pools.
     pub fn note_creation(&mut self, pool: &str, now: Instant) -> bool {
         let was_first = self.ahead_of(pool).next().is_none();
         let Some(own) = self.refusals.get_mut(pool) else { return false };
@@ -113,7 +114,7 @@ impl QuotaQueue {
     }
 
     pub fn note_freed(&mut self, now: Instant) {
-        // Room that is freed all the time must not keep a pool waiting all the time.
+        // If quota is freed all the time, a pool must not start its wait again each time.
         let has_had_its_chance =
             |waiter: &Waiter| now >= waiter.turns_began + self.wait_for_others(&waiter.pool) + BETWEEN_TURNS;
         let begins: Vec<_> =
@@ -127,8 +128,8 @@ impl QuotaQueue {
     }
 
     /// Returns whether the pool has left the queue.
-    pub fn set_waiting(&mut self, pool: &str, wants_room: bool, has_pods: bool, now: Instant) -> bool {
-        match (self.place_of(pool), wants_room) {
+    pub fn set_waiting(&mut self, pool: &str, wants_pods: bool, has_pods: bool, now: Instant) -> bool {
+        match (self.place_of(pool), wants_pods) {
             (Some(place), true) => {
                 self.waiting[place].seen_at = now;
                 self.waiting[place].has_pods = has_pods;
@@ -174,7 +175,7 @@ impl QuotaQueue {
         is_held_up.then_some((waiter.joined_at, &refusal.problem))
     }
 
-    /// Those that lack what the pool lacks. What it would lack is not known until it is refused.
+    /// The pools ahead of this one that lack the same resource. What a pool lacks is not known until it is refused.
     fn ahead_of(&self, pool: &str) -> impl Iterator<Item = &Waiter> {
         let own = self.refusals.get(pool).map(|refusal| refusal.shortage);
         let competes = move |refusal: &Refusal| own.is_none_or(|own| own.overlaps(refusal.shortage));
@@ -187,7 +188,7 @@ impl QuotaQueue {
         self.ahead_of(pool).take(max_turns).map(|_| TURN).sum()
     }
 
-    /// Whether it has waited long, for room that the other pools' pods may hold.
+    /// Whether the pool has waited long for quota that the other pools' pods may hold.
     fn is_starving(&self, waiter: &Waiter, now: Instant) -> bool {
         let waited =
             SignedDuration::from_secs(now.duration_since(waiter.served_at).as_secs() % STAND_BACK_CYCLE.as_secs());
@@ -223,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn freed_room_goes_to_each_pool_in_turn_and_to_the_next_once_the_first_has_failed_to_take_it() {
+    fn freed_quota_goes_to_each_pool_in_turn_and_to_the_next_once_the_first_has_failed_to_take_it() {
         let mut queue = QuotaQueue::default();
         let pools = ["a", "b", "c", "never refused"];
         refuse(&mut queue, &[("gpu", "requests.nvidia.com/gpu"), ("a", "cpu"), ("b", "cpu"), ("c", "cpu")], 0);
@@ -253,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn attempts_grow_apart_from_when_room_was_freed() {
+    fn attempts_grow_apart_from_when_quota_was_freed() {
         let mut queue = QuotaQueue::default();
         let mut times = vec![0];
         queue.note_freed(at(0));

@@ -31,7 +31,7 @@ const MAX_UNREAD_WHILE_BROKEN: SignedDuration = SignedDuration::from_secs(10);
 pub struct ReadCredential(pub BTreeSet<RunnerScope>);
 
 pub trait CredentialApi {
-    /// The world decides only which credential the poller of each scope then holds.
+    /// Which scopes are polled is decided by the caller. This call only chooses the credential for each scope's poller.
     async fn connect(&self, scopes: &BTreeSet<RunnerScope>) -> CredentialEffect;
 }
 
@@ -56,11 +56,12 @@ pub(crate) struct CredentialState {
     health: Health,
     /// The read that is in flight or last ended. `None` if the credential is to be read at once.
     last_read: Option<Read>,
-    /// Whether it has been read since the spec changed, GitHub rejected it, or the pool came to use another scope.
+    /// Whether the credential has been read since the spec changed, GitHub rejected it, or the pool came to use another
+    /// scope.
     is_current: bool,
     /// Whether the pool was connected to its own scope when the last read began.
     was_connected: bool,
-    /// Reads in a row before which it was missing or rejected.
+    /// How many reads in a row began with the credential missing or rejected.
     failed_reads: u32,
     /// Until when the API server has asked the operator to wait.
     throttled_until: Option<Instant>,
@@ -70,7 +71,7 @@ pub(crate) struct CredentialState {
 enum Health {
     #[default]
     Usable,
-    /// It cannot be read just now, and what was read before still serves.
+    /// The credential cannot be read just now, and what was read before still serves.
     Stale(Problem),
     /// What was read before, if anything, serves only to clean up.
     Unusable(Problem),
@@ -97,7 +98,7 @@ impl CredentialState {
         !self.is_unusable() && !self.is_awaited(pool)
     }
 
-    /// Has it read again at once, because the spec has changed or GitHub has rejected it.
+    /// Has the credential read again at once, because the spec has changed or GitHub has rejected it.
     pub fn invalidate(&mut self) {
         self.last_read = None;
         self.is_current = false;

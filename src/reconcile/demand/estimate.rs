@@ -13,7 +13,7 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
-    /// The estimate grows while no runner is idle, and ends with the first that stays so.
+    /// The estimate grows while no runner is idle, and is reset by the first runner that stays idle.
     pub fn update(&mut self, pool: &Pool, bounds: Bounds, runners: &[RunnerPod]) -> usize {
         let stays_idle = |runner: &RunnerPod| match (&runner.state, runner.visibility) {
             (PodState::Idle { since, .. }, Visibility::Current(read_at)) => stayed_idle(pool, *since, read_at),

@@ -94,7 +94,7 @@ impl DemandState {
         JobDemand { queue, has_mismatch: false, needs_new_session: false }
     }
 
-    /// What the queue says against runners that seem to work.
+    /// The evidence from the queue that runners which seem to work do not.
     pub fn evidence(&self, runners: &[RunnerPod], queue: Queue) -> QueueEvidence {
         QueueEvidence {
             is_job_untaken: is_job_untaken(runners, queue),
@@ -104,7 +104,7 @@ impl DemandState {
     }
 }
 
-/// There are none while the listener is down or standing by.
+/// There are no statistics while the listener is down or standing by.
 fn statistics_of(observed: &Observed) -> Option<Demand> {
     if let ListenerState::Live(statistics) = observed.listener.as_ref()?.status.state { Some(statistics) } else { None }
 }

@@ -1,4 +1,4 @@
-//! Holds a scale set's statistics against its messages and its runners.
+//! Compares a scale set's statistics with its messages and its runners.
 
 use jiff::SignedDuration;
 
@@ -45,9 +45,9 @@ impl Mismatch {
 /// What is remembered of a scale set's statistics. It starts afresh whenever there are none.
 #[derive(Debug, Default)]
 pub(super) struct StatisticsRecord {
-    /// Messages tell of more waiting jobs than they count.
+    /// The messages tell of more waiting jobs than the statistics count.
     too_few_waiting: Option<Lasting<()>>,
-    /// Every running job that they count is on a runner that is known to have one.
+    /// Every running job that the statistics count is on a runner that is known to have one.
     pub all_placed: Option<Lasting<()>>,
     mismatch: Option<Lasting<Mismatch>>,
     /// New sessions that were opened for this mismatch.

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub enum BudgetAction {
-    /// The pool owns it, or once the pool is deleted, these pods do.
+    /// Keeps the budget in place. The pool owns it, or once the pool is deleted, these pods do.
     Ensure(Vec<Arc<PodFacts>>),
     Delete,
 }
@@ -31,9 +31,9 @@ pub trait BudgetApi {
     /// The PodDisruptionBudget that has the name of the pool's.
     async fn get_disruption_budget(&self) -> Result<Option<Value>, Fault>;
     async fn create_disruption_budget(&self, manifest: Value) -> Result<(), Fault>;
-    /// A JSON patch.
+    /// Applies a JSON patch to the budget.
     async fn patch_disruption_budget(&self, patch: Value) -> Result<(), Fault>;
-    /// Succeeds if it is already gone.
+    /// Succeeds if the budget is already gone.
     async fn delete_disruption_budget(&self) -> Result<(), Fault>;
 }
 
@@ -82,7 +82,7 @@ async fn delete(pool: &Pool, world: &impl BudgetApi) -> Result<BudgetEffect, Fau
     Ok(BudgetEffect::Absent)
 }
 
-/// That of an earlier pool of this name counts too, whatever has become of its owner.
+/// The budget of an earlier pool of this name counts too, whatever has become of its owner.
 fn is_owned(found: &Value, wanted: &Value) -> bool {
     found["metadata"]["labels"][keys::POOL] == wanted["metadata"]["labels"][keys::POOL]
 }

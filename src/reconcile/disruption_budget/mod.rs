@@ -30,7 +30,7 @@ const MAX_OWNERS: usize = 100;
 pub(crate) enum BudgetState {
     #[default]
     Unknown,
-    /// It may exist, as an earlier spec wanted it.
+    /// The budget may exist, as an earlier spec wanted it.
     Outdated,
     Written(Instant),
     Found(Instant),

@@ -18,11 +18,12 @@ use crate::{
 
 pub(crate) use self::{pace::max_listing_age, refresh::Refresh};
 
-/// Each costs listings, and anyone who can edit a pod can name one. Pods in any further scope are replaced unseen.
+/// Each scope costs listings, and anyone who can edit a pod can name one. Pods in any further scope are replaced
+/// without a listing.
 const MAX_SCOPES_OF_PODS: usize = 8;
 /// A listing of a thousand runners takes a few seconds.
 const ORDINARY_LISTING: SignedDuration = SignedDuration::from_secs(10);
-/// One that takes longer is slow, however long the period.
+/// A listing that takes longer than this is slow, however long the period.
 const MAX_LISTING: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! How fresh the pool needs its view of GitHub: the period at rest, and less while it is in motion.
+//! How often the pool needs a listing: once a period at rest, and more often while it is changing.
 
 use jiff::SignedDuration;
 
@@ -50,7 +50,7 @@ pub(crate) fn max_listing_age(context: Context, decision: &Decision, runners: &R
 fn for_pod(pool: &Pool, runner: &RunnerPod, now: Instant) -> Option<SignedDuration> {
     let is_running = runner.pod.container == ContainerState::Running;
     match runner.state {
-        // Whether it is about to be taken decides how the pool grows, unless the queue is known.
+        // Whether this runner is about to get a job decides how the pool grows, unless the queue is known.
         PodState::Idle { since, .. } if !runner.is_established && runner.set.is_none() => {
             Some((now.duration_since(since) / 2).min(BRISK))
         }

@@ -12,7 +12,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Refresh {
     pending: Option<Pending>,
-    /// The status forgets it if its write fails.
+    /// The last request that was handled. It is kept here too, since a write of the status can fail.
     handled: Option<String>,
 }
 

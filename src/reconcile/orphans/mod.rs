@@ -51,7 +51,7 @@ impl Prune {
 #[derive(Debug, Default)]
 pub(crate) struct Orphans {
     timers: Timers,
-    /// How many have been found and not yet reported.
+    /// How many orphans have been found and not yet reported.
     pub found: usize,
 }
 

@@ -41,7 +41,7 @@ pub(super) fn without_pod(Context { pool, observed, .. }: Context, runners: &Run
     strays
 }
 
-/// All that [`classify`] may accept, perhaps twice. Hundreds of pools cannot each read a whole listing.
+/// Every runner that [`classify`] may accept, some perhaps twice. Hundreds of pools cannot each read a whole listing.
 fn candidates<'a>(
     pool: &Pool,
     listing: &'a Listing,

@@ -6,7 +6,8 @@ use jiff::SignedDuration;
 
 use crate::{clock::Instant, reconcile::runners::StrayKind};
 
-/// Every pool of a scope can take the same runners for its own, and each failed prune is remembered with its message.
+/// Timers are limited, since every pool of a scope can take the same runners for its own, and each failed prune is
+/// remembered with its message.
 const MAX_TIMERS: usize = 1000;
 /// A runner that has given up its timer waits this long before it may take another's.
 const SET_ASIDE_FOR: SignedDuration = SignedDuration::from_hours(1);
@@ -14,7 +15,7 @@ const SET_ASIDE_FOR: SignedDuration = SignedDuration::from_hours(1);
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     pub running: BTreeMap<Arc<str>, OrphanTimer>,
-    /// The runners that could not be pruned and have made room for others, with when they did.
+    /// The runners that could not be pruned and have given up their timers to others, and when they did.
     pub set_aside: BTreeMap<Arc<str>, Instant>,
 }
 
@@ -23,7 +24,7 @@ impl Timers {
         self.running.insert(runner.clone(), OrphanTimer::pruned(at));
     }
 
-    /// The runner turned out to have a pod, or by GitHub's refusal, a job.
+    /// Restarts the timer, because the runner turned out to have a pod, or GitHub's refusal showed that it has a job.
     pub fn reset(&mut self, runner: &str, was_refused: bool, at: Instant) {
         if let Some(timer) = self.running.get_mut(runner) {
             timer.reset(was_refused, at);
@@ -79,7 +80,7 @@ impl OrphanTimer {
         Self { state: TimerState::Pruned, valid_after: at, was_refused: false }
     }
 
-    /// The runner turned out to have a pod, or by GitHub's refusal, a job.
+    /// Restarts the timer, because the runner turned out to have a pod, or GitHub's refusal showed that it has a job.
     fn reset(&mut self, was_refused: bool, at: Instant) {
         *self = Self { state: TimerState::Stopped, valid_after: at, was_refused };
     }
@@ -93,7 +94,8 @@ impl OrphanTimer {
             _ if is_busy => TimerState::Stopped,
             // An unclaimed runner that goes offline is an orphan only from then on.
             TimerState::Running { kind: before, .. } if before == kind => return,
-            // Not from the listing's time: an old one may show a runner whose pod was just made.
+            // The timer starts now and not at the listing's time, since an old listing may show a runner whose pod was
+            // just made.
             _ => TimerState::Running { since: now, kind },
         };
     }

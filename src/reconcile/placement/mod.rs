@@ -21,12 +21,14 @@ use crate::{
     },
 };
 
-/// So many jobs lost within this time take the primary placement out of use.
+/// The primary placement goes out of use when it loses this many jobs within `LOSS_WINDOW`.
 const MAX_LOSSES: usize = 3;
 const LOSS_WINDOW: SignedDuration = SignedDuration::from_mins(15);
-/// The longest wait for a probe. After lost jobs it is the first, since no probe shows that nodes will last.
+/// The longest wait for a probe. After lost jobs even the first wait is this long, since no probe can show that nodes
+/// will last.
 const MAX_PROBE_WAIT: SignedDuration = SignedDuration::from_mins(30);
-/// It may hold the pool's only slot, and a failing fallback is tried this often at least.
+/// An early probe stays no longer than this. It may hold the pool's only slot, and a failing fallback must get its turn
+/// too.
 const MAX_EARLY_PROBE_STAY: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Debug, Default)]
@@ -36,7 +38,7 @@ pub(crate) struct FallbackState {
     /// How often the primary placement has failed without a long rest between, and when it last did.
     failures: u32,
     failed_at: Option<Instant>,
-    /// When it lost its latest jobs, oldest first.
+    /// When the primary placement lost its latest jobs, oldest first.
     losses: VecDeque<Instant>,
     /// Whether this leader has looked for pods that an earlier one made with the fallback.
     has_observed: bool,
@@ -128,7 +130,7 @@ impl FallbackState {
         }
     }
 
-    /// Gives up on the primary pods that have long found no node, and says what is new against that placement.
+    /// Gives up on the primary pods that have long found no node, and returns any new reason to fall back.
     fn new_failure(
         &mut self,
         fallback: &Fallback,
@@ -205,7 +207,8 @@ impl FallingBack {
         }
     }
 
-    /// The probe comes early while a failing fallback backs off, but leaves it its turn to try again.
+    /// When the next probe is due. It comes early while a failing fallback backs off, but not in place of the
+    /// fallback's next attempt.
     fn next_probe(&self, Context { pool, clock, actions, .. }: Context, runners: &Runners) -> Option<Instant> {
         let [primary, fallback] = [Placement::Primary, Placement::Fallback].map(|it| pool.template_for(it));
         let retry_of = |template| actions.retry(&ActionKey::creation_from(template));
@@ -248,7 +251,7 @@ fn is_unschedulable(runner: &RunnerPod) -> bool {
     runner.unplaced == Some(Unplaced::Unschedulable)
 }
 
-/// When the fallback will have had no node for the pod either, for as long as the primary placement is given.
+/// When a pod with the fallback's placement counts as stuck. It gets as long to find a node as a primary pod does.
 fn stuck_at(fallback: &Fallback, runner: &RunnerPod) -> Option<Instant> {
     let since = runner.unplaced_since().filter(|_| is_in_fallback(runner) && is_unschedulable(runner))?;
     Some(since + fallback.after)

@@ -70,7 +70,7 @@ pub enum RunnerEffect {
         pod: Arc<str>,
         since: Timestamp,
     },
-    /// A look found this runner, or with `None`, GitHub refused to deregister a busy one.
+    /// A removal was called off: a look-up found this runner, or with `None`, GitHub refused to deregister a busy one.
     Spared {
         pod: Arc<str>,
         runner: Option<Arc<Runner>>,
@@ -99,9 +99,9 @@ pub trait PodApi {
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, Fault>;
     /// Returns the pod's UID.
     async fn create_pod(&self, manifest: Value) -> Result<String, Fault>;
-    /// A dry run of its creation.
+    /// Creates the pod in a dry run.
     async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, Fault>;
-    /// A strategic merge patch.
+    /// Applies a strategic merge patch.
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault>;
     /// Succeeds if the pod is already gone.
     async fn delete_pod(&self, pod: &PodFacts, grace: Option<SignedDuration>, if_unchanged: bool) -> Result<(), Fault>;
@@ -118,14 +118,15 @@ pub trait RunnerApi {
     async fn register(&self, name: &str) -> Result<JitRunner, Fault>;
     async fn look_up(&self, scope: &RunnerScope, name: &str, id: Option<u64>) -> Result<Option<Arc<Runner>>, Fault>;
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault>;
-    /// Deregisters a runner that has no pod. No slot waits for that, so a world may hold back a repeat for long.
+    /// Deregisters a runner that has no pod. No new pod waits for this, so a repeat after a failure may be held back
+    /// for long.
     async fn prune(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, Fault>;
 }
 
 impl RunnerAction {
     pub(crate) fn key(&self, pool: &Pool) -> ActionKey {
         match self {
-            // No pod is created before it has ended, so the two back off together.
+            // No pod is created before this search has ended, so the two back off together.
             Self::FindInheritedPods => ActionKey::creation_from(pool.primary_template()),
             Self::Verify(name) => ActionKey::Verification(name.clone()),
             Self::Remove(removal) => ActionKey::Removal(removal.pod.name.clone()),
@@ -168,7 +169,7 @@ impl RunnerAction {
                 world.patch_pod(&pod.name, &pod::marks::keeping_patch(pod, *since)).await?;
                 RunnerEffect::Kept { pod: pod.name.clone(), since: *since }
             }
-            // Its pod or the spec may have changed while it waited.
+            // The pod or the spec may have changed while the removal waited.
             Self::Remove(_) if world.is_overdue() => return Ok(Completion::Skipped),
             Self::Remove(removal) => remove(removal, world, effects).await?,
         };

@@ -19,11 +19,11 @@ pub enum Alteration {
     Label,
     Annotations,
     Owner,
-    /// Something else has become its controller.
+    /// Something else has become the pod's controller.
     Controller,
     Guard,
     RestartPolicy,
-    /// It was made for a namespace with another UID.
+    /// The pod was made for a namespace with another UID.
     Restored,
 }
 
@@ -78,7 +78,7 @@ impl Alteration {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SentPatch {
     at: Instant,
-    /// How often in a row it had been sent before.
+    /// How often in a row the patch had been sent before.
     pub repeats: u32,
 }
 
@@ -88,7 +88,7 @@ impl SentPatch {
         Self { at: now, repeats: recent.map_or(0, |last| last.repeats.saturating_add(1)) }
     }
 
-    /// When to send it again, if the pod does not show it. Something may undo it every time.
+    /// When to send the patch again, if the pod does not show it. Something may undo it every time.
     pub fn expires_at(self) -> Instant {
         self.at + PATCH_LAG.after(self.repeats.saturating_add(1))
     }

@@ -38,7 +38,7 @@ pub enum StrayKind {
     /// The operator saw its pod end.
     Departed,
     Orphan,
-    /// Perhaps a ghost, perhaps another cluster's.
+    /// The runner may be left over from a pod of this pool, or may be another cluster's.
     Unclaimed,
 }
 
@@ -57,7 +57,7 @@ impl StrayKind {
 #[derive(Debug)]
 pub(crate) struct Departure {
     pub scope: RunnerScope,
-    /// Listings older than this say nothing of it.
+    /// Listings older than this say nothing about the runner.
     pub since: Instant,
     /// Whether the pool is waiting for a listing to show what became of the runner.
     pub needs_listing: bool,
@@ -103,7 +103,7 @@ pub(super) fn follow(Context { pool, clock, observed, .. }: Context, state: &mut
             decide_start(&name, &start, runner.map(Arc::as_ref), state, now);
         }
         match runner {
-            // The pod that it was restored from may still run, in another cluster.
+            // If the pod was restored from a backup, the original may still run in another cluster.
             Some(runner) if runner.online && pool.names.is_restored(&name) => {
                 if now > departure.since + pool.orphan_grace_period {
                     continue;
@@ -133,7 +133,7 @@ fn decide_start(pod: &Arc<str>, start: &UndecidedStart, runner: Option<&Runner>,
     }
     let Some(template) = state.templates.get_mut(&start.revision) else { return };
     template.starts.succeed();
-    // Unless it stayed idle and GitHub dropped it, it had a job too short for any listing to show.
+    // The runner had a job too short for any listing to show, unless it stayed idle and GitHub dropped it.
     if start.pickup != Pickup::StayedIdle && start.registration != Registration::ScaleSet {
         state.events.push(RunnerEvent::TookWaitingJob);
         state.events.push(RunnerEvent::JobEnded { took: None, result: JobResult::Unknown });

@@ -54,20 +54,20 @@ pub enum RunnerEvent {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodHistory {
     pub pod: Arc<str>,
-    /// Whether it is certain to have had no job.
+    /// Whether the pod is certain to have had no job.
     pub had_no_job: bool,
-    /// Whether it has ended, or been stopped, with no job cut short.
+    /// Whether the pod has ended, or been stopped, with no job cut short.
     pub has_ended_well: bool,
     /// The GitHub event that started its job, if that is known.
     pub job_event: Option<Box<str>>,
-    /// Whether it has ended, or is on its way out with no job.
+    /// Whether the pod has ended, or is on its way out with no job.
     pub is_done: bool,
-    /// Whether it is kept for its logs.
+    /// Whether the pod is kept for its logs.
     pub is_kept: bool,
 }
 
 impl RunnerEvent {
-    /// One mishap gets one Event. If it ended a job, that is the job's own.
+    /// Each mishap gets one Event. If it ended a job, the job's Event is the only one.
     pub fn note(&self, pool: &Pool) -> Option<Note> {
         let note = match self {
             Self::PodFailed { trouble: PodFailure::Crashed(Exit { out_of_memory: true, .. }), .. } => return None,

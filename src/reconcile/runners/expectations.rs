@@ -22,7 +22,7 @@ const MAX_TIME_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Debug, Default)]
 pub(crate) struct Expectations {
     pods: BTreeMap<Arc<str>, Expectation>,
-    /// Whether they include the last pods of the previous leader, which the cache may lack.
+    /// Whether the expected pods include the last ones of the previous leader, which the cache may lack.
     pub include_inherited: bool,
 }
 
@@ -77,7 +77,7 @@ impl Expectations {
         self.pods.contains_key(name)
     }
 
-    /// Whether a pod of this placement is among them. One that an earlier leader made counts as primary.
+    /// Whether a pod of this placement is expected. One that an earlier leader made counts as primary.
     pub fn includes(&self, placement: Placement) -> bool {
         self.pods.values().any(|pod| pod.sent.as_ref().map(|sent| sent.placement).unwrap_or_default() == placement)
     }

@@ -17,24 +17,24 @@ pub enum PodFailure {
         evicted: bool,
         why: String,
     },
-    /// It runs, and its runner is not online.
+    /// The pod runs, and its runner is not online.
     NotOnline,
-    /// It runs, and no pod like it has ever matched a runner.
+    /// The pod runs, and no pod like it has ever matched a runner.
     NeverMatched,
     EndedWithoutJob,
-    /// It ended well and soon, and no listing can say whether it had a job.
+    /// The pod ended well and soon, and no listing can say whether it had a job.
     EndedUnseen,
-    /// Someone else deleted it before its runner was online, or just after.
+    /// Someone else deleted the pod before its runner was online, or just after.
     DeletedEarly,
     /// The Secret with its JIT config was never written. No call returns a config twice.
     ConfigLost,
-    /// The same, because the API server asked the operator to wait.
+    /// Like `ConfigLost`, but because the API server asked the operator to wait.
     ConfigThrottled,
     /// GitHub no longer lists the runner that the operator registered for it.
     RegistrationGone,
-    /// It has stalled for so long that two sources agree.
+    /// The pod has stalled for so long that two sources agree.
     Stalled(Stall),
-    /// Another subject has found that it will not start, through no fault of its template.
+    /// Another subject has found that the pod will not start, through no fault of its template.
     Advised {
         cause: Cause,
         problem: Problem,
@@ -42,7 +42,7 @@ pub enum PodFailure {
 }
 
 impl PodFailure {
-    /// What went wrong with a pod whose life is over, if anything did.
+    /// What went wrong with a pod that has ended, if anything did.
     pub(crate) fn of_ended(container: &ContainerState) -> Option<Self> {
         match container {
             ContainerState::Exited(exit) if !exit.is_clean() => Some(Self::Crashed(*exit)),
@@ -132,12 +132,12 @@ pub enum Cause {
     Orphan,
     Unclaimed,
     NodeLost,
-    /// Its runner stayed busy after its job, or took none while one waited.
+    /// The pod's runner stayed busy after its job, or took none while one waited.
     Stalled,
     Unschedulable,
-    /// It has the fallback's placement, and the pool is returning to its primary one.
+    /// The pod has the fallback's placement, and the pool is returning to its primary one.
     LeftFallback,
-    /// It could not be placed or started with its cache volume.
+    /// The pod could not be placed or started with its cache volume.
     VolumeUnusable,
 }
 

@@ -25,7 +25,7 @@ use crate::{
     reconcile::{context::Context, lasting::Lasting, observed::Observed},
 };
 
-/// A runner that has been online this long is not one that GitHub turns away.
+/// Once a runner has been online this long, GitHub will not reject its version any more.
 const TIME_TO_PROVE: SignedDuration = SignedDuration::from_secs(30);
 /// The guard ends an idle pod within seconds, unless its log shows a job that is slow to begin. The busy flag rarely
 /// lags longer than this.
@@ -43,7 +43,7 @@ pub fn lingers_at(pool: &Pool, idle_since: Instant) -> Instant {
 #[derive(Clone, Copy)]
 pub(crate) struct RunningJobs {
     pub are_none: bool,
-    /// Whether they may count a job that no runner is known to have.
+    /// Whether the statistics may count a job that no runner is known to have.
     pub may_be_unplaced: bool,
 }
 
@@ -144,7 +144,7 @@ fn note_deletion(pool: &Pool, record: &mut PodRecord, state: &mut Runners, now: 
     }
 }
 
-/// When it will have been online for long enough that its end is no failed start.
+/// When the pod will have been online for long enough that its end is no failed start.
 pub(super) fn lasts_at(record: &PodRecord) -> Option<Instant> {
     Some(record.online_at? + TIME_TO_PROVE)
 }
@@ -195,7 +195,7 @@ impl<'a> PodUpdate<'a> {
             self.count_job(since);
         }
         if self.record.runner.was_matched() && !self.state.templates.matched.contains(&self.record.lineage) {
-            // An image that takes its hostname under garo does so under us too.
+            // If an image named its runner after the host under garo, it does so under this operator too.
             let own = Lineage::Revision(self.revision().into());
             self.state.templates.matched.extend([self.record.lineage.clone(), own]);
         }
@@ -242,7 +242,7 @@ impl<'a> PodUpdate<'a> {
         let mut has_lasted = false;
         if let Activity::Idle { since, .. } = record.runner.activity {
             has_lasted = record.runner.read_at() >= since + TIME_TO_PROVE;
-            // A pod from before this process has had its time already.
+            // A pod that is older than this process gets no fresh time-out.
             let since = if is_new { since } else { since.min(Instant::presume(self.pod.created_at)) };
             if stayed_idle(self.pool, since, record.runner.read_at()) {
                 record.pickup.stay_idle();
@@ -312,7 +312,7 @@ impl<'a> PodUpdate<'a> {
         }
     }
 
-    /// For a container that ended unasked. Returns what a listing has to decide, if anything.
+    /// Judges a container that ended without being asked to. Returns what a listing has to decide, if anything.
     fn judge_exit(&mut self, ran_for: SignedDuration) -> Option<UndecidedStart> {
         let name = &self.pod.name;
         let revision = self.revision();

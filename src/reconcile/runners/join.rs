@@ -56,7 +56,7 @@ pub(super) fn runner_pods(context: Context, pods: &[Arc<PodFacts>], state: &mut 
         state.pods.values().filter_map(|record| history::lasts_at(record)).for_each(|at| clock.requeue_at(at));
     }
     let recorded = || pods.iter().filter_map(|pod| Some((pod, state.pods.get(&pod.name)?)));
-    // One pod of each lineage carries the note of a match. When it leaves, another gets the note.
+    // One pod of each lineage has the annotation that records a match. When it leaves, another gets the annotation.
     let stays = |pod: &PodFacts| !pod.terminating && !pod.container.is_over();
     let with_note = recorded().filter(|(pod, record)| record.runner.match_is_noted() && stays(pod));
     let mut noted: BTreeSet<&Lineage> = with_note.map(|(_, record)| &record.lineage).collect();
@@ -75,9 +75,9 @@ fn joined(context: Context, record: &PodRecord, templates: &Templates) -> Runner
     let pod = &record.facts;
     let registration = record.runner.registration;
     let revision = match &pod.stamp {
-        // Its name has another namespace's tag, so its runner would not be known again as an orphan.
+        // The pod's name has another namespace's tag, so its runner would not be known again as an orphan.
         Some(_) if record.alteration == Some(Alteration::Restored) => None,
-        // An earlier release made it, with the same revision, and it would run a step beside the hooks' token.
+        // An earlier release made the pod, with the same revision, and it would run a step beside the hooks' token.
         Some(_)
             if pool.container_jobs.is_some()
                 && record.creator == Creator::Unknown
@@ -155,7 +155,7 @@ fn joined(context: Context, record: &PodRecord, templates: &Templates) -> Runner
             _ => pod.marks.marking(),
         },
     };
-    // Under a name of its own it may be in a job, which only the guard would protect.
+    // If its runner has another name than the pod, it may be in a job that only the guard would protect.
     let may_time_out = joined.name_is_trusted || (joined.guarded && !templates.matched.is_empty());
     joined.state = pod_state(pool, &joined, record, may_time_out, clock);
     joined
@@ -182,7 +182,7 @@ fn pod_state(pool: &Pool, joined: &RunnerPod, record: &PodRecord, may_time_out: 
     let stopped = record.termination.is_requested() || pod.terminating;
     if stopped || matches!(&pod.owner, Owner::Pool { uid, .. } if **uid != pool.uid) {
         return PodState::Leaving {
-            // A lost node never confirms the end of its pods, so going offline has to do.
+            // A lost node never confirms the end of its pods, so a runner that goes offline counts as no longer busy.
             busy: is_busy && runner.is_connected() && !record.has_no_job,
             since: record.termination.idle_since().unwrap_or(clock.now),
             stopped,
@@ -207,10 +207,10 @@ fn pod_state(pool: &Pool, joined: &RunnerPod, record: &PodRecord, may_time_out: 
 
 fn not_online(pool: &Pool, joined: &RunnerPod, record: &PodRecord, may_time_out: bool, clock: &Clock) -> PodState {
     let container = &joined.pod.container;
-    // Waiting for room is no failure to start.
+    // Waiting for a node is no failure to start.
     if let (Some(unplaced), ContainerState::Pending(obstacle)) = (record.unplaced, container) {
         if unplaced.what == Unplaced::Gated {
-            // The pool says so from then on.
+            // From that time on, the pool's status reports the wait.
             clock.requeue_at(unplaced.since + ORDINARY_ADMISSION);
         }
         // The scheduler refuses every pod whose claim is still being made or bound.
@@ -228,7 +228,7 @@ fn not_online(pool: &Pool, joined: &RunnerPod, record: &PodRecord, may_time_out:
         Activity::Idle { .. } | Activity::Busy { .. } => record.container_timer.restarting_since().unwrap_or(clock.now),
     };
     let since = offline_since.max(record.container_timer.running_since().unwrap_or(offline_since));
-    // Measured between readings, so that no time passes while GitHub cannot be read.
+    // This is measured between readings, so that no time passes while GitHub cannot be read.
     let seen_for = |start: Instant| match joined.visibility {
         Visibility::Current(read_at) => read_at.duration_since(start),
         _ => SignedDuration::MIN,
@@ -250,7 +250,8 @@ fn not_online(pool: &Pool, joined: &RunnerPod, record: &PodRecord, may_time_out:
         _ if may_time_out => PodFailure::NotOnline,
         _ => PodFailure::NeverMatched,
     };
-    // It may be working under another name. Yet a corrected template must replace it, even with no room beside it.
+    // The pod's runner may be working under another name. Yet a corrected template must replace the pod, even in a full
+    // pool.
     let is_kept = failure == PodFailure::NeverMatched && joined.outdated != Some(Outdated::Revision);
     if seen_for(offline_since) >= pool.startup_timeout && !is_kept {
         return PodState::Failed(failure);

@@ -24,7 +24,7 @@ pub(super) fn plan<'a>(context: Context, runners: &'a [RunnerPod], queue: &mut A
         let left = time_left(since(runner), time, clock.wall_time);
         left.inspect(|left| clock.requeue_at(clock.now + *left)).is_some()
     };
-    // One that is being removed would count as the newest, and displace one that is kept.
+    // A pod that is being removed would count as the newest, and displace one that is kept.
     let has_failed = |runner: &RunnerPod| {
         matches!(runner.state, PodState::Failed(_)) && runner.pod.container.is_over() && !runner.is_being_removed
     };

@@ -14,7 +14,7 @@ mod history;
 mod join;
 mod keep;
 mod marks;
-mod membership;
+mod ownership;
 mod pod_record;
 mod problems;
 mod progress;
@@ -84,12 +84,12 @@ pub(crate) struct Runners {
     early_jobs: EarlyJobs,
     departures: BTreeMap<Arc<str>, Departure>,
     templates: Templates,
-    /// Those that the next join will return.
+    /// The events that the next join will return.
     events: Vec<RunnerEvent>,
 }
 
 pub(crate) struct Join {
-    /// Their stalls have yet to be judged, which takes the demand.
+    /// The runners' stalls are judged later, since that needs the demand.
     pub runners: Vec<RunnerPod>,
     /// The runners whose pods the operator saw end.
     pub departed: Vec<Stray>,
@@ -106,7 +106,7 @@ impl Runners {
 
     pub fn join(&mut self, context: Context, running: RunningJobs, must_follow: impl Fn(&Arc<str>) -> bool) -> Join {
         self.first_observed.get_or_insert(context.clock.now);
-        let pods = membership::pods(context, self, must_follow);
+        let pods = ownership::pods(context, self, must_follow);
         history::update(context, &pods, running, self);
         let runners = join::runner_pods(context, &pods, self);
         let departed = departures::follow(context, self);

@@ -25,24 +25,24 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct PodRecord {
-    /// As last seen, but with the annotations that the operator gave it.
+    /// The pod as last seen, but with the annotations that the operator gave it.
     pub facts: Arc<PodFacts>,
     pub alteration: Option<Alteration>,
     altered_at_admission: Option<Alteration>,
-    /// Whether the API server has said that it is gone.
+    /// Whether the API server has said that the pod is gone.
     pub is_gone: bool,
 
     pub scope: RunnerScope,
     pub lineage: Lineage,
     pub creator: Creator,
-    /// By the operator's clock. No time-out trusts the API server's.
+    /// This is by the operator's clock, since no time-out trusts the API server's.
     pub first_seen: Instant,
 
     pub unplaced: Option<Lasting<Unplaced>>,
-    /// When it was first seen, or last waited for a gate or a node.
+    /// When the pod was first seen, or last waited for a gate or a node.
     pub last_unplaced: Instant,
     pub had_node: bool,
-    /// Whether a ResourceQuota counts it.
+    /// Whether a ResourceQuota counts the pod.
     pub holds_quota: bool,
 
     pub runner: RunnerRecord,
@@ -52,33 +52,35 @@ pub(crate) struct PodRecord {
     pub container_timer: ContainerTimer,
     pub termination: Termination,
     pub stall: Option<Lasting<Stall>>,
-    /// Whether it is to be replaced for taking no job.
+    /// Whether the pod is to be replaced for taking no job.
     pub takes_no_job: bool,
-    /// Whether it was removed because two sources said so, whatever its busy flag says.
+    /// Whether the pod was removed because two sources agreed that it has no job, whatever its busy flag says.
     pub has_no_job: bool,
-    /// Whether it is certain to have had no job: it went without a node, or as a one-job runner that was still idle.
+    /// Whether the pod is certain to have had no job: it went without a node, or as a one-job runner that was still
+    /// idle.
     pub ran_no_job: bool,
-    /// Whether the operator deleted it as one that worked, and had no job just then.
+    /// Whether the operator deleted the pod as one that worked, and had no job just then.
     pub was_stopped_idle: bool,
-    /// Whether it was seen to be deleted while its runner ran. A runner that is told to stop in a job exits with 0 too.
+    /// Whether the pod was seen to be deleted while its runner ran. A runner that is told to stop in a job exits with 0
+    /// too.
     pub was_deleted_in_run: bool,
     /// Whether its runner container has ever been seen to end with an error.
     pub has_crashed: bool,
 
-    /// Since when its runner has been in a scope that the pool has left and cannot read.
+    /// Since when the pod's runner has been in a scope that the pool has left and cannot read.
     pub unreadable_since: Option<Instant>,
     /// The container's restart count when it last ran out of memory.
     pub last_out_of_memory: Option<u32>,
     /// The marks last written. The watch may not show them yet.
     pub marked: Option<(Marking, SentPatch)>,
     pub adopted: Option<SentPatch>,
-    /// By the wall clock.
+    /// Since when the pod has been kept for its logs, by the wall clock.
     pub kept_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Creator {
-    /// It created the pod, and the pod's Secret if it needs one.
+    /// This process created the pod, and the pod's Secret if it needs one.
     ThisProcess,
     /// This process created the pod, and the API server then throttled its Secret for too long.
     Throttled,
@@ -171,13 +173,13 @@ impl PodRecord {
         };
     }
 
-    /// A webhook may have dropped its label, so its revision counts first.
+    /// A webhook may have dropped the pod's label, so its revision counts first.
     pub fn placement(&self, pool: &Pool) -> Placement {
         let template = self.facts.stamp.as_ref().and_then(|stamp| pool.template_of(&stamp.revision));
         template.map_or(self.facts.placement, |template| template.placement)
     }
 
-    /// Whether the watch may have dropped it for want of its label, and not because it was deleted.
+    /// Whether the watch may have dropped the pod because it lost its label, and not because it was deleted.
     pub fn may_still_exist(&self) -> bool {
         !self.is_gone && !self.facts.terminating && !self.termination.is_requested()
     }

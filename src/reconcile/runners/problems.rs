@@ -84,7 +84,7 @@ fn failed_starts(decision: &Decision, now: Instant) -> Option<Problem> {
     }
     let problem =
         last.problem.reason.because(format!("{} New pods are started ever more slowly until one works.", last.problem));
-    // One eviction or crash is part of life in a cluster.
+    // A single eviction or crash is normal in a cluster.
     let may_be_chance =
         starts.failures == 1 && matches!(problem.reason, Reason::PodsFailing | Reason::RunnerExitedEarly);
     Some(if may_be_chance { problem.as_notice() } else { problem })

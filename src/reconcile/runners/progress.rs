@@ -9,11 +9,11 @@ use crate::{clock::Instant, pod::ContainerState};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Startup {
     Launched,
-    /// GitHub may yet turn its version away.
+    /// The runner is online, but GitHub may yet reject its version.
     Online,
-    /// It has taken a job, or has stayed online.
+    /// The runner has taken a job, or has stayed online.
     Proven,
-    /// The cluster has let it run for a while since it came online, or to its end.
+    /// The cluster has let the pod run for a while since it came online, or to its end.
     Lasted,
 }
 
@@ -104,7 +104,7 @@ pub(crate) enum Termination {
     Draining {
         idle_since: Instant,
     },
-    /// It has stayed on for too long with no job.
+    /// The pod has stayed on for too long with no job.
     Stuck {
         idle_since: Instant,
     },

@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// Enough for a runner to say goodbye, where there can be no job to wait for.
+/// This is enough for a runner to sign off, where there can be no job to wait for.
 const SHORT_GRACE: SignedDuration = SignedDuration::from_secs(15);
 /// Idle readings in a row that stand in for the guard, since the busy flag can be wrong in one.
 const READINGS_WITHOUT_GUARD: u32 = 3;
@@ -38,7 +38,7 @@ pub struct Removal {
     pub scope: RunnerScope,
     pub runner_id: Option<u64>,
     pub cause: Cause,
-    /// Look the runner up first, and spare the pod if it is found so.
+    /// Look the runner up first, and spare the pod if the runner is in this state.
     pub spare_if: Option<SpareIf>,
     /// Deregister the runner next. GitHub's refusal spares the pod.
     pub deregister: bool,
@@ -84,7 +84,7 @@ fn plain(joined: &RunnerPod, cause: Cause) -> Removal {
     }
 }
 
-/// Only for a pod whose runner container has ended for good, or whose runner GitHub says is gone.
+/// This grace period is only for a pod whose runner container has ended for good, or whose runner GitHub says is gone.
 fn short_grace(joined: &RunnerPod) -> Option<SignedDuration> {
     Some(SHORT_GRACE.min(joined.pod.grace_period))
 }
@@ -99,7 +99,7 @@ fn relies_on_refusal(context: Context, joined: &RunnerPod) -> bool {
     joined.registration.is_ephemeral() && !has_given_up && !is_restored(joined)
 }
 
-/// Its runner may be that of the original pod, in another cluster, and so is not deregistered.
+/// The pod's runner may be that of the original pod, in another cluster, and so is not deregistered.
 fn is_restored(joined: &RunnerPod) -> bool {
     joined.alteration == Some(Alteration::Restored)
 }
@@ -109,7 +109,7 @@ fn exhausted_retry<'a>(context: Context<'a>, joined: &RunnerPod) -> Option<&'a R
     retry.filter(|retry| retry.failures >= DEREGISTRATION_ATTEMPTS)
 }
 
-/// Removes the pods that are dead or abandoned, but for those that are kept.
+/// Removes the pods that are dead or abandoned, except those that are kept for their logs.
 pub(crate) fn remove_dead(context: Context, runners: &[RunnerPod], advice: &Advice, queue: &mut ActionQueue) {
     let can_read_github = context.can_read_github();
     let if_abandoned = |runner: &RunnerPod| {
@@ -148,7 +148,7 @@ fn of_dead(context: Context, joined: &RunnerPod) -> Option<Removal> {
             grace: if joined.marking.busy && !joined.job_is_over { None } else { short_grace(joined) },
             ..plain(joined, Cause::RegistrationGone)
         },
-        // Each keeps its grace period, in case a job does run. GitHub would refuse to deregister it.
+        // These pods keep their grace period, in case a job does run. GitHub would refuse to deregister their runners.
         PodFailure::Stalled(Stall::NodeLost) => {
             Removal { spare_if: Some(SpareIf::Online), if_unchanged: true, ..plain(joined, Cause::NodeLost) }
         }
@@ -186,14 +186,14 @@ fn of_offline(context: Context, joined: &RunnerPod, cause: Cause) -> Removal {
     if relies_on_refusal(context, joined) {
         deregister_first(joined, looked_up)
     } else {
-        // It can register and take a job between the look-up and the delete, so it keeps its grace period.
+        // The runner can register and take a job between the look-up and the delete, so the pod keeps its grace period.
         Removal { deregister: !joined.relies_on_hook && !is_restored(joined), ..looked_up }
     }
 }
 
 /// The removal of a pod that is not wanted before it has come online, if that is safe now.
 pub(crate) fn removal_of_starting(context: Context, joined: &RunnerPod, cause: Cause) -> Option<Removal> {
-    // Under another name it may be in a job that only the guard can see.
+    // If its runner has another name, the pod may be in a job that only the guard can see.
     let is_visible = matches!(joined.visibility, Visibility::Current(_)) && (joined.name_is_trusted || joined.guarded);
     (is_visible || joined.pod.container != ContainerState::Running).then(|| {
         let removal = of_offline(context, joined, cause);

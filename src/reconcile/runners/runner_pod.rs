@@ -27,36 +27,36 @@ pub struct RunnerPod {
     pub created_at: Instant,
     pub placement: Placement,
     pub unplaced: Option<Unplaced>,
-    /// Whether it tries a template that new pods do not get.
+    /// Whether the pod tries a template that new pods do not get.
     pub is_probe: bool,
     pub visibility: Visibility,
-    /// Whether it is to be given the pool's label, annotations and owner.
+    /// Whether the pod is to be given the pool's label, annotations and owner.
     pub needs_adoption: bool,
     pub alteration: Option<Alteration>,
-    /// Whether its alteration is one that patches do not undo.
+    /// Whether the pod's alteration is one that patches do not undo.
     pub stays_altered: bool,
     pub stall: Option<Stall>,
-    /// Since when it has been kept for its logs, by the wall clock.
+    /// Since when the pod has been kept for its logs, by the wall clock.
     pub kept_since: Option<Timestamp>,
-    /// Whether its removal has begun and not ended. A look at its runner may yet spare it.
+    /// Whether the pod's removal has begun and not ended. A look at its runner may yet spare it.
     pub is_being_removed: bool,
-    /// Whether a job in it would get all of `drainTimeout`.
+    /// Whether a job in the pod would get all of `drainTimeout`.
     pub guarded: bool,
-    /// Whether its hook is the best protection that a job has, even if `drainTimeout` has since been raised.
+    /// Whether the pod's hook is the best protection that a job has, even if `drainTimeout` has since been raised.
     pub relies_on_hook: bool,
     pub outdated: Option<Outdated>,
     /// Whether the runner would have the pod's name. Some images insist on their own.
     pub name_is_trusted: bool,
-    /// Whether its runner has been seen, and no pod like it records that.
+    /// Whether the pod's runner has been seen, and no pod like it records that.
     pub should_note_match: bool,
-    /// Whether its runner has taken a job, or stayed online long enough for GitHub to turn it away.
+    /// Whether its runner has taken a job, or stayed online long enough for GitHub to have rejected its version.
     pub is_established: bool,
     pub set: Option<WhichSet>,
     /// Whether an ephemeral runner restarts on the last job's disk.
     pub reuses_disk: bool,
     pub job: Option<Job>,
     pub job_is_over: bool,
-    /// Whether its runner has had its one job, and can take no other.
+    /// Whether the pod's runner has had its one job, and can take no other.
     pub has_outlived_job: bool,
     /// The marks that the pod has, or was just given.
     pub marking: Marking,
@@ -67,12 +67,12 @@ impl RunnerPod {
         matches!(self.state, PodState::Starting { .. })
     }
 
-    /// Whether it has run for too long without matching a runner, and so may be starting for ever.
+    /// Whether the pod has run for too long without matching a runner, and so may be starting for ever.
     pub fn never_matches(&self) -> bool {
         matches!(self.state, PodState::Starting { trouble: Some(PodFailure::NeverMatched), .. })
     }
 
-    /// Since when it has waited for a gate or a node.
+    /// Since when the pod has waited for a gate or a node.
     pub fn unplaced_since(&self) -> Option<Instant> {
         if let (PodState::Starting { since, .. }, Some(_)) = (&self.state, self.unplaced) { Some(*since) } else { None }
     }
@@ -85,7 +85,7 @@ impl RunnerPod {
         matches!(self.state, PodState::Busy | PodState::Leaving { busy: true, .. })
     }
 
-    /// Whether it runs a job, or can take one now or soon.
+    /// Whether the pod runs a job, or can take one now or soon.
     pub fn is_serving(&self) -> bool {
         self.is_starting() || self.is_idle() || self.is_busy()
     }
@@ -102,7 +102,7 @@ impl RunnerPod {
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum PodState {
-    /// Not online: not yet, not any more, or not that we know. `since` is its last step forward.
+    /// The runner is not known to be online. `since` is when the pod last made progress.
     Starting {
         since: Instant,
         trouble: Option<PodFailure>,
@@ -115,7 +115,7 @@ pub enum PodState {
     /// The runner container ended well.
     Finished,
     Failed(PodFailure),
-    /// Being deleted. `since` is when it last had a reason to stay.
+    /// The pod is being deleted. `since` is when it last had a reason to stay.
     Leaving {
         busy: bool,
         since: Instant,
@@ -131,7 +131,7 @@ pub enum Visibility {
     /// The last listing lacks the runner, and only another can say whether it slipped between pages.
     Doubtful,
     Lost,
-    /// It is in a scope or a GitHub that the pool has left and can no longer read.
+    /// The pod is in a scope or a GitHub that the pool has left and can no longer read.
     Abandoned {
         since: Instant,
     },
@@ -148,7 +148,7 @@ pub enum WhichSet {
 pub enum Outdated {
     Revision,
     Age,
-    /// Another subject wants it replaced.
+    /// Another subject wants the pod replaced.
     Advised(Cause),
 }
 

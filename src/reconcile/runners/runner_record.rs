@@ -23,18 +23,18 @@ const MAX_JOB_TIME: SignedDuration = SignedDuration::from_hours(5 * 24);
 pub(crate) struct RunnerRecord {
     pub registration: Registration,
     presence: Presence,
-    /// As GitHub last showed it.
+    /// The runner as GitHub last showed it.
     pub last: Option<Arc<Runner>>,
     pub activity: Activity,
     pub last_busy: Option<Instant>,
     job: JobProgress,
-    /// Whether GitHub has ever shown it as ephemeral. Such a runner is absent between jobs.
+    /// Whether GitHub has ever shown the runner as ephemeral. Such a runner is absent between jobs.
     pub was_ephemeral: bool,
     readings: Readings,
     offline_since: Option<Instant>,
     /// Since when the statistics of its scale set have counted no running job.
     no_jobs_since: Option<Instant>,
-    /// Whether they may count a job that no runner is known to have.
+    /// Whether the statistics may count a job that no runner is known to have.
     may_be_counted: bool,
 }
 
@@ -45,7 +45,7 @@ enum Presence {
     Seen,
     /// The pod's annotation says so too, for later processes.
     Noted,
-    /// The operator has deregistered it, and it cannot register again.
+    /// The operator has deregistered the runner, and it cannot register again.
     Deregistered,
 }
 
@@ -56,7 +56,7 @@ pub(crate) enum Activity {
     Busy { since: Instant },
 }
 
-/// By the messages of a scale set.
+/// How far the runner's job has come, according to the messages of its scale set.
 #[derive(Debug)]
 enum JobProgress {
     Unknown,
@@ -64,12 +64,12 @@ enum JobProgress {
     Completed { job: Option<Box<Job>>, at: Instant },
 }
 
-/// How recent and how complete GitHub's word is.
+/// How recent and how complete GitHub's information about the runner is.
 #[derive(Debug)]
 struct Readings {
     /// Listings before this may be older than the pod.
     relevant_from: Instant,
-    /// Of any kind: a listing, a look-up or a refusal.
+    /// The time of the last reading of any kind: a listing, a look-up or a refusal.
     last_at: Instant,
     /// Readings in a row that lacked the runner.
     misses: u32,
@@ -133,7 +133,7 @@ impl RunnerRecord {
         };
     }
 
-    /// GitHub has refused to deregister it, because it has a job.
+    /// GitHub has refused to deregister the runner, because it has a job.
     pub fn read_refusal(&mut self, at: Instant) {
         self.saw_busy(at);
         self.readings.last_at = at;
@@ -155,7 +155,7 @@ impl RunnerRecord {
         self.job = JobProgress::Completed { job: self.job().cloned().map(Box::new), at: now };
     }
 
-    /// Any evidence of a job: the flag, a job message, a refusal, or the pod's mark.
+    /// Takes in any evidence of a job: the flag, a job message, a refusal, or the pod's mark.
     pub fn saw_busy(&mut self, at: Instant) {
         self.last_busy = Some(at);
         if !self.is_busy() {
@@ -203,18 +203,19 @@ impl RunnerRecord {
         matches!(self.job, JobProgress::Completed { .. })
     }
 
-    /// Whether GitHub holds it to be busy, though its one job is over by a message or by GitHub's limit on time.
+    /// Whether GitHub holds the runner to be busy, though its one job is over by a message or by GitHub's limit on
+    /// time.
     pub fn is_busy_after_job(&self) -> bool {
         let Some((runner, last_busy)) = self.last.as_ref().zip(self.last_busy) else { return false };
         match (&self.job, self.activity) {
-            // Where there is no flag, only a refusal says so, and not at every reading.
+            // Without a busy flag, only a refusal shows that the runner is busy, and not every reading has one.
             (JobProgress::Completed { at, .. }, _) => last_busy > *at && (runner.busy || !self.readings.have_busy_flag),
             (_, Activity::Busy { since }) => runner.ephemeral && last_busy > since + MAX_JOB_TIME,
             _ => false,
         }
     }
 
-    /// When GitHub last spoke of it. [`Instant::MIN`] if it has not.
+    /// When GitHub last spoke of the runner. [`Instant::MIN`] if it has not.
     pub fn read_at(&self) -> Instant {
         self.readings.last_at
     }
@@ -224,7 +225,7 @@ impl RunnerRecord {
         !self.readings.have_busy_flag && self.last.is_some() && self.no_jobs_since.is_none()
     }
 
-    /// Whether one listing lacks it, and the next has yet to confirm that.
+    /// Whether one listing lacks the runner, and the next has yet to confirm that.
     pub fn is_in_doubt(&self) -> bool {
         (1..MISSES_TO_BE_ABSENT).contains(&self.readings.misses)
     }

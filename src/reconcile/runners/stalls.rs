@@ -1,6 +1,5 @@
-//! Holds each source's word on a pod against the others', so that none is believed for ever.
-//!
-//! One source makes a pod stalled, which the pool says. It takes two to make it failed.
+//! Compares what each source says about a pod with the others, so that none is believed for ever. If one source
+//! disagrees, the pod is stalled and the pool reports that. It takes two for the pod to count as failed.
 
 use jiff::SignedDuration;
 
@@ -25,13 +24,13 @@ const MAX_PATIENCE_FACTOR: i32 = 32;
 /// Why a pod that seems to work may not. Any of these is ordinary for a moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stall {
-    /// Its node has stopped reporting.
+    /// The pod's node has stopped reporting.
     NodeLost,
     OfflineInJob,
     BusyAfterJob,
-    /// Its runner is idle while a job waits.
+    /// The pod's runner is idle while a job waits.
     TakesNoJob,
-    /// Its pool was deleted, and the garbage collector leaves it.
+    /// The pod's pool was deleted, and the garbage collector leaves it.
     NotCollected,
 }
 
@@ -63,7 +62,7 @@ impl Stall {
     }
 }
 
-/// What the pool's demand says against runners that seem to work.
+/// The evidence from the pool's demand that runners which seem to work do not.
 pub(crate) struct QueueEvidence {
     /// Whether a job waits although a runner is free.
     pub is_job_untaken: bool,
@@ -81,7 +80,7 @@ pub(super) fn judge(context: Context, runners: &mut [RunnerPod], evidence: &Queu
     for joined in runners {
         let Some(record) = state.pods.get_mut(&joined.pod.name) else { continue };
         record.takes_no_job &= joined.is_idle();
-        // Measured between readings, so that no time passes while GitHub cannot be read.
+        // This is measured between readings, so that no time passes while GitHub cannot be read.
         let read_at = match joined.visibility {
             Visibility::Current(read_at) => read_at,
             _ if joined.is_leaving() => clock.now,
@@ -102,7 +101,7 @@ pub(super) fn judge(context: Context, runners: &mut [RunnerPod], evidence: &Queu
         joined.stall = has_lasted(patience(pool)).then_some(stall);
         let has_second_source = match stall {
             Stall::NodeLost => !record.runner.is_connected(),
-            // Its hook has the last word, and waits if a job does run.
+            // The pod's hook has the last word, and waits if a job does run.
             Stall::BusyAfterJob => {
                 let counts_no_job = evidence.all_placed_since.is_some_and(|since| read_at >= since + patience(pool));
                 joined.guarded && (!joined.job_is_over || (counts_no_job && joined.set == Some(WhichSet::Current)))
@@ -121,7 +120,7 @@ fn suspect(joined: &RunnerPod, record: &PodRecord, is_job_untaken: bool) -> Opti
     match joined.state {
         PodState::Leaving { stopped: false, .. } => Some(Stall::NotCollected),
         PodState::Leaving { .. } | PodState::Finished | PodState::Failed(_) => None,
-        // One that was never matched may be working under another name.
+        // A pod that never matched a runner may be working under another name.
         _ if joined.pod.is_unreachable && runner.was_matched() && (joined.is_idle() || !runner.is_connected()) => {
             Some(Stall::NodeLost)
         }

@@ -19,21 +19,21 @@ pub(crate) const FAILURES_TO_PROBE: u32 = 3;
 
 /// How a pod came to its end.
 pub(crate) enum PodEnd<'a> {
-    /// Someone other than the operator deleted it.
+    /// Someone other than the operator deleted the pod.
     Deleted { creator: Creator, startup: Startup },
-    /// Its runner container ended, or the pod failed, and nobody had asked for that.
+    /// The pod's runner container ended, or the pod failed, and nobody had asked for that.
     Exited {
         container: &'a ContainerState,
         startup: Startup,
         was_registered: bool,
-        /// Whether it ran for less time than GitHub takes to turn a runner away.
+        /// Whether the pod ran for less time than GitHub takes to turn a runner away.
         ran_briefly: bool,
-        /// Whether they keep failing, or an earlier pod has long waited for one.
+        /// Whether listings keep failing, or an earlier pod has long waited for one.
         listings_lag: bool,
     },
-    /// It ended with code 0 and no sign of a job, and this is its runner in a later listing.
+    /// The pod ended with code 0 and no sign of a job, and this is its runner in a later listing.
     Listed(Option<&'a Runner>),
-    /// The operator removes it for this failure.
+    /// The operator removes the pod for this failure.
     Removed { failure: &'a PodFailure, container: &'a ContainerState },
 }
 
@@ -44,7 +44,7 @@ pub(crate) enum StartResult {
     Succeeded,
     /// The next listing will tell. Until then it counts as this failure, if as any.
     Undecided(Option<PodFailure>),
-    /// It says nothing, as when the pod had already shown that its template works.
+    /// The end says nothing about the template, as when the pod had already shown that it works.
     Irrelevant,
 }
 
@@ -61,7 +61,7 @@ impl StartResult {
                 match PodFailure::of_ended(container) {
                     // GitHub turns away an outdated version however long the runner has been up.
                     Some(failure) if failure.is_outdated_version() => Self::Failed(failure),
-                    // A job that it took at once does not show that the cluster lets such pods run.
+                    // A job that the runner took at once does not show that the cluster lets such pods run.
                     Some(failure @ PodFailure::PodFailed { .. }) if startup == Startup::Proven => Self::Failed(failure),
                     _ if startup >= Startup::Proven => Self::Irrelevant,
                     Some(failure) => Self::Failed(failure),
@@ -74,7 +74,7 @@ impl StartResult {
             // GitHub removes a runner that did its one job, and keeps one that gave up.
             PodEnd::Listed(Some(runner)) if !runner.busy => Self::Failed(PodFailure::EndedWithoutJob),
             PodEnd::Listed(_) => Self::Succeeded,
-            // It was judged when it exited.
+            // The pod was judged when it exited.
             PodEnd::Removed { container, .. } if container.is_over() => Self::Irrelevant,
             PodEnd::Removed {
                 failure: PodFailure::ConfigThrottled | PodFailure::Stalled(_) | PodFailure::Advised { .. },
@@ -90,7 +90,7 @@ impl StartResult {
         }
     }
 
-    /// What to back off for.
+    /// The failure that starts a back-off, if there is one.
     pub fn failure(self) -> Option<PodFailure> {
         match self {
             Self::Failed(failure) => Some(failure),
@@ -111,16 +111,16 @@ pub(crate) struct FailedStarts {
 pub(crate) struct FailedStart {
     pub at: Instant,
     pub problem: Problem,
-    /// Whether it is no more than someone deleting one new pod, as people and drains do.
+    /// Whether the failure is no more than someone deleting one new pod, as people and drains do.
     pub(crate) is_routine: bool,
-    /// A pod has to get further than those that failed.
+    /// The failures are forgotten when a pod reaches this stage, which is further than the failed ones got.
     disproved_by: Startup,
 }
 
 /// How the pods of one template have started.
 pub(crate) struct StartHistory {
     pub failed: FailedStarts,
-    /// Idle runners that GitHub may yet turn away.
+    /// How many idle runners GitHub may yet reject for their version.
     pub unproven: usize,
     /// Pods that have ended well, and that the next listing may show to have had no job.
     pub undecided: usize,
@@ -157,7 +157,7 @@ impl FailedStarts {
         self.last = Some(FailedStart { at: now, is_routine, problem: failure.problem(&attempt.pod), disproved_by });
     }
 
-    /// A pod has come this far.
+    /// Records that a pod has reached this stage.
     pub(crate) fn reach(&mut self, stage: Startup) {
         if self.last.as_ref().is_some_and(|last| stage >= last.disproved_by) {
             self.succeed();

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Templates {
-    /// Those that the pool makes pods from, by revision. The fate of any other pod backs nothing off.
+    /// The templates that the pool makes pods from, by revision. A failed pod of any other template starts no back-off.
     in_use: BTreeMap<Arc<str>, Box<TemplateState>>,
     /// The kinds of pod of which one has matched a runner by name.
     pub matched: BTreeSet<Lineage>,
@@ -34,7 +34,7 @@ pub(crate) struct TemplateState {
 /// Pods of one lineage name their runners alike: by the pod's name, or all by names of their own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lineage {
-    /// garo tells its pods no name, so the same image can behave otherwise in them than in ours.
+    /// garo gives its pods no runner name, so the same image can behave differently in them than in this operator's.
     Garo,
     Revision(Arc<str>),
 }
@@ -54,7 +54,7 @@ impl Templates {
         }
     }
 
-    /// The pool's templates differ in nothing that names a runner.
+    /// The pool's templates count as one here, since they differ in nothing that names a runner.
     pub fn has_matched(&self, pool: &Pool, lineage: &Lineage) -> bool {
         let is_current = |lineage: &Lineage| matches!(lineage, Lineage::Revision(it) if pool.template_of(it).is_some());
         self.matched.contains(lineage) || (is_current(lineage) && self.matched.iter().any(is_current))

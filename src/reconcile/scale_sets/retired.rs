@@ -14,11 +14,11 @@ use crate::{
 /// After this a set that cannot be deleted is left to GitHub, which deletes an unused one after seven days.
 const MAX_TIME_TO_DELETE: SignedDuration = SignedDuration::from_hours(1);
 
-/// The same for every credential and set of labels, since a set allows one session whatever those are.
+/// The id is the same for every credential and set of labels, since a set allows one session whatever those are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ScaleSetId {
     pub scope_url: Arc<str>,
-    /// Its group and name.
+    /// The set's group and name.
     pub key: Arc<str>,
 }
 
@@ -32,11 +32,11 @@ impl ScaleSetId {
 /// What a pool does about the session of a set that it has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Session {
-    /// It keeps its listener, which tells it how its last jobs there end.
+    /// The pool keeps the listener, which reports how the pool's last jobs in the set end.
     Kept,
-    /// It has been deleted, and has closed the session so that a cluster which stands by can serve the set.
+    /// The pool has been deleted, and has closed the session so that a cluster which stands by can serve the set.
     HandedOver,
-    /// Its runners have gone. It asks for the session again, and deletes the set if nobody has taken it.
+    /// The pool's runners have gone. It asks for the session again, and deletes the set if nobody has taken it.
     Reclaimed,
 }
 
@@ -47,9 +47,9 @@ pub(super) struct RetiredScaleSet {
     pub spec: SetSpec,
     pub session: Session,
     pub listener: ListenerStatus,
-    /// Since when it has had no job, and the pool no pod that may be in it.
+    /// Since when the set has had no job, and the pool no pod that may be in it.
     pub empty_since: Option<Instant>,
-    /// Since when only the statistics of its present session have kept it.
+    /// Since when only the statistics of its present session have kept the set from being deleted.
     counts_jobs_since: Option<Instant>,
 }
 
@@ -82,7 +82,7 @@ impl ScaleSets {
         self.retired.retain(|set| self.current.as_ref().is_none_or(|(current, _)| *current != set.id));
     }
 
-    /// Gives up every session. A set whose session the pool did not hold is not its to delete.
+    /// Gives up every session. The pool may not delete a set whose session it did not hold.
     pub(super) fn hand_over(&mut self, holds_session: impl Fn(&ScaleSetId) -> bool) {
         self.switch_to(None);
         self.retired.retain(|set| set.session != Session::Kept || holds_session(&set.id));

@@ -43,7 +43,7 @@ pub(crate) struct Admission {
 #[derive(Debug, Default)]
 struct Verdict {
     check: TemplateCheck,
-    /// Whether the last attempt to create a pod from it succeeded.
+    /// Whether the last attempt to create a pod from the pod template succeeded.
     creation_works: bool,
 }
 
@@ -55,7 +55,7 @@ impl Admission {
         }
     }
 
-    /// Spares the API server a dry run of a spec that an earlier process has run, and found no fault in.
+    /// Skips the dry run of a spec that an earlier process has run and found no fault in.
     pub fn inherit(&mut self, pool: &Pool, StoredPool { metadata, status, .. }: &StoredPool) {
         let is_about_template = |reason| matches!(reason, Reason::UnknownTemplateField | Reason::PodRefused);
         let was_run = status.observed_generation == metadata.generation && status.target.is_some();

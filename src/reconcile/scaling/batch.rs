@@ -33,7 +33,7 @@ pub(crate) struct Batcher<'a> {
     pub advice: &'a Advice,
     pub runners: &'a Runners,
     pub admission: &'a Admission,
-    /// Of the template that new pods get.
+    /// The start history of the template that new pods get.
     pub starts: &'a StartHistory,
 }
 
@@ -81,7 +81,7 @@ impl Batcher<'_> {
             has_begun |= queue.add(self.creation(self.advice.template(pool), count - probes, random));
         }
         if has_begun && probes > 0 {
-            // A probe that is to replace a pod makes one surplus.
+            // The probe makes one pod surplus, which the next step has to see.
             clock.requeue_now();
         }
         true
@@ -93,7 +93,7 @@ impl Batcher<'_> {
         let last_fault = retry.and_then(|retry| retry.fault.as_ref());
         let may_be_refused = self.advice.turn.is_some_and(|turn| turn.batch.is_some())
             || last_fault.is_some_and(|fault| fault.problem.reason == Reason::PodRefused);
-        // The last is begun first.
+        // Creations begin from the end of the list.
         let pod = |number| PlannedPod {
             name: pool.names.new_pod(random).into(),
             keeps_its_place: number == count && self.runners.creations_in_flight() == 0,
@@ -126,7 +126,7 @@ impl Batcher<'_> {
         let placement = self.advice.template(pool).placement;
         let is_on_trial = |runner: &RunnerPod| {
             let is_since_failure = runner.placement == placement && runner.created_at >= failure.at;
-            // The outcome of its removal is about to say that it failed.
+            // The outcome of such a pod's removal is about to count a failed start.
             is_since_failure
                 && (runner.is_being_removed || (is_awaited && runner.is_starting() && !runner.never_matches()))
         };

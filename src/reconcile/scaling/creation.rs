@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Fewer than a credential allows, so that one pool leaves room for the others.
+/// This is fewer than a credential allows, so that one pool cannot hold up the others.
 const MAX_CREATIONS_IN_FLIGHT: usize = 72;
 
 /// Pods of one template.
@@ -38,7 +38,8 @@ pub struct Creation {
 #[derive(Clone, Debug)]
 pub struct PlannedPod {
     pub name: Arc<str>,
-    /// Whether it is made however long it has waited to begin. One of each pool is, so that no pool starves.
+    /// Whether the pod is made however long it has waited to begin. Each pool has one such pod, so that no pool
+    /// starves.
     pub keeps_its_place: bool,
     pub claim: Option<PlannedClaim>,
 }

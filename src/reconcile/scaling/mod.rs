@@ -53,7 +53,7 @@ impl ScalingAction {
 pub(crate) struct Sizing {
     pub target: usize,
     /// Whether the pool creates pods, or would if it were its turn at a full quota.
-    pub wants_room: bool,
+    pub wants_pods: bool,
     pub can_grow: bool,
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub has_excess: bool,
@@ -68,11 +68,11 @@ pub(crate) fn plan(batcher: &Batcher, demand: Queue, random: &mut fastrand::Rng,
     let shortfall = if pool.mode == Mode::Active { scale.shortfall() } else { 0 };
     let has_too_many_terminating = scale.has_too_many_terminating();
 
-    let mut wants_room = runners.creations_in_flight() > 0;
+    let mut wants_pods = runners.creations_in_flight() > 0;
     if pool.mode == Mode::Active {
         let can_create = !advice.forbid_creation && !has_too_many_terminating;
         if can_create && shortfall > 0 {
-            wants_room |= batcher.plan(shortfall, random, queue);
+            wants_pods |= batcher.plan(shortfall, random, queue);
         }
         let unwanted = scale.removals(can_create && batcher.has_resumed());
         remove_dead(context, &snapshot.runners, advice, queue);
@@ -84,7 +84,7 @@ pub(crate) fn plan(batcher: &Batcher, demand: Queue, random: &mut fastrand::Rng,
         remove_unsafe(context, snapshot, advice, queue);
     }
     if queue.planned.iter().filter_map(removed_pod).any(|pod| !pod.container.is_over()) {
-        // The pool counts on these pods no more, however long their removal takes.
+        // The next step replaces these pods, however long their removal takes.
         clock.requeue_now();
     }
 
@@ -104,7 +104,7 @@ pub(crate) fn plan(batcher: &Batcher, demand: Queue, random: &mut fastrand::Rng,
         problems.push(Reason::Paused.because("No pod is created or removed. Set `paused: false` to resume."));
     }
     let has_excess = context.can_read_github() && scale.has_excess();
-    Sizing { target, wants_room, can_grow: scale.can_grow(), has_excess, problems }
+    Sizing { target, wants_pods, can_grow: scale.can_grow(), has_excess, problems }
 }
 
 fn remove_unsafe(context: Context, snapshot: &Snapshot, advice: &Advice, queue: &mut ActionQueue) {

@@ -38,7 +38,8 @@ pub(super) struct Scale<'a> {
     queue: Queue,
     max: usize,
     target: usize,
-    /// Without the pods that are being removed or are a stuck probe, so that no job waits for either to end.
+    /// The pool's size without pods that are being removed and without a stuck probe, so that no job waits for either
+    /// to end.
     size: usize,
     online: usize,
     /// The part of `size` that is due to be replaced.
@@ -47,7 +48,7 @@ pub(super) struct Scale<'a> {
     suspect: usize,
     /// Pods that count against `maxRunners`. One that still runs anything counts until it is deleted.
     slots: usize,
-    /// In the order in which they should go.
+    /// The pods that may be removed, in the order in which they should go.
     candidates: Vec<&'a RunnerPod>,
 }
 
@@ -109,7 +110,7 @@ impl<'a> Scale<'a> {
         self.target.saturating_sub(self.size - self.superseded + self.suspect)
     }
 
-    /// Whether so many pods are terminating and still Ready that no more are made. A pod with a failed hook takes jobs
+    /// Whether too many pods are terminating and still Ready for more to be made. A pod with a failed hook takes jobs
     /// until it is killed. One whose only job is over cannot, and counts for half.
     pub fn has_too_many_terminating(&self) -> bool {
         let terminating = self.snapshot.runners.iter().filter(|runner| runner.is_leaving() && runner.pod.ready);
@@ -119,13 +120,13 @@ impl<'a> Scale<'a> {
     /// Whether some pod should go as soon as it has been idle for long enough.
     pub fn has_excess(&self) -> bool {
         let is_excess = |runner: &&RunnerPod| runner.is_idle() && (self.size > self.target || is_superseded(runner));
-        let may_make_room = self.superseded > 0 && (self.is_full_and_settled() || self.is_out_of_room());
+        let may_remove_first = self.superseded > 0 && (self.is_full_and_settled() || self.is_replacement_held());
         self.context.pool.mode == Mode::Active
-            && (self.spare() > 0 || may_make_room)
+            && (self.spare() > 0 || may_remove_first)
             && self.candidates.iter().any(is_excess)
     }
 
-    /// How many online runners may go. None that the target needs, so a broken image empties no pool.
+    /// How many online runners may go. The target keeps those that it needs, so a broken image empties no pool.
     fn spare(&self) -> usize {
         // With an unknown queue any runner may be needed, so only `maxRunners` takes one away.
         self.online.saturating_sub(if self.queue == Queue::Unknown { self.max } else { self.target })
@@ -135,9 +136,10 @@ impl<'a> Scale<'a> {
         self.size >= self.max && self.snapshot.expected == 0 && self.snapshot.count(RunnerPod::is_starting) == 0
     }
 
-    /// Whether a quota or a gate has long held back the pod that would replace an outdated one, whose own room may be
-    /// all that it lacks. Others may take that room, so the pool gives up no more than one runner for it.
-    fn is_out_of_room(&self) -> bool {
+    /// Whether a quota or a gate has long held back the pod that would replace an outdated one. Removing the outdated
+    /// pod may free just what the new one lacks. Other pods may take that instead, so the pool gives up no more than
+    /// one runner for it.
+    fn is_replacement_held(&self) -> bool {
         let starting: Vec<_> = self.snapshot.runners.iter().filter(|runner| runner.is_starting()).collect();
         let is_gated = |runner: &&RunnerPod| runner.unplaced == Some(Unplaced::Gated) && !runner.is_probe;
         let gated_since = starting.iter().filter_map(|runner| runner.unplaced_since());
@@ -162,11 +164,12 @@ impl<'a> Scale<'a> {
         // A runner of an outdated version comes online too, before GitHub turns it away.
         let unproven =
             self.snapshot.count(|runner| runner.is_idle() && !runner.is_established && !is_superseded(runner));
-        let must_make_room = can_replace
+        let must_remove_first = can_replace
             && unproven == 0
-            && ((self.missing() > 0 && self.is_full_and_settled()) || (self.superseded > 0 && self.is_out_of_room()));
+            && ((self.missing() > 0 && self.is_full_and_settled())
+                || (self.superseded > 0 && self.is_replacement_held()));
         let retired: Vec<_> =
-            self.retirements().take(spare.saturating_sub(unproven).max(usize::from(must_make_room))).collect();
+            self.retirements().take(spare.saturating_sub(unproven).max(usize::from(must_remove_first))).collect();
         spare = spare.saturating_sub(retired.len());
         removals.extend(retired);
 
@@ -215,7 +218,8 @@ impl<'a> Scale<'a> {
         })
     }
 
-    /// Pods that are not online go first, and of those with no node the last in line. Those above `maxRunners` wait for no delay.
+    /// Pods that are not online go first. Among those with no node, the last in line goes first. Pods above
+    /// `maxRunners` go without delay.
     fn surplus(&self, excess: usize, over_max: usize, mut spare: usize) -> Vec<Removal> {
         let current = || self.candidates.iter().filter(|runner| !is_superseded(runner));
         let mut removals = Vec::new();

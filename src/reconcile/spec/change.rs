@@ -21,7 +21,7 @@ impl SpecVersion {
     }
 }
 
-/// Each calls for all that the one before it does.
+/// Each variant calls for all that the one before it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SpecChange {
     None,

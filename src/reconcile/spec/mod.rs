@@ -21,7 +21,7 @@ pub(crate) struct SpecCache {
     last_valid: Option<Arc<Pool>>,
     /// The last object that was parsed, and what came of it.
     last: Option<(Arc<StoredPool>, Parsed)>,
-    /// That of the last step.
+    /// The version of the spec in the last step.
     version: Option<SpecVersion>,
 }
 
@@ -40,7 +40,7 @@ impl SpecCache {
 
     pub fn parse(&mut self, Inputs { stored, namespace_uid, defaults, .. }: &Inputs) -> Parsed {
         if let Some((source, parsed)) = self.last.as_mut().filter(|(source, _)| parses_alike(source, stored)) {
-            // The store holds the new one anyway, so this frees the old.
+            // The watch's store holds the new object anyway, so this frees the old one.
             *source = Arc::clone(stored);
             return parsed.clone();
         }

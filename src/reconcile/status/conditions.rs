@@ -17,7 +17,7 @@ const WAIT_FOR_OTHER_OBJECTS: SignedDuration = SignedDuration::from_mins(1);
 pub(super) enum Availability {
     Online,
     NotWanted,
-    /// It waits for a quota or for admission, as it is meant to.
+    /// The pool waits for a quota or for admission, as it is meant to.
     Rationed,
     Missing,
 }
@@ -64,7 +64,7 @@ pub(super) fn conditions(
     };
     let degraded = match (worst, problems.iter().find(|problem| problem.reason.is_lack_of_room())) {
         (Some(problem), _) => because(DEGRADED, true, problem),
-        (None, Some(lack_of_room)) => because(DEGRADED, false, lack_of_room),
+        (None, Some(problem)) => because(DEGRADED, false, problem),
         (None, None) => condition(DEGRADED, false, "None", "Nothing holds the pool back."),
     };
     let reconciled = match worst.filter(|problem| problem.reason.fails_reconcile()) {

@@ -19,7 +19,7 @@ pub struct Note {
     pub is_warning: bool,
     pub reason: &'static str,
     pub message: String,
-    /// Whether it may be dropped when one of the same reason has just been sent.
+    /// Whether the Event may be dropped when one of the same reason has just been sent.
     pub may_be_dropped: bool,
 }
 
@@ -40,7 +40,8 @@ impl Note {
         } else {
             tracing::info!(%reason, "{message}");
         }
-        // In a small pool the first comes with every job. The second has the Event of its pod or job.
+        // In a small pool, the first of these reasons comes with every job. The second already has the Event of its pod
+        // or job.
         let has_event = !matches!(reason, Reason::AtMaxRunners | Reason::OutOfMemory);
         has_event.then(|| Self { is_warning, reason: reason.into(), message, may_be_dropped: true })
     }

@@ -17,12 +17,12 @@ use crate::{
     },
 };
 
-/// Half a token's life, so that a pod that is slow to start, or restarts, still finds a good one.
+/// This is half a token's lifetime, so that a pod that is slow to start, or restarts, still finds a valid one.
 const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(30);
 /// A token lasts an hour. A later expiry was noted by a clock that was ahead of this one.
-const MAX_LIFE: SignedDuration = SignedDuration::from_mins(61);
-/// What a token that could not be renewed must have left for a new pod to be worth starting.
-const MIN_LIFE: SignedDuration = SignedDuration::from_mins(5);
+const MAX_VALIDITY: SignedDuration = SignedDuration::from_mins(61);
+/// If a token cannot be renewed, new pods are started only while it is valid for at least this long.
+const MIN_VALIDITY: SignedDuration = SignedDuration::from_mins(5);
 const MAX_UNREAD: SignedDuration = SignedDuration::from_mins(1);
 /// How soon to look again at a Secret that the garbage collector may be about to delete.
 const SECOND_LOOK: SignedDuration = SignedDuration::from_secs(3);
@@ -59,7 +59,7 @@ pub(crate) struct TokenState(Option<KnownToken>);
 struct KnownToken {
     secret: TokenSecret,
     read_at: Instant,
-    /// When this process last wrote it.
+    /// When this process last wrote the token.
     renewed_at: Option<Instant>,
 }
 
@@ -110,7 +110,7 @@ fn is_usable(known: KnownToken, now: Instant) -> bool {
     match known.secret {
         TokenSecret::Unusable | TokenSecret::Taken => false,
         TokenSecret::Inherited { expires_at } | TokenSecret::Current { expires_at } => {
-            expires_at.duration_since(now) > MIN_LIFE || renew_at(known, now).is_some_and(|renew_at| now < renew_at)
+            expires_at.duration_since(now) > MIN_VALIDITY || renew_at(known, now).is_some_and(|renew_at| now < renew_at)
         }
     }
 }
@@ -121,7 +121,9 @@ fn renew_at(known: KnownToken, now: Instant) -> Option<Instant> {
         TokenSecret::Unusable => Some(now),
         // An earlier pool's Secret is still inherited after a renewal, so only the first is due at once.
         TokenSecret::Inherited { .. } if known.renewed_at.is_none() => Some(now),
-        TokenSecret::Current { expires_at } if known.renewed_at.is_none() && expires_at > now + MAX_LIFE => Some(now),
+        TokenSecret::Current { expires_at } if known.renewed_at.is_none() && expires_at > now + MAX_VALIDITY => {
+            Some(now)
+        }
         TokenSecret::Inherited { expires_at } | TokenSecret::Current { expires_at } => {
             let by_margin = expires_at - RENEWAL_MARGIN;
             // A token that is issued with less than the margin must not be renewed in a loop.

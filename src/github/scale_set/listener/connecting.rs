@@ -1,4 +1,4 @@
-//! How a listener comes by its set and its session.
+//! How a listener gets its scale set and its session.
 
 use http::Method;
 
@@ -18,7 +18,7 @@ impl ListenerTask {
             is_refused && self.failures > 1
         };
         if is_lost {
-            // If GitHub does still hold it, it would shut this listener out.
+            // If GitHub still holds the old session, that would lock this listener out.
             self.unclosed = self.session.take().map(UnclosedSession);
             self.publish(|view| view.set = None);
         }

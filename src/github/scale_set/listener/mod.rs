@@ -76,7 +76,7 @@ struct Published {
     is_set_absent: bool,
 }
 
-/// Between a listener and its task.
+/// The state that a listener shares with its task.
 #[derive(Default)]
 struct Shared {
     published: Mutex<Published>,
@@ -96,7 +96,7 @@ pub struct UnclosedSession(Session);
 pub struct ScaleSetListener {
     pub client: Arc<Client>,
     pub spec: SetSpec,
-    /// Whether it makes the set and keeps its labels right. One that does not cannot serve a pool.
+    /// Whether the listener makes the set and keeps its labels right. One that does not cannot serve a pool.
     pub may_create: bool,
     shared: Arc<Shared>,
     capacity: watch::Sender<usize>,
@@ -105,7 +105,7 @@ pub struct ScaleSetListener {
 }
 
 impl ScaleSetListener {
-    /// It connects once the `predecessor` has closed its session, or has failed to.
+    /// The listener connects once the `predecessor` has closed its session, or has failed to.
     pub fn start(
         predecessor: impl Future<Output = Option<UnclosedSession>> + Send + 'static,
         client: Arc<Client>,
@@ -187,7 +187,7 @@ impl ScaleSetListener {
         self.shared.reopen.notify_one();
     }
 
-    /// Ends its back-off, but no wait that GitHub has asked for.
+    /// Ends the listener's back-off, but no wait that GitHub has asked for.
     pub(crate) fn retry_now(&self) {
         self.shared.retry.notify_one();
     }
@@ -202,8 +202,8 @@ impl ScaleSetListener {
         self.task.await.ok().flatten()
     }
 
-    /// Deletes the set and stops listening. It only stops if the set is missing or someone else holds the session,
-    /// and fails if it cannot tell who does.
+    /// Deletes the set and stops listening. If the set is missing or someone else holds the session, this only stops
+    /// listening. It fails if it cannot tell who holds the session.
     pub async fn delete_set(&self) -> Result<(), Error> {
         self.handle().delete_set().await
     }

@@ -91,7 +91,7 @@ impl ListenerTask {
                     self.publish_demand(events);
                     continue;
                 }
-                // Its events have been counted, and its statistics may be as old as they are.
+                // The events of a redelivered message have already been counted, and its statistics may be just as old.
                 Some(redelivered) => {
                     offers.add(redelivered.open().offers);
                     unacknowledged = Some(redelivered.message_id);

@@ -55,7 +55,7 @@ pub(super) struct ListenerTask {
     pub statistics: Statistics,
     /// When a message last came, or a session showed more jobs.
     pub last_message_at: Instant,
-    /// Their fingerprints, newest first.
+    /// The fingerprints of the last messages, newest first.
     pub recent_messages: VecDeque<u64>,
     /// Whether a change of the labels got no clear answer.
     pub labels_need_retry: bool,
@@ -124,7 +124,7 @@ impl ListenerTask {
                     self.publish(|view| view.state = ListenerState::StandingBy);
                     Backoff::up_to(MAX_STANDBY_RETRY).after(self.failures)
                 }
-                // Where no refresh works, this is how each queue token ends.
+                // If refreshes keep failing, every queue token expires and causes this one failure.
                 Err(_) if self.failures == 1 && self.session.as_ref().is_some_and(|session| session.is_lost) => {
                     continue;
                 }
@@ -163,7 +163,8 @@ impl ListenerTask {
                 self.recent_messages.clear();
                 self.shared.published.lock().assignments = Assignments::default();
             }
-            // A set that takes no jobs may be deleted once it counts none, so there a lower count has to last.
+            // A set that takes no jobs may be deleted once it counts none, so for such a set a lower count is believed
+            // only if it lasts.
             if is_reopened
                 && *self.capacity.borrow() > 0
                 && let Some(fresh) = session.take_statistics()

@@ -9,8 +9,8 @@ use crate::{
     reconcile::context::Context,
 };
 
-/// Those that the watch shows, and those that are read by name because it does not. A pod that is deleted can lose
-/// its label and run on, so one that another subject `must_follow` stays until it is known to have gone.
+/// Returns the pods that the watch shows, and those that are read by name because it does not. A pod that is deleted
+/// can lose its label and run on, so one that another subject `must_follow` stays until it is known to have gone.
 pub(super) fn pods(
     context: Context,
     state: &mut Runners,
@@ -23,7 +23,7 @@ pub(super) fn pods(
     for (name, record) in
         vanished.filter(|(name, record)| record.may_still_exist() || (!record.is_gone && must_follow(name)))
     {
-        // The outcome of its removal will say whether it has gone, at the cost of no call.
+        // The outcome of the pod's removal will say whether it has gone, without another call.
         if actions.is_removing(name) && !state.unwatched.contains_key(name) {
             being_removed.push(record.facts.clone());
         } else {
