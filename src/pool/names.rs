@@ -70,7 +70,7 @@ pub struct Names {
     pub disruption_budget: String,
     /// How the names of the pool's new pods begin.
     pub base_name: String,
-    /// The base name of pods named by version 0.1.0, which allowed them 63 characters. For most pools it is `base_name`.
+    /// The base name of pods named by version 0.1.0, which allowed them 63 characters. It is usually `base_name`.
     long_base_name: String,
     tag: String,
     /// False for a command that may not read the namespace.

@@ -20,8 +20,8 @@ use crate::{
     },
 };
 
-/// A pod waits this long for the first listing of claims, or in a pool that may make no more volumes, for one that is on
-/// its way back. Otherwise a full pool would start every job cold.
+/// A pod waits this long for the first listing of claims, or in a pool that may make no more volumes, for one that is
+/// on its way back. Otherwise a full pool would start every job cold.
 const MAX_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
 /// The volumes that one step's new pods can get.

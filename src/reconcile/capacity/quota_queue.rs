@@ -99,7 +99,7 @@ impl QuotaQueue {
     pub fn note_creation(&mut self, pool: &str, now: Instant) -> bool {
         let was_first = self.ahead_of(pool).next().is_none();
         let Some(own) = self.refusals.get_mut(pool) else { return false };
-        own.creations = own.creations + 1;
+        own.creations += 1;
         own.is_outdated = true;
         let shortage = own.shortage;
         for waiter in &mut self.waiting {

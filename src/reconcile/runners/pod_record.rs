@@ -63,9 +63,9 @@ pub(crate) struct PodRecord {
     pub was_stopped_idle: bool,
     /// Whether the pod was seen to be deleted while its runner ran. A runner that is told to stop in a job exits with 0
     /// too.
-    pub was_deleted_in_run: bool,
+    was_deleted_in_run: bool,
     /// Whether its runner container has ever been seen to end with an error.
-    pub has_crashed: bool,
+    has_crashed: bool,
 
     /// Since when the pod's runner has been in a scope that the pool has left and cannot read.
     pub unreadable_since: Option<Instant>,

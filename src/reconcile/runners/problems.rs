@@ -65,7 +65,7 @@ fn of_start(pool: &Pool, runner: &RunnerPod, now: Instant) -> Option<Problem> {
     if awaits_fallback(pool, runner) {
         return Some(problem.as_notice());
     }
-    // Waiting a while for a node is how a cluster scales up, and some images download the runner or restart to update it.
+    // Pods wait for a node while a cluster scales up, and some images download the runner or restart to update it.
     let may_pass = matches!(
         trouble,
         PodFailure::NotStarting(Obstacle::Unschedulable(_))

@@ -28,7 +28,7 @@ use crate::{
 const SHORT_GRACE: SignedDuration = SignedDuration::from_secs(15);
 /// Idle readings in a row that stand in for the guard, since the busy flag can be wrong in one.
 const READINGS_WITHOUT_GUARD: u32 = 3;
-/// After this many failures to deregister, a pod that is guarded or restarting goes anyway and its runner is pruned later.
+/// After this many failures to deregister, a guarded or restarting pod goes anyway, and its runner is pruned later.
 const DEREGISTRATION_ATTEMPTS: u32 = 3;
 
 /// The steps that remove a pod: look, deregister, delete. Any of them can still spare it.

@@ -44,7 +44,7 @@ pub(super) struct Scale<'a> {
     online: usize,
     /// The part of `size` that is due to be replaced.
     superseded: usize,
-    /// Pods that have failed by the listing alone, and that a look-up may yet find working. A job does not wait for that.
+    /// Pods that have failed by the listing alone, and that a look-up may yet find working. No job waits for that.
     suspect: usize,
     /// Pods that count against `maxRunners`. One that still runs anything counts until it is deleted.
     slots: usize,
