@@ -132,7 +132,8 @@ impl GitHubConnection {
         for (id, spec) in wanted.deleting {
             let poller = self.pollers.get(&RunnerScope::new(id.scope_url.to_string(), Registration::ScaleSet));
             if let Some(poller) = poller.filter(|_| self.listener(&id).is_none()) {
-                let (client, owner) = (poller.client().clone(), context.cluster.identity.clone());
+                let client = poller.client().clone();
+                let owner = context.cluster.identity.clone();
                 let listener =
                     ScaleSetListener::for_deletion(async { None }, client, spec, owner, 0, context.waker(pool));
                 self.listeners.push((id, listener));
@@ -155,7 +156,8 @@ impl GitHubConnection {
             // With new labels or a new credential it is still the same set, which allows one session.
             predecessor = Some(self.listeners.remove(index).1);
         }
-        let (owner, wake) = (context.cluster.identity.clone(), context.waker(pool));
+        let owner = context.cluster.identity.clone();
+        let wake = context.waker(pool);
         let closing = async { predecessor?.close().await };
         self.listeners.reserve_exact(1);
         self.listeners.push((set.id, ScaleSetListener::start(closing, client, set.spec, owner, set.capacity, wake)));

@@ -13,7 +13,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(30);
 
 pub(super) async fn lift_forever(context: &Context) {
-    let (cluster, pods) = (&context.cluster, &context.watches.pods);
+    let cluster = &context.cluster;
+    let pods = &context.watches.pods;
     // A strategic merge removes this one entry, and leaves anyone else's.
     let patch =
         Patch::Strategic(json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [keys::GARO_FINALIZER] } }));

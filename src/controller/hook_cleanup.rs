@@ -1,192 +1,131 @@
-//! Removes what the container hooks made for runners of ours that have gone. The hooks give it no owner, and clean up
-//! only if their runner lives to see the job end.
+//! The I/O of the core's clean-up after the container hooks.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    fmt::Debug,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::{
-        batch::v1::Job,
-        core::v1::{Pod, Secret},
-    },
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Pod, Secret},
 };
 use kube::{
-    Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Preconditions},
+    Api, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions},
 };
-use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
 use super::{Context, watches::WatchScope};
 use crate::{
-    cluster,
-    crd::{StoredPool, keys},
-    pod::{HOOKS_VARIABLE, PodFacts, WatchedPod},
-    pool::{Names, names::Origin},
-    problem::{Problem, Reason},
+    clock, cluster,
+    crd::keys,
+    pod::{PodFacts, WatchedPod},
+    reconcile::{HookApi, HookCleanup, HookError, HookKind, HookObject, HookPage, sweep},
 };
 
 /// How often the caches are held against each other, which costs no call.
-const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-/// A Secret can outlast the job's pod, which is all that a watch shows. So a namespace whose pools use the hooks is
-/// also swept this often.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(300);
-/// A pod that a sweep has left is another's, or cannot be deleted.
-const RETRY: Duration = Duration::from_secs(60);
+const STEP_INTERVAL: Duration = Duration::from_secs(2);
 const NAMESPACES_AT_ONCE: usize = 8;
 const PAGE: u32 = 500;
 
-/// Why each namespace's last sweep was refused.
-#[derive(Default)]
-pub(super) struct Refusals(Mutex<HashMap<String, Problem>>);
-
-impl Refusals {
-    pub fn of_pool(&self, pool: &StoredPool) -> Option<Problem> {
-        self.0.lock().get(pool.metadata.namespace.as_deref()?).filter(|_| uses_hooks(pool)).cloned()
-    }
-}
-
-/// An image can also set the variable itself. The pods that its hooks leave are found all the same.
-fn uses_hooks(pool: &StoredPool) -> bool {
-    pool.spec.contains("\"containerJobs\"") || pool.spec.contains(HOOKS_VARIABLE)
-}
-
 pub(super) async fn sweep_forever(context: &Context) {
-    let (mut swept_at, mut tried_at, mut failed_at) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let watches = &context.watches;
+    context.shared.lock().hook_cleanup = HookCleanup::default();
     loop {
-        tokio::time::sleep(LOOK_INTERVAL).await;
-        let retries = failed_at.extract_if(.., |_, at: &mut Instant| at.elapsed() >= RETRY);
-        let mut namespaces: BTreeSet<String> = retries.map(|(namespace, _)| namespace).collect();
-        // Each namespace has its own time, so one that the operator may not watch holds up no other.
-        swept_at.retain(|_, at: &mut Instant| at.elapsed() < SWEEP_INTERVAL);
-        for pool in context.watches.pools.store().state() {
-            if let Some(namespace) = &pool.metadata.namespace
-                && !swept_at.contains_key(namespace)
-                && uses_hooks(&pool)
-            {
-                swept_at.insert(namespace.clone(), Instant::now());
-                namespaces.insert(namespace.clone());
+        tokio::time::sleep(STEP_INTERVAL).await;
+        let mut abandoned = watches.job_pods.runners();
+        abandoned.retain(|(namespace, runner)| {
+            watches.pods.named(namespace, runner).is_none_or(|pod| pod.container.is_over())
+        });
+        let due = context.shared.lock().hook_cleanup.step(&watches.pools.store().state(), abandoned, clock::now());
+        let sweep_one = async |namespace: String| {
+            let errors = sweep(&Namespace { context, name: &namespace }).await;
+            errors.iter().for_each(|error| tracing::warn!(namespace, "{}", error.message));
+            if context.shared.lock().hook_cleanup.take_in(&namespace, &errors, clock::now()) {
+                watches.wake_all(&WatchScope::Namespace(namespace));
             }
-        }
-        let mut abandoned = context.watches.job_pods.runners();
-        abandoned.retain(|(namespace, runner)| !is_cached_as_live(context, namespace, runner));
-        tried_at.retain(|key, at: &mut Instant| abandoned.contains(key) && at.elapsed() < RETRY);
-        for key in abandoned {
-            tried_at.entry(key).or_insert_with_key(|(namespace, _)| {
-                namespaces.insert(namespace.to_string());
-                Instant::now()
-            });
-        }
-        let mut sweeps =
-            stream::iter(namespaces).map(|namespace| sweep(context, namespace)).buffer_unordered(NAMESPACES_AT_ONCE);
-        while let Some(failed) = sweeps.next().await {
-            failed_at.extend(failed.map(|namespace| (namespace, Instant::now())));
-        }
+        };
+        stream::iter(due).for_each_concurrent(NAMESPACES_AT_ONCE, &sweep_one).await;
     }
 }
 
-fn is_cached_as_live(context: &Context, namespace: &str, runner: &str) -> bool {
-    context.watches.pods.named(namespace, runner).is_some_and(|pod| !pod.container.is_over())
-}
-
-/// The pods go last, since it is by them that a new leader finds the rest. Returns the namespace if a call has failed
-/// that may work soon.
-async fn sweep(context: &Context, namespace: String) -> Option<String> {
-    let mut sweep = Sweep { context, namespace: &namespace, verdicts: HashMap::new() };
-    let (mut secrets, mut jobs) = (sweep.remove::<Secret>().await, sweep.remove::<Job>().await);
-    let pods = sweep.remove::<Pod>().await;
-    // A runner that went during the sweep was passed over at first, and now has no pod to be found by.
-    if sweep.verdicts.values().any(|has_gone| *has_gone) {
-        (secrets, jobs) = (sweep.remove::<Secret>().await, sweep.remove::<Job>().await);
-    }
-    let errors: Vec<_> = [secrets, jobs, pods].into_iter().filter_map(Result::err).collect();
-    errors.iter().for_each(|error| tracing::warn!(namespace, "{error}"));
-    let refusal = errors.iter().find(|error| error.code() == Some(403)).map(|error| {
-        Reason::HookCleanupRefused.because(format!(
-            "What the container hooks leave of a killed runner is not all removed: {error}. The operator needs list and \
-             delete on secrets and on jobs.batch here."
-        ))
-    });
-    let mut refusals = context.hook_refusals.0.lock();
-    if refusals.get(&namespace) != refusal.as_ref() {
-        refusals.remove(&namespace);
-        refusals.extend(refusal.map(|problem| (namespace.clone(), problem)));
-        context.watches.wake_all(&WatchScope::Namespace(namespace.clone()));
-    }
-    errors.iter().any(|error| error.code() != Some(403)).then_some(namespace)
-}
-
-struct Sweep<'a> {
+struct Namespace<'a> {
     context: &'a Context,
-    namespace: &'a str,
-    /// Whether each runner is ours, and has gone.
-    verdicts: HashMap<String, bool>,
+    name: &'a str,
 }
 
-impl Sweep<'_> {
-    /// It lists metadata only, and so reads no Secret's data.
-    async fn remove<K>(&mut self) -> Result<(), cluster::Error>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
-    {
-        let (cluster, namespace, kind) = (&self.context.cluster, self.namespace, K::plural(&()));
-        let (api, mut params) =
-            (cluster.api::<K>(namespace), ListParams::default().labels(keys::RUNNER_POD).limit(PAGE));
-        // An object that cannot be deleted must not shield those after it.
-        let mut result = Ok(());
-        loop {
-            let page = cluster.read("list the hooks'", &kind, api.list_metadata(&params)).await?;
-            for object in page.items.iter().filter(|object| object.metadata.deletion_timestamp.is_none()) {
-                let (name, runner) =
-                    (object.name_any(), object.labels().get(keys::RUNNER_POD).map_or("", String::as_str));
-                if !self.has_gone(runner).await? {
-                    continue;
-                }
-                // No job is left to wait for.
-                let delete = DeleteParams::background()
-                    .grace_period(1)
-                    .preconditions(Preconditions { uid: object.uid(), resource_version: None });
-                match cluster.write("delete the hooks'", &format!("{kind}/{name}"), api.delete(&name, &delete)).await {
-                    Ok(_) => {
-                        tracing::info!(namespace, %kind, name, runner, "removed what a runner's container hooks had left");
-                    }
-                    Err(error) if error.is_overtaken() => {}
-                    Err(error) => result = result.and(Err(error)),
-                }
-            }
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => params = params.continue_token(&token),
-                None => return result,
-            }
-        }
+impl Namespace<'_> {
+    /// Returns the kind's plural too.
+    fn api(&self, kind: HookKind) -> (Api<DynamicObject>, String) {
+        let resource = match kind {
+            HookKind::Secret => ApiResource::erase::<Secret>(&()),
+            HookKind::Job => ApiResource::erase::<Job>(&()),
+            HookKind::Pod => ApiResource::erase::<Pod>(&()),
+        };
+        (Api::namespaced_with(self.context.cluster.client.clone(), self.name, &resource), resource.plural)
+    }
+}
+
+fn hook_error(error: cluster::Error) -> HookError {
+    HookError { message: error.to_string(), is_forbidden: error.code() == Some(403) }
+}
+
+impl HookApi for Namespace<'_> {
+    fn cached_pod(&self, name: &str) -> Option<Arc<PodFacts>> {
+        self.context.watches.pods.named(self.name, name)
     }
 
-    async fn has_gone(&mut self, runner: &str) -> Result<bool, cluster::Error> {
-        if let Some(verdict) = self.verdicts.get(runner) {
-            return Ok(*verdict);
+    fn pool_names(&self) -> Vec<String> {
+        self.context.watches.pools.keys_in(&WatchScope::Namespace(self.name.into())).map(|pool| pool.name).collect()
+    }
+
+    async fn namespace_uid(&self) -> Result<String, HookError> {
+        self.context.cluster.namespace_uid(self.name).await.map_err(hook_error)
+    }
+
+    async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, HookError> {
+        let cluster = &self.context.cluster;
+        let pod = cluster.read("read pod", name, cluster.api::<WatchedPod>(self.name).get_opt(name)).await;
+        Ok(pod.map_err(hook_error)?.as_ref().map(PodFacts::from))
+    }
+
+    /// It lists metadata only, and so reads no Secret's data.
+    async fn list(&self, kind: HookKind, continue_token: Option<String>) -> Result<HookPage, HookError> {
+        let (api, plural) = self.api(kind);
+        let params = ListParams { continue_token, ..ListParams::default().labels(keys::RUNNER_POD).limit(PAGE) };
+        let page = self
+            .context
+            .cluster
+            .read("list the hooks'", &plural, api.list_metadata(&params))
+            .await
+            .map_err(hook_error)?;
+        let objects =
+            page.items.iter().filter(|object| object.metadata.deletion_timestamp.is_none()).map(|object| HookObject {
+                name: object.name_any(),
+                uid: object.uid(),
+                runner: object.labels().get(keys::RUNNER_POD).cloned().unwrap_or_default(),
+            });
+        Ok(HookPage {
+            objects: objects.collect(),
+            continue_token: page.metadata.continue_.filter(|token| !token.is_empty()),
+        })
+    }
+
+    async fn delete(&self, kind: HookKind, HookObject { name, uid, runner }: &HookObject) -> Result<(), HookError> {
+        let (api, kind) = self.api(kind);
+        // No job is left to wait for.
+        let params = DeleteParams::background()
+            .grace_period(1)
+            .preconditions(Preconditions { uid: uid.clone(), resource_version: None });
+        match self
+            .context
+            .cluster
+            .write("delete the hooks'", &format!("{kind}/{name}"), api.delete(name, &params))
+            .await
+        {
+            Ok(_) => {
+                tracing::info!(namespace = self.name, %kind, name, runner, "removed what a runner's container hooks had left");
+            }
+            Err(error) if error.is_overtaken() => {}
+            Err(error) => return Err(hook_error(error)),
         }
-        let (Context { cluster, watches, .. }, namespace) = (self.context, self.namespace);
-        if is_cached_as_live(self.context, namespace, runner) {
-            return Ok(false);
-        }
-        let uid = cluster.namespace_uid(namespace).await?;
-        let is_garos = || {
-            let scope = WatchScope::Namespace(namespace.into());
-            watches.pools.keys_in(&scope).any(|pool| Names::new(&pool.name, &uid).origin(runner) == Origin::Garo)
-        };
-        let is_ours = matches!(Names::new("", &uid).origin(runner), Origin::ThisNamespace { .. }) || is_garos();
-        // The cache may lag, and lacks a pod that has lost its label.
-        let has_gone = is_ours && {
-            let pod = cluster.read("read pod", runner, cluster.api::<WatchedPod>(namespace).get_opt(runner)).await?;
-            pod.is_none_or(|pod| PodFacts::from(&pod).container.is_over())
-        };
-        self.verdicts.insert(runner.into(), has_gone);
-        Ok(has_gone)
+        Ok(())
     }
 }

@@ -43,7 +43,8 @@ impl JobPods {
         event: &Event<WatchedPod>,
         listed: &mut BTreeSet<Key>,
     ) -> Option<(Arc<str>, Arc<str>)> {
-        let (mut pods, now) = (self.0.lock(), clock::now());
+        let mut pods = self.0.lock();
+        let now = clock::now();
         let (pod, is_gone) = match event {
             Event::Apply(pod) | Event::InitApply(pod) => (pod, false),
             Event::Delete(pod) => (pod, true),
@@ -76,7 +77,8 @@ impl JobPods {
 
     /// The namespace and runner of each pod that is not being deleted. It also forgets old troubles.
     pub fn runners(&self) -> BTreeSet<(Arc<str>, Arc<str>)> {
-        let (mut pods, now) = (self.0.lock(), clock::now());
+        let mut pods = self.0.lock();
+        let now = clock::now();
         pods.retain(|_, pod| pod.deleted_at.is_none_or(|at| now < at + TROUBLE_MEMORY));
         pods.iter().filter(|(_, pod)| pod.deleted_at.is_none()).map(|(key, _)| (key.0.clone(), key.1.clone())).collect()
     }

@@ -114,7 +114,8 @@ pub(super) type Permit = [Option<OwnedSemaphorePermit>; 3];
 
 impl ConcurrencyLimit {
     fn new(limits: Limits) -> Self {
-        let (shared, total) = (Semaphore::new(limits.shared).into(), Semaphore::new(limits.total).into());
+        let shared = Semaphore::new(limits.shared).into();
+        let total = Semaphore::new(limits.total).into();
         Self { limits, of_pools: Semaphores::new(), shared, of_namespaces: Semaphores::new(), total }
     }
 
@@ -175,7 +176,8 @@ async fn renewals_at_a_github_that_hangs_hold_up_no_pool_whose_github_answers() 
     let hang = |number| unconstrained(renewals.take(&pool(number), future::pending::<()>())).now_or_never();
     let _hanging: Vec<_> = (0..1100).map(hang).collect();
 
-    let (new_pool, (answer, github_answers)) = (pool(2000), oneshot::channel());
+    let new_pool = pool(2000);
+    let (answer, github_answers) = oneshot::channel();
     assert!(reads.take(&new_pool, future::pending::<()>()).now_or_never().is_some());
     let mut renewal = Box::pin(renewals.take(&new_pool, github_answers));
     assert!(renewal.as_mut().now_or_never().is_none());

@@ -102,7 +102,6 @@ struct Context {
     accounts: Accounts,
     pollers: RunnerPollers,
     shared: Mutex<SharedState>,
-    hook_refusals: hook_cleanup::Refusals,
     metrics: Arc<Metrics>,
     /// Kept by name, so that a pool that is deleted and made anew carries on where it was.
     pools: Mutex<HashMap<PoolKey, Arc<tokio::sync::Mutex<PoolContext>>>>,
@@ -110,7 +109,8 @@ struct Context {
 
 impl Context {
     fn waker(&self, pool: &PoolKey) -> Wake {
-        let (watches, pool) = (self.watches.clone(), pool.clone());
+        let watches = self.watches.clone();
+        let pool = pool.clone();
         Arc::new(move || watches.triggers.wake(&pool))
     }
 
@@ -148,7 +148,6 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         accounts: Accounts::new(transport),
         pollers: RunnerPollers::default(),
         shared: Mutex::default(),
-        hook_refusals: hook_cleanup::Refusals::default(),
         metrics,
         pools: Mutex::default(),
     });
@@ -216,7 +215,8 @@ async fn lead(context: &Arc<Context>, start: TermStart, term: CancellationToken,
 }
 
 fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let shutdown = CancellationToken::new();
     let cancel_on_exit = shutdown.clone().drop_guard();
     tokio::spawn(async move {

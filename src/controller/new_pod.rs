@@ -40,7 +40,8 @@ impl<'a> NewPod<'a> {
 
     /// Its runner, its Secret and all that is remembered of it go by the name that was sent.
     async fn undo_renamed(&self, pod: &WatchedPod) -> Fault {
-        let (pods, name) = (self.cluster.api::<WatchedPod>(&self.pool.key.namespace), pod.name_any());
+        let pods = self.cluster.api::<WatchedPod>(&self.pool.key.namespace);
+        let name = pod.name_any();
         let params = DeleteParams::default().preconditions(Preconditions { uid: pod.uid(), resource_version: None });
         if let Err(error) = self.cluster.write("delete pod", &name, pods.delete(&name, &params)).await {
             tracing::warn!("{error}");

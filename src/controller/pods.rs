@@ -88,7 +88,8 @@ impl PodCache {
 
     /// The namespace's pods that have another pool's label.
     pub fn beside_pool(&self, namespace: &str, label: &str) -> Neighbours {
-        let (index, own) = (self.index.clone(), (namespace.to_owned(), label.to_owned()));
+        let index = self.index.clone();
+        let own = (namespace.to_owned(), label.to_owned());
         Neighbours(Box::new(move |name| {
             index.lock().iter().any(|(group, pods)| group.0 == own.0 && group.1 != own.1 && pods.contains_key(name))
         }))
@@ -114,7 +115,8 @@ impl PodCache {
     pub fn apply(&self, scope: &WatchScope, event: &Event<WatchedPod>, relist: &mut Relist) {
         match event {
             Event::Apply(pod) => {
-                let (group, mut index) = (group_of(pod), self.index.lock());
+                let group = group_of(pod);
+                let mut index = self.index.lock();
                 let facts = facts_of(pod, &index, &index, &group);
                 let is_new_here =
                     index.entry(group.clone()).or_default().insert(facts.name.clone(), facts.clone()).is_none();

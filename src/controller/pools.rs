@@ -78,7 +78,8 @@ impl PoolCache {
         // No other label or annotation of a pool is read, and there can be thousands.
         pool.metadata.labels = None;
         pool.annotations_mut().retain(|key, _| [keys::REFRESH, keys::RESTART].contains(&key.as_str()));
-        let (key, reference) = (PoolKey::of(&pool.metadata), ObjectRef::from_obj(&pool));
+        let key = PoolKey::of(&pool.metadata);
+        let reference = ObjectRef::from_obj(&pool);
         let label = names::label_value(&key.name);
         if label != key.name {
             self.long_names.lock().insert((key.namespace, label), key.name);

@@ -211,7 +211,8 @@ fn urgent_conditions(status: &PoolStatus) -> impl Iterator<Item = &Condition> {
 async fn write_status(cluster: &Cluster, pool: &StoredPool, status: PoolStatus) -> Result<StoredPool, cluster::Error> {
     // With no resource version a patch never conflicts with an edit. The UID keeps it off a successor.
     let patch = Patch::Merge(json!({ "metadata": { "uid": pool.uid() }, "status": status }));
-    let (api, name) = (cluster.api::<StoredPool>(&pool.namespace().unwrap_or_default()), pool.name_any());
+    let api = cluster.api::<StoredPool>(&pool.namespace().unwrap_or_default());
+    let name = pool.name_any();
     cluster.write("update the status of pool", &name, api.patch_status(&name, &PatchParams::default(), &patch)).await
 }
 

@@ -58,7 +58,8 @@ pub(super) async fn start(
     metrics: &Arc<Metrics>,
     watches: &Arc<Watches>,
 ) -> Result<JoinSet<std::io::Result<()>>, Error> {
-    let (metrics, watches) = (metrics.clone(), watches.clone());
+    let metrics = metrics.clone();
+    let watches = watches.clone();
     let exposition = async move || match metrics.render() {
         Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),

@@ -48,7 +48,7 @@ impl PoolContext {
     ) -> Outputs {
         let watches = &context.watches;
         let label = names::label_value(&key.name);
-        let problems = self.problems_of_io(context, key, stored);
+        let problems = self.problems_of_io(context, key);
         let github = self.github.lock();
         // The statistics are read first, so that they are never newer than the messages that came with them.
         let listeners = github.listener_views();
@@ -87,7 +87,7 @@ impl PoolContext {
         outputs
     }
 
-    fn problems_of_io(&self, context: &Context, key: &PoolKey, stored: &StoredPool) -> Vec<Problem> {
+    fn problems_of_io(&self, context: &Context, key: &PoolKey) -> Vec<Problem> {
         let watches = &context.watches;
         let label = names::label_value(&key.name);
         let is_own = |runner: &str| watches.pods.contains(&key.namespace, &label, runner);
@@ -95,7 +95,6 @@ impl PoolContext {
             self.reporter.stale_crd(),
             watches.problem(&key.namespace),
             watches.job_pods.first_trouble(&key.namespace, is_own).map(|(runner, trouble)| trouble.problem(&runner)),
-            context.hook_refusals.of_pool(stored),
         ];
         problems.into_iter().flatten().collect()
     }

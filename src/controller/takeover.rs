@@ -49,11 +49,14 @@ impl TakeoverSync {
 
     /// The pool's pods that its part of the cache lacked when the namespace was listed, and that still exist.
     pub async fn uncached(&self, cluster: &Cluster, pool: &Pool) -> Result<Vec<Arc<str>>, Error> {
-        let (namespace, label, cache) = (&pool.key.namespace, &pool.names.label, &self.watches.pods);
+        let namespace = &pool.key.namespace;
+        let label = &pool.names.label;
+        let cache = &self.watches.pods;
         let listed = self.reads.get(namespace.clone(), || self.of_namespace(cluster, pool)).await?;
         let [prefix, _] = pool.names.prefixes();
         let mislabelled = cache.named_beside_pool(namespace, label, &prefix);
-        let (api, mut existing) = (cluster.api::<WatchedPod>(namespace), Vec::new());
+        let api = cluster.api::<WatchedPod>(namespace);
+        let mut existing = Vec::new();
         // The list can be hours old.
         for name in listed.iter().chain(&mislabelled).filter(|name| pool.names.is_own(name)) {
             let is_live = |pod: WatchedPod| pod.metadata.deletion_timestamp.is_none();

@@ -29,7 +29,9 @@ pub(super) struct TriggerStreams {
 
 impl Triggers {
     pub fn subscribe(&self) -> TriggerStreams {
-        let (pools, pods, wakeups) = (unbounded(), unbounded(), unbounded());
+        let pools = unbounded();
+        let pods = unbounded();
+        let wakeups = unbounded();
         *self.0.lock() = Some(Senders { pools: pools.0, pods: pods.0, wakeups: wakeups.0 });
         TriggerStreams { pools: pools.1, pods: pods.1, wakeups: wakeups.1 }
     }

@@ -167,7 +167,9 @@ impl PodApi for LiveWorld<'_> {
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), Fault> {
-        let (pods, params, patch) = (self.pods(), PatchParams::default(), Patch::Strategic(patch));
+        let pods = self.pods();
+        let params = PatchParams::default();
+        let patch = Patch::Strategic(patch);
         Ok(self.cluster.write("mark pod", name, pods.patch(name, &params, &patch)).await.map(drop)?)
     }
 
@@ -193,7 +195,9 @@ impl SecretApi for LiveWorld<'_> {
     }
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), Fault> {
-        let (secrets, name, params) = (self.secrets(), secret.name_any(), PostParams::default());
+        let secrets = self.secrets();
+        let name = secret.name_any();
+        let params = PostParams::default();
         wait_out_throttling(self.began, || async {
             match secret.resource_version() {
                 Some(_) => self.cluster.write("update Secret", &name, secrets.replace(&name, &params, secret)).await?,
@@ -207,7 +211,8 @@ impl SecretApi for LiveWorld<'_> {
 
 impl ClaimApi for LiveWorld<'_> {
     async fn list_claims(&self) -> Result<Vec<Claim>, Fault> {
-        let (labels, mut claims) = (format!("{}={},{}", keys::POOL, self.pool.names.label, keys::CACHE), Vec::new());
+        let labels = format!("{}={},{}", keys::POOL, self.pool.names.label, keys::CACHE);
+        let mut claims = Vec::new();
         let selector = Selector { namespace: Some(&self.pool.key.namespace), labels: Some(&labels) };
         self.cluster.list(selector, |claim| claims.extend(Claim::of(self.pool, &claim))).await?;
         Ok(claims)

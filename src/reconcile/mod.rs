@@ -33,7 +33,7 @@ mod status;
 mod subjects;
 mod token;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
 
@@ -64,6 +64,7 @@ pub use self::{
     demand::Queue,
     disruption_budget::BudgetApi,
     inputs::{Inputs, PodCacheStatus, Updates},
+    jobs::hooks::{HookApi, HookCleanup, HookError, HookKind, HookObject, HookPage, sweep},
     jobs::{DeletedPod, JobApi, JobRecord, JobReport},
     observed::{Listener, Neighbours, Observed, ScopeView},
     orphans::Prune,
@@ -93,6 +94,8 @@ pub(crate) const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins
 /// Reconciles the pool of one name. A pool that is deleted and made anew carries on where it was.
 #[derive(Default)]
 pub struct Reconciler {
+    /// Whether any step has had a spec to go by.
+    has_run: bool,
     spec: SpecCache,
     actions: Actions,
     credential: CredentialState,
@@ -106,28 +109,36 @@ pub struct Reconciler {
 impl Reconciler {
     /// It cannot fail: whatever goes wrong is in the status, and is planned around.
     pub fn step(&mut self, mut inputs: Inputs, shared: &mut SharedState) -> Outputs {
-        let is_first = !self.spec.has_been_valid();
+        inputs.problems.extend(shared.hook_cleanup.problem(inputs.stored));
         let is_deleted = inputs.stored.metadata.deletion_timestamp.is_some();
         if !is_deleted {
             self.cleanup = Cleanup::default();
         }
         let parsed = match &inputs.pod_cache {
-            _ if is_first && is_deleted => {
+            _ if is_deleted && !self.spec.has_been_valid() => {
                 return Outputs::idle(Next::Forget(CleanupResult::NeverServed));
             }
             PodCacheStatus::Listing => return Outputs::idle(Next::WhenWoken),
             PodCacheStatus::Failing(problem) => Parsed::Blocked(problem.clone()),
             PodCacheStatus::Synced => self.spec.parse(&inputs),
         };
-        let (pool, invalid) = match parsed {
-            Parsed::Valid(pool) => (pool, None),
-            Parsed::StandIn(pool, problem) => (pool, Some(problem)),
-            Parsed::Blocked(problem) => {
-                inputs.updates.forget_old(inputs.wall_time);
-                return self.block(&inputs, problem);
-            }
-        };
-        let mut retry_now = self.follow_spec(&pool, &inputs, is_first);
+        match parsed {
+            Parsed::Valid(pool) => self.run(pool, None, inputs, shared),
+            Parsed::StandIn(pool, problem) => self.run(pool, Some(problem), inputs, shared),
+            Parsed::Blocked(problem) => self.block(inputs, problem),
+        }
+    }
+
+    /// The whole order of a step. `invalid` is what is wrong with the stored spec, if `pool` stands in for it.
+    fn run(
+        &mut self,
+        pool: Arc<Pool>,
+        invalid: Option<Problem>,
+        mut inputs: Inputs,
+        shared: &mut SharedState,
+    ) -> Outputs {
+        // Take in what has happened.
+        let mut retry_now = self.follow_spec(&pool, &inputs);
         let scopes = scopes_to_list(&pool, &self.subjects.runners, &inputs.pods);
         self.credential.follow_scopes(&scopes);
         let outcomes = self.take_outcomes(&pool, &mut inputs);
@@ -135,6 +146,7 @@ impl Reconciler {
         let clock = Clock::new(inputs.now, inputs.wall_time);
         let context = Context { pool: &pool, clock: &clock, observed: &observed, actions: &self.actions };
 
+        // Decide about the credential, the pods and the jobs.
         let mut advice = Advice::default();
         let mut queue = ActionQueue::new(context);
         self.credential.plan(context, &scopes, &mut queue);
@@ -144,23 +156,15 @@ impl Reconciler {
         let mut decision =
             self.subjects.decide(context, &outcomes, shared, &mut inputs.random, &mut advice, &mut queue);
         let max_listing_age = max_listing_age(context, &decision, &self.subjects.runners);
-
-        let deleted_pods = std::mem::take(&mut inputs.updates.deleted_pods);
         let reading = observed.reading(&pool.runner_scope()).filter(|_| !self.credential.is_unusable());
         let may_call = reading.is_some() && pool.mode != Mode::Deleted;
         let seen = Observation { context, inputs: &inputs, decision: &decision, may_call };
-        let jobs = self.jobs.follow(&seen, deleted_pods, &outcomes, &mut queue);
-        for job in jobs.ended.iter().filter(|job| job.is_a_loss()) {
-            self.subjects.fallback.note_lost_job(job.placement, clock.now);
-        }
-        advice.show(self.jobs.problems(&clock));
-
+        let jobs = self.jobs.follow(&seen, &outcomes, &mut advice, &mut queue);
+        self.subjects.note_lost_jobs(&jobs, &clock);
         let mut actions = queue.planned;
-        for action in &mut actions {
-            if let Action::Scaling(ScalingAction::Create(creation)) = action {
-                self.subjects.begin_creation(context, creation, &mut decision.supply);
-            }
-        }
+        self.subjects.begin_creations(context, &mut actions, &mut decision.supply);
+
+        // Say how the pool is.
         let mut problems = self.subjects.problems(context, &decision, shared, advice);
         let reading = reading.filter(|_| invalid.is_none());
         if let Some(invalid) = invalid {
@@ -175,11 +179,13 @@ impl Reconciler {
             retry_now |= self.refresh.follow(&inputs, reading, status.as_mut());
         }
 
+        // Say what is to be done, and when the next step is due.
         self.requeue(context);
         let Subjects { runners, scale_sets, quota, orphans, .. } = &mut self.subjects;
         let result = self.cleanup.follow(context, &decision.snapshot, runners, scale_sets);
         let next = result.map_or(Next::At(clock.next_step()), Next::Forget);
         actions.iter().filter(|action| !action.is_creation()).for_each(|action| self.actions.begin(action.key(&pool)));
+        inputs.updates.deleted_pods.clear();
         let Decision { snapshot, events, sizing: Sizing { target, .. }, listeners, .. } = decision;
         let wake = std::mem::take(&mut quota.to_wake);
         let orphans_found = std::mem::take(&mut orphans.found);
@@ -189,7 +195,8 @@ impl Reconciler {
     }
 
     /// Returns whether calls to GitHub are to be tried again at once.
-    fn follow_spec(&mut self, pool: &Pool, inputs: &Inputs, is_first: bool) -> bool {
+    fn follow_spec(&mut self, pool: &Pool, inputs: &Inputs) -> bool {
+        let is_first = !std::mem::replace(&mut self.has_run, true);
         let change = self.spec.follow(pool);
         if change == SpecChange::None {
             return false;
@@ -286,12 +293,13 @@ impl Reconciler {
     }
 
     /// A pool with no spec to go by, or whose pods cannot be listed, keeps its pods, takes no more jobs and says why.
-    fn block(&mut self, inputs: &Inputs, problem: Problem) -> Outputs {
+    fn block(&mut self, inputs: Inputs, problem: Problem) -> Outputs {
+        inputs.updates.forget_old(inputs.wall_time);
         let problems = [problem].into_iter().chain(inputs.problems.iter().cloned()).collect();
         let generation = inputs.stored.metadata.generation.unwrap_or_default();
         let pods = inputs.pods.iter().filter(|pod| pod.is_live()).count();
         let mut status = status::blocked(generation, pods, problems, inputs.status, inputs.wall_time);
-        self.refresh.follow(inputs, None, Some(&mut status));
+        self.refresh.follow(&inputs, None, Some(&mut status));
         let connections = Connections {
             scopes: inputs.readings.keys().cloned().collect(),
             max_listing_age: PERIOD_WHEN_BLOCKED,

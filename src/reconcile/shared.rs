@@ -10,6 +10,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct SharedState {
+    pub hook_cleanup: super::HookCleanup,
     pub(crate) index: PoolIndex,
     /// There is a queue for each namespace in which a quota has lately refused a pod.
     quota_queues: HashMap<String, QuotaQueue>,

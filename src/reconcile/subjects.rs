@@ -1,18 +1,19 @@
 //! The subjects that decide about a pool's pods, and the order in which they do.
 
 use super::{
-    actions::{ActionQueue, Effect, Outcome},
+    actions::{Action, ActionQueue, Effect, Outcome},
     advice::Advice,
     cache::{Supply, Volumes},
     capacity::{Capacity, QuotaState},
-    context::Context,
+    context::{Clock, Context},
     demand::{DemandState, JobDemand},
     disruption_budget::BudgetState,
+    jobs::JobReport,
     orphans::{self, Orphans},
     placement::FallbackState,
     runners::{Join, RunnerEvent, Runners, StartHistory},
     scale_sets::{Listeners, ScaleSets},
-    scaling::{self, Admission, Batcher, Creation, Sizing},
+    scaling::{self, Admission, Batcher, ScalingAction, Sizing},
     shared::SharedState,
     snapshot::Snapshot,
     spec::SpecChange,
@@ -154,11 +155,22 @@ impl Subjects {
         }
     }
 
+    /// Jobs are followed after the pods are decided about, so it takes another step to act on a loss.
+    pub fn note_lost_jobs(&mut self, jobs: &JobReport, clock: &Clock) {
+        for job in jobs.ended.iter().filter(|job| job.is_a_loss()) {
+            self.fallback.note_lost_job(job.placement, clock.now);
+            clock.requeue_now();
+        }
+    }
+
     /// From now on the pods count against `maxRunners`, and hold their volumes.
-    pub fn begin_creation(&mut self, context: Context, creation: &mut Creation, supply: &mut Supply) {
-        for pod in &mut creation.pods {
-            self.runners.begin_creation(context.pool, &pod.name, &creation.template, context.clock.now);
-            self.cache.lend(context, supply, pod);
+    pub fn begin_creations(&mut self, context: Context, actions: &mut [Action], supply: &mut Supply) {
+        for action in actions {
+            let Action::Scaling(ScalingAction::Create(creation)) = action else { continue };
+            for pod in &mut creation.pods {
+                self.runners.begin_creation(context.pool, &pod.name, &creation.template, context.clock.now);
+                self.cache.lend(context, supply, pod);
+            }
         }
     }
 }

@@ -40,7 +40,8 @@ pub(super) async fn follow<K: Listed>(
     loop {
         let mut watcher = pin!(cluster.watcher(selector));
         let mut list_failures = Failures::default();
-        let (mut listed_at, mut is_first_watch) = (Instant::now(), true);
+        let mut listed_at = Instant::now();
+        let mut is_first_watch = true;
         let mut works_at = None;
         loop {
             let watched = tokio::select! {

@@ -176,13 +176,15 @@ impl Ledger {
                 && let Some(pod) = &entry.pod
             {
                 let ending = if pod.is_unreachable { Ending::By(JobCause::NodeLost) } else { Ending::Unseen };
-                (entry.end, entry.updated_at) = (Some((ending, clock.now)), clock.now);
+                entry.end = Some((ending, clock.now));
+                entry.updated_at = clock.now;
             }
             if entry.has_job
                 && !entry.is_recorded
                 && let Some(cause) = entry.verdict(hears_messages, clock)
             {
-                (entry.is_recorded, entry.may_still_run) = (true, cause.is_none() && entry.completion.is_some());
+                entry.is_recorded = true;
+                entry.may_still_run = cause.is_none() && entry.completion.is_some();
                 records.ended.push(entry.record(name, cause, clock));
             }
             // The busy flag lags, so only a listing from well after the message can gainsay it.
@@ -218,10 +220,13 @@ impl Ledger {
                 if entry.completion.is_some() && entry.job.as_ref().is_some_and(|last| last != job) {
                     *entry = Entry { pod: entry.pod.take(), updated_at: now, ..Entry::default() };
                 }
-                (entry.job, entry.waited, entry.began) = (Some(job.clone()), *waited, entry.began.or(Some(now)));
+                entry.job = Some(job.clone());
+                entry.waited = *waited;
+                entry.began = entry.began.or(Some(now));
             }
             JobEvent::Described { job, began_at, .. } => {
-                (entry.job, entry.assigned_at) = (Some(job.clone()), *began_at);
+                entry.job = Some(job.clone());
+                entry.assigned_at = *began_at;
             }
             JobEvent::Completed { result, took, .. } => {
                 let had_node = entry.pod.as_ref().is_some_and(|pod| !pod.is_unreachable);
@@ -232,7 +237,8 @@ impl Ledger {
     }
 
     pub fn follow_pod(&mut self, joined: &TrackedPod, clock: &Clock) {
-        let (pod, now) = (joined.pod, clock.now);
+        let pod = joined.pod;
+        let now = clock.now;
         let is_news = joined.is_busy || (pod.container.is_over() && pod.kept_since.is_none());
         if !is_news && !self.0.contains_key(&pod.name) {
             return;
@@ -248,7 +254,8 @@ impl Ledger {
         // The busy flag and label of the job before a restart outlast it.
         let is_fresh = |restarted_at| joined.is_online == Some(true) && joined.listed_at > Some(restarted_at);
         if joined.is_busy && entry.restarted_at.is_none_or(is_fresh) {
-            (entry.has_job, entry.began) = (true, entry.began.or(Some(now)));
+            entry.has_job = true;
+            entry.began = entry.began.or(Some(now));
         }
         entry.see(pod, clock);
         entry.container_end = entry.container_end.or(crash);
@@ -305,7 +312,8 @@ impl Entry {
         // A pod that turns up late has not gone after all.
         self.end.take_if(|_| self.pod.is_none());
         let end = Ending::of(pod, pod.drain_deadline, clock.wall_time).map(|ending| (ending, clock.now));
-        (self.end, self.container_end) = (self.end.or(end), self.container_end.or(end));
+        self.end = self.end.or(end);
+        self.container_end = self.container_end.or(end);
         self.has_job |= pod.marks.busy && self.restarted_at.is_none();
         self.pod = Some(pod.clone());
     }
@@ -365,7 +373,8 @@ impl Entry {
     }
 
     fn record(&self, name: &Arc<str>, cause: Option<JobCause>, clock: &Clock) -> JobRecord {
-        let (pod, ended) = (self.pod.as_deref(), self.end.map_or(clock.now, |(_, at)| at));
+        let pod = self.pod.as_deref();
+        let ended = self.end.map_or(clock.now, |(_, at)| at);
         let seen_for = self.began.map(|began| ended.duration_since(began)).filter(|took| !took.is_negative());
         JobRecord {
             pod: name.clone(),

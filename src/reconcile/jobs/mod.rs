@@ -5,6 +5,7 @@ mod action;
 mod decision;
 mod ending;
 mod failures;
+pub mod hooks;
 mod ledger;
 mod notes;
 mod record;
@@ -29,10 +30,10 @@ use crate::{
     github::{Listing, scale_set::JobResult},
     pod::PodFacts,
     pool::Pool,
-    problem::Problem,
     reconcile::{
         actions::{ActionQueue, Effect, Outcome},
-        context::{Clock, Context},
+        advice::Advice,
+        context::Context,
         inputs::Inputs,
         subjects::Decision,
     },
@@ -127,10 +128,6 @@ impl Jobs {
         jobs
     }
 
-    pub fn problems(&self, clock: &Clock) -> impl Iterator<Item = Problem> {
-        self.reruns.problem().into_iter().chain(self.version.problem(clock.wall_time))
-    }
-
     pub fn write_to(&self, status: &mut PoolStatus) {
         status.failed_jobs = (!self.failed.is_empty()).then(|| self.failed.clone());
         status.runner_version.clone_from(&self.version.status);
@@ -148,12 +145,13 @@ impl Jobs {
     pub fn follow(
         &mut self,
         seen: &Observation,
-        mut deleted: Vec<DeletedPod>,
         outcomes: &[Outcome],
+        advice: &mut Advice,
         queue: &mut ActionQueue,
     ) -> JobReport {
         let Context { pool, clock, .. } = seen.context;
         let mut report = JobReport::default();
+        let mut deleted = seen.inputs.updates.deleted_pods.clone();
         if self.pool_uid != pool.uid {
             report.abandoned = std::mem::replace(self, Self::new(&pool.uid, seen.inputs.status)).abandon();
             deleted.retain(|pod| !self.is_before_memory(pod.gone_at));
@@ -187,6 +185,7 @@ impl Jobs {
         self.reruns.plan(&mut update, queue);
         self.forget_old(&mut report);
         self.version.follow(seen, queue);
+        advice.show(self.reruns.problem().into_iter().chain(self.version.problem(clock.wall_time)));
         report
     }
 

@@ -19,7 +19,8 @@ impl JobReport {
 
 /// The fields have OpenTelemetry's names, where it has one. Those that are unknown are left out.
 fn log(pool: &Pool, record: &JobRecord) {
-    let (job, run) = (record.job.as_ref(), record.run());
+    let job = record.job.as_ref();
+    let run = record.run();
     let result = match (record.cause, record.result) {
         (Some(cause), _) if cause.is_a_loss() => Some("error"),
         (Some(_), _) | (None, JobResult::Failed) => Some("failure"),

@@ -47,7 +47,8 @@ impl JobRecord {
     /// Its entry in the status, if it has a cause.
     pub(super) fn as_failed(&self, pool: &Pool) -> Option<FailedJob> {
         const MAX_NAME: usize = 120;
-        let (job, run) = (self.job.as_ref(), self.run());
+        let job = self.job.as_ref();
+        let run = self.run();
         Some(FailedJob {
             cause: self.cause?,
             pod: self.pod.to_string(),

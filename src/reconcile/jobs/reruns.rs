@@ -96,7 +96,8 @@ impl Reruns {
 
     /// Asks about the runs that are due.
     pub fn plan(&mut self, update: &mut RerunUpdate, queue: &mut ActionQueue) {
-        let (pool, clock) = (update.seen.context.pool, update.clock);
+        let pool = update.seen.context.pool;
+        let clock = update.clock;
         for job in update.failed.iter_mut().filter(|job| job.is_owed()) {
             let is_at_this_github = |run: &RunRef| job.url.as_ref().is_none_or(|url| *url == run.url(&pool.endpoint));
             let run = run_of(job)
@@ -130,7 +131,8 @@ impl Reruns {
     fn end_call<T>(&mut self, run: &RunRef, result: &Result<T, Error>, update: &RerunUpdate) -> Option<&mut Watch> {
         let runs = i32::try_from(self.0.len()).unwrap_or(i32::MAX);
         let interval = update.seen.context.pool.period.min(MAX_READ_INTERVAL).max(TIME_PER_RUN.saturating_mul(runs));
-        let (watch, now) = (self.0.get_mut(run)?, update.clock.now);
+        let watch = self.0.get_mut(run)?;
+        let now = update.clock.now;
         watch.read_at = Some(now + interval);
         if let Err(error) = result {
             watch.fail(error, now);

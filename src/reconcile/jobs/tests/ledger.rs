@@ -58,7 +58,8 @@ impl Story {
 
     fn look_after(&mut self, seconds: i64) {
         self.now = self.now + SignedDuration::from_secs(seconds);
-        let (clock, busy) = (Clock::new(self.now, self.now.as_wall_time()), self.is_busy);
+        let clock = Clock::new(self.now, self.now.as_wall_time());
+        let busy = self.is_busy;
         if let Some(pod) = self.pod.clone().map(Arc::new) {
             let joined = TrackedPod {
                 pod: &pod,
@@ -88,11 +89,13 @@ fn a_failure_on_a_silent_node_is_a_loss_only_if_the_runner_fell_silent_too() {
         [(Some(true), 600, None), (None, 1, None), (None, 600, Some(NodeLost)), (Some(false), 1, Some(NodeLost))]
     {
         let mut story = Story::of("ScaleSet");
-        (story.pod().is_unreachable, story.is_online) = (true, is_online);
+        story.pod().is_unreachable = true;
+        story.is_online = is_online;
         story.look_after(0);
         story.look_after(seconds);
         story.complete(JobResult::Failed);
-        (story.is_busy, story.is_online) = (false, None);
+        story.is_busy = false;
+        story.is_online = None;
         story.look_after(0);
         assert_eq!(story.ended, [cause], "{is_online:?} for {seconds} s");
     }
@@ -133,13 +136,16 @@ fn a_container_that_restarts_in_place_gets_a_record_for_its_next_job_and_none_fo
     for takes_a_job in [true, false] {
         let mut story = Story::of("Token");
         story.look_after(0);
-        (story.pod().container, story.is_online) = (ContainerState::Restarting(CRASH), Some(false));
+        story.pod().container = ContainerState::Restarting(CRASH);
+        story.is_online = Some(false);
         story.pod().last_crash = Some((0, CRASH));
         story.look_after(1);
-        (story.pod().container, story.is_online) = (ContainerState::Running, Some(takes_a_job));
+        story.pod().container = ContainerState::Running;
+        story.is_online = Some(takes_a_job);
         story.look_after(1);
         story.look_after(1);
-        (story.is_busy, story.is_online) = (false, Some(true));
+        story.is_busy = false;
+        story.is_online = Some(true);
         story.look_after(1);
         assert_eq!(story.ended, [Some(Crashed), None][..=usize::from(takes_a_job)]);
     }
@@ -152,9 +158,11 @@ fn a_loss_after_an_early_completion_counts_while_the_runner_is_still_busy() {
         story.look_after(0);
         story.complete(JobResult::Succeeded);
         story.look_after(1);
-        (story.pod().container, story.pod().has_vanished) = (ContainerState::Exited(CRASH), true);
+        story.pod().container = ContainerState::Exited(CRASH);
+        story.pod().has_vanished = true;
         story.look_after(1);
-        (story.pod, story.is_busy) = (None, stays_busy);
+        story.pod = None;
+        story.is_busy = stays_busy;
         story.look_after(10);
         story.look_after(10);
         assert_eq!((story.ended, story.corrected), (vec![None], Vec::from_iter(stays_busy.then_some(Some(NodeLost)))));
