@@ -65,14 +65,15 @@ impl JobPods {
         let last_trouble = before.and_then(|before| before.trouble);
         // A pod's status says other things once it is being deleted.
         let trouble = if deleted_at.is_some() { last_trouble.clone() } else { JobPodTrouble::of(pod) };
-        let news = (trouble != last_trouble || (is_gone && trouble.is_some())).then(|| (key.0.clone(), key.1.clone()));
+        let changed =
+            (trouble != last_trouble || (is_gone && trouble.is_some())).then(|| (key.0.clone(), key.1.clone()));
         if pods.len() < MAX_PODS && (deleted_at.is_none() || trouble.is_some()) {
             if matches!(event, Event::InitApply(_)) {
                 listed.insert(key.clone());
             }
             pods.insert(key, JobPod { trouble, deleted_at });
         }
-        news
+        changed
     }
 
     /// The namespace and runner of each pod that is not being deleted. It also forgets old troubles.

@@ -119,7 +119,9 @@ impl Reporter {
             let is_due = self.last_events.get(note.reason).is_none_or(|last| now >= *last + EVENT_INTERVAL);
             if (is_due || !note.may_be_dropped) && self.event_writes.len() < MAX_UNSENT_EVENTS {
                 self.last_events.insert(note.reason, now);
-                let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
+                let context = context.clone();
+                let stored = stored.clone();
+                let key = PoolKey::of(&stored.metadata);
                 self.event_writes.spawn(context.waker(&key), async move |_| {
                     let _permit = context.limits.events.take(&key).await;
                     Box::pin(send_event(&context.cluster, &stored, note, Timestamp::now())).await;
@@ -132,7 +134,9 @@ impl Reporter {
         }
         let earlier_problems = self.current(stored).problems().map(|(reason, _)| reason).collect();
         self.writing = Some(Writing { status: status.clone(), earlier_problems });
-        let (context, stored, key) = (context.clone(), stored.clone(), PoolKey::of(&stored.metadata));
+        let context = context.clone();
+        let stored = stored.clone();
+        let key = PoolKey::of(&stored.metadata);
         self.status_writes.spawn(context.waker(&key), async move |results| {
             let _permit = context.limits.statuses.take(&key).await;
             let written = Box::pin(write_status(&context.cluster, &stored, status)).await;

@@ -23,7 +23,7 @@ pub(super) struct TriggerStreams {
     pub pools: UnboundedReceiver<Arc<StoredPool>>,
     /// The same for pods and their cache.
     pub pods: UnboundedReceiver<WatchedPod>,
-    /// Pools for which there is other news: a listing, a job message, or the health of a watch.
+    /// Pools for which something else has changed: a listing, a job message, or the health of a watch.
     pub wakeups: UnboundedReceiver<ObjectRef<StoredPool>>,
 }
 

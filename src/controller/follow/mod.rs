@@ -36,7 +36,7 @@ pub(super) async fn follow<K: Listed>(
     tell: impl Fn(Health),
 ) {
     let mut watch_failures = Failures::default();
-    // Each turn is a new watcher, which begins with a list.
+    // Each round is a new watcher, which begins with a list.
     loop {
         let mut watcher = pin!(cluster.watcher(selector));
         let mut list_failures = Failures::default();

@@ -56,7 +56,7 @@ impl Answer {
     }
 }
 
-/// The seconds at which each kind of news came.
+/// The seconds at which each kind of update came.
 #[derive(Debug, Default)]
 struct Story {
     listed: Vec<u64>,
@@ -81,9 +81,9 @@ async fn story(
     let cluster = Cluster::answered_by(proxy);
 
     let story = RefCell::new(Story::default());
-    let tell = |news| {
+    let tell = |update| {
         let mut story = story.borrow_mut();
-        match news {
+        match update {
             Health::Listed => story.listed.push(now()),
             Health::Watching => story.watching.push(now()),
             Health::Broken(problem) => {
@@ -113,7 +113,7 @@ async fn lists_stand_in_for_a_watch_that_never_works_and_the_cause_is_told() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_short_watch_that_brings_news_has_worked() {
+async fn a_short_watch_that_brings_update_has_worked() {
     for answer in [Answer::EndsWithBookmark, Answer::BreaksAfterBookmark] {
         let story = story(|_| Answer::EmptyList, move |_| answer).await;
         assert_eq!((story.listed, story.broken), (vec![0], vec![]));

@@ -167,7 +167,7 @@ impl Ledger {
         }
     }
 
-    /// Ends one reconcile's look.
+    /// Ends one step, and returns the records that are complete.
     pub fn close(&mut self, listing: Option<&Listing>, hears_messages: bool, clock: &Clock) -> Records {
         let mut records = Records::default();
         self.0.retain(|name, entry| {
@@ -187,7 +187,7 @@ impl Ledger {
                 entry.may_still_run = cause.is_none() && entry.completion.is_some();
                 records.ended.push(entry.record(name, cause, clock));
             }
-            // The busy flag lags, so only a listing from well after the message can gainsay it.
+            // The busy flag lags, so only a listing from well after the message can contradict it.
             if let (Some((cause, at)), Some(completion)) = (entry.late_cause(), entry.completion)
                 && let Some(listing) = listing.filter(|listing| listing.taken_at >= completion.at + MESSAGE_LAG)
             {
@@ -239,8 +239,8 @@ impl Ledger {
     pub fn follow_pod(&mut self, joined: &TrackedPod, clock: &Clock) {
         let pod = joined.pod;
         let now = clock.now;
-        let is_news = joined.is_busy || (pod.container.is_over() && pod.kept_since.is_none());
-        if !is_news && !self.0.contains_key(&pod.name) {
+        let may_have_job = joined.is_busy || (pod.container.is_over() && pod.kept_since.is_none());
+        if !may_have_job && !self.0.contains_key(&pod.name) {
             return;
         }
         let Some(entry) = self.entry(&pod.name, now) else { return };

@@ -15,7 +15,7 @@ const MAX_BACKOFF: SignedDuration = SignedDuration::from_secs(20);
 const MAX_BACKOFF_WHEN_REFUSED: SignedDuration = SignedDuration::from_mins(5);
 /// A re-run that came days late, once a permission was granted, would be a surprise.
 const MAX_TIME_FAILING: SignedDuration = SignedDuration::from_hours(24);
-/// So many failures in a row are no passing fault.
+/// This many failures in a row are shown as a problem of the pool.
 const FAILURES_TO_SHOW: u32 = 5;
 /// Nor is a rate limit that holds a call back for longer.
 const MAX_SILENT_WAIT: SignedDuration = SignedDuration::from_mins(1);
