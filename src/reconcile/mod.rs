@@ -57,8 +57,8 @@ use crate::{
 };
 
 pub use self::{
-    actions::{Action, ActionKey, Effect, Outcome, World, perform},
-    cache::{CacheEffect, Claim, ClaimApi, ListedClaim},
+    actions::{Action, ActionKey, Completion, Effect, Outcome, World, perform},
+    cache::{CacheAction, CacheEffect, Claim, ClaimApi, ListedClaim},
     credential::{CredentialApi, CredentialEffect},
     deletion::CleanupResult,
     demand::Queue,
@@ -70,8 +70,8 @@ pub use self::{
     orphans::Prune,
     outputs::{Connections, Next, Outputs, Work},
     runners::{
-        Cause, PodApi, PodState, Removal, RunnerAction, RunnerApi, RunnerEffect, RunnerEvent, RunnerPod, SecretApi,
-        Stray, StrayKind, Visibility,
+        Cause, PodApi, PodFailure, PodState, Removal, RunnerAction, RunnerApi, RunnerEffect, RunnerEvent, RunnerPod,
+        SecretApi, Stray, StrayKind, Visibility,
     },
     scale_sets::{Listeners, ScaleSetApi, ScaleSetId, ServedScaleSet},
     scaling::{Creation, ScalingAction, TemplateCheck},

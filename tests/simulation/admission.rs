@@ -1,10 +1,7 @@
 //! Whatever changes a pod behind the operator's back: a mutating webhook, a person, or a restore from a backup.
 
-use gar_operator::{
-    pod::{Owner, PodFacts, WatchedPod, manifest},
-    pool::Names,
-};
-use serde::Deserialize;
+use gar_operator::{crd::keys, pod::manifest, pool::Names};
+use serde_json::{Value, json};
 
 use crate::{
     faults::Fault,
@@ -13,25 +10,28 @@ use crate::{
     model::{Model, Name, SiteId},
 };
 
-pub fn replace_labels(pod: &mut PodFacts) {
-    pod.pool_label = "".into();
-    pod.marks.busy = false;
+/// The label of the fallback stays, since the model knows a spot node's pod by it.
+pub fn replace_labels(pod: &mut Value) {
+    json_patch::merge(&mut pod["metadata"]["labels"], &json!({ keys::POOL: null, keys::BUSY: null }));
 }
 
-fn replace_annotations(pod: &mut PodFacts) {
-    pod.stamp = None;
-    pod.scale_set = None;
-    pod.noted_as_matched = false;
-    pod.marks.names_job = false;
+pub fn replace_annotations(pod: &mut Value) {
+    pod["metadata"]["annotations"] = json!({ "team": "a" });
+}
+
+pub fn drop_owner(pod: &mut Value) {
+    pod["metadata"]["ownerReferences"] = json!([]);
 }
 
 impl Model {
     /// What the webhook does to a pod that the operator made, at its creation and perhaps at each patch.
-    pub fn mutation(&self, is_patch: bool) -> impl Fn(&mut PodFacts) + use<> {
+    pub fn mutation(&self, is_patch: bool) -> impl Fn(&mut Value) + use<> {
         let applies = |fault| self.lasts(fault) && (!is_patch || self.weather.webhook_sees_patches);
         let [labels, annotations, owner] =
             [Fault::WebhookReplacesLabels, Fault::WebhookReplacesAnnotations, Fault::WebhookDropsOwner].map(applies);
+        let scripted = self.script.and_then(|script| if is_patch { script.on_patch } else { script.on_creation });
         move |pod| {
+            scripted.inspect(|mutate| mutate(pod));
             if labels {
                 replace_labels(pod);
             }
@@ -39,7 +39,7 @@ impl Model {
                 replace_annotations(pod);
             }
             if owner {
-                pod.owner = Owner::None;
+                drop_owner(pod);
             }
         }
     }
@@ -52,10 +52,9 @@ impl Model {
     pub fn add_restored_pod(&mut self, site: SiteId) {
         let (here, shape) = (&self.sites[site], self.sites[site].stored.spec.shape);
         let name = Name::from(Names::new(here.name, "the backup").new_pod(&mut self.random));
-        let manifest = manifest(&here.stored.pool, here.stored.pool.primary_template(), &name, None).unwrap();
-        let facts = PodFacts::from(&WatchedPod::deserialize(&manifest).unwrap());
-        let facts = PodFacts { owner: Owner::None, uid: name.to_string(), ..facts };
-        let mut pod = Pod::new(site, facts, shape, here.stored.spec.guard);
+        let mut object = manifest(&here.stored.pool, here.stored.pool.primary_template(), &name, None).unwrap();
+        drop_owner(&mut object);
+        let mut pod = Pod::new(site, object, shape);
         // It is of no template, since its name has another tag.
         pod.counts_as.tag = !0;
         pod.is_restored = true;

@@ -7,20 +7,21 @@ use std::{
 };
 
 use gar_operator::{
-    crd::{Registration, StoredPool, keys},
+    crd::StoredPool,
     fault::FaultKind,
-    github::{RunnerScope, scale_set::Job},
-    pod::{Deletion, Owner, PodFacts, Stamp},
+    pod::{Deletion, Owner, PodFacts, WatchedPod},
     pool::{Mode, Pool},
     reconcile::DeletedPod,
 };
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    admission::drop_owner,
     kubelet::Pod,
-    model::{Millis, Model, Name, SECOND, SiteId},
+    model::{Millis, Model, Name, SECOND, Site, SiteId},
     spec::{Spec, defaults},
 };
 
@@ -46,6 +47,14 @@ impl StoredSpec {
     }
 }
 
+pub fn uid_of(pod: &Value) -> String {
+    format!("uid-{}", pod["metadata"]["name"].as_str().unwrap())
+}
+
+pub fn facts_of(pod: &Value) -> PodFacts {
+    PodFacts::from(&WatchedPod::deserialize(pod).unwrap())
+}
+
 /// A pod cache, and the changes that are on their way to it. A standby keeps one too, so it outlives a crash.
 #[derive(Default)]
 pub struct PodWatch {
@@ -67,13 +76,20 @@ enum Delivery {
 impl Model {
     pub fn store_spec(&mut self, site: SiteId, spec: Spec) {
         self.note(format_args!("site {site} has {spec:?}"));
+        self.store_pool(site, |here, uid, generation| {
+            StoredSpec::new(spec, here.name, here.namespace_uid, uid, generation)
+        });
+    }
+
+    /// Stores the next version of a pool, or a new pool in place of a deleted one. It gets a UID and a generation.
+    pub fn store_pool(&mut self, site: SiteId, version: impl FnOnce(&Site, &str, u64) -> StoredSpec) {
         let generation = self.serial();
         let here = &mut self.sites[site];
         let uid = if here.stored.is_deleted() { format!("pool-{generation}") } else { here.stored.pool.uid.clone() };
         if here.stored.is_deleted() {
             here.status = Default::default();
         }
-        here.stored = StoredSpec::new(spec, here.name, here.namespace_uid, &uid, generation);
+        here.stored = version(here, &uid, generation);
         here.pace.edits += 1;
         here.versions.insert(here.stored.pool.generation, here.stored.clone());
         self.announce_spec(site);
@@ -90,7 +106,7 @@ impl Model {
     /// As `kubectl delete --cascade=orphan` does.
     pub fn disown_pods(&mut self, site: SiteId) {
         for name in self.pod_names(site) {
-            self.update_pod(&name, |facts| facts.owner = Owner::None);
+            self.edit_pod(&name, drop_owner);
         }
     }
 
@@ -108,7 +124,8 @@ impl Model {
         self.pods_of(site).map(|pod| pod.facts.name.clone()).collect()
     }
 
-    pub fn insert_pod(&mut self, pod: Pod) {
+    pub fn insert_pod(&mut self, mut pod: Pod) {
+        pod.number = self.serial();
         let (name, site) = (pod.facts.name.clone(), pod.site);
         self.pods.insert(name.clone(), pod);
         let created_at = self.clock(self.weather.api_server_skew);
@@ -129,36 +146,30 @@ impl Model {
         self.announce_pod(site, name, Some(facts).filter(|facts| !facts.pool_label.is_empty()));
     }
 
-    pub fn patch_pod(&mut self, name: &Name, metadata: &Value) -> Result<(), FaultKind> {
-        self.pods.get(name).filter(|pod| metadata["uid"] == pod.facts.uid).ok_or(FaultKind::Overtaken)?;
-        let annotation = |key: &str| metadata["annotations"][key].as_str().map(String::from);
-        let mutation = Some(self.mutation(true)).filter(|_| self.is_made_by_its_pool(name));
+    /// Changes the stored object, of which little but the metadata can change.
+    pub fn edit_pod(&mut self, name: &Name, change: impl FnOnce(&mut Value)) {
+        let object = &mut self.pod(name).object;
+        change(object);
+        let read = facts_of(object);
         self.update_pod(name, |facts| {
-            facts.pool_label = metadata["labels"][keys::POOL].as_str().map_or(facts.pool_label.clone(), Into::into);
-            facts.scale_set = annotation(keys::SCALE_SET).map(Into::into).or(facts.scale_set.take());
-            facts.marks.busy = metadata["labels"].get(keys::BUSY).map_or(facts.marks.busy, Value::is_string);
-            facts.noted_as_matched |= annotation(keys::MATCHED).is_some();
-            facts.marks.names_job |= annotation(keys::JOB_NAME).is_some();
-            if let Some(name) = annotation(keys::JOB_NAME) {
-                let text = |key| annotation(key).unwrap_or_default();
-                facts.job = Some(Box::new(Job {
-                    name,
-                    repository: text(keys::JOB_REPOSITORY),
-                    workflow: text(keys::JOB_WORKFLOW),
-                    run: text(keys::JOB_RUN),
-                    event: text(keys::JOB_EVENT),
-                }));
-            }
-            if let (Some(revision), Some(scope)) = (annotation(keys::REVISION), annotation(keys::SCOPE)) {
-                let registration: Registration = annotation(keys::REGISTRATION).unwrap().parse().unwrap();
-                let scope = RunnerScope::new(scope, registration);
-                facts.stamp = Some(Stamp { revision: revision.into(), registration, scope, runner_id: None });
-            }
-            let owner = |key: &str| metadata["ownerReferences"][0][key].as_str().map(String::from);
-            if let (Some(uid), Some(name)) = (owner("uid"), owner("name")) {
-                facts.owner = Owner::Pool { uid: uid.into(), name: name.into() };
-            }
-            mutation.inspect(|mutate| mutate(facts));
+            facts.pool_label = read.pool_label;
+            facts.owner = read.owner;
+            facts.stamp = read.stamp;
+            facts.scale_set = read.scale_set;
+            facts.noted_as_matched = read.noted_as_matched;
+            facts.marks = read.marks;
+            facts.job = read.job;
+            facts.placement = read.placement;
+            facts.kept_since = read.kept_since;
+        });
+    }
+
+    pub fn patch_pod(&mut self, name: &Name, patch: &Value) -> Result<(), FaultKind> {
+        self.pods.get(name).filter(|pod| patch["metadata"]["uid"] == pod.facts.uid).ok_or(FaultKind::Overtaken)?;
+        let mutation = Some(self.mutation(true)).filter(|_| self.is_made_by_its_pool(name));
+        self.edit_pod(name, |object| {
+            json_patch::merge(object, patch);
+            mutation.inspect(|mutate| mutate(object));
         });
         if self.has_lost_owner(&self.pods[name]) {
             self.collect_garbage_soon(self.pods[name].site);
@@ -201,6 +212,10 @@ impl Model {
         } else if self.deliver_one(site, Delivery::ByEvent) && !self.sites[site].watch.backlog.is_empty() {
             self.after(0..=2, move |model| model.deliver_pods(site));
         }
+    }
+
+    pub fn deliver_all_pods(&mut self, site: SiteId) {
+        while self.deliver_one(site, Delivery::ByEvent) {}
     }
 
     fn deliver_one(&mut self, site: SiteId, delivery: Delivery) -> bool {

@@ -10,7 +10,7 @@ use gar_operator::{
         self, Deregistration, Failure, JitRunner, Operation, Runner, RunnerScope, RunnerVersion, Scope, Token,
         workflows::{RerunAnswer, RerunOf, RunReading, RunRef},
     },
-    pod::{PodFacts, WatchedPod},
+    pod::PodFacts,
     problem::Reason,
     reconcile::{
         BudgetApi, Claim, ClaimApi, CredentialApi, CredentialEffect, JobApi, PodApi, RunnerApi, ScaleSetApi,
@@ -19,21 +19,24 @@ use gar_operator::{
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    api_server::uid_of,
     faults::Fault,
     github::{Maker, TOKEN_LIFE},
     kubelet::Pod,
     listener::scope_of,
     model::{Millis, Model, Name, SECOND, SiteId},
     process::Reconcile,
-    spec::{MISSPELT, Spec},
+    script::Call,
+    spec::{MISSPELT, Shape, Spec},
 };
 
 /// How long the operator waits for an answer.
 const DEADLINE: Millis = 15 * SECOND;
+/// An action that has waited longer is overdue.
+const MAX_PLAN_AGE: Millis = 3 * SECOND;
 
 pub struct Calls {
     pub model: Rc<RefCell<Model>>,
@@ -42,6 +45,7 @@ pub struct Calls {
     pub spec: Spec,
     /// The one that planned the action. `None` for the calls of a reconcile itself.
     pub reconcile: Option<Rc<RefCell<Reconcile>>>,
+    pub began: Millis,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +63,9 @@ pub fn no_answer() -> Failure {
 }
 
 fn fault(kind: FaultKind) -> CallFault {
-    CallFault { kind, problem: Reason::KubernetesRefused.because("simulated") }
+    let is_throttled = matches!(kind, FaultKind::Throttled { .. });
+    let reason = if is_throttled { Reason::KubernetesThrottled } else { Reason::KubernetesRefused };
+    CallFault { kind, problem: reason.because("simulated") }
 }
 
 impl Model {
@@ -81,9 +87,10 @@ impl Model {
         }
     }
 
-    fn create_pod(&mut self, mut pod: Pod, generation: i64) {
-        self.mutation(false)(Arc::make_mut(&mut pod.facts));
-        let (name, site) = (pod.facts.name.clone(), pod.site);
+    fn create_pod(&mut self, site: SiteId, mut manifest: Value, shape: Shape, generation: i64) {
+        self.mutation(false)(&mut manifest);
+        let pod = Pod::new(site, manifest, shape);
+        let name = pod.facts.name.clone();
         self.note(format_args!("pod {name} is created"));
         self.tally.pods += 1;
         self.insert_pod(pod);
@@ -114,6 +121,12 @@ impl Calls {
             swap(model);
             result
         };
+        if self.model.borrow().script.is_some() {
+            // In a scene a call takes no time, and so overlaps no other.
+            let model = &mut *self.model.borrow_mut();
+            model.count_call(site, access == Access::Write);
+            return land(model);
+        }
         self.model.borrow_mut().after(latency, move |model| {
             model.count_call(site, access == Access::Write);
             let is_lost = model.lasts(Fault::LostReplies) && model.one_in(3);
@@ -132,14 +145,30 @@ impl Calls {
 
     /// If the fault lasts, waits as for a server that is slow to take a call. Returns whether it did.
     async fn is_held_by(&self, fault: Fault) -> bool {
-        let (site, (reply, answer)) = (self.site, oneshot::channel());
-        if !self.model.borrow().lasts(fault) {
-            return false;
+        let is_held = self.model.borrow().lasts(fault);
+        if is_held {
+            self.wait(5 * SECOND..=10 * SECOND).await;
         }
-        self.model.borrow_mut().after(5 * SECOND..=10 * SECOND, move |model| {
-            model.sites[site].process.has_answer |= reply.send(()).is_ok();
-        });
-        answer.await.is_ok()
+        is_held
+    }
+
+    async fn wait(&self, time: RangeInclusive<Millis>) {
+        let site = self.site;
+        let (reply, answer) = oneshot::channel();
+        {
+            let model = &mut *self.model.borrow_mut();
+            let end = model.now + model.random.i64(time);
+            model.at(end, move |model| model.sites[site].process.has_answer |= reply.send(()).is_ok());
+        }
+        answer.await.unwrap();
+    }
+
+    /// Lets a scene see the call, and fail it.
+    fn announce(&self, call: Call) -> Result<(), CallFault> {
+        let model = &mut *self.model.borrow_mut();
+        let failure = model.script.and_then(|script| script.failure).filter(|(fails, _)| fails(&call));
+        model.record_call(self.site, call);
+        failure.map_or(Ok(()), |(_, kind)| Err(fault(kind)))
     }
 
     pub async fn kubernetes<T: 'static>(
@@ -200,10 +229,16 @@ impl World for Calls {
     }
 
     fn is_overdue(&self) -> bool {
-        false
+        self.model.borrow().now > self.began + MAX_PLAN_AGE
     }
 
-    async fn permit(&self) -> impl Sized {}
+    async fn permit(&self) -> impl Sized {
+        let scripted = self.model.borrow().script.and_then(|script| script.permit_takes);
+        let is_slow = self.model.borrow().lasts(Fault::SlowPermits);
+        if let Some(time) = scripted.map(|time| time..=time).or(is_slow.then_some(0..=2 * MAX_PLAN_AGE)) {
+            self.wait(time).await;
+        }
+    }
 }
 
 impl PodApi for Calls {
@@ -226,51 +261,54 @@ impl PodApi for Calls {
     }
 
     async fn create_pod(&self, manifest: Value) -> Result<String, CallFault> {
-        let mut facts = PodFacts::from(&WatchedPod::deserialize(&manifest).unwrap());
-        facts.uid = format!("uid-{}", facts.name);
-        let (uid, reconcile) = (facts.uid.clone(), self.reconcile.clone().unwrap());
+        self.announce(Call::CreatePod)?;
+        let site = self.site;
+        let shape = self.spec.shape;
+        let uid = uid_of(&manifest);
+        let reconcile = self.reconcile.clone().unwrap();
         let generation = reconcile.borrow().told.as_ref().unwrap().pool.generation;
-        let has_hook = manifest["spec"]["containers"][0]["lifecycle"]["preStop"].is_object();
-        let mut pod = Pod::new(self.site, facts, self.spec.shape, has_hook);
-        let mut volumes = manifest["spec"]["volumes"].as_array().into_iter().flatten();
-        pod.claim = volumes.find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str()).map(Name::from);
         let sender = self.model.borrow().sites[self.site].process.id;
         self.is_held_by(Fault::SlowAdmission).await;
         self.kubernetes(Access::Write, move |model| {
-            if let Err(refusal) = model.admit_pod(pod.site) {
+            if let Err(refusal) = model.admit_pod(site, &manifest) {
                 return Ok(Err(refusal));
             }
             if model.lasts(Fault::LateCreations) && model.random.bool() {
-                let site = pod.site;
                 model.after(SECOND..=DEADLINE, move |model| {
                     // A successor takes the Lease only after the requests of the last leader have timed out.
                     if model.sites[site].process.id == sender {
                         let latest = std::mem::replace(&mut model.sites[site].reconcile, reconcile.borrow().clone());
-                        model.create_pod(pod, generation);
+                        model.create_pod(site, manifest, shape, generation);
                         model.sites[site].reconcile = latest;
                     }
                 });
                 return Err(FaultKind::Unsure);
             }
-            model.create_pod(pod, generation);
+            model.create_pod(site, manifest, shape, generation);
             Ok(Ok(uid))
         })
         .await?
     }
 
-    async fn check_pod(&self, _: Value) -> Result<TemplateCheck, CallFault> {
+    async fn check_pod(&self, manifest: Value) -> Result<TemplateCheck, CallFault> {
+        self.announce(Call::CheckPod)?;
         let site = self.site;
-        self.kubernetes(Access::Read, move |model| Ok(model.admit_pod(site).map(|()| TemplateCheck::Passed))).await?
+        self.kubernetes(Access::Read, move |model| Ok(model.admit_pod(site, &manifest).map(|()| TemplateCheck::Passed)))
+            .await?
     }
 
     async fn patch_pod(&self, name: &str, patch: &Value) -> Result<(), CallFault> {
-        let (site, name, metadata) = (self.site, Name::from(name), patch["metadata"].clone());
+        self.announce(Call::PatchPod)?;
+        let site = self.site;
+        let name = Name::from(name);
+        let patch = patch.clone();
         let shape = self.spec.shape;
         self.kubernetes(Access::Write, move |model| {
+            let metadata = &patch["metadata"];
             model.judge_patch(site, &name, metadata["labels"].get(keys::BUSY).map(Value::is_string));
             let is_garos =
                 model.pods.get(&name).is_some_and(|pod| pod.facts.stamp.is_none()) && !model.is_made_by_its_pool(&name);
-            model.patch_pod(&name, &metadata)?;
+            model.patch_pod(&name, &patch)?;
             if is_garos && metadata["annotations"][keys::REVISION].is_string() && shape.kind.uses_token() {
                 model.pod(&name).counts_as = shape;
             }
@@ -285,6 +323,7 @@ impl PodApi for Calls {
         grace: Option<SignedDuration>,
         if_unchanged: bool,
     ) -> Result<(), CallFault> {
+        self.announce(Call::DeletePod { grace: grace.unwrap_or(pod.grace_period) })?;
         let (site, name, version) = (self.site, pod.name.clone(), pod.resource_version.clone());
 
         self.kubernetes(Access::Write, move |model| {
@@ -307,6 +346,7 @@ impl SecretApi for Calls {
     }
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), CallFault> {
+        self.announce(Call::WriteSecret)?;
         let (site, secret) = (self.site, secret.clone());
         self.kubernetes(Access::Write, move |model| {
             if model.lasts(Fault::RefusedSecrets) { Err(FaultKind::Refused) } else { model.write_secret(site, secret) }
@@ -382,6 +422,7 @@ impl RunnerApi for Calls {
     }
 
     async fn register(&self, name: &str) -> Result<JitRunner, CallFault> {
+        self.announce(Call::Register)?;
         let (site, name) = (self.site, Name::from(name));
         let process = self.model.borrow().sites[site].process.id;
         self.github(Access::Write, &self.spec.shape.runner_scope(), move |model, scope| {
@@ -395,8 +436,9 @@ impl RunnerApi for Calls {
     async fn look_up(&self, scope: &RunnerScope, name: &str, _: Option<u64>) -> Result<Option<Arc<Runner>>, CallFault> {
         let (site, name) = (self.site, Name::from(name));
         self.github(Access::Read, scope, move |model, scope| {
+            let has_busy_flag = model.has_busy_flags(scope);
             let runner = model.runners.get_mut(&name).filter(|it| it.is_listed_in(scope, model.listings_overlap));
-            let shown = runner.map(|runner| runner.show(model.now, scope.api));
+            let shown = runner.map(|runner| runner.show(model.now, has_busy_flag));
             model.record_answer(site, &name, shown.as_ref().is_some_and(|runner| runner.busy));
             Ok(shown)
         })
@@ -404,6 +446,7 @@ impl RunnerApi for Calls {
     }
 
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, CallFault> {
+        self.announce(Call::Deregister(id))?;
         let (site, has_hung) = (self.site, self.is_held_by(Fault::HangingDeletes).await);
         self.github(Access::Write, scope, move |model, scope| {
             if has_hung || model.lasts(Fault::FailingDeletes) {
@@ -422,6 +465,7 @@ impl RunnerApi for Calls {
 
 impl ScaleSetApi for Calls {
     async fn delete_scale_set(&self, id: &ScaleSetId) -> Result<(), CallFault> {
+        self.announce(Call::DeleteScaleSet(id.clone()))?;
         let site = self.site;
         let delete = move |model: &mut Model, scope: &RunnerScope| {
             if model.lasts(Fault::FailingDeletes) {
@@ -447,6 +491,9 @@ impl ScaleSetApi for Calls {
 
 impl CredentialApi for Calls {
     async fn connect(&self, scopes: &BTreeSet<RunnerScope>) -> CredentialEffect {
+        if let Err(fault) = self.announce(Call::ReadCredential) {
+            return CredentialEffect::Unreadable(fault);
+        }
         let is_removed = match self.kubernetes(Access::Read, |model| Ok(model.lasts(Fault::CredentialRemoved))).await {
             Ok(is_removed) => is_removed,
             Err(fault) => return CredentialEffect::Unreadable(fault),

@@ -8,8 +8,8 @@ use gar_operator::{
     pool::Pool,
     problem::Problem,
     reconcile::{
-        Action, Connections, Creation, Inputs, Next, Outcome, Outputs, PodCacheStatus, Prune, RunnerAction,
-        ScalingAction, Work, perform,
+        Action, ActionKey, Completion, Connections, Creation, Inputs, Next, Outcome, Outputs, PodCacheStatus, Prune,
+        RunnerAction, ScalingAction, Work, perform,
     },
 };
 
@@ -19,6 +19,7 @@ use crate::{
     faults::Fault,
     model::{Model, SiteId},
     process::{NextReconcile, Reconcile, Task},
+    script::never_begun,
     spec::defaults,
 };
 
@@ -37,7 +38,7 @@ pub async fn reconcile(shared: Rc<RefCell<Model>>, site: SiteId) {
     if let Some(connections) = connections {
         model.apply_connections(site, connections);
     }
-    if let Some(work) = work {
+    if let Some(work) = &work {
         model.record_step(site, &work.pool);
         model.record_completions(site, &job_events);
         model.note(format_args!("site {site} has a target of {}", work.target));
@@ -52,16 +53,17 @@ pub async fn reconcile(shared: Rc<RefCell<Model>>, site: SiteId) {
         model.sites[site].status = status;
     }
     model.judge_result(site, &seen);
-    match next {
-        Next::At(time) => model.wake_at(site, model.time_of(site, time).max(model.now)),
+    match &next {
+        Next::At(time) => model.wake_at(site, model.time_of(site, *time).max(model.now)),
         Next::WhenWoken => {}
-        Next::Forget(result) => model.forget_pool(site, &result),
+        Next::Forget(result) => model.forget_pool(site, result),
     }
+    model.record_outputs(site, work, next);
 }
 
 async fn namespace_uid(model: &Rc<RefCell<Model>>, site: SiteId, seen: &StoredSpec) -> Result<&'static str, Problem> {
     if model.borrow().sites[site].process.read_namespace_for.as_ref() != Some(&seen.pool.uid) {
-        let calls = Calls { model: model.clone(), site, spec: seen.spec, reconcile: None };
+        let calls = Calls { model: model.clone(), site, spec: seen.spec, reconcile: None, began: model.borrow().now };
         calls.kubernetes(Access::Read, |_| Ok(())).await.map_err(|fault| fault.problem)?;
         model.borrow_mut().sites[site].process.read_namespace_for = Some(seen.pool.uid.clone());
     }
@@ -151,35 +153,44 @@ impl Model {
         self.record_sightings(site);
     }
 
-    fn begin(&mut self, site: SiteId, Work { pool, actions, wake, .. }: Work, shared: &Rc<RefCell<Self>>) {
+    fn begin(&mut self, site: SiteId, Work { pool, actions, wake, .. }: &Work, shared: &Rc<RefCell<Self>>) {
         for pool in wake {
             let other =
                 self.sites.iter().position(|site| site.name == pool.name && site.namespace_uid == pool.namespace);
             self.wake(other.unwrap());
         }
-        self.race_removals(&actions);
+        self.race_removals(actions);
         for action in actions {
             let here = &self.sites[site];
             let spec = here.reconcile.told.as_ref().unwrap().spec;
             let reconcile = Some(Rc::new(here.reconcile.clone().into()));
-            let calls = Calls { model: shared.clone(), site, spec, reconcile };
+            let calls = Calls { model: shared.clone(), site, spec, reconcile, began: self.now };
             let life = Rc::downgrade(&here.process.life);
-            self.begun.push(Task { site, life, future: act(pool.clone(), action, calls).boxed_local() });
+            self.begun.push(Task { site, life, future: act(pool.clone(), action.clone(), calls).boxed_local() });
         }
     }
 }
 
-async fn act(pool: Arc<Pool>, action: Action, calls: Calls) {
+async fn act(pool: Arc<Pool>, action: Action, mut calls: Calls) {
     let site = calls.site;
+    let is_called_off = calls.is_called_off(&action);
+    if !is_called_off {
+        calls.await_release(&action).await;
+    }
     let report = |outcome: Outcome| {
         let model = &mut *calls.model.borrow_mut();
         if let Some(fault) = outcome.fault() {
             model.note(format_args!("site {site} fails at {:?}: {:?}", outcome.key, fault.kind));
         }
+        let is_skipped = matches!(outcome.completion, Completion::Skipped);
+        model.tally.skipped_removals += u64::from(is_skipped && matches!(outcome.key, ActionKey::Removal(_)));
         model.judge_outcome(&calls.reconcile.as_ref().unwrap().borrow(), &outcome);
         model.sites[site].process.updates.outcomes.push((pool.clone(), outcome));
         model.wake(site);
     };
+    if is_called_off {
+        return report(never_begun(&pool, &action));
+    }
     perform(&pool, action, &calls, report).await;
 }
 

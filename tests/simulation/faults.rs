@@ -85,6 +85,8 @@ pub enum Fault {
     HangingDeletes,
     SlowAdmission,
     SlowListings,
+    /// Other pools' actions hold the permits, so that this pool's can become overdue.
+    SlowPermits,
     FullQuota,
     SchedulingGates,
     /// These spare the fallback's pods.
@@ -133,6 +135,10 @@ impl Weather {
         self.ends[fault as usize]
     }
 
+    pub fn extend(&mut self, fault: Fault, until: Millis) {
+        self.ends[fault as usize] = self.end_of(fault).max(until);
+    }
+
     pub fn end(&mut self, fault: Fault) {
         self.ends[fault as usize] = 0;
     }
@@ -157,7 +163,7 @@ impl Model {
         let longest = self.pick(&[20 * SECOND, 2 * MINUTE, 12 * MINUTE]);
         let until = calm_at.min(self.now + self.random.i64(longest / 4..=longest));
         self.note(format_args!("FAULT {fault:?} at site {site}, for {} s if it lasts", (until - self.now) / SECOND));
-        self.weather.ends[fault as usize] = self.weather.end_of(fault).max(until);
+        self.weather.extend(fault, until);
         match fault {
             Fault::SpecEdit => {
                 let spec = self.any_edit(self.sites[site].stored.spec);
@@ -243,7 +249,7 @@ impl Model {
                 runner.sticks_busy = runner.holds_job;
                 self.silence_node(name);
             }
-            (Fault::LabelStripped, _) if is_own => self.update_pod(name, replace_labels),
+            (Fault::LabelStripped, _) if is_own => self.edit_pod(name, replace_labels),
             (Fault::DeafRunner, Some(runner)) if runner.scope.api == Api::ScaleSet => self.pod(name).is_deaf = true,
             (Fault::FalseCompletion, Some(runner)) if runner.holds_job => {
                 self.post_job_end(self.pods[name].site, name, JobResult::Succeeded);

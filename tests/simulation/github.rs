@@ -60,6 +60,18 @@ impl Registered {
         self.shown.id
     }
 
+    pub fn name(&self) -> &Name {
+        &self.shown.name
+    }
+
+    pub fn set_labels(&mut self, labels: &[&str]) {
+        Arc::make_mut(&mut self.shown).labels = labels.iter().copied().collect();
+    }
+
+    pub fn make_ephemeral(&mut self) {
+        Arc::make_mut(&mut self.shown).ephemeral = true;
+    }
+
     pub fn looks_online(&self, now: Millis) -> bool {
         self.connected && now >= self.looks_offline_until
     }
@@ -68,9 +80,8 @@ impl Registered {
         (self.holds_job || self.sticks_busy) && now >= self.looks_idle_until
     }
 
-    /// The scale-set service has no busy flag.
-    pub fn show(&mut self, now: Millis, api: Api) -> Arc<Runner> {
-        let (online, busy) = (self.looks_online(now), api == Api::Rest && self.looks_busy(now));
+    pub fn show(&mut self, now: Millis, has_busy_flag: bool) -> Arc<Runner> {
+        let (online, busy) = (self.looks_online(now), has_busy_flag && self.looks_busy(now));
         if (self.shown.online, self.shown.busy) != (online, busy) {
             self.shown = Runner { online, busy, ..Runner::clone(&self.shown) }.into();
         }
@@ -83,6 +94,11 @@ impl Registered {
 }
 
 impl Model {
+    /// The scale-set service has none.
+    pub fn has_busy_flags(&self, scope: &RunnerScope) -> bool {
+        self.script.map_or(scope.api == Api::Rest, |script| script.has_busy_flags)
+    }
+
     pub fn register(&mut self, name: &Name, scope: RunnerScope, maker: Maker, ephemeral: bool) -> &mut Registered {
         let label = match maker {
             Maker::Pool(site) => Some(self.sites[site].name),
@@ -147,7 +163,7 @@ impl Model {
         let Some(id) = self.runners.get(name).map(Registered::id) else { return };
         let (silence, patience) = if says_goodbye { (0, SECOND) } else { (MINUTE, 8 * MINUTE) };
         let (first, second) = (name.clone(), name.clone());
-        self.after(silence / 2..=silence, move |model| {
+        self.send(silence / 2..=silence, move |model| {
             if let Some(runner) = model.runners.get_mut(&first).filter(|runner| runner.id() == id) {
                 runner.connected = false;
             }

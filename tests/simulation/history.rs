@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeMap,
     mem::take,
     rc::Rc,
     task::{Context, Waker},
@@ -37,11 +38,7 @@ pub fn play(seed: u64, trace: Trace) -> Ending {
     let mut model = Model::new(seed, trace);
     model.set_up();
     let calm_at = model.plan_storm();
-    let mut history = History {
-        reconciles: model.sites.iter().map(|_| None).collect(),
-        actions: Vec::new(),
-        model: Rc::new(model.into()),
-    };
+    let mut history = History::new(model);
     history.run_until(calm_at);
     if history.model.borrow().breach.is_none() {
         history.model.borrow_mut().calm_down();
@@ -116,10 +113,10 @@ impl Model {
     }
 }
 
-struct History {
-    model: Rc<RefCell<Model>>,
+pub struct History {
+    pub model: Rc<RefCell<Model>>,
     /// By site.
-    reconciles: Vec<Option<Task>>,
+    reconciles: BTreeMap<SiteId, Task>,
     actions: Vec<Task>,
 }
 
@@ -131,6 +128,34 @@ enum Step {
 }
 
 impl History {
+    pub fn new(model: Model) -> Self {
+        Self { model: Rc::new(model.into()), reconciles: BTreeMap::new(), actions: Vec::new() }
+    }
+
+    fn sites(&self) -> usize {
+        self.model.borrow().sites.len()
+    }
+
+    pub fn begin_reconcile(&mut self, site: SiteId) {
+        let process = &mut self.model.borrow_mut().sites[site].process;
+        process.has_answer = true;
+        let future = driver::reconcile(self.model.clone(), site).boxed_local();
+        self.reconciles.insert(site, Task { site, life: Rc::downgrade(&process.life), future });
+    }
+
+    /// For a scene, which begins each reconcile, listing and poll itself: only what has begun goes on.
+    pub fn go_on_until(&mut self, end: Millis) {
+        loop {
+            (0..self.sites()).for_each(|site| self.resume(site));
+            let model = &mut *self.model.borrow_mut();
+            if model.next_event_at() > end {
+                model.now = end;
+                return;
+            }
+            model.run_next_event();
+        }
+    }
+
     fn await_rest(&mut self, calm_at: Millis) {
         let mut last_unrest = calm_at;
         loop {
@@ -150,7 +175,7 @@ impl History {
                     model.tally.slowest_recovery = last_unrest - calm_at;
                     limits.into_iter().for_each(|limit| model.meet(limit));
                     drop(model);
-                    (0..self.reconciles.len()).for_each(|site| self.prompt_for_nothing(site));
+                    (0..self.sites()).for_each(|site| self.prompt_for_nothing(site));
                     return self.run_until(next_look + 1);
                 }
             }
@@ -160,24 +185,19 @@ impl History {
     fn run_until(&mut self, end: Millis) {
         while self.model.borrow().breach.is_none() {
             let (time, step) = self.next_step();
-            let mut model = self.model.borrow_mut();
-            model.now = time.min(end).max(model.now);
+            let model = self.model.clone();
+            let now = time.min(end).max(model.borrow().now);
+            model.borrow_mut().now = now;
             match step {
                 _ if time > end => return,
-                Step::Event => model.run_next_event(),
-                Step::Poll(site, id) => model.poll(site, &id),
-                Step::Listing(site, scope) => model.begin_listing(site, scope),
-                Step::Reconcile(site) => {
-                    let process = &mut model.sites[site].process;
-                    process.has_answer = true;
-                    let future = driver::reconcile(self.model.clone(), site).boxed_local();
-                    self.reconciles[site] = Some(Task { site, life: Rc::downgrade(&process.life), future });
-                }
+                Step::Event => model.borrow_mut().run_next_event(),
+                Step::Poll(site, id) => model.borrow_mut().poll(site, &id),
+                Step::Listing(site, scope) => model.borrow_mut().begin_listing(site, scope),
+                Step::Reconcile(site) => self.begin_reconcile(site),
             }
-            drop(model);
-            (0..self.reconciles.len()).for_each(|site| self.resume(site));
+            (0..self.sites()).for_each(|site| self.resume(site));
             // A neighbour's coming and going changes what a pool may prune, and rightly wakes nobody.
-            if self.reconciles.len() == 1 && self.model.borrow_mut().one_in(32) {
+            if self.sites() == 1 && self.model.borrow_mut().one_in(32) {
                 self.prompt_for_nothing(0);
             }
         }
@@ -193,7 +213,7 @@ impl History {
         };
         for (site, process) in model.sites.iter().map(|site| &site.process).enumerate() {
             match process.next_reconcile {
-                _ if self.reconciles[site].is_some() => {}
+                _ if self.reconciles.contains_key(&site) => {}
                 NextReconcile::At(time) => consider(time, Step::Reconcile(site)),
                 NextReconcile::Unprompted => consider(model.now, Step::Reconcile(site)),
                 NextReconcile::WhenWoken => {}
@@ -215,7 +235,7 @@ impl History {
             task.life.strong_count() == 0
                 || (has_answer && task.site == site && task.future.poll_unpin(context).is_ready())
         };
-        self.reconciles[site].take_if(has_ended);
+        self.reconciles.retain(|_, task| task.site != site || !has_ended(task));
         self.actions.append(&mut self.model.borrow_mut().begun);
         self.actions.retain_mut(|task| !has_ended(task));
     }
@@ -224,7 +244,8 @@ impl History {
     fn prompt_for_nothing(&mut self, site: SiteId) {
         let model = &mut *self.model.borrow_mut();
         let next_reconcile = &mut model.sites[site].process.next_reconcile;
-        if self.reconciles[site].is_none() && matches!(*next_reconcile, NextReconcile::At(time) if time > model.now + 1)
+        if !self.reconciles.contains_key(&site)
+            && matches!(*next_reconcile, NextReconcile::At(time) if time > model.now + 1)
         {
             *next_reconcile = NextReconcile::Unprompted;
         }

@@ -3,8 +3,10 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use gar_operator::pod::{ContainerState, Deletion, Disruption, Exit, Obstacle, PodFacts};
+use serde_json::Value;
 
 use crate::{
+    api_server::{facts_of, uid_of},
     faults::Fault,
     github::Job,
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
@@ -13,7 +15,11 @@ use crate::{
 
 pub struct Pod {
     pub site: SiteId,
-    /// What the API server says of it.
+    /// Pods are numbered in the order of their creation.
+    pub number: u64,
+    /// Its metadata and spec as they were written.
+    pub object: Value,
+    /// What the API server says of it: the object, and what has been reported of it since.
     pub facts: Arc<PodFacts>,
     pub shape: Shape,
     /// The shape that it stands in for: garo's pods are adopted as they are.
@@ -55,13 +61,18 @@ pub struct Stop {
 }
 
 impl Pod {
-    pub fn new(site: SiteId, facts: PodFacts, shape: Shape, has_hook: bool) -> Self {
+    pub fn new(site: SiteId, mut object: Value, shape: Shape) -> Self {
+        object["metadata"]["uid"] = uid_of(&object).into();
+        let mut volumes = object["spec"]["volumes"].as_array().into_iter().flatten();
         Self {
             site,
-            facts: facts.into(),
+            number: 0,
+            facts: facts_of(&object).into(),
             shape,
             counts_as: shape,
-            has_hook,
+            has_hook: object["spec"]["containers"][0]["lifecycle"]["preStop"].is_object(),
+            claim: volumes.find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str()).map(Name::from),
+            object,
             is_deaf: false,
             has_had_job: false,
             is_hung: false,
@@ -69,7 +80,6 @@ impl Pod {
             program: Program::NotRunning,
             job: None,
             event: "",
-            claim: None,
             stop: None,
             run: 0,
         }
@@ -123,6 +133,30 @@ impl Model {
         }
     }
 
+    /// The kubelet or the scheduler reports this status, as Kubernetes writes it.
+    pub fn report_status(&mut self, name: &Name, status: Value) {
+        let pod = self.pod(name);
+        let mut object = pod.object.clone();
+        object["status"] = status;
+        let read = facts_of(&object);
+        if read.container != ContainerState::Running {
+            pod.program = Program::NotRunning;
+            pod.job = None;
+        } else if !pod.is_running() {
+            pod.program = Program::Unconnected;
+        }
+        self.update_pod(name, |facts| {
+            facts.node = (facts.node.is_some() || read.has_node()).then(|| "node".into());
+            facts.container = read.container;
+            facts.disruption = read.disruption;
+            facts.has_ended = read.has_ended;
+            facts.has_mounted_volumes = read.has_mounted_volumes;
+            facts.ready = read.ready;
+            facts.is_unreachable = read.is_unreachable;
+            facts.last_crash = read.last_crash;
+        });
+    }
+
     pub fn start_container(&mut self, name: &Name) {
         let pod = &self.pods[name];
         let (site, shape, is_new) =
@@ -163,7 +197,7 @@ impl Model {
     fn report_running(&mut self, name: &Name) {
         if self.lasts(Fault::LaggingPodStatus) {
             self.in_pod(name, 20 * SECOND..=3 * MINUTE, |model, name| {
-                model.set_container(name, ContainerState::Running)
+                model.set_container(name, ContainerState::Running);
             });
         } else {
             self.set_container(name, ContainerState::Running);
@@ -270,7 +304,7 @@ impl Model {
         }
     }
 
-    fn ask_to_stop(&mut self, name: &Name) {
+    pub fn ask_to_stop(&mut self, name: &Name) {
         let pod = self.pod(name);
         match (pod.is_running(), pod.has_working_hook() && (pod.job.is_some() || pod.is_hung), &mut pod.stop) {
             (false, ..) => self.erase_pod(name),

@@ -17,6 +17,7 @@ use crate::{
     github::Maker,
     model::{Millis, Model, Name, SECOND, Site, SiteId},
     process::Process,
+    script::Call,
 };
 
 const QUIET_POLL: Millis = 50 * SECOND;
@@ -96,6 +97,7 @@ impl Model {
         for id in reopening {
             self.note(format_args!("site {site} opens a new session"));
             self.count_call(site, true);
+            self.record_call(site, Call::ReopenSession);
             self.sites[site].process.listeners.get_mut(&id).unwrap().miscount = None;
             self.poll_soon(site);
         }

@@ -5,6 +5,8 @@
 //! every write as it lands, and [`rest`] judges what is left once the faults have stopped. Both go
 //! by the model's truth and by what it told the operator, never by what the operator made of that.
 //!
+//! [`scenes`] play chosen stories on the same model, with a [`script`] in place of the seed.
+//!
 //! `SIMULATION_SEED=n` replays one history with its whole trace. `SIMULATION_HISTORIES=n` runs more.
 
 mod admission;
@@ -24,6 +26,8 @@ mod rest;
 mod room;
 mod runs;
 mod safety;
+mod scenes;
+mod script;
 mod setup;
 mod spec;
 mod status;
@@ -82,6 +86,7 @@ fn the_promises_hold_in_every_history() {
     }
     assert!(failures.is_empty(), "these checks fail: {:?}", failures.keys());
     assert!(tally.warm_starts > 0, "no volume was lent again, so the checks on that prove nothing");
+    assert!(tally.skipped_removals > 0, "no removal was overdue");
     assert_eq!(tally.faults_never_injected(), [], "too few histories to meet every fault");
 }
 

@@ -21,6 +21,7 @@ use crate::{
     process::{Process, Reconcile, Task},
     runs::Runs,
     safety::{Breach, Check, Limit, Pace},
+    script::{Journal, Script},
     volumes::StoredClaim,
 };
 
@@ -53,6 +54,10 @@ pub struct Model {
     pub breach: Option<Breach>,
     pub tally: Tally,
     pub trace: Trace,
+    /// `None` in a random history.
+    pub script: Option<Script>,
+    /// Only a scene keeps one.
+    pub journal: Journal,
     events: BTreeMap<(Millis, u64), Event>,
     serial: u64,
 }
@@ -99,6 +104,8 @@ impl Model {
             breach: None,
             tally: Tally::default(),
             trace,
+            script: None,
+            journal: Journal::default(),
             events: BTreeMap::new(),
             serial: 0,
         }
@@ -115,9 +122,17 @@ impl Model {
         self.events.insert((time.max(self.now), order), Box::new(event));
     }
 
+    /// Something that happens by itself. In a scene nothing does, since the scene says what happens and when.
     pub fn after(&mut self, delay: RangeInclusive<Millis>, event: impl FnOnce(&mut Self) + 'static) {
-        let time = self.now + self.random.i64(delay);
-        self.at(time, event);
+        if self.script.is_none() {
+            self.send(delay, event);
+        }
+    }
+
+    /// Something that arrives over the network. In a scene that takes no time.
+    pub fn send(&mut self, delay: RangeInclusive<Millis>, event: impl FnOnce(&mut Self) + 'static) {
+        let delay = if self.script.is_some() { 0 } else { self.random.i64(delay) };
+        self.at(self.now + delay, event);
     }
 
     pub fn next_event_at(&self) -> Millis {
@@ -131,9 +146,9 @@ impl Model {
         }
     }
 
-    /// What a clock that is `skew` ahead shows. As on a real one, no two readings are the same.
+    /// What a clock that is `skew` ahead shows. As on a real one, no two readings are the same, except in a scene.
     pub fn clock(&mut self, skew: Millis) -> Timestamp {
-        let tick = SignedDuration::from_nanos(self.serial() as i64);
+        let tick = SignedDuration::from_nanos(if self.script.is_some() { 0 } else { self.serial() as i64 });
         Timestamp::UNIX_EPOCH + (SignedDuration::from_millis(BEGINNING + self.now + skew) + tick)
     }
 
@@ -184,6 +199,7 @@ pub struct Tally {
     pub jobs: u64,
     pub reruns: u64,
     pub warm_starts: u64,
+    pub skipped_removals: u64,
     pub faults: BTreeMap<Fault, u64>,
     pub limits: BTreeMap<Limit, u64>,
     pub simulated: Millis,
@@ -197,6 +213,7 @@ impl Tally {
         self.jobs += other.jobs;
         self.reruns += other.reruns;
         self.warm_starts += other.warm_starts;
+        self.skipped_removals += other.skipped_removals;
         self.simulated += other.simulated;
         self.slowest_recovery = self.slowest_recovery.max(other.slowest_recovery);
         other.faults.iter().for_each(|(fault, count)| *self.faults.entry(*fault).or_default() += count);

@@ -1,12 +1,9 @@
 //! Lists runners when the operator's schedule says so, and through pages that can shift.
 
-use std::sync::Arc;
-
 use gar_operator::{
     clock::Instant,
     github::{
-        Api, Failure, Listing, Operation, Runner, RunnerScope, failure_budget::RepeatedCall,
-        poller::schedule::ListingSchedule,
+        Failure, Listing, Operation, RunnerScope, failure_budget::RepeatedCall, poller::schedule::ListingSchedule,
     },
 };
 use jiff::SignedDuration;
@@ -58,10 +55,7 @@ impl Model {
         }
         self.sites[site].pace.listings += 1;
         self.after(self.latency(), move |model| {
-            let listing = model.list_runners(site, &scope).map(|runners| match scope.api {
-                Api::Rest => Listing::new(taken_at, runners),
-                Api::ScaleSet => Listing::new(taken_at, runners).without_busy_flags(),
-            });
+            let listing = model.list_runners(site, &scope, taken_at);
             let time_to_answer =
                 if model.lasts(Fault::SlowListings) { 10 * SECOND..=4 * MINUTE } else { model.latency() };
             model.after(time_to_answer, move |model| {
@@ -100,7 +94,17 @@ impl Model {
         }
     }
 
-    fn list_runners(&mut self, site: SiteId, scope: &RunnerScope) -> Result<Vec<Arc<Runner>>, Failure> {
+    /// For a scene, in which a listing that has taken `took` ends now. With `None`, only a failure ends it.
+    pub fn list_now(&mut self, site: SiteId, scope: &RunnerScope, took: Option<SignedDuration>, is_cheap: bool) {
+        let taken_at = self.operator_clock(site) - took.unwrap_or_default();
+        let listing = self.list_runners(site, scope, taken_at);
+        if took.is_some() || listing.is_err() {
+            self.sites[site].process.pollers.get_mut(scope).unwrap().is_listing = true;
+            self.end_listing(site, scope, listing.map(|listing| listing.cheap_if(is_cheap)));
+        }
+    }
+
+    fn list_runners(&mut self, site: SiteId, scope: &RunnerScope, taken_at: Instant) -> Result<Listing, Failure> {
         if let Some(failure) = self.github_failure(site, scope) {
             return Err(failure);
         }
@@ -108,18 +112,20 @@ impl Model {
             return Err(no_answer());
         }
         let pages_shift = self.lasts(Fault::ShiftingPages);
+        let has_busy_flags = self.has_busy_flags(scope);
         let mut listed = Vec::new();
         for runner in self.runners.values_mut().filter(|it| it.is_listed_in(scope, self.listings_overlap)) {
             let times = if pages_shift { [0, 1, 1, 2][self.random.usize(..4)] } else { 1 };
             let in_a_row = if times == 0 { runner.skips.0 + 1 } else { 0 };
             runner.skips = (in_a_row, in_a_row.max(runner.skips.1));
-            listed.extend(std::iter::repeat_n(runner.show(self.now, scope.api), times));
+            listed.extend(std::iter::repeat_n(runner.show(self.now, has_busy_flags), times));
         }
         // Two listings without it are the operator's proof that a runner did its job and went.
         if self.runners.values().any(|runner| runner.skips.0 >= 2) {
             self.forgive_failed_starts(site);
         }
-        Ok(listed)
+        let listing = Listing::new(taken_at, listed);
+        Ok(if has_busy_flags { listing } else { listing.without_busy_flags() })
     }
 
     fn end_listing(&mut self, site: SiteId, scope: &RunnerScope, listing: Result<Listing, Failure>) {

@@ -13,6 +13,7 @@ use gar_operator::{
     pod::PodFacts,
     reconcile::{CleanupResult, Reconciler, ScaleSetId, Updates},
 };
+use jiff::Timestamp;
 
 use crate::{
     api_server::StoredSpec,
@@ -124,6 +125,11 @@ impl Model {
         let has_neighbour = self.sites.len() > 1 && self.share_namespace(0, 1);
         let skew = if has_neighbour { 0 } else { self.sites[site].wall_clock_skew };
         self.note(format_args!("site {site}'s operator dies; the next one's clock is {} s ahead", skew / SECOND));
+        self.replace_process(site, last_alive, starts_at, skew);
+    }
+
+    /// All that the process held in memory is lost.
+    pub fn replace_process(&mut self, site: SiteId, last_alive: Timestamp, starts_at: Millis, skew: Millis) {
         self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
         // A standby has watched too, and tells of the deletions that the last leader may have missed.
         let Site { process, watch, .. } = &mut self.sites[site];

@@ -8,6 +8,7 @@ use gar_operator::{
     problem::Reason,
     reconcile::{Cause, Removal},
 };
+use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use crate::{
@@ -24,10 +25,13 @@ const TIME_TO_TAKE_ROOM: Millis = 3 * SECOND;
 
 impl Model {
     /// What admission says to a pod, in a dry run too.
-    pub fn admit_pod(&self, site: SiteId) -> Result<(), CallFault> {
+    pub fn admit_pod(&self, site: SiteId, manifest: &Value) -> Result<(), CallFault> {
         let (used, limit) =
             (self.quota_used(site) + usize::from(self.now < self.weather.freed_at + QUOTA_LAG), self.weather.quota);
-        let message = if self.lasts(Fault::RefusedPods) {
+        let scripted = self.script.and_then(|script| script.refusal);
+        let message = if let Some((_, message)) = scripted.filter(|(text, _)| manifest.to_string().contains(text)) {
+            message.into()
+        } else if self.lasts(Fault::RefusedPods) {
             "a policy forbids it".into()
         } else if self.lasts(Fault::FullQuota) && used >= limit {
             format!("exceeded quota: team, requested: pods=1, used: pods={used}, limited: pods={limit}")

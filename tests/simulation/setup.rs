@@ -1,18 +1,20 @@
 //! How a history begins: its pools, and what is at GitHub and in the cluster before them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use gar_operator::{
-    pod::{ContainerState, Owner, PodFacts, WatchedPod},
+    crd::{GithubActionRunner, keys},
+    pod::ContainerState,
     pool::Names,
 };
-use serde_json::json;
+use kube::Resource;
+use serde_json::{Value, json};
 
 use crate::{
     api_server::StoredSpec,
     github::Maker,
     kubelet::{Pod, Program},
-    model::{MINUTE, Model, Name, Site},
+    model::{MINUTE, Model, Name, Site, SiteId},
     process::Process,
     spec::{Image, Kind, Shape},
 };
@@ -28,27 +30,41 @@ impl Model {
         }
         self.weather.webhook_sees_patches = self.random.bool();
         self.weather.quota = self.random.usize(1..=3);
-        self.add_site(POOL, "here");
+        self.add_any_site(POOL, "here");
         match self.random.u8(..12) {
-            0 => self.add_site(POOL, "another cluster"),
-            1 => self.add_site(NEIGHBOUR, "here"),
+            0 => self.add_any_site(POOL, "another cluster"),
+            1 => self.add_any_site(NEIGHBOUR, "here"),
             2 | 3 => (0..self.random.usize(1..=3)).for_each(|index| self.add_garos_pod(index)),
             4 => (0..self.random.usize(1..=3)).for_each(|_| self.add_restored_pod(0)),
             _ => {}
         }
         if self.one_in(8) {
-            self.add_pod("pool-of-a-deployment", Owner::Other, Maker::Stranger);
+            let owner = json!({ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "other", "uid": "other" });
+            self.add_pod("pool-of-a-deployment", owner, Maker::Stranger);
         }
         for index in 0..self.random.usize(..=3) {
             self.add_runner_without_pod(index);
         }
     }
 
-    fn add_site(&mut self, name: &'static str, namespace_uid: &'static str) {
-        let (site, spec, id) = (self.sites.len(), self.any_spec(), self.serial());
+    fn add_any_site(&mut self, name: &'static str, namespace_uid: &'static str) {
+        let spec = self.any_spec();
+        let site = self.add_site(name, namespace_uid, |uid, generation| {
+            StoredSpec::new(spec, name, namespace_uid, uid, generation)
+        });
         self.note(format_args!("site {site} is {name} in {namespace_uid:?}, with {spec:?}"));
+        self.after(100..=200, move |model| model.show_spec(site));
+    }
 
-        let stored = StoredSpec::new(spec, name, namespace_uid, &format!("pool-{id}"), id);
+    /// The pool's first version gets a UID and a generation.
+    pub fn add_site(
+        &mut self,
+        name: &'static str,
+        namespace_uid: &'static str,
+        version: impl FnOnce(&str, u64) -> StoredSpec,
+    ) -> SiteId {
+        let id = self.serial();
+        let stored = version(&format!("pool-{id}"), id);
         self.sites.push(Site {
             name,
             namespace_uid,
@@ -67,27 +83,30 @@ impl Model {
             reconcile: Default::default(),
             pace: Default::default(),
         });
-        self.after(100..=200, move |model| model.show_spec(site));
+        self.sites.len() - 1
     }
 
     fn add_garos_pod(&mut self, index: usize) {
-        let owner = Owner::Pool { uid: self.sites[0].stored.pool.uid.as_str().into(), name: POOL.into() };
+        let owner = json!({
+            "apiVersion": GithubActionRunner::api_version(&()),
+            "kind": GithubActionRunner::kind(&()),
+            "name": POOL,
+            "uid": self.sites[0].stored.pool.uid,
+        });
         self.add_pod(&format!("pool-pod-garo{index}"), owner, Maker::Garo);
     }
 
     /// A running pod with the pool's label and a persistent runner, which this operator did not make.
-    fn add_pod(&mut self, name: &str, owner: Owner, maker: Maker) {
-        let pod: WatchedPod = serde_json::from_value(json!({ "metadata": { "name": name, "uid": name } })).unwrap();
-        let facts = PodFacts {
-            pool_label: POOL.into(),
-            owner,
-            container: ContainerState::Running,
-            ready: true,
-            ..PodFacts::from(&pod)
-        };
+    fn add_pod(&mut self, name: &str, mut owner: Value, maker: Maker) {
+        owner["controller"] = true.into();
+        let object =
+            json!({ "metadata": { "name": name, "labels": { keys::POOL: POOL }, "ownerReferences": [owner] } });
         let shape = Shape { kind: Kind::Persistent, image: Image::Good, ..self.sites[0].stored.spec.shape };
-        self.register(&facts.name, shape.runner_scope(), maker, false).connected = true;
-        let mut pod = Pod::new(0, facts, shape, false);
+        self.register(&name.into(), shape.runner_scope(), maker, false).connected = true;
+        let mut pod = Pod::new(0, object, shape);
+        let facts = Arc::make_mut(&mut pod.facts);
+        facts.container = ContainerState::Running;
+        facts.ready = true;
         pod.program = Program::Listening;
         // It is of no template, unless a `Token` pool adopts it.
         pod.counts_as.tag = !0;

@@ -1,0 +1,57 @@
+//! Reading a pool's credential, and what goes on without it.
+
+use super::*;
+
+#[test]
+fn a_pool_without_its_credential_takes_no_jobs_and_registers_nothing() {
+    let mut scene = Scene::new(scale_set(json!({})));
+    scene.after(1);
+    scene.listener = live(1, 0);
+    scene.begin(Fault::CredentialRemoved);
+    assert_eq!((scene.after(60).creations(), scene.capacities[SET], scene.is(READY)), (0, 0, false));
+    scene.end(Fault::CredentialRemoved);
+    assert_eq!((scene.after(1).creations(), scene.capacities[SET]), (1, 10));
+}
+
+#[test]
+fn a_throttled_read_of_the_credential_is_a_wait_that_costs_no_capacity() {
+    let mut scene = Scene::new(scale_set(json!({})));
+    scene.after(1);
+    let kind = FaultKind::Throttled { until: scene.in_seconds(90) };
+    scene.script.failure = Some((|call| *call == Call::ReadCredential, kind));
+    scene.after(60);
+    scene.after(29);
+    assert_eq!((scene.count(Call::ReadCredential), scene.capacities[SET], scene.is(READY)), (2, 10, true));
+    scene.script.failure = None;
+    scene.after(1);
+    assert_eq!(scene.count(Call::ReadCredential), 3);
+}
+
+#[test]
+fn a_pool_whose_credential_read_hangs_creates_no_pod_and_still_prunes_and_removes() {
+    for registration in REGISTRATIONS {
+        let spec = json!({ "registration": registration, "minRunners": 2, "orphanGracePeriod": "10s" });
+        let mut scene = Scene::running(spec, 2);
+        let [sound, dropped] = scene.pod_names().try_into().unwrap();
+        let orphan = scene.name();
+        scene.script.holds = Some(|action| matches!(action, Action::Credential(_)));
+        scene.edit(json!({ "minRunners": 4 }));
+        scene.add_runner(&orphan, false, false);
+        scene.set_status(&dropped, json!({ "phase": "Failed", "reason": "Evicted" }));
+        scene.run(300);
+        assert_eq!((scene.held(), scene.creations.len(), scene.pod_names()), (1, 2, vec![sound]), "{registration}");
+        assert_eq!(scene.runner_count(), 1, "{registration}");
+        scene.release();
+        scene.run_until(3, |scene| scene.has_settled_at(4));
+    }
+}
+
+#[test]
+fn a_new_pool_registers_nothing_and_writes_no_status_until_its_credential_is_read() {
+    let mut scene = Scene::new(json!({ "registration": "JIT" }));
+    scene.script.holds = Some(|action| matches!(action, Action::Credential(_)));
+    scene.run(60);
+    assert_eq!((scene.count(Call::Register), scene.pods().len(), scene.status.observed_generation), (0, 0, None));
+    scene.release();
+    scene.run_until(2, |scene| scene.has_settled_at(1));
+}

@@ -1,0 +1,94 @@
+//! What a job means for its pod: while it runs, when the pod is deleted, and after it.
+
+use super::*;
+
+#[test]
+fn a_pod_is_replaced_when_its_runner_has_done_its_one_job_whatever_else_runs_in_it() {
+    let containers = json!([{ "name": "proxy", "image": "proxy" }, { "name": "runner", "image": "runner:1" }]);
+    let template = json!({ "spec": { "restartPolicy": "Never", "containers": containers } });
+    for registration in ["Token", "JIT"] {
+        let spec = json!({ "registration": registration, "maxRunners": 1, "podTemplateSpec": template });
+        let mut scene = Scene::running(spec, 1);
+        for _ in 0..3 {
+            let used = scene.pod_names();
+            scene.waiting_jobs = 1;
+            scene.run(1);
+            scene.finish_only_job(&used[0]);
+            let proxy = json!({ "name": "proxy", "state": { "running": {} } });
+            let runner = json!({ "name": "runner", "state": { "terminated": { "exitCode": 0 } } });
+            scene.set_status(&used[0], json!({ "phase": "Running", "containerStatuses": [proxy, runner] }));
+            scene.run_until(5, |scene| scene.has_replaced(&used, 1));
+            assert!(!scene.is(DEGRADED));
+        }
+        assert_eq!(scene.removals.clone(), [Cause::Finished; 3]);
+    }
+}
+
+#[test]
+fn an_ephemeral_image_that_restarts_in_place_gets_a_warning_and_keeps_its_pod() {
+    let mut template = template("runner:1", "Always");
+    template["spec"]["containers"][0]["env"] = json!([{ "name": "EPHEMERAL", "value": "1" }]);
+    let mut scene = Scene::running(json!({ "maxRunners": 1, "podTemplateSpec": template }), 1);
+    let name = scene.pod_names().remove(0);
+    for pause in [1, 10, 300] {
+        scene.waiting_jobs = 1;
+        scene.run(1);
+        scene.finish_only_job(&name);
+        scene.run(pause);
+        scene.set_runner(&name, json!({ "running": {} }));
+        scene.bring_online(&name);
+        scene.run(1);
+        assert!(scene.has_settled_at(1) && scene.has_pod(&name) && !scene.is(DEGRADED));
+    }
+    assert_eq!(scene.reasons(), [Reason::EphemeralRestartsInPlace]);
+}
+
+#[test]
+fn a_busy_pod_keeps_the_autoscaler_annotation_of_its_template() {
+    const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    let mut template = template("runner:1", "Never");
+    template["metadata"] = json!({ "annotations": { SAFE_TO_EVICT: "true" } });
+    let mut scene = Scene::running(json!({ "registration": "JIT", "podTemplateSpec": template }), 1);
+    scene.waiting_jobs = 1;
+    scene.run_until(1, |scene| scene.pods()[0].marks.busy);
+    let annotations = &scene.manifest(&scene.first_pod())["metadata"]["annotations"];
+    assert_eq!([&annotations[SAFE_TO_EVICT], &annotations["karpenter.sh/do-not-disrupt"]], ["true"; 2]);
+}
+
+#[test]
+fn an_unguarded_pod_goes_only_after_three_idle_readings_in_a_row() {
+    let mut scene = Scene::running(json!({ "drainTimeout": "0s", "scaleDownDelay": "0s", "maxRunners": 1 }), 1);
+    assert_eq!(scene.status.unguarded, Some(1));
+    scene.edit(json!({ "minRunners": 0, "maxRunners": 0 }));
+    let removals = [true, false, true, false, false, false].map(|busy| {
+        scene.set_busy(&scene.first_pod(), busy);
+        scene.after(1).removals().len()
+    });
+    assert_eq!(removals, [0, 0, 0, 0, 0, 1]);
+}
+
+#[test]
+fn a_deleted_pod_counts_while_its_job_runs() {
+    let mut scene = Scene::running(json!({ "registration": "JIT", "minRunners": 2, "maxRunners": 2 }), 2);
+    let deleted = scene.pod_names().remove(1);
+    scene.waiting_jobs = 3;
+    scene.run(1);
+    scene.delete_pod(&deleted);
+    scene.run(300);
+    assert_eq!((scene.pods().len(), scene.status.leaving, scene.status.busy), (2, Some(1), Some(2)));
+    assert_eq!(scene.warnings(), [""; 0]);
+    scene.finish_only_job(&deleted);
+    scene.run_until(5, |scene| scene.waiting_jobs == 0);
+}
+
+#[test]
+fn a_pod_that_stays_terminating_with_no_job_gets_one_event_and_its_sibling_counts_as_unguarded() {
+    let mut scene = Scene::running(json!({ "drainTimeout": "40s" }), 1);
+    let name = scene.pod_names().remove(0);
+    scene.ignores_sigterm = true;
+    scene.delete_pod(&name);
+    assert_eq!(scene.run_until(40, |scene| !scene.warnings().is_empty()), 21);
+    assert_eq!(scene.run_until(40, |scene| scene.status.unguarded == Some(1)), 10);
+    let [warning] = &scene.warnings()[..] else { panic!("{:?}", scene.warnings()) };
+    assert!([&name, "/bin/sh", "drainTimeout (40s)"].iter().all(|part| warning.contains(part)), "{warning}");
+}

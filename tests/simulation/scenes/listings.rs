@@ -1,0 +1,73 @@
+//! How often runners are listed, and listings that take long.
+
+use super::*;
+
+#[test]
+fn a_first_listing_that_is_slow_holds_up_neither_pods_nor_status() {
+    let mut scene = Scene::new(json!({ "registration": "ScaleSet", "minRunners": 0 }));
+    scene.listing_takes = None;
+    scene.listener = live(2, 0);
+    scene.run(1);
+    assert_eq!((scene.pods().len(), scene.status.target), (2, None));
+    assert_eq!(scene.run_until(20, |scene| scene.status.starting == Some(2)), 10);
+    assert_eq!(scene.reasons(), [Reason::ListingSlow]);
+
+    scene.listing_takes = Some(SignedDuration::from_mins(4));
+    scene.run(1);
+    assert_eq!(scene.reasons(), [Reason::ListingSlow]);
+    scene.listing_takes = Some(SignedDuration::ZERO);
+    scene.run_until(1, |scene| scene.reasons().is_empty());
+}
+
+#[test]
+fn a_later_listing_that_does_not_end_is_named() {
+    let mut scene = from_zero_with_no_grace();
+    scene.listing_takes = None;
+    assert_eq!(scene.run_until(130, |scene| scene.reasons() == [Reason::ListingSlow]), 121);
+}
+
+#[test]
+fn runners_that_end_at_once_back_off_while_a_listing_does_not_end() {
+    let mut scene = from_zero_with_no_grace();
+    scene.listing_takes = None;
+    scene.start = Start::GivesUp(0);
+    scene.listener = live(1, 0);
+    scene.run(60);
+    let early = scene.creations.len();
+    scene.run(300);
+    assert!(scene.creations.len() - early <= 4, "{:?}", scene.creations);
+}
+
+#[test]
+fn a_spare_runner_is_watched_closely_only_where_that_costs_no_quota() {
+    let mut scene = Scene::running(json!({ "registration": "JIT" }), 1);
+    scene.after(1);
+    assert_eq!(scene.max_listing_age(), 60);
+    scene.listing_is_cheap = true;
+    scene.after(1);
+    assert_eq!(scene.max_listing_age(), 8);
+}
+
+#[test]
+fn a_full_pool_of_busy_runners_is_listed_at_its_period() {
+    let listing_age = |max: usize| {
+        let mut scene = Scene::new(json!({ "maxRunners": max }));
+        let name = scene.add_new_pod();
+        scene.add_runner(&name, true, true);
+        scene.after(1);
+        scene.max_listing_age()
+    };
+    assert_eq!((listing_age(1), listing_age(2)), (60, 5));
+}
+
+#[test]
+fn a_rollout_that_can_retire_no_runner_is_not_looked_at_briskly() {
+    let spec = |label| json!({ "scaleDownDelay": "0s", "labels": [label] });
+    let mut scene = Scene::new(spec("old")).with_runners(1, 0);
+    scene.after(1);
+    scene.replace_spec(spec("new"));
+    let new = scene.add_pod();
+    scene.set_status(&new, json!({ "phase": "Pending" }));
+    let plan = scene.after(100);
+    assert_eq!((plan.removals().len(), scene.max_listing_age()), (0, 60));
+}

@@ -1,0 +1,6 @@
+//! The target, and the rollout.
+
+mod rollouts;
+mod size;
+
+use super::*;
