@@ -59,9 +59,9 @@ reasons! {
     PodAltered: Degrading,
     UnknownTemplateField: Degrading,
     StaleCrd: Notice,
-    WaitingForQuota: LackOfRoom,
-    WaitingForAdmission: LackOfRoom,
-    AtMaxRunners: LackOfRoom,
+    WaitingForQuota: LackOfCapacity,
+    WaitingForAdmission: LackOfCapacity,
+    AtMaxRunners: LackOfCapacity,
     CapacityReduced: Intended,
     FallingBack: Notice,
     CacheUnavailable: Notice,
@@ -96,7 +96,7 @@ pub enum Category {
     Degrading,
     Notice,
     /// Jobs wait for capacity in a cluster that works as it was set up to.
-    LackOfRoom,
+    LackOfCapacity,
     /// The pool does what its spec asks for, so the Event is no warning.
     Intended,
 }
@@ -116,7 +116,7 @@ impl Reason {
         match self.category() {
             Category::Blocking | Category::AwaitsObject => Severity::Blocking,
             Category::Outage | Category::Degrading => Severity::Degrading,
-            Category::Notice | Category::LackOfRoom | Category::Intended => Severity::Notice,
+            Category::Notice | Category::LackOfCapacity | Category::Intended => Severity::Notice,
         }
     }
 
@@ -125,8 +125,8 @@ impl Reason {
         matches!(self.category(), Category::Blocking | Category::AwaitsObject | Category::Outage)
     }
 
-    pub fn is_lack_of_room(self) -> bool {
-        self.category() == Category::LackOfRoom
+    pub fn is_lack_of_capacity(self) -> bool {
+        self.category() == Category::LackOfCapacity
     }
 
     /// A message that is too long loses its middle, since it ends in the cure.

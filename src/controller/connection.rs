@@ -54,6 +54,7 @@ impl GitHubConnection {
             surplus_labels: listener.surplus_labels(),
             assigned_by_messages: listener.assigned_by_messages(),
             is_for_deletion: !listener.may_create,
+            has_old_credential: !self.pollers.values().any(|poller| Arc::ptr_eq(poller.client(), &listener.client)),
         };
         self.listeners.iter().map(|(id, listener)| (id.clone(), view(listener))).collect()
     }

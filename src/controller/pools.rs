@@ -94,7 +94,7 @@ impl PoolCache {
         }
     }
 
-    /// The spec of `changed` may have brought a credential within reach of its neighbours' container hooks.
+    /// `changed` may have brought a credential within reach of its neighbours' container hooks, or taken it away.
     fn wake_exposed(&self, changed: &StoredPool, triggers: &Triggers) {
         for pool in self.store.state().iter().filter(|pool| pool.metadata.namespace == changed.metadata.namespace) {
             if pool.spec.contains("\"containerJobs\"") {
@@ -115,16 +115,17 @@ impl PoolCache {
     /// A standby has nothing to clean up, so it drops the pool.
     fn mark_deleted(&self, mut pool: StoredPool, triggers: &Triggers) {
         pool.metadata.deletion_timestamp.get_or_insert_with(|| Time(Timestamp::now()));
-        if triggers.has_subscriber() { self.put(pool, triggers) } else { self.forget(&pool) }
+        if triggers.has_subscriber() { self.put(pool, triggers) } else { self.forget(&pool, triggers) }
     }
 
     /// Drops a deleted pool, unless a successor has taken its name.
-    pub fn forget(&self, pool: &StoredPool) {
+    pub fn forget(&self, pool: &StoredPool, triggers: &Triggers) {
         let mut writer = self.writer.lock();
         if self.store.get(&ObjectRef::from_obj(pool)).is_some_and(|stored| stored.uid() == pool.uid()) {
             writer.apply_watcher_event(&Event::Delete(pool.clone()));
             let key = PoolKey::of(&pool.metadata);
             self.long_names.lock().remove(&(key.namespace, names::label_value(&key.name)));
+            self.wake_exposed(pool, triggers);
         }
     }
 }

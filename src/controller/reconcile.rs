@@ -108,7 +108,7 @@ impl PoolContext {
                 log_cleanup(result);
                 self.disconnect().await;
                 context.forget(key);
-                context.watches.pools.forget(stored);
+                context.watches.pools.forget(stored, &context.watches.triggers);
                 Action::await_change()
             }
         }

@@ -205,10 +205,12 @@ impl Reporter {
     }
 }
 
-/// A lack of room comes and goes with the counts, and is written with them.
+/// A lack of capacity comes and goes with the counts, and is written with them.
 fn urgent_conditions(status: &PoolStatus) -> impl Iterator<Item = &Condition> {
-    let is_about_room = |text: &str| text.parse().is_ok_and(|reason: Reason| reason.category() == Category::LackOfRoom);
-    let is_urgent = move |it: &&Condition| !is_about_room(&it.reason) && (it.type_ != DEGRADED || it.status == "True");
+    let is_about_capacity =
+        |text: &str| text.parse().is_ok_and(|reason: Reason| reason.category() == Category::LackOfCapacity);
+    let is_urgent =
+        move |it: &&Condition| !is_about_capacity(&it.reason) && (it.type_ != DEGRADED || it.status == "True");
     status.conditions.iter().filter(is_urgent)
 }
 

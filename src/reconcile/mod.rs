@@ -157,7 +157,7 @@ impl Reconciler {
             self.subjects.decide(context, &outcomes, shared, &mut inputs.random, &mut advice, &mut queue);
         let max_listing_age = max_listing_age(context, &decision, &self.subjects.runners);
         let reading = observed.reading(&pool.runner_scope()).filter(|_| !self.credential.is_unusable());
-        let may_call = reading.is_some() && pool.mode != Mode::Deleted;
+        let may_call = reading.is_some() && pool.mode != Mode::Deleted && !queue.awaits_credential;
         let seen = Observation { context, inputs: &inputs, decision: &decision, may_call };
         let jobs = self.jobs.follow(&seen, &outcomes, &mut advice, &mut queue);
         self.subjects.note_lost_jobs(&jobs, &clock);
@@ -295,7 +295,8 @@ impl Reconciler {
     /// A pool with no spec to go by, or whose pods cannot be listed, keeps its pods, takes no more jobs and says why.
     fn block(&mut self, inputs: Inputs, problem: Problem) -> Outputs {
         inputs.updates.forget_old(inputs.wall_time);
-        let problems = [problem].into_iter().chain(inputs.problems.iter().cloned()).collect();
+        let of_jobs = self.jobs.problems_of(&inputs);
+        let problems = [problem].into_iter().chain(inputs.problems.iter().cloned()).chain(of_jobs).collect();
         let generation = inputs.stored.metadata.generation.unwrap_or_default();
         let pods = inputs.pods.iter().filter(|pod| pod.is_live()).count();
         let mut status = status::blocked(generation, pods, problems, inputs.status, inputs.wall_time);

@@ -37,6 +37,8 @@ pub struct Listener {
     pub assigned_by_messages: usize,
     /// Whether the listener was started only in order to delete the set.
     pub is_for_deletion: bool,
+    /// Whether the credential that it holds has since been replaced.
+    pub has_old_credential: bool,
 }
 
 /// Tells whether a name belongs to a pod of another pool in the namespace. This is a function, since there may be too

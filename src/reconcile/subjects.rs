@@ -1,7 +1,7 @@
 //! The subjects that decide about a pool's pods, and the order in which they do.
 
 use super::{
-    actions::{Action, ActionKey, ActionQueue, Effect, Outcome},
+    actions::{Action, ActionQueue, Effect, Outcome},
     advice::Advice,
     cache::{Supply, Volumes},
     capacity::{Capacity, QuotaState},
@@ -83,9 +83,7 @@ impl Subjects {
         self.quota.advise(context, outcomes, &events, shared, advice);
         self.capacity.advise(context, &runners, &events, demand.queue, advice);
         self.token.plan(context, may_register, advice, queue);
-        // A dry run that has just ended restarts the wait for the next, as a pod does.
-        let is_tried = !runners.is_empty() || outcomes.iter().any(|outcome| outcome.key == ActionKey::TemplateCheck);
-        self.admission.plan(context, is_tried, advice, queue);
+        self.admission.plan(context, !runners.is_empty(), advice, queue);
         self.budget.plan(context, &runners, advice, queue);
         let supply = self.cache.plan(context, advice, queue);
 

@@ -50,7 +50,8 @@ impl Model {
 
     /// A pod from a backup of a namespace with another UID. It has no owner, and no Secret if it needs one.
     pub fn add_restored_pod(&mut self, site: SiteId) {
-        let (here, shape) = (&self.sites[site], self.sites[site].stored.spec.shape);
+        let here = &self.sites[site];
+        let shape = self.sites[site].stored.spec.shape;
         let name = Name::from(Names::new(here.name, "the backup").new_pod(&mut self.random));
         let mut object = manifest(&here.stored.pool, here.stored.pool.primary_template(), &name, None).unwrap();
         drop_owner(&mut object);

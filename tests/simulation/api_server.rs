@@ -126,7 +126,8 @@ impl Model {
 
     pub fn insert_pod(&mut self, mut pod: Pod) {
         pod.number = self.serial();
-        let (name, site) = (pod.facts.name.clone(), pod.site);
+        let name = pod.facts.name.clone();
+        let site = pod.site;
         self.pods.insert(name.clone(), pod);
         let created_at = self.clock(self.weather.api_server_skew);
         self.update_pod(&name, |facts| facts.created_at = created_at);
@@ -141,7 +142,8 @@ impl Model {
         let facts = Arc::make_mut(&mut pod.facts);
         change(facts);
         facts.resource_version = version.to_string();
-        let (site, facts) = (pod.site, pod.facts.clone());
+        let site = pod.site;
+        let facts = pod.facts.clone();
         // To the watch, a pod without the label does not exist.
         self.announce_pod(site, name, Some(facts).filter(|facts| !facts.pool_label.is_empty()));
     }

@@ -110,8 +110,10 @@ impl Calls {
         access: Access,
         land: impl FnOnce(&mut Model) -> Result<T, CallFault> + 'static,
     ) -> Result<T, CallFault> {
-        let (site, (reply, answer)) = (self.site, oneshot::channel());
-        let (latency, reconcile) = (self.model.borrow().latency(), self.reconcile.clone());
+        let site = self.site;
+        let (reply, answer) = oneshot::channel();
+        let latency = self.model.borrow().latency();
+        let reconcile = self.reconcile.clone();
         let land = move |model: &mut Model| {
             let swap = |model: &mut Model| {
                 reconcile.iter().for_each(|it| std::mem::swap(&mut model.sites[site].reconcile, &mut it.borrow_mut()));
@@ -213,7 +215,8 @@ impl Calls {
         scope: &RunnerScope,
         land: impl FnOnce(&mut Model, &RunnerScope) -> Result<T, Failure> + 'static,
     ) -> Result<T, CallFault> {
-        let (site, scope) = (self.site, scope.clone());
+        let site = self.site;
+        let scope = scope.clone();
         self.call(access, move |model| {
             let result = model.github_failure(site, &scope).map_or_else(|| land(model, &scope), Err);
             Ok(result.map_err(|failure| github_error(Operation::LookUpRunner, failure))?)
@@ -252,7 +255,8 @@ impl PodApi for Calls {
     }
 
     async fn get_pod(&self, name: &str) -> Result<Option<PodFacts>, CallFault> {
-        let (site, name) = (self.site, Name::from(name));
+        let site = self.site;
+        let name = Name::from(name);
         self.kubernetes(Access::Read, move |model| {
             let pod = model.pods.get(&name).filter(|pod| model.share_namespace(pod.site, site));
             Ok(pod.map(|pod| PodFacts::clone(&pod.facts)))
@@ -324,7 +328,9 @@ impl PodApi for Calls {
         if_unchanged: bool,
     ) -> Result<(), CallFault> {
         self.announce(Call::DeletePod { grace: grace.unwrap_or(pod.grace_period) })?;
-        let (site, name, version) = (self.site, pod.name.clone(), pod.resource_version.clone());
+        let site = self.site;
+        let name = pod.name.clone();
+        let version = pod.resource_version.clone();
 
         self.kubernetes(Access::Write, move |model| {
             let Some(pod) = model.pods.get(&name) else { return Ok(()) };
@@ -341,13 +347,15 @@ impl PodApi for Calls {
 
 impl SecretApi for Calls {
     async fn get_secret(&self, name: &str) -> Result<Option<Secret>, CallFault> {
-        let (site, name) = (self.site, name.to_owned());
+        let site = self.site;
+        let name = name.to_owned();
         self.kubernetes(Access::Read, move |model| Ok(model.sites[site].secrets.get(&name).cloned())).await
     }
 
     async fn write_secret(&self, secret: &Secret) -> Result<(), CallFault> {
         self.announce(Call::WriteSecret)?;
-        let (site, secret) = (self.site, secret.clone());
+        let site = self.site;
+        let secret = secret.clone();
         self.kubernetes(Access::Write, move |model| {
             if model.lasts(Fault::RefusedSecrets) { Err(FaultKind::Refused) } else { model.write_secret(site, secret) }
         })
@@ -423,7 +431,8 @@ impl RunnerApi for Calls {
 
     async fn register(&self, name: &str) -> Result<JitRunner, CallFault> {
         self.announce(Call::Register)?;
-        let (site, name) = (self.site, Name::from(name));
+        let site = self.site;
+        let name = Name::from(name);
         let process = self.model.borrow().sites[site].process.id;
         self.github(Access::Write, &self.spec.shape.runner_scope(), move |model, scope| {
             let runner = model.register(&name, scope.clone(), Maker::Pool(site), true);
@@ -434,7 +443,8 @@ impl RunnerApi for Calls {
     }
 
     async fn look_up(&self, scope: &RunnerScope, name: &str, _: Option<u64>) -> Result<Option<Arc<Runner>>, CallFault> {
-        let (site, name) = (self.site, Name::from(name));
+        let site = self.site;
+        let name = Name::from(name);
         self.github(Access::Read, scope, move |model, scope| {
             let has_busy_flag = model.has_busy_flags(scope);
             let runner = model.runners.get_mut(&name).filter(|it| it.is_listed_in(scope, model.listings_overlap));
@@ -447,7 +457,8 @@ impl RunnerApi for Calls {
 
     async fn deregister(&self, scope: &RunnerScope, id: u64) -> Result<Deregistration, CallFault> {
         self.announce(Call::Deregister(id))?;
-        let (site, has_hung) = (self.site, self.is_held_by(Fault::HangingDeletes).await);
+        let site = self.site;
+        let has_hung = self.is_held_by(Fault::HangingDeletes).await;
         self.github(Access::Write, scope, move |model, scope| {
             if has_hung || model.lasts(Fault::FailingDeletes) {
                 Err(no_answer())

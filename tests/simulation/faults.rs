@@ -98,6 +98,8 @@ pub enum Fault {
     /// It takes the session of a deleted pool as soon as that is free.
     StandbyCluster,
     CredentialInNamespace,
+    /// The cluster takes pods away in the middle of their jobs.
+    LostJobs,
 }
 
 impl Fault {
@@ -185,6 +187,13 @@ impl Model {
             Fault::Crash => self.crash(site),
             Fault::ClockStep => self.sites[site].wall_clock_skew = self.random.i64(-70 * MINUTE..=70 * MINUTE),
             Fault::RestoredPods => return,
+            // The pool that brings the credential, and later takes it away, wakes its neighbours.
+            Fault::CredentialInNamespace => {
+                let wake_all = |model: &mut Self| (0..model.sites.len()).for_each(|site| model.wake(site));
+                wake_all(self);
+                self.at(until, wake_all);
+            }
+            Fault::LostJobs => self.queue_jobs(site, 2, false),
             Fault::WrongStatistics => {
                 let error = self.pick(&[Miscount::OneMoreWaiting, Miscount::OneMoreRunning, Miscount::NoneWaiting]);
                 self.sites[site].process.listeners.values_mut().for_each(|listener| listener.miscount = Some(error));
@@ -233,9 +242,22 @@ impl Model {
         });
     }
 
+    /// A pod has taken a job.
+    pub fn lose_job_soon(&mut self, name: &Name) {
+        if self.lasts(Fault::LostJobs) {
+            self.in_pod(name, 100..=20 * SECOND, |model, name| {
+                let fault = model.pick(&[Fault::PodForceDeleted, Fault::PodEvicted, Fault::NodeLost]);
+                if model.lasts(Fault::LostJobs) {
+                    model.strike(fault, name, model.now);
+                }
+            });
+        }
+    }
+
     /// Returns whether it did anything to the pod or its runner.
     fn strike(&mut self, fault: Fault, name: &Name, until: Millis) -> bool {
-        let (is_own, is_listening) = (self.is_made_by_its_pool(name), self.pods[name].program == Program::Listening);
+        let is_own = self.is_made_by_its_pool(name);
+        let is_listening = self.pods[name].program == Program::Listening;
         if matches!(fault, Fault::PodForceDeleted | Fault::NodeLost) {
             self.note_lost_pod(name);
         }

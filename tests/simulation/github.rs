@@ -81,7 +81,8 @@ impl Registered {
     }
 
     pub fn show(&mut self, now: Millis, has_busy_flag: bool) -> Arc<Runner> {
-        let (online, busy) = (self.looks_online(now), has_busy_flag && self.looks_busy(now));
+        let online = self.looks_online(now);
+        let busy = has_busy_flag && self.looks_busy(now);
         if (self.shown.online, self.shown.busy) != (online, busy) {
             self.shown = Runner { online, busy, ..Runner::clone(&self.shown) }.into();
         }
@@ -136,12 +137,14 @@ impl Model {
 
     /// A pod's runner connects, with a registration token or with its JIT config, which is its id.
     pub fn sign_in(&mut self, name: &Name, credential: &[u8]) -> bool {
-        let (site, shape) = (self.pods[name].site, self.pods[name].shape);
+        let site = self.pods[name].site;
+        let shape = self.pods[name].shape;
         if !shape.kind.uses_token() {
             let is_its_config = |runner: &&mut Registered| credential == runner.id().to_string().as_bytes();
             return self.runners.get_mut(name).filter(is_its_config).map(|runner| runner.connected = true).is_some();
         }
-        let (scope, maker) = (shape.runner_scope(), self.runners.get(name).map_or(Maker::Pool(site), |old| old.maker));
+        let scope = shape.runner_scope();
+        let maker = self.runners.get(name).map_or(Maker::Pool(site), |old| old.maker);
         let witness = self.runners.get(name).and_then(|old| old.witness);
         let is_accepted = self.accepts_token(credential, &scope);
         if is_accepted {
@@ -154,7 +157,8 @@ impl Model {
 
     /// Without a goodbye GitHub takes a while to notice, and much longer to give up on a job.
     pub fn disconnect(&mut self, name: &Name, says_goodbye: bool) {
-        let (site, job) = (self.pods[name].site, self.pod(name).job.take());
+        let site = self.pods[name].site;
+        let job = self.pod(name).job.take();
         if let Some(job) = job {
             self.end_attempt(job, Fate::Killed);
             self.note(format_args!("the job on {name} dies"));
@@ -162,7 +166,8 @@ impl Model {
         }
         let Some(id) = self.runners.get(name).map(Registered::id) else { return };
         let (silence, patience) = if says_goodbye { (0, SECOND) } else { (MINUTE, 8 * MINUTE) };
-        let (first, second) = (name.clone(), name.clone());
+        let first = name.clone();
+        let second = name.clone();
         self.send(silence / 2..=silence, move |model| {
             if let Some(runner) = model.runners.get_mut(&first).filter(|runner| runner.id() == id) {
                 runner.connected = false;
@@ -228,6 +233,8 @@ impl Model {
         runner.holds_job = true;
         runner.looks_idle_until = self.now + lag;
         self.tally.jobs += 1;
+        self.make_job_pod(name);
+        self.lose_job_soon(name);
         self.post_job_start(self.pods[name].site, name);
         if let Some(length) = job.length {
             self.in_pod(name, length..=length, Self::end_job);
@@ -235,11 +242,13 @@ impl Model {
     }
 
     fn end_job(&mut self, name: &Name) {
-        let (site, kind) = (self.pods[name].site, self.pods[name].shape.kind);
+        let site = self.pods[name].site;
+        let kind = self.pods[name].shape.kind;
         let Some(job) = self.pod(name).job.take() else { return };
         let fate = if self.one_in(4) { Fate::Failed } else { Fate::Passed };
         let result = self.end_attempt(job, fate);
         self.note(format_args!("runner {name} ends its job"));
+        self.remove_job_pod(site, name);
         self.sites[site].ended_jobs += 1;
         self.post_job_end(site, name, result);
         self.forgive_failed_starts(site);

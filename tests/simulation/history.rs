@@ -15,6 +15,7 @@ use strum::IntoEnumIterator;
 use crate::{
     driver,
     faults::Fault,
+    hooks,
     model::{MINUTE, Millis, Model, SECOND, SiteId, Tally, Trace},
     process::{NextReconcile, Task},
     safety::{Breach, Check},
@@ -61,12 +62,14 @@ impl Model {
         for common in [Fault::SpecEdit, Fault::CrashAfterWrite, Fault::LaggingBusyFlag, Fault::JobsAtTheWorstMoment] {
             kinds.extend(self.one_in(3).then_some(common));
         }
+        kinds.extend(self.one_in(4).then_some(Fault::LostJobs));
         for _ in 0..self.random.usize(2..=14) {
             let fault = self.pick(&kinds);
             self.after(0..=calm_at - 1, move |model| model.inject(fault, calm_at));
         }
         for _ in 0..self.random.usize(..=3) {
-            let (site, count) = (self.random.usize(..self.sites.len()), self.random.usize(1..=4));
+            let site = self.random.usize(..self.sites.len());
+            let count = self.random.usize(1..=4);
             self.after(0..=calm_at, move |model| model.queue_jobs(site, count, false));
         }
         calm_at
@@ -106,7 +109,8 @@ impl Model {
     fn was_restless(&mut self) -> bool {
         let mut was_restless = false;
         for site in &mut self.sites {
-            let (writes, listings) = (take(&mut site.pace.writes), take(&mut site.pace.listings));
+            let writes = take(&mut site.pace.writes);
+            let listings = take(&mut site.pace.listings);
             was_restless |= writes > 0 || listings as usize > site.process.pollers.len();
         }
         was_restless
@@ -122,6 +126,7 @@ pub struct History {
 
 enum Step {
     Event,
+    HookCleanup(SiteId),
     Reconcile(SiteId),
     Listing(SiteId, RunnerScope),
     Poll(SiteId, ScaleSetId),
@@ -193,6 +198,7 @@ impl History {
                 Step::Event => model.borrow_mut().run_next_event(),
                 Step::Poll(site, id) => model.borrow_mut().poll(site, &id),
                 Step::Listing(site, scope) => model.borrow_mut().begin_listing(site, scope),
+                Step::HookCleanup(site) => hooks::step(&model, site),
                 Step::Reconcile(site) => self.begin_reconcile(site),
             }
             (0..self.sites()).for_each(|site| self.resume(site));
@@ -218,6 +224,7 @@ impl History {
                 NextReconcile::Unprompted => consider(model.now, Step::Reconcile(site)),
                 NextReconcile::WhenWoken => {}
             }
+            model.sites[site].hooks.next_step().into_iter().for_each(|due| consider(due, Step::HookCleanup(site)));
             model.listings_due(site).for_each(|(due, scope)| consider(due, Step::Listing(site, scope.clone())));
             process
                 .listeners

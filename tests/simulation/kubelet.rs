@@ -35,6 +35,8 @@ pub struct Pod {
     pub job: Option<Job>,
     /// Of its last job.
     pub event: &'static str,
+    /// The number of what the container hooks made for its last job.
+    pub job_objects: Option<u64>,
     pub claim: Option<Name>,
     pub stop: Option<Stop>,
     /// Counts the container's ends, each of which cancels whatever it was about to do.
@@ -80,6 +82,7 @@ impl Pod {
             program: Program::NotRunning,
             job: None,
             event: "",
+            job_objects: None,
             stop: None,
             run: 0,
         }
@@ -106,7 +109,8 @@ impl Model {
         delay: RangeInclusive<Millis>,
         step: impl FnOnce(&mut Self, &Name) + 'static,
     ) {
-        let (name, run) = (name.clone(), self.pods[name].run);
+        let run = self.pods[name].run;
+        let name = name.clone();
         self.after(delay, move |model| {
             if model.pods.get(&name).is_some_and(|pod| pod.run == run) {
                 step(model, &name);
@@ -159,8 +163,9 @@ impl Model {
 
     pub fn start_container(&mut self, name: &Name) {
         let pod = &self.pods[name];
-        let (site, shape, is_new) =
-            (&self.sites[pod.site], pod.shape, matches!(pod.facts.container, ContainerState::Pending(_)));
+        let site = &self.sites[pod.site];
+        let shape = pod.shape;
+        let is_new = matches!(pod.facts.container, ContainerState::Pending(_));
         let secret = site.secrets.get(if shape.kind.uses_token() { site.names.token_secret.as_str() } else { name });
         let lacks_node = !pod.facts.has_node()
             && (self.lasts(Fault::NoNodes) || (self.lasts(Fault::NoSpotNodes) && self.is_on_spot(name)));
@@ -258,8 +263,10 @@ impl Model {
 
     pub fn exit(&mut self, name: &Name, code: i32) {
         self.end_program(name, Program::NotRunning, code != 137);
-        let (pod, exit) = (&self.pods[name], Exit { code, out_of_memory: false });
-        let (terminating, restarts) = (pod.facts.terminating, pod.shape.kind.restarts_in_place());
+        let pod = &self.pods[name];
+        let exit = Exit { code, out_of_memory: false };
+        let terminating = pod.facts.terminating;
+        let restarts = pod.shape.kind.restarts_in_place();
         let backoff = ((5 * SECOND) << pod.run.min(6)).min(5 * MINUTE);
         // The container's `lastState`, which outlasts its restart.
         let last_crash = (restarts && code != 0).then_some((pod.run, exit));

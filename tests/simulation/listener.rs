@@ -46,6 +46,8 @@ pub struct Listener {
     pub is_deleting: bool,
     /// It was started only in order to delete the set, and so never makes it.
     pub only_deletes: bool,
+    /// Only a scene replaces a credential.
+    pub has_old_credential: bool,
 }
 
 impl Listener {
@@ -55,6 +57,7 @@ impl Listener {
             surplus_labels: Vec::new(),
             assigned_by_messages: self.assigned_by_messages,
             is_for_deletion: self.only_deletes,
+            has_old_credential: self.has_old_credential,
         }
     }
 }
@@ -72,7 +75,8 @@ pub fn scope_of(scope_url: &Arc<str>) -> RunnerScope {
 
 impl Model {
     pub fn run_listeners(&mut self, site: SiteId, Listeners { serving, draining, deleting, reopening }: Listeners) {
-        let (now, has_standby) = (self.now, self.lasts(Fault::StandbyCluster));
+        let now = self.now;
+        let has_standby = self.lasts(Fault::StandbyCluster);
         let Site { process: Process { listeners, .. }, scale_sets, stored, .. } = &mut self.sites[site];
         let served = serving.map(|set| (set.id, set.capacity));
         let wanted = served.iter().map(|(id, _)| (id, false)).chain(deleting.iter().map(|(id, _)| (id, true)));

@@ -17,6 +17,7 @@ mod driver;
 mod faults;
 mod github;
 mod history;
+mod hooks;
 mod kubelet;
 mod listener;
 mod model;
@@ -55,12 +56,15 @@ fn the_promises_hold_in_every_history() {
         return assert_eq!(ending.breach, None);
     }
 
-    let (histories, began) = (setting("SIMULATION_HISTORIES").unwrap_or(QUICK_SET), Instant::now());
-    let (mut tally, mut failures) = (Tally::default(), BTreeMap::<_, Vec<_>>::new());
+    let histories = setting("SIMULATION_HISTORIES").unwrap_or(QUICK_SET);
+    let began = Instant::now();
+    let mut tally = Tally::default();
+    let mut failures = BTreeMap::<_, Vec<_>>::new();
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let (sender, endings) = mpsc::channel();
     for first in 0..threads as u64 {
-        let (sender, mut seeds) = (sender.clone(), (first..histories).step_by(threads));
+        let sender = sender.clone();
+        let mut seeds = (first..histories).step_by(threads);
         thread::spawn(move || seeds.try_for_each(|seed| sender.send((seed, play(seed, Trace::Off))).ok()));
     }
     drop(sender);
@@ -86,6 +90,7 @@ fn the_promises_hold_in_every_history() {
     }
     assert!(failures.is_empty(), "these checks fail: {:?}", failures.keys());
     assert!(tally.warm_starts > 0, "no volume was lent again, so the checks on that prove nothing");
+    assert!(tally.reruns > 0 && tally.hook_objects > 0, "no job was run again, or no job's pod was cleaned up");
     assert!(tally.skipped_removals > 0, "no removal was overdue");
     assert_eq!(tally.faults_never_injected(), [], "too few histories to meet every fault");
 }

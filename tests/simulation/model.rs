@@ -16,6 +16,7 @@ use crate::{
     api_server::{PodWatch, StoredSpec},
     faults::{Fault, Weather},
     github::{Job, Registered},
+    hooks::Hooks,
     kubelet::Pod,
     listener::ScaleSet,
     process::{Process, Reconcile, Task},
@@ -77,6 +78,7 @@ pub struct Site {
     pub ended_jobs: u32,
     /// By the URL of their scope.
     pub scale_sets: BTreeMap<Arc<str>, ScaleSet>,
+    pub hooks: Hooks,
     pub watch: PodWatch,
     pub process: Process,
     /// How far the wall clock is ahead where the operator runs.
@@ -198,6 +200,8 @@ pub struct Tally {
     pub pods: u64,
     pub jobs: u64,
     pub reruns: u64,
+    /// Those that the operator removed.
+    pub hook_objects: u64,
     pub warm_starts: u64,
     pub skipped_removals: u64,
     pub faults: BTreeMap<Fault, u64>,
@@ -212,6 +216,7 @@ impl Tally {
         self.pods += other.pods;
         self.jobs += other.jobs;
         self.reruns += other.reruns;
+        self.hook_objects += other.hook_objects;
         self.warm_starts += other.warm_starts;
         self.skipped_removals += other.skipped_removals;
         self.simulated += other.simulated;
@@ -228,7 +233,8 @@ impl Tally {
 impl Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { reconciles, pods, warm_starts, jobs, reruns, limits, .. } = self;
-        let (faults, hours) = (self.faults.values().sum::<u64>(), self.simulated / (60 * MINUTE));
+        let faults = self.faults.values().sum::<u64>();
+        let hours = self.simulated / (60 * MINUTE);
         writeln!(
             out,
             "{reconciles} reconciles, {pods} pods ({warm_starts} warm), {jobs} jobs ({reruns} re-runs) and {faults} faults in {hours} simulated hours"

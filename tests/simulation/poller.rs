@@ -28,7 +28,8 @@ pub struct Poller {
 
 impl Default for Poller {
     fn default() -> Self {
-        let (schedule, max_age) = (ListingSchedule::default(), ListingSchedule::MAX_AGE_ON_JOINING);
+        let schedule = ListingSchedule::default();
+        let max_age = ListingSchedule::MAX_AGE_ON_JOINING;
         let call = RepeatedCall::new(Operation::ListRunners);
         Self { schedule, max_age, call, not_found: (0, None), is_listing: false, told_to_wait_until: None }
     }
@@ -44,7 +45,8 @@ impl Model {
     pub fn begin_listing(&mut self, site: SiteId, scope: RunnerScope) {
         let taken_at = self.operator_clock(site);
         let process = &mut self.sites[site].process;
-        let (id, poller) = (process.id, process.pollers.get_mut(&scope).unwrap());
+        let id = process.id;
+        let poller = process.pollers.get_mut(&scope).unwrap();
         poller.is_listing = true;
         if poller.told_to_wait_until.take().is_some_and(|until| taken_at < until) {
             self.fail(Check::RateLimitIsObeyed, format!("site {site} lists before the limit has ended"));
@@ -68,7 +70,8 @@ impl Model {
     }
 
     fn charge_listing(&mut self, site: SiteId, scope: &RunnerScope, failure: Option<&Failure>, began: Instant) {
-        let (now, here) = (self.operator_clock(site), &mut self.sites[site]);
+        let now = self.operator_clock(site);
+        let here = &mut self.sites[site];
         let (budget, Some(poller)) = (&mut here.process.failure_budget, here.process.pollers.get_mut(scope)) else {
             return;
         };

@@ -131,6 +131,7 @@ impl Model {
     /// All that the process held in memory is lost.
     pub fn replace_process(&mut self, site: SiteId, last_alive: Timestamp, starts_at: Millis, skew: Millis) {
         self.sites[site].process = Process { id: self.serial(), starts_at, skew, ..Process::default() };
+        self.sites[site].hooks.restart(starts_at);
         // A standby has watched too, and tells of the deletions that the last leader may have missed.
         let Site { process, watch, .. } = &mut self.sites[site];
         process.updates.deleted_pods.extend(watch.deleted.iter().filter(|pod| !pod.was_recorded(last_alive)).cloned());

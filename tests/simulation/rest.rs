@@ -28,6 +28,7 @@ impl Model {
             self.has_only_needed_secrets(site)?;
             self.has_only_needed_claims(site)?;
             self.has_right_budget(site)?;
+            self.has_no_abandoned_job_pod(site)?;
             self.has_dealt_with_losses(site)?;
             self.has_only_needed_scale_sets(site)?;
         }
@@ -57,9 +58,12 @@ impl Model {
     }
 
     fn is_at_target(&self, site: SiteId) -> Result<(), Breach> {
-        let (here, check) = (&self.sites[site], Check::ReachesTarget);
-        let (spec, is_deleted) = (&here.stored.spec, here.stored.is_deleted());
-        let (mut size, mut busy) = (0, 0);
+        let here = &self.sites[site];
+        let check = Check::ReachesTarget;
+        let spec = &here.stored.spec;
+        let is_deleted = here.stored.is_deleted();
+        let mut size = 0;
+        let mut busy = 0;
         // Only a person or a cloud controller can remove what a lost node leaves.
         let is_stranded = |pod: &Pod| pod.program == Program::Lost && pod.facts.terminating;
         let is_disowned = |pod: &Pod| is_deleted && pod.facts.owner == Owner::None;

@@ -26,8 +26,8 @@ const TIME_TO_TAKE_ROOM: Millis = 3 * SECOND;
 impl Model {
     /// What admission says to a pod, in a dry run too.
     pub fn admit_pod(&self, site: SiteId, manifest: &Value) -> Result<(), CallFault> {
-        let (used, limit) =
-            (self.quota_used(site) + usize::from(self.now < self.weather.freed_at + QUOTA_LAG), self.weather.quota);
+        let used = self.quota_used(site) + usize::from(self.now < self.weather.freed_at + QUOTA_LAG);
+        let limit = self.weather.quota;
         let scripted = self.script.and_then(|script| script.refusal);
         let message = if let Some((_, message)) = scripted.filter(|(text, _)| manifest.to_string().contains(text)) {
             message.into()
@@ -97,7 +97,8 @@ impl Model {
 
     /// A pod has found no spot node. Once its time is up, it must be gone.
     pub fn expect_fallback(&mut self, name: &Name) {
-        let (site, name) = (self.pods[name].site, name.clone());
+        let site = self.pods[name].site;
+        let name = name.clone();
         let Some(after) = self.sites[site].stored.spec.fallback_after else { return };
         self.after(after + 2 * SECOND..=after + 2 * SECOND, move |model| {
             let is_stuck = model.pods.get(&name).is_some_and(|pod| pod.is_live() && !pod.facts.has_node());
@@ -117,7 +118,7 @@ impl Model {
     pub fn judge_readiness(&mut self, site: SiteId) {
         let ready = self.sites[site].status.condition(READY).filter(|ready| ready.status == "False");
         let blames_room = ready.is_some_and(|ready| {
-            ready.reason.parse().is_ok_and(Reason::is_lack_of_room) || ready.message.contains("exceeded quota")
+            ready.reason.parse().is_ok_and(Reason::is_lack_of_capacity) || ready.message.contains("exceeded quota")
         });
         if blames_room {
             self.fail(Check::WaitingIsNotFailing, format!("site {site} is not ready, for lack of room"));

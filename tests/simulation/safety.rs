@@ -45,6 +45,8 @@ pub enum Check {
     SessionIsHandedOver,
     NoPodBesideACredential,
     DrainWaitsForJobPods,
+    /// The clean-up after the container hooks takes nothing from a job that runs.
+    RunningJobKeepsItsPod,
     /// It takes a credential that the pool still has, and for a scale set, that set's session.
     RegistersOnlyWhenAllowed,
     /// While the spec is invalid, no pod is made or removed, and the status says why.
@@ -167,7 +169,8 @@ impl Model {
     }
 
     pub fn judge_ownership(&mut self, site: SiteId, name: &Name) {
-        let (runner, takes_unclaimed) = (&self.runners[name], self.told_spec(site).prune_unclaimed);
+        let runner = &self.runners[name];
+        let takes_unclaimed = self.told_spec(site).prune_unclaimed;
         let is_namesake = self.sites[site].name == self.sites[0].name;
         let was_adopted = self.pods.get(name).is_some_and(|pod| pod.site == site) || runner.witness.is_some();
         let is_allowed = match runner.maker {
@@ -189,7 +192,8 @@ impl Model {
         let Some(pod) = self.pods.get(name) else { return };
         let is_guarded = pod.has_working_hook() && self.told_spec(site).guard;
         let is_listed_busy = self.as_listed(pod).is_some_and(|runner| runner.busy);
-        let (has_job, is_live) = (pod.job.is_some(), pod.is_live());
+        let has_job = pod.job.is_some();
+        let is_live = pod.is_live();
         if is_live {
             self.sites[site].reconcile.stripped.push(name.clone());
         }
@@ -205,7 +209,8 @@ impl Model {
 
     pub fn judge_deletion(&mut self, site: SiteId, name: &Name) {
         self.judge_pod_ownership(site, name);
-        let (pod, reconcile) = (&self.pods[name], &self.sites[site].reconcile);
+        let pod = &self.pods[name];
+        let reconcile = &self.sites[site].reconcile;
         let (Some(runner), Program::Listening) = (self.runners.get(name), pod.program) else { return };
         let answer = reconcile.answers.get(name);
         let is_forbidden = |reading: &Reading| reading.error.as_ref().is_some_and(|error| error.is_lasting());
@@ -285,7 +290,8 @@ impl Model {
         let placements = 1 + usize::from(self.sites[site].versions.values().any(|it| it.spec.fallback_after.is_some()));
         let (count, since) = &mut self.sites[site].pace.futile;
         *count += 1;
-        let (count, minutes) = (*count, ((self.now - *since) / MINUTE) as usize);
+        let count = *count;
+        let minutes = ((self.now - *since) / MINUTE) as usize;
         if count > placements * (4 * max + 8 + minutes / 2) {
             self.fail(Check::FailedStartsBackOff, format!("{count} pods in {minutes} minutes, and none has worked"));
         }
@@ -309,14 +315,16 @@ impl Model {
             pace.calls_this_minute = 0;
         }
         pace.reconciles_this_minute += 1;
-        let (reconciles, calls) = (pace.reconciles_this_minute, pace.calls_this_minute);
+        let reconciles = pace.reconciles_this_minute;
+        let calls = pace.calls_this_minute;
         if reconciles > MAX_RECONCILES_A_MINUTE || calls > MAX_CALLS_A_MINUTE {
             self.fail(Check::NoHotLoop, format!("{reconciles} reconciles and {calls} calls in a minute"));
         }
         if was_unprompted && let Some(action) = actions.first() {
             self.fail(Check::NoMissedWakeUp, format!("no reconcile was due for {}", Brief(action)));
         }
-        let (process, told) = (&self.sites[site].process, self.sites[site].reconcile.told.as_ref().unwrap());
+        let process = &self.sites[site].process;
+        let told = self.sites[site].reconcile.told.as_ref().unwrap();
         let is_served = |id: &ScaleSetId| *id.scope_url == *told.pool.runner_scope().scope_url;
         let has_session = process.listeners.iter().any(|(id, listener)| is_served(id) && listener.status.set.is_some());
         let may_register = !process.lacks_credential && (has_session || told.pool.scale_set().is_none());

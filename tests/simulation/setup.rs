@@ -68,6 +68,7 @@ impl Model {
         self.sites.push(Site {
             name,
             namespace_uid,
+            hooks: Default::default(),
             names: Names::new(name, namespace_uid),
             versions: BTreeMap::from([(stored.pool.generation, stored.clone())]),
             stored,
@@ -122,7 +123,8 @@ impl Model {
             5 => (format!("pool-small-pod-aaaa{index}"), Maker::Stranger),
             _ => (format!("pool-laptop{index}"), Maker::Stranger),
         };
-        let (connected, is_undeletable) = (self.random.bool(), self.one_in(8));
+        let connected = self.random.bool();
+        let is_undeletable = self.one_in(8);
         self.note(format_args!("{name} by {maker:?} has no pod; online={connected} undeletable={is_undeletable}"));
         let runner = self.register(&Name::from(name), self.sites[0].stored.spec.shape.runner_scope(), maker, false);
         runner.connected = connected;

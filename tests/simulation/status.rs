@@ -35,7 +35,8 @@ impl Model {
     }
 
     fn judge_capacity(&mut self, site: SiteId, seen: &StoredSpec) {
-        let (here, spec) = (&self.sites[site], seen.spec);
+        let here = &self.sites[site];
+        let spec = seen.spec;
         let can_serve = if seen.is_deleted() || here.process.lacks_credential || self.exposes_credential(site) {
             0
         } else if spec.paused || spec.is_invalid {

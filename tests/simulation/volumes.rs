@@ -26,7 +26,8 @@ impl Model {
         if self.lasts(Fault::RefusedClaims) {
             return Err(FaultKind::Refused);
         }
-        let (metadata, text) = (&manifest["metadata"], |value: &Value| value.as_str().unwrap().to_owned());
+        let metadata = &manifest["metadata"];
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
         let claim = Claim {
             name: text(&metadata["name"]).into(),
             revision: text(&metadata["labels"][keys::CACHE]),
@@ -44,8 +45,8 @@ impl Model {
     pub fn patch_claim(&mut self, name: &Name, patch: &Value) -> Result<(), FaultKind> {
         let claim = &mut self.claims.get_mut(name).ok_or(FaultKind::Overtaken)?.claim;
         for step in patch.as_array().unwrap() {
-            let (value, is_holder) =
-                (step["value"].as_str().unwrap(), step["path"].as_str().unwrap().ends_with("lent-to"));
+            let value = step["value"].as_str().unwrap();
+            let is_holder = step["path"].as_str().unwrap().ends_with("lent-to");
             match step["op"].as_str().unwrap() {
                 "test" if claim.lent_to.as_deref().unwrap_or_default() != value => return Err(FaultKind::Overtaken),
                 "test" => {}
@@ -111,7 +112,8 @@ impl Model {
 
     /// At rest, each claim is held by a pod or free to be lent, and the free ones are within `maxRunners`.
     pub fn has_only_needed_claims(&self, site: SiteId) -> Result<(), Breach> {
-        let (spec, leak) = (&self.sites[site].stored.spec, |detail| Err(Breach { check: Check::NothingLeaks, detail }));
+        let spec = &self.sites[site].stored.spec;
+        let leak = |detail| Err(Breach { check: Check::NothingLeaks, detail });
         let claims: Vec<_> = self.claims.values().filter(|stored| stored.site == site).collect();
         for StoredClaim { claim, .. } in &claims {
             let is_needed = match &claim.lent_to {

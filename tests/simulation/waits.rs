@@ -62,7 +62,8 @@ impl Model {
         let is_stuck = |name: &&Name| self.runners.get(*name).is_some_and(|runner| runner.sticks_busy);
         let stuck = self.pods.iter().filter(|(name, pod)| pod.is_live() && pod.is_running() && is_stuck(name));
         for name in stuck.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            let (pod, here) = (&self.pods[&name], &self.sites[self.pods[&name].site]);
+            let pod = &self.pods[&name];
+            let here = &self.sites[self.pods[&name].site];
             let has_two_sources = here.process.completions.contains(&name)
                 && pod.counts_as == here.stored.spec.shape
                 && pod.shape.kind == Kind::ScaleSet

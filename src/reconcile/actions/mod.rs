@@ -68,6 +68,11 @@ pub enum ActionKey {
 }
 
 impl ActionKey {
+    /// Creations and the token's renewal need it too, and are held back by advice.
+    fn needs_credential(&self) -> bool {
+        matches!(self, Self::Removal(_) | Self::Prune(_) | Self::ScaleSet(_) | Self::Run(_) | Self::RunnerVersion)
+    }
+
     pub(crate) fn creation_from(template: &PodTemplate) -> Self {
         Self::Creation(template.revision.clone())
     }

@@ -16,6 +16,8 @@ const MAX_RUN_CALLS_IN_FLIGHT: usize = 4;
 pub(crate) struct ActionQueue<'a> {
     context: Context<'a>,
     pub planned: Vec<Action>,
+    /// While the credential is awaited, the pool's clients are missing or may hold one that has been replaced.
+    pub awaits_credential: bool,
     /// The actions in flight and those planned, by their kind of key.
     counts: HashMap<Discriminant<ActionKey>, usize>,
 }
@@ -24,7 +26,7 @@ impl<'a> ActionQueue<'a> {
     pub fn new(context: Context<'a>) -> Self {
         let mut counts = HashMap::new();
         context.actions.in_flight().iter().for_each(|key| *counts.entry(discriminant(key)).or_default() += 1);
-        Self { context, planned: Vec::new(), counts }
+        Self { context, planned: Vec::new(), awaits_credential: false, counts }
     }
 
     /// Returns whether the action will begin.
@@ -38,6 +40,9 @@ impl<'a> ActionQueue<'a> {
         let Context { pool, clock, actions, .. } = self.context;
         let action = action.into();
         let key = action.key(pool);
+        if self.awaits_credential && key.needs_credential() {
+            return false;
+        }
         let max = match key {
             ActionKey::Prune(_) => MAX_PRUNES_IN_FLIGHT,
             ActionKey::Run(_) => MAX_RUN_CALLS_IN_FLIGHT,

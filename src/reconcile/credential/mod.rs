@@ -89,7 +89,7 @@ impl CredentialState {
         matches!(self.health, Health::Unusable(_))
     }
 
-    /// Whether the pool waits for a read. Meanwhile it registers no runner, and its status stays as it is.
+    /// Whether the pool waits for a read. Meanwhile it adds and removes no runner, and its status stays as it is.
     pub fn is_awaited(&self, pool: &Pool) -> bool {
         !self.is_current && self.throttled_until.is_none() && pool.mode != Mode::Deleted
     }
@@ -158,6 +158,7 @@ impl CredentialState {
         if pool.mode == Mode::Deleted {
             return;
         }
+        queue.awaits_credential = self.is_awaited(pool);
         let own = observed.reading(&pool.runner_scope());
         let failure = own.and_then(|reading| reading.error.as_ref()).map(|error| &error.failure);
         let is_broken = !matches!(self.health, Health::Usable)

@@ -30,6 +30,7 @@ use crate::{
     github::{Listing, scale_set::JobResult},
     pod::PodFacts,
     pool::Pool,
+    problem::Problem,
     reconcile::{
         actions::{ActionQueue, Effect, Outcome},
         advice::Advice,
@@ -128,6 +129,16 @@ impl Jobs {
         jobs
     }
 
+    fn problems(&self, wall_time: Timestamp) -> Vec<Problem> {
+        self.reruns.problem().into_iter().chain(self.version.problem(wall_time)).collect()
+    }
+
+    /// For a pool with no spec to go by, whose jobs this leader may never have followed.
+    pub fn problems_of(&self, Inputs { stored, status, wall_time, .. }: &Inputs) -> Vec<Problem> {
+        let is_followed = stored.metadata.uid.as_ref() == Some(&self.pool_uid);
+        if is_followed { self.problems(*wall_time) } else { Self::new("", status).problems(*wall_time) }
+    }
+
     pub fn write_to(&self, status: &mut PoolStatus) {
         status.failed_jobs = (!self.failed.is_empty()).then(|| self.failed.clone());
         status.runner_version.clone_from(&self.version.status);
@@ -185,7 +196,7 @@ impl Jobs {
         self.reruns.plan(&mut update, queue);
         self.forget_old(&mut report);
         self.version.follow(seen, queue);
-        advice.show(self.reruns.problem().into_iter().chain(self.version.problem(clock.wall_time)));
+        advice.show(self.problems(clock.wall_time));
         report
     }
 

@@ -8,10 +8,10 @@ use crate::{
     backoff::Backoff,
     clock::Instant,
     crd::PlacementCounts,
-    fault::FaultKind,
+    fault::{Fault, FaultKind},
     pod::PodFacts,
-    pool::{Fallback, Placement, Pool},
-    problem::{Problem, Reason},
+    pool::{Fallback, Placement, PodTemplate, Pool},
+    problem::{Problem, Reason, Severity},
     reconcile::{
         actions::{ActionKey, Retry},
         advice::{Advice, Probe, Replacement},
@@ -236,6 +236,15 @@ impl FallbackCause {
             "New pods get the fallback's placement, since {why} The pool probes, and returns by itself."
         ))
     }
+}
+
+/// A pool whose fallback is refused can still make pods, so that is no reason for it not to be ready.
+pub(crate) fn refusal_of(template: &PodTemplate, fault: Fault) -> Fault {
+    if template.placement == Placement::Primary || fault.problem.reason != Reason::PodRefused {
+        return fault;
+    }
+    let problem = Reason::PodRefused.because(format!("The fallback cannot be used. {}", fault.problem));
+    Fault { problem: Problem { severity: Severity::Degrading, ..problem }, ..fault }
 }
 
 /// Whether the pod has found no node, and the fallback will see to that.

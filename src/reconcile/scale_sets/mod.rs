@@ -83,7 +83,9 @@ impl ScaleSets {
             self.switch_to(id.map(|id| (id, spec_of(pool))));
         }
         self.read_listeners(listeners);
-        let serving = |id| listeners.get(id).filter(|listener| !listener.is_for_deletion).cloned().unwrap_or_default();
+        // A listener that is about to be replaced says nothing about the pool as it is now.
+        let stays = |listener: &&Listener| !listener.is_for_deletion && !listener.has_old_credential;
+        let serving = |id| listeners.get(id).filter(stays).cloned().unwrap_or_default();
         let listener = self.current().map(serving);
         let has_session = listener.as_ref().is_some_and(|listener| listener.status.set.is_some());
         shared.set_session(&pool.key, self.current().filter(|_| has_session));

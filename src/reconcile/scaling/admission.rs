@@ -9,12 +9,13 @@ use crate::{
     clock::Instant,
     crd::StoredPool,
     fault::{Fault, FaultKind},
-    pool::{Mode, Placement, PodTemplate, Pool},
+    pool::{Mode, PodTemplate, Pool},
     problem::{Problem, Reason, Severity},
     reconcile::{
         actions::{ActionKey, ActionQueue, Actions, Outcome, World},
         advice::Advice,
         context::Context,
+        placement,
         runners::RunnerEffect,
         spec::SpecChange,
     },
@@ -106,7 +107,10 @@ impl Admission {
         let is_untried = !has_pods && !self.is_check_due();
         self.untried_since = is_untried.then(|| self.untried_since.unwrap_or(clock.now));
         match self.untried_since.map(|since| since + CHECK_INTERVAL_AT_ZERO) {
-            Some(due) if clock.now >= due => self.set_check(pool, &TemplateCheck::Due),
+            Some(due) if clock.now >= due => {
+                self.untried_since = None;
+                self.set_check(pool, &TemplateCheck::Due);
+            }
             Some(due) => clock.requeue_at(due),
             None => {}
         }
@@ -142,11 +146,7 @@ pub(crate) async fn check_templates(pool: &Pool, world: &impl World) -> Result<T
         let manifest = manifest_of(pool, template, &world.new_pod_name(), None)?;
         match world.check_pod(manifest).await {
             Ok(unknown @ TemplateCheck::UnknownFields(_)) => check = unknown,
-            Err(fault) if template.placement == Placement::Fallback && fault.problem.reason == Reason::PodRefused => {
-                let problem = Reason::PodRefused.because(format!("The fallback cannot be used. {}", fault.problem));
-                return Err(Fault { problem: Problem { severity: Severity::Degrading, ..problem }, ..fault });
-            }
-            Err(fault) if !fault.is_full_quota() => return Err(fault),
+            Err(fault) if !fault.is_full_quota() => return Err(placement::refusal_of(template, fault)),
             Ok(_) | Err(_) => {}
         }
     }

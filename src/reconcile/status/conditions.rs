@@ -62,7 +62,7 @@ pub(super) fn conditions(
         }
         None => condition(READY, false, "Starting", "The pool is waiting for its first runner."),
     };
-    let degraded = match (worst, problems.iter().find(|problem| problem.reason.is_lack_of_room())) {
+    let degraded = match (worst, problems.iter().find(|problem| problem.reason.is_lack_of_capacity())) {
         (Some(problem), _) => because(DEGRADED, true, problem),
         (None, Some(problem)) => because(DEGRADED, false, problem),
         (None, None) => condition(DEGRADED, false, "None", "Nothing holds the pool back."),

@@ -40,7 +40,7 @@ pub(crate) fn of(context: Context, decision: &Decision, problems: Vec<Problem>, 
         0 if pool.mode == Mode::Paused || problems.iter().any(|problem| problem.reason == Reason::StandingBy) => {
             Availability::NotWanted
         }
-        0 if problems.iter().any(|problem| problem.reason.is_lack_of_room()) => Availability::Rationed,
+        0 if problems.iter().any(|problem| problem.reason.is_lack_of_capacity()) => Availability::Rationed,
         0 if sizing.target > 0 || demand.queue == Queue::Unknown || awaits_first_checks => Availability::Missing,
         0 => Availability::NotWanted,
     };

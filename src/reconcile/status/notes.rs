@@ -34,7 +34,7 @@ impl Note {
 
     /// Logs a problem that the status has just gained, and returns its Event if it gets one.
     pub fn of_problem(reason: Reason, message: String) -> Option<Self> {
-        let is_warning = !matches!(reason.category(), Category::LackOfRoom | Category::Intended);
+        let is_warning = !matches!(reason.category(), Category::LackOfCapacity | Category::Intended);
         if is_warning && reason != Reason::OutOfMemory {
             tracing::warn!(%reason, blocking = reason.severity() == Severity::Blocking, "{message}");
         } else {

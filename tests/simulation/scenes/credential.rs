@@ -1,5 +1,7 @@
 //! Reading a pool's credential, and what goes on without it.
 
+use gar_operator::github::{Failure, Operation, scale_set::ListenerState};
+
 use super::*;
 
 #[test]
@@ -28,7 +30,7 @@ fn a_throttled_read_of_the_credential_is_a_wait_that_costs_no_capacity() {
 }
 
 #[test]
-fn a_pool_whose_credential_read_hangs_creates_no_pod_and_still_prunes_and_removes() {
+fn a_pool_whose_credential_read_hangs_adds_and_removes_no_runner_until_it_ends() {
     for registration in REGISTRATIONS {
         let spec = json!({ "registration": registration, "minRunners": 2, "orphanGracePeriod": "10s" });
         let mut scene = Scene::running(spec, 2);
@@ -39,10 +41,11 @@ fn a_pool_whose_credential_read_hangs_creates_no_pod_and_still_prunes_and_remove
         scene.add_runner(&orphan, false, false);
         scene.set_status(&dropped, json!({ "phase": "Failed", "reason": "Evicted" }));
         scene.run(300);
-        assert_eq!((scene.held(), scene.creations.len(), scene.pod_names()), (1, 2, vec![sound]), "{registration}");
-        assert_eq!(scene.runner_count(), 1, "{registration}");
+        assert_eq!((scene.held(), scene.creations.len(), scene.pods().len()), (1, 2, 2), "{registration}");
+        assert!(scene.is_registered(&orphan), "{registration}");
         scene.release();
-        scene.run_until(3, |scene| scene.has_settled_at(4));
+        scene.run_until(5, |scene| scene.has_settled_at(4) && !scene.is_registered(&orphan));
+        assert!(scene.has_pod(&sound) && !scene.has_pod(&dropped), "{registration}");
     }
 }
 
@@ -54,4 +57,17 @@ fn a_new_pool_registers_nothing_and_writes_no_status_until_its_credential_is_rea
     assert_eq!((scene.count(Call::Register), scene.pods().len(), scene.status.observed_generation), (0, 0, None));
     scene.release();
     scene.run_until(2, |scene| scene.has_settled_at(1));
+}
+
+#[test]
+fn the_error_of_a_listener_whose_credential_has_been_replaced_is_not_shown() {
+    let mut scene = Scene::new(scale_set(json!({})));
+    scene.after(1);
+    let rejection = crate::calls::github_error(Operation::PollJobs, Failure::Unauthorized("Bad credentials".into()));
+    scene.listener.state = ListenerState::Down(rejection);
+    scene.after(1);
+    assert!(scene.reasons().contains(&Reason::CredentialRejected));
+    scene.model_mut().sites[0].process.listeners.values_mut().for_each(|listener| listener.has_old_credential = true);
+    scene.after(1);
+    assert!(!scene.reasons().contains(&Reason::CredentialRejected));
 }

@@ -92,3 +92,15 @@ fn a_pod_that_stays_terminating_with_no_job_gets_one_event_and_its_sibling_count
     let [warning] = &scene.warnings()[..] else { panic!("{:?}", scene.warnings()) };
     assert!([&name, "/bin/sh", "drainTimeout (40s)"].iter().all(|part| warning.contains(part)), "{warning}");
 }
+
+#[test]
+fn a_new_leader_with_no_spec_to_go_by_still_says_that_the_runners_version_expires() {
+    let mut scene = Scene::running(json!({ "registration": "JIT" }), 1);
+    let expires_at = scene.in_seconds(3600).as_wall_time();
+    let version = json!({ "version": "2.300.0", "expiresAt": expires_at, "revision": "any" });
+    scene.model_mut().sites[0].status.runner_version = serde_json::from_value(version).unwrap();
+    scene.edit(json!({ "minTtl": "1 day" }));
+    scene.restart();
+    scene.run(1);
+    assert_eq!(scene.reasons(), [Reason::InvalidSpec, Reason::RunnerVersionExpiring]);
+}
