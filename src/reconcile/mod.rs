@@ -176,7 +176,11 @@ impl Reconciler {
             if self.first_listing.allows_status(context, !self.credential.is_unusable(), &mut problems) {
                 status = Some(self.status(context, &decision, problems, inputs.status));
             }
-            retry_now |= self.refresh.follow(&inputs, reading, status.as_mut());
+            if self.credential.is_stale() {
+                self.refresh.postpone(&inputs, status.as_mut());
+            } else {
+                retry_now |= self.refresh.follow(&inputs, reading, status.as_mut());
+            }
         }
 
         // Say what is to be done, and when the next step is due.
@@ -185,7 +189,6 @@ impl Reconciler {
         let result = self.cleanup.follow(context, &decision.snapshot, runners, scale_sets);
         let next = result.map_or(Next::At(clock.next_step()), Next::Forget);
         actions.iter().filter(|action| !action.is_creation()).for_each(|action| self.actions.begin(action.key(&pool)));
-        inputs.updates.deleted_pods.clear();
         let Decision { snapshot, events, sizing: Sizing { target, .. }, listeners, .. } = decision;
         let wake = std::mem::take(&mut quota.to_wake);
         let orphans_found = std::mem::take(&mut orphans.found);
@@ -262,6 +265,7 @@ impl Reconciler {
             scopes: std::mem::take(&mut inputs.readings).into_iter().map(view).collect(),
             listener,
             job_events: std::mem::take(&mut inputs.updates.job_events),
+            deleted_pods: std::mem::take(&mut inputs.updates.deleted_pods),
         }
     }
 

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use super::DeletedPod;
 use crate::{
     github::{
         Listing, RunnerScope,
@@ -25,6 +26,7 @@ pub struct Observed {
     /// The listener of the pool's present scale set.
     pub listener: Option<Listener>,
     pub job_events: Vec<JobEvent>,
+    pub deleted_pods: Vec<DeletedPod>,
 }
 
 /// A scale set's listener.

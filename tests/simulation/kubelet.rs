@@ -262,6 +262,7 @@ impl Model {
     }
 
     pub fn exit(&mut self, name: &Name, code: i32) {
+        self.note_drain(name);
         self.end_program(name, Program::NotRunning, code != 137);
         let pod = &self.pods[name];
         let exit = Exit { code, out_of_memory: false };

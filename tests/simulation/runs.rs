@@ -23,7 +23,7 @@ use crate::{
 /// The manual's default for `rerunLostJobs.maxReruns`.
 const MAX_RERUNS: usize = 2;
 /// With any of these, a loss can happen where no operator sees it or knows the pod to have a job.
-const BLINDING: [Fault; 13] = [
+const BLINDING: [Fault; 17] = [
     Fault::Crash,
     Fault::CrashAfterWrite,
     Fault::PoolDeleted,
@@ -37,6 +37,10 @@ const BLINDING: [Fault; 13] = [
     Fault::WebhookReplacesLabels,
     Fault::FalseCompletion,
     Fault::LostJobMessages,
+    Fault::JobQueueOutage,
+    Fault::GitHubOutage,
+    Fault::RateLimit,
+    Fault::FirstScopeForbidden,
 ];
 
 /// Its place in [`Runs::all`], plus one.
@@ -45,8 +49,8 @@ pub type RunId = i64;
 #[derive(Default)]
 pub struct Runs {
     pub all: Vec<Run>,
-    /// The pods whose loss the operator has recorded, each with the process that did.
-    pub recorded: BTreeSet<(Name, u64)>,
+    /// The pods whose loss the operator has recorded, each with the process that did and the UID of the pool.
+    pub recorded: BTreeSet<(Name, u64, String)>,
 }
 
 pub struct Run {
@@ -65,6 +69,8 @@ pub struct Attempt {
     pub fate: Option<Fate>,
     /// Whether the cluster has taken its pod away, in the job or after it.
     pub is_pod_lost: bool,
+    /// Whether its pod was deleted, and the operator's wall clock was far enough ahead to shorten the grace period.
+    pub seemed_overdue: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,7 +112,7 @@ impl Model {
             });
         }
         let run = self.runs.get(id);
-        run.attempts.push(Attempt { runner: name.clone(), fate: None, is_pod_lost: false });
+        run.attempts.push(Attempt { runner: name.clone(), fate: None, is_pod_lost: false, seemed_overdue: false });
         Some(id)
     }
 
@@ -132,6 +138,15 @@ impl Model {
     pub fn note_lost_pod(&mut self, name: &Name) {
         if let Some(attempt) = self.runs.last_attempt_on(name) {
             attempt.is_pod_lost = true;
+        }
+    }
+
+    pub fn note_drain(&mut self, name: &Name) {
+        let lead = self.sites[self.pods[name].site].wall_clock_skew - self.weather.api_server_skew;
+        let is_skewed = lead > 0 || self.weather.has_seen(Fault::ClockStep);
+        let is_draining = self.pods[name].facts.terminating;
+        if let Some(attempt) = self.runs.last_attempt_on(name) {
+            attempt.seemed_overdue |= is_skewed && is_draining;
         }
     }
 
@@ -197,6 +212,8 @@ impl Model {
             self.fail(Check::NothingUnsafeIsRerun, detail);
         } else if last.fate == Some(Fate::Failed) && last.is_pod_lost {
             self.meet(Limit::PodLostAfterFailure);
+        } else if last.fate == Some(Fate::Failed) && last.seemed_overdue {
+            self.meet(Limit::SkewedDrainDeadline);
         } else if last.fate != Some(Fate::Killed) {
             let check = if run.attempts.len() > 1 { Check::LossIsRerunOnce } else { Check::NothingUnsafeIsRerun };
             self.fail(check, detail);
@@ -206,14 +223,17 @@ impl Model {
     pub fn judge_records(&mut self, site: SiteId, report: &JobReport) {
         let here = &self.sites[site];
         let process = here.process.id;
+        let pool = here.reconcile.told.as_ref().unwrap().pool.uid.clone();
         // A persistent runner can lose one job after another.
         if here.versions.values().any(|version| version.pool.registration == Registration::Token) {
-            self.runs.recorded.extend(report.failed.iter().map(|job| (job.pod.as_str().into(), process)));
+            self.runs.recorded.extend(report.failed.iter().map(|job| (job.pod.as_str().into(), process, pool.clone())));
             return;
         }
         let in_status: Vec<_> = here.status.failed_jobs.iter().flatten().map(|job| job.pod.clone()).collect();
         for job in &report.failed {
-            if !self.runs.recorded.insert((job.pod.as_str().into(), process)) || in_status.contains(&job.pod) {
+            if !self.runs.recorded.insert((job.pod.as_str().into(), process, pool.clone()))
+                || in_status.contains(&job.pod)
+            {
                 self.fail(Check::LossIsRecordedOnce, format!("{} is recorded again", job.pod));
             }
         }
@@ -234,7 +254,7 @@ impl Model {
         }
         let attempts = self.runs.all.iter().filter(|run| run.site == site).flat_map(|run| &run.attempts);
         let mut lost = attempts.filter(|attempt| attempt.fate == Some(Fate::Killed) && attempt.is_pod_lost);
-        match lost.find(|attempt| !self.runs.recorded.iter().any(|(pod, _)| *pod == attempt.runner)) {
+        match lost.find(|attempt| !self.runs.recorded.iter().any(|(pod, ..)| *pod == attempt.runner)) {
             Some(attempt) => {
                 Err(Breach { check: Check::LossIsRecordedOnce, detail: format!("{} has no record", attempt.runner) })
             }

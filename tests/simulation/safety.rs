@@ -99,6 +99,8 @@ pub enum Limit {
     LeftToExpire,
     /// A job failed by itself and the cluster then took its pod, so the failure is taken for a loss.
     PodLostAfterFailure,
+    /// A job failed by itself in a drain, and by the operator's clock the grace period was over.
+    SkewedDrainDeadline,
 }
 
 /// How hard the operator works a site.

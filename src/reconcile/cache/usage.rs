@@ -119,6 +119,11 @@ impl Volume {
     /// Returns what will become of the volume if its pod goes now.
     fn follow_pod(&mut self, context: Context, pod: &str, so_far: Usage, history: Option<&PodHistory>) -> Usage {
         self.job_result = self.job_result.or_else(|| result_of(pod, context.observed));
+        // A runner that was stopped as idle can have taken a job at that moment.
+        let was_forced = context.observed.deleted_pods.iter().any(|gone| *gone.name == *pod && gone.was_forced());
+        if was_forced && history.is_none_or(|history| !history.had_no_job) {
+            return Usage::Unusable;
+        }
         let Some(history) = history else { return so_far };
         if history.is_done {
             self.pod_done_at.get_or_insert(context.clock.now);

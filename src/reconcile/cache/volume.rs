@@ -42,7 +42,7 @@ pub(super) enum VolumeState {
 pub(super) enum Usage {
     /// A job may be running, or was killed, not observed or not trusted.
     Discard,
-    /// The pod cannot start with the volume.
+    /// The pod cannot start with the volume, or was deleted by force. Nothing later changes this.
     Unusable,
     Keep {
         was_used: bool,

@@ -72,7 +72,8 @@ enum Health {
     #[default]
     Usable,
     /// The credential cannot be read just now, and what was read before still serves.
-    Stale(Problem),
+    /// One failed read is not shown.
+    Stale(Option<Problem>),
     /// What was read before, if anything, serves only to clean up.
     Unusable(Problem),
 }
@@ -87,6 +88,11 @@ struct Read {
 impl CredentialState {
     pub fn is_unusable(&self) -> bool {
         matches!(self.health, Health::Unusable(_))
+    }
+
+    /// Whether the last read failed, so that the pool goes on with what may since have been replaced.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.health, Health::Stale(_))
     }
 
     /// Whether the pool waits for a read. Meanwhile it adds and removes no runner, and its status stays as it is.
@@ -129,11 +135,19 @@ impl CredentialState {
             CredentialEffect::Unreadable(Fault { kind: FaultKind::Throttled { until }, problem }) => {
                 self.throttled_until = Some(until);
                 if !was_unusable {
-                    self.health = if self.was_connected { Health::Stale(problem) } else { Health::Unusable(problem) };
+                    self.health =
+                        if self.was_connected { Health::Stale(Some(problem)) } else { Health::Unusable(problem) };
                 }
             }
             // A blip of the API server is no reason to stop using what was read before.
-            CredentialEffect::Unreadable(Fault { kind: FaultKind::Unsure, .. }) if self.was_connected => {}
+            CredentialEffect::Unreadable(Fault { kind: FaultKind::Unsure, problem }) if self.was_connected => {
+                let message = format!("{problem} The pool goes on with the credential that it read last.");
+                match self.health {
+                    Health::Usable => self.health = Health::Stale(None),
+                    Health::Stale(_) => self.health = Health::Stale(Some(problem.reason.because(message).as_notice())),
+                    Health::Unusable(_) => {}
+                }
+            }
             CredentialEffect::Unreadable(Fault { problem, .. }) | CredentialEffect::Unusable(problem) => {
                 self.health = Health::Unusable(problem);
             }
@@ -147,7 +161,7 @@ impl CredentialState {
             // Jobs that this pool will make no pod for are better left to another cluster's set.
             advice.limit_jobs(0);
         }
-        if let Health::Stale(problem) | Health::Unusable(problem) = &self.health {
+        if let Health::Stale(Some(problem)) | Health::Unusable(problem) = &self.health {
             advice.show([problem.clone()]);
         }
     }

@@ -312,7 +312,9 @@ impl Entry {
         // A pod that turns up late has not gone after all.
         self.end.take_if(|_| self.pod.is_none());
         let end = Ending::of(pod, pod.drain_deadline, clock.wall_time).map(|ending| (ending, clock.now));
-        self.end = self.end.or(end);
+        // Listings that skip a runner make its job look over. With no word from GitHub, the pod's own end says more.
+        let is_presumed = self.container_end.is_none() && self.completion.is_none() && !pod.terminating;
+        self.end = if is_presumed { end.or(self.end) } else { self.end.or(end) };
         self.container_end = self.container_end.or(end);
         self.has_job |= pod.marks.busy && self.restarted_at.is_none();
         self.pod = Some(pod.clone());

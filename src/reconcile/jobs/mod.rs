@@ -28,7 +28,7 @@ use self::{
 use crate::{
     crd::{FailedJob, PoolStatus, RerunState},
     github::{Listing, scale_set::JobResult},
-    pod::PodFacts,
+    pod::{ContainerState, PodFacts},
     pool::Pool,
     problem::Problem,
     reconcile::{
@@ -69,6 +69,11 @@ impl DeletedPod {
             return None;
         }
         Some(Self { name: pod.name.clone(), suspect: may_have_lost_job(&pod, gone_at).then_some(pod), gone_at })
+    }
+
+    /// Whether it went while its runner container still ran.
+    pub(crate) fn was_forced(&self) -> bool {
+        self.suspect.as_ref().is_some_and(|pod| pod.container == ContainerState::Running)
     }
 
     pub fn is_recent(&self, wall_time: Timestamp) -> bool {
@@ -162,7 +167,7 @@ impl Jobs {
     ) -> JobReport {
         let Context { pool, clock, .. } = seen.context;
         let mut report = JobReport::default();
-        let mut deleted = seen.inputs.updates.deleted_pods.clone();
+        let mut deleted = seen.context.observed.deleted_pods.clone();
         if self.pool_uid != pool.uid {
             report.abandoned = std::mem::replace(self, Self::new(&pool.uid, seen.inputs.status)).abandon();
             deleted.retain(|pod| !self.is_before_memory(pod.gone_at));

@@ -43,6 +43,14 @@ impl Refresh {
         progress == Progress::NeedsListing
     }
 
+    /// No request is handled until the credential has been read.
+    pub fn postpone(&mut self, inputs: &Inputs, status: Option<&mut PoolStatus>) {
+        self.pending = None;
+        if let Some(status) = status {
+            status.last_handled_refresh = self.handled.clone().or_else(|| inputs.status.last_handled_refresh.clone());
+        }
+    }
+
     fn progress(&mut self, request: &str, reading: &Reading, now: Instant) -> Progress {
         self.pending.take_if(|pending| pending.request != request);
         let pending =

@@ -75,3 +75,14 @@ fn the_volume_of_an_idle_persistent_runner_is_kept_unless_its_node_was_lost() {
         assert_eq!(claims(&scene).contains(&claim), !is_lost);
     }
 }
+
+#[test]
+fn the_volume_of_a_pod_that_is_forced_away_after_it_was_stopped_as_idle_is_not_kept() {
+    let mut scene = Scene::running(with_cache("Token", 1), 1);
+    let name = scene.first_pod();
+    scene.ignores_sigterm = true;
+    scene.edit(json!({ "labels": ["new"] }));
+    scene.run_until(300, |scene| scene.pod(&name).terminating);
+    scene.lose_pod(&name);
+    scene.run_until(30, |scene| !claims(scene).contains(&format!("{name}-cache")));
+}

@@ -71,3 +71,16 @@ fn the_error_of_a_listener_whose_credential_has_been_replaced_is_not_shown() {
     scene.after(1);
     assert!(!scene.reasons().contains(&Reason::CredentialRejected));
 }
+
+#[test]
+fn a_refresh_waits_for_a_read_that_works_and_reads_that_keep_failing_are_shown() {
+    let mut scene = Scene::running(json!({ "registration": "JIT" }), 1);
+    scene.script.failure = Some((|call| *call == Call::ReadCredential, FaultKind::Unsure));
+    scene.refresh("now");
+    scene.run(30);
+    assert!(scene.says(Reason::KubernetesRefused, "the credential that it read last") && scene.is(READY));
+    assert_eq!(scene.status.last_handled_refresh, None);
+    scene.script.failure = None;
+    scene.run_until(15, |scene| scene.status.last_handled_refresh.as_deref() == Some("now"));
+    assert_eq!(scene.reasons(), []);
+}

@@ -104,3 +104,19 @@ fn a_new_leader_with_no_spec_to_go_by_still_says_that_the_runners_version_expire
     scene.run(1);
     assert_eq!(scene.reasons(), [Reason::InvalidSpec, Reason::RunnerVersionExpiring]);
 }
+
+#[test]
+fn an_evicted_job_is_recorded_though_listings_had_skipped_its_runner() {
+    let mut scene = Scene::running(scale_set(json!({ "minRunners": 1, "maxRunners": 1 })), 1);
+    let name = scene.first_pod();
+    scene.listener = live(1, 1);
+    scene.set_busy(&name, true);
+    scene.run(2);
+    let runner = scene.hide_runner(&name);
+    scene.run(5);
+    scene.show_runner(runner);
+    scene.set_status(&name, json!({ "phase": "Failed", "reason": "Evicted" }));
+    scene.run(1);
+    let failed = scene.status.failed_jobs.iter().flatten().map(|job| format!("{} {}", job.pod, job.cause));
+    assert_eq!(Vec::from_iter(failed), [format!("{name} Evicted")]);
+}

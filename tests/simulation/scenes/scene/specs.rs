@@ -55,6 +55,19 @@ impl Scene {
         self.spec = spec;
     }
 
+    /// As `gar-operator refresh` does.
+    pub fn refresh(&mut self, request: &str) {
+        self.change(|model| {
+            let object = Arc::make_mut(&mut model.sites[SUBJECT].stored.object);
+            object
+                .metadata
+                .annotations
+                .get_or_insert_default()
+                .insert(gar_operator::crd::keys::REFRESH.into(), request.into());
+            model.show_spec(SUBJECT);
+        });
+    }
+
     /// The garbage collector leaves its pods until the scene deletes them.
     pub fn delete_pool(&mut self) {
         self.delete_pool_at(SUBJECT);
