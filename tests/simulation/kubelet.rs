@@ -348,6 +348,7 @@ impl Model {
 
     /// The node controller marks the pod unready.
     pub fn silence_node(&mut self, name: &Name) {
+        self.note_silence(name, true);
         self.end_program(name, Program::Lost, false);
         let mark = |facts: &mut PodFacts| (facts.ready, facts.is_unreachable) = (false, true);
         self.in_pod(name, 40 * SECOND..=50 * SECOND, move |model, name| model.update_pod(name, mark));

@@ -69,6 +69,8 @@ pub struct Attempt {
     pub fate: Option<Fate>,
     /// Whether the cluster has taken its pod away, in the job or after it.
     pub is_pod_lost: bool,
+    /// Whether its node has gone silent, and no listing has shown its runner offline while GitHub still awaited it.
+    pub is_silence_unseen: bool,
     /// Whether its pod was deleted, and the operator's wall clock was far enough ahead to shorten the grace period.
     pub seemed_overdue: bool,
 }
@@ -112,7 +114,13 @@ impl Model {
             });
         }
         let run = self.runs.get(id);
-        run.attempts.push(Attempt { runner: name.clone(), fate: None, is_pod_lost: false, seemed_overdue: false });
+        run.attempts.push(Attempt {
+            runner: name.clone(),
+            fate: None,
+            is_pod_lost: false,
+            is_silence_unseen: false,
+            seemed_overdue: false,
+        });
         Some(id)
     }
 
@@ -138,6 +146,27 @@ impl Model {
     pub fn note_lost_pod(&mut self, name: &Name) {
         if let Some(attempt) = self.runs.last_attempt_on(name) {
             attempt.is_pod_lost = true;
+        }
+    }
+
+    pub fn note_silence(&mut self, name: &Name, is_unseen: bool) {
+        if let Some(attempt) = self.runs.last_attempt_on(name) {
+            attempt.is_silence_unseen = is_unseen;
+        }
+    }
+
+    /// Notes the silent runners that a step has been told are offline.
+    pub fn record_silences(&mut self, site: SiteId) {
+        // Listings that skip a runner make its job look over before that.
+        if self.weather.has_seen(Fault::ShiftingPages) {
+            return;
+        }
+        let readings = self.sites[site].reconcile.readings.clone();
+        let listings = || readings.values().filter_map(|reading| reading.listing.as_ref());
+        let is_listed_offline = |name: &Name| listings().any(|listing| listing.get(name).is_some_and(|it| !it.online));
+        let silent = self.runners.iter().filter(|(name, it)| it.holds_job && !it.connected && is_listed_offline(name));
+        for name in silent.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.note_silence(&name, false);
         }
     }
 
@@ -239,7 +268,7 @@ impl Model {
         }
     }
 
-    pub fn has_dealt_with_losses(&self, site: SiteId) -> Result<(), Breach> {
+    pub fn has_dealt_with_losses(&self, site: SiteId) -> Result<Option<Limit>, Breach> {
         let here = &self.sites[site];
         let has_ended = |id: RunId| !self.runs.all[id as usize - 1].is_open;
         let mut owed = here.status.failed_jobs.iter().flatten().filter(|job| job.is_owed());
@@ -250,15 +279,18 @@ impl Model {
             });
         }
         if BLINDING.iter().any(|fault| self.weather.has_seen(*fault)) {
-            return Ok(());
+            return Ok(None);
         }
         let attempts = self.runs.all.iter().filter(|run| run.site == site).flat_map(|run| &run.attempts);
-        let mut lost = attempts.filter(|attempt| attempt.fate == Some(Fate::Killed) && attempt.is_pod_lost);
-        match lost.find(|attempt| !self.runs.recorded.iter().any(|(pod, ..)| *pod == attempt.runner)) {
-            Some(attempt) => {
-                Err(Breach { check: Check::LossIsRecordedOnce, detail: format!("{} has no record", attempt.runner) })
+        let lost = attempts.filter(|attempt| attempt.fate == Some(Fate::Killed) && attempt.is_pod_lost);
+        let mut limit = None;
+        for attempt in lost.filter(|attempt| !self.runs.recorded.iter().any(|(pod, ..)| *pod == attempt.runner)) {
+            if !attempt.is_silence_unseen {
+                let detail = format!("{} has no record", attempt.runner);
+                return Err(Breach { check: Check::LossIsRecordedOnce, detail });
             }
-            None => Ok(()),
+            limit = Some(Limit::SilentNodeUnlisted);
         }
+        Ok(limit)
     }
 }

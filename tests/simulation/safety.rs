@@ -101,6 +101,8 @@ pub enum Limit {
     PodLostAfterFailure,
     /// A job failed by itself in a drain, and by the operator's clock the grace period was over.
     SkewedDrainDeadline,
+    /// A job's node went silent, and the listings did not show its runner offline before GitHub gave the job up.
+    SilentNodeUnlisted,
 }
 
 /// How hard the operator works a site.

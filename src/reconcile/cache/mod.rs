@@ -140,6 +140,7 @@ impl Volumes {
         if let Some(volume) = self.by_claim.get_mut(claim) {
             volume.state = VolumeState::Free;
             volume.pod_done_at = None;
+            volume.has_seen_exit = false;
             volume.job_result = None;
             volume.stuck_pod.take_if(|_| used_at.is_some());
             volume.claim.last_used = used_at.or(volume.claim.last_used);

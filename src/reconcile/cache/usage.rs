@@ -75,6 +75,7 @@ impl Volumes {
         for volume in self.by_claim.values_mut() {
             let VolumeState::Lent { pod, usage } = volume.state.clone() else { continue };
             let history = runners.history_of(&pod).or_else(|| last_history(&pod, events));
+            volume.follow_container(&pod, context.observed);
             let mut usage = volume.follow_pod(context, &pod, usage, history.as_ref());
             if let Some(runner) = all.iter().find(|runner| runner.pod.name == pod)
                 && let Some(stuck) = why_stuck(context, runner, volume)
@@ -102,6 +103,8 @@ impl Volumes {
                 Usage::Keep { was_used: true } if has_gone && pool.registration == Registration::ScaleSet => {
                     volume.after_job(pod, clock)
                 }
+                // A runner that was stopped as idle can have taken a job at that moment, and been killed in it.
+                Usage::Keep { was_used: true } if has_gone && !volume.has_seen_exit => VolumeState::ToDiscard,
                 Usage::Keep { was_used } if has_gone => VolumeState::ToReturn { pod, was_used },
                 _ => VolumeState::Lent { pod, usage },
             };
@@ -116,14 +119,15 @@ impl Volumes {
 }
 
 impl Volume {
+    fn follow_container(&mut self, pod: &str, observed: &Observed) {
+        let deleted = observed.deleted_pods.iter().find(|gone| *gone.name == *pod).map(|gone| !gone.was_forced());
+        let cached = || observed.pods.iter().find(|it| *it.name == *pod).map(|it| it.container.is_over());
+        self.has_seen_exit = deleted.or_else(cached).unwrap_or(self.has_seen_exit);
+    }
+
     /// Returns what will become of the volume if its pod goes now.
     fn follow_pod(&mut self, context: Context, pod: &str, so_far: Usage, history: Option<&PodHistory>) -> Usage {
         self.job_result = self.job_result.or_else(|| result_of(pod, context.observed));
-        // A runner that was stopped as idle can have taken a job at that moment.
-        let was_forced = context.observed.deleted_pods.iter().any(|gone| *gone.name == *pod && gone.was_forced());
-        if was_forced && history.is_none_or(|history| !history.had_no_job) {
-            return Usage::Unusable;
-        }
         let Some(history) = history else { return so_far };
         if history.is_done {
             self.pod_done_at.get_or_insert(context.clock.now);

@@ -11,6 +11,8 @@ pub(super) struct Volume {
     pub state: VolumeState,
     /// When its pod was first seen to have ended or to be on its way out, until it is free again.
     pub pod_done_at: Option<Instant>,
+    /// Whether the watch last showed its pod's runner container to have ended.
+    pub has_seen_exit: bool,
     /// What GitHub has said of its pod's job.
     pub job_result: Option<JobResult>,
     /// The last pod that did not start with the volume, until one runs a job with it.
@@ -42,7 +44,7 @@ pub(super) enum VolumeState {
 pub(super) enum Usage {
     /// A job may be running, or was killed, not observed or not trusted.
     Discard,
-    /// The pod cannot start with the volume, or was deleted by force. Nothing later changes this.
+    /// The pod cannot start with the volume.
     Unusable,
     Keep {
         was_used: bool,
@@ -51,7 +53,7 @@ pub(super) enum Usage {
 
 impl Volume {
     pub fn new(claim: Claim, state: VolumeState) -> Self {
-        Self { claim, state, pod_done_at: None, job_result: None, stuck_pod: None }
+        Self { claim, state, pod_done_at: None, has_seen_exit: false, job_result: None, stuck_pod: None }
     }
 
     pub fn is_made_for(&self, pod: &str) -> bool {
