@@ -327,6 +327,7 @@ impl Model {
 
     fn kill(&mut self, name: &Name) {
         self.judge_stop(name);
+        self.note_kill(name);
         self.vanish(name);
     }
 

@@ -165,8 +165,16 @@ impl Model {
         let listings = || readings.values().filter_map(|reading| reading.listing.as_ref());
         let is_listed_offline = |name: &Name| listings().any(|listing| listing.get(name).is_some_and(|it| !it.online));
         let silent = self.runners.iter().filter(|(name, it)| it.holds_job && !it.connected && is_listed_offline(name));
-        for name in silent.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        let own = silent.filter(|(name, _)| self.pods.get(*name).is_some_and(|pod| pod.site == site));
+        for name in own.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.note_silence(&name, false);
+        }
+    }
+
+    /// The grace period has run out.
+    pub fn note_kill(&mut self, name: &Name) {
+        if let Some(attempt) = self.runs.last_attempt_on(name).filter(|attempt| attempt.fate == Some(Fate::Failed)) {
+            attempt.is_pod_lost = true;
         }
     }
 

@@ -97,7 +97,7 @@ pub enum Limit {
     NeverMatched,
     /// A runner with no pod is left where no pool looks any more, for GitHub to expire.
     LeftToExpire,
-    /// A job failed by itself and the cluster then took its pod, so the failure is taken for a loss.
+    /// A job failed by itself and the cluster then took or killed its pod, so the failure is taken for a loss.
     PodLostAfterFailure,
     /// A job failed by itself in a drain, and by the operator's clock the grace period was over.
     SkewedDrainDeadline,
