@@ -235,8 +235,19 @@ impl Model {
         RerunAnswer::Begun
     }
 
+    fn was_blind(&self) -> bool {
+        BLINDING.iter().any(|fault| self.weather.has_seen(*fault))
+    }
+
+    /// GitHub goes on counting such a job for minutes.
+    pub fn has_killed_job(&self, site: SiteId) -> bool {
+        let mut attempts = self.runs.all.iter().filter(|run| run.site == site).flat_map(|run| &run.attempts);
+        attempts.any(|attempt| attempt.fate == Some(Fate::Killed))
+    }
+
     fn judge_rerun(&mut self, site: SiteId, id: RunId) {
         let policy = self.sites[site].reconcile.told.as_ref().unwrap().spec.reruns;
+        let was_blind = self.was_blind() || self.weather.has_seen(Fault::StaleWatch);
         let run = self.runs.get(id);
         let last = run.attempts.last().unwrap();
         let is_allowed = match policy {
@@ -251,6 +262,8 @@ impl Model {
             self.meet(Limit::PodLostAfterFailure);
         } else if last.fate == Some(Fate::Failed) && last.seemed_overdue {
             self.meet(Limit::SkewedDrainDeadline);
+        } else if last.fate == Some(Fate::Failed) && was_blind {
+            self.meet(Limit::FailureUnseen);
         } else if last.fate != Some(Fate::Killed) {
             let check = if run.attempts.len() > 1 { Check::LossIsRerunOnce } else { Check::NothingUnsafeIsRerun };
             self.fail(check, detail);
@@ -286,7 +299,7 @@ impl Model {
                 detail: format!("{}'s re-run is still owed", job.pod),
             });
         }
-        if BLINDING.iter().any(|fault| self.weather.has_seen(*fault)) {
+        if self.was_blind() {
             return Ok(None);
         }
         let attempts = self.runs.all.iter().filter(|run| run.site == site).flat_map(|run| &run.attempts);

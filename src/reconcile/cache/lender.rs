@@ -112,7 +112,11 @@ impl Volumes {
     /// Reserves a volume for a pod that is about to be created, if there is one for it.
     pub fn lend(&mut self, context: Context, supply: &mut Supply, pod: &mut PlannedPod) {
         let must_be_new = self.new_owed > 0;
-        self.new_owed = self.new_owed.saturating_sub(1);
+        if must_be_new {
+            self.new_owed -= 1;
+            // The next pod may take a free volume, which this step's limit did not allow for.
+            context.clock.requeue_now();
+        }
         let used = if must_be_new { None } else { supply.free.pop() };
         pod.claim = used.or_else(|| {
             supply.makeable = supply.makeable.checked_sub(1)?;

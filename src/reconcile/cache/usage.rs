@@ -12,7 +12,7 @@ use super::{
 use crate::{
     crd::Registration,
     github::scale_set::{JobEvent, JobResult},
-    pod::{ContainerState, Obstacle},
+    pod::{ContainerState, Obstacle, PodFacts},
     pool::Cache,
     reconcile::{
         actions::ActionKey,
@@ -32,6 +32,9 @@ const MAX_WAIT_FOR_RESULT: SignedDuration = SignedDuration::from_secs(10);
 const OUT_OF_REACH: [&str; 4] =
     ["volume node affinity", "persistentvolume's node affinity", "volume zone", "max volume count"];
 const NOT_PROVIDED: [&str; 3] = ["unbound", "persistent volumes to bind", "enough free storage"];
+
+/// The exit code after SIGKILL.
+const KILLED: i32 = 137;
 
 /// Why a pod that has a volume does not start.
 #[derive(Clone, Copy, PartialEq)]
@@ -120,9 +123,15 @@ impl Volumes {
 
 impl Volume {
     fn follow_container(&mut self, pod: &str, observed: &Observed) {
-        let deleted = observed.deleted_pods.iter().find(|gone| *gone.name == *pod).map(|gone| !gone.was_forced());
-        let cached = || observed.pods.iter().find(|it| *it.name == *pod).map(|it| it.container.is_over());
-        self.has_seen_exit = deleted.or_else(cached).unwrap_or(self.has_seen_exit);
+        let has_exited = |pod: &PodFacts| match &pod.container {
+            ContainerState::Exited(exit) | ContainerState::Restarting(exit) => exit.code != KILLED,
+            _ => false,
+        };
+        if let Some(gone) = observed.deleted_pods.iter().find(|gone| *gone.name == *pod) {
+            self.has_seen_exit = gone.suspect.as_deref().is_none_or(has_exited);
+        } else if let Some(cached) = observed.pods.iter().find(|cached| *cached.name == *pod) {
+            self.has_seen_exit = has_exited(cached);
+        }
     }
 
     /// Returns what will become of the volume if its pod goes now.

@@ -11,7 +11,7 @@ pub(super) struct Volume {
     pub state: VolumeState,
     /// When its pod was first seen to have ended or to be on its way out, until it is free again.
     pub pod_done_at: Option<Instant>,
-    /// Whether the watch last showed its pod's runner container to have ended.
+    /// Whether the watch last showed its pod's runner container to have exited, and not to have been killed.
     pub has_seen_exit: bool,
     /// What GitHub has said of its pod's job.
     pub job_result: Option<JobResult>,

@@ -20,6 +20,8 @@ use crate::{
 pub(crate) struct QuotaState {
     /// Since when a quota has kept the pool short.
     held_since: Option<Instant>,
+    /// When one of the pool's pods last ended. A namespace has no queue to tell until its first refusal.
+    freed_at: Option<Instant>,
     /// The other pools that wait, and should look at the queue again.
     pub to_wake: Vec<PoolKey>,
 }
@@ -38,6 +40,8 @@ impl QuotaState {
         let now = context.clock.now;
         advice.held_since = self.held_since;
         let has_freed = events.contains(&RunnerEvent::FreedQuota);
+        self.freed_at = has_freed.then_some(now).or(self.freed_at);
+        let had_queue = shared.quota_queue(namespace, now).is_some();
         let mut concerns_others = has_freed;
         for outcome in outcomes {
             let is_creation = outcome.runner_effects().any(|effect| matches!(effect, RunnerEffect::Created(_)));
@@ -48,8 +52,8 @@ impl QuotaState {
             }
         }
         let Some(queue) = shared.quota_queue(namespace, now) else { return };
-        if has_freed {
-            queue.note_freed(now);
+        if let Some(at) = self.freed_at.filter(|_| has_freed || !had_queue) {
+            queue.note_freed(at);
         }
         advice.turn = Some(queue.turn(name, now));
         if concerns_others {

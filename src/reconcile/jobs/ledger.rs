@@ -313,7 +313,7 @@ impl Entry {
         self.end.take_if(|_| self.pod.is_none());
         let end = Ending::of(pod, pod.drain_deadline, clock.wall_time).map(|ending| (ending, clock.now));
         // Listings that skip a runner make its job look over. With no word from GitHub, the pod's own end says more.
-        let is_presumed = self.container_end.is_none() && self.completion.is_none() && !pod.terminating;
+        let is_presumed = self.container_end.is_none() && self.completion.is_none() && pod.drain_deadline.is_none();
         self.end = if is_presumed { end.or(self.end) } else { self.end.or(end) };
         self.container_end = self.container_end.or(end);
         self.has_job |= pod.marks.busy && self.restarted_at.is_none();

@@ -28,7 +28,7 @@ use self::{
 use crate::{
     crd::{FailedJob, PoolStatus, RerunState},
     github::{Listing, scale_set::JobResult},
-    pod::{ContainerState, PodFacts},
+    pod::PodFacts,
     pool::Pool,
     problem::Problem,
     reconcile::{
@@ -69,11 +69,6 @@ impl DeletedPod {
             return None;
         }
         Some(Self { name: pod.name.clone(), suspect: may_have_lost_job(&pod, gone_at).then_some(pod), gone_at })
-    }
-
-    /// Whether it went while its runner container still ran.
-    pub(crate) fn was_forced(&self) -> bool {
-        self.suspect.as_ref().is_some_and(|pod| pod.container == ContainerState::Running)
     }
 
     pub fn is_recent(&self, wall_time: Timestamp) -> bool {
