@@ -9,6 +9,7 @@ use crate::{
     kubelet::{Pod, Program},
     model::{MINUTE, Millis, Model, Name, SECOND, SiteId},
     runs::{Fate, RunId},
+    safety::Limit,
     spec::Kind,
 };
 
@@ -162,7 +163,13 @@ impl Model {
         if let Some(job) = job {
             self.end_attempt(job, Fate::Killed);
             self.note(format_args!("the job on {name} dies"));
-            self.taint_volume_of(name, "a job was killed on it");
+            let pod = &self.pods[name];
+            if says_goodbye && pod.took_job_late && !pod.has_working_hook() && pod.shape.kind == Kind::Persistent {
+                // Its runner exits as an idle one does, so nothing shows that it had a job.
+                self.meet(Limit::AcquisitionWindow);
+            } else {
+                self.taint_volume_of(name, "a job was killed on it");
+            }
         }
         let Some(id) = self.runners.get(name).map(Registered::id) else { return };
         let (silence, patience) = if says_goodbye { (0, SECOND) } else { (MINUTE, 8 * MINUTE) };
@@ -226,6 +233,7 @@ impl Model {
         let lag = if self.lasts(Fault::LaggingBusyFlag) { self.random.i64(20 * SECOND..=90 * SECOND) } else { 0 };
         self.note(format_args!("runner {name} takes a job, and looks idle for {} s", lag / SECOND));
         self.pod(name).has_had_job = true;
+        self.pod(name).took_job_late = self.pods[name].facts.terminating;
         self.choose_event(name, job.run);
         let run = self.begin_attempt(name, job.run);
         self.pod(name).job = Some(Job { started_at: self.now, run, ..job });

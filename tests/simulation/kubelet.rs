@@ -27,6 +27,8 @@ pub struct Pod {
     pub has_hook: bool,
     pub is_deaf: bool,
     pub has_had_job: bool,
+    /// Whether it took its last job after it was deleted.
+    pub took_job_late: bool,
     /// Whether its worker has outlived its job, so that the hook waits for it.
     is_hung: bool,
     /// From a backup. Its runner may be the original's, and is not deregistered.
@@ -77,6 +79,7 @@ impl Pod {
             object,
             is_deaf: false,
             has_had_job: false,
+            took_job_late: false,
             is_hung: false,
             is_restored: false,
             program: Program::NotRunning,
