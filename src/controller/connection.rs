@@ -135,8 +135,7 @@ impl GitHubConnection {
             if let Some(poller) = poller.filter(|_| self.listener(&id).is_none()) {
                 let client = poller.client().clone();
                 let owner = context.cluster.identity.clone();
-                let listener =
-                    ScaleSetListener::for_deletion(async { None }, client, spec, owner, 0, context.waker(pool));
+                let listener = ScaleSetListener::for_deletion(client, spec, owner, context.waker(pool));
                 self.listeners.push((id, listener));
             }
         }

@@ -96,6 +96,10 @@ impl PoolCache {
 
     /// `changed` may have brought a credential within reach of its neighbours' container hooks, or taken it away.
     fn wake_exposed(&self, changed: &StoredPool, triggers: &Triggers) {
+        // A standby has nobody to wake, and its first list would copy the store once for each pool.
+        if !triggers.has_subscriber() {
+            return;
+        }
         for pool in self.store.state().iter().filter(|pool| pool.metadata.namespace == changed.metadata.namespace) {
             if pool.spec.contains("\"containerJobs\"") {
                 triggers.wake(&PoolKey::of(&pool.metadata));

@@ -40,6 +40,11 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// Whether SIGKILL ended it.
+    pub fn was_killed(self) -> bool {
+        self.code == 137
+    }
+
     pub(super) fn of(terminated: &Detail) -> Self {
         Self { code: terminated.exit_code, out_of_memory: terminated.reason == "OOMKilled" }
     }

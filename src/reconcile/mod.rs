@@ -94,8 +94,6 @@ pub(crate) const PERIOD_WHEN_BLOCKED: SignedDuration = SignedDuration::from_mins
 /// Reconciles the pool of one name. A pool that is deleted and made anew carries on where it was.
 #[derive(Default)]
 pub struct Reconciler {
-    /// Whether any step has had a spec to go by.
-    has_run: bool,
     spec: SpecCache,
     actions: Actions,
     credential: CredentialState,
@@ -115,7 +113,7 @@ impl Reconciler {
             self.cleanup = Cleanup::default();
         }
         let parsed = match &inputs.pod_cache {
-            _ if is_deleted && !self.spec.has_been_valid() => {
+            _ if is_deleted && !self.spec.has_been_followed() => {
                 return Outputs::idle(Next::Forget(CleanupResult::NeverServed));
             }
             PodCacheStatus::Listing => return Outputs::idle(Next::WhenWoken),
@@ -199,7 +197,7 @@ impl Reconciler {
 
     /// Returns whether calls to GitHub are to be tried again at once.
     fn follow_spec(&mut self, pool: &Pool, inputs: &Inputs) -> bool {
-        let is_first = !std::mem::replace(&mut self.has_run, true);
+        let is_first = !self.spec.has_been_followed();
         let change = self.spec.follow(pool);
         if change == SpecChange::None {
             return false;

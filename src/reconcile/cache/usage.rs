@@ -33,9 +33,6 @@ const OUT_OF_REACH: [&str; 4] =
     ["volume node affinity", "persistentvolume's node affinity", "volume zone", "max volume count"];
 const NOT_PROVIDED: [&str; 3] = ["unbound", "persistent volumes to bind", "enough free storage"];
 
-/// The exit code after SIGKILL.
-const KILLED: i32 = 137;
-
 /// Why a pod that has a volume does not start.
 #[derive(Clone, Copy, PartialEq)]
 enum Stuck {
@@ -124,7 +121,7 @@ impl Volumes {
 impl Volume {
     fn follow_container(&mut self, pod: &str, observed: &Observed) {
         let has_exited = |pod: &PodFacts| match &pod.container {
-            ContainerState::Exited(exit) | ContainerState::Restarting(exit) => exit.code != KILLED,
+            ContainerState::Exited(exit) | ContainerState::Restarting(exit) => !exit.was_killed(),
             _ => false,
         };
         if let Some(gone) = observed.deleted_pods.iter().find(|gone| *gone.name == *pod) {

@@ -7,9 +7,7 @@ use crate::{
     pod::{ContainerState, Deletion, Disruption, PodFacts},
 };
 
-/// The exit code after SIGKILL.
-const KILLED: i32 = 137;
-/// The same after SIGTERM, which the guard also sends once a job has finished.
+/// The exit code after SIGTERM, which the guard also sends once a job has finished.
 const TERMINATED: i32 = 143;
 /// For the difference between the operator's clock and the API server's.
 const DEADLINE_MARGIN: SignedDuration = SignedDuration::from_secs(2);
@@ -54,7 +52,7 @@ impl Ending {
             _ if exit.out_of_memory => Self::By(JobCause::OutOfMemory),
             Some(deadline) => {
                 let was_cut_short =
-                    !pod.has_guard_hook || exit.code == KILLED || deadline.duration_since(wall_time) <= DEADLINE_MARGIN;
+                    !pod.has_guard_hook || exit.was_killed() || deadline.duration_since(wall_time) <= DEADLINE_MARGIN;
                 if was_cut_short { Self::By(disruption.unwrap_or(JobCause::DrainOutlasted)) } else { Self::Ordinary }
             }
             None if exit.is_clean() || (exit.code == TERMINATED && pod.terminating) => Self::Ordinary,

@@ -34,8 +34,9 @@ pub(crate) enum Parsed {
 }
 
 impl SpecCache {
-    pub fn has_been_valid(&self) -> bool {
-        self.last_valid.is_some()
+    /// Whether any step has had a spec to go by.
+    pub fn has_been_followed(&self) -> bool {
+        self.version.is_some()
     }
 
     pub fn parse(&mut self, Inputs { stored, namespace_uid, defaults, .. }: &Inputs) -> Parsed {

@@ -33,7 +33,7 @@ fn serving(github: &GitHub) -> ScaleSetListener {
 }
 
 fn for_deletion(github: &GitHub, spec: SetSpec) -> ScaleSetListener {
-    ScaleSetListener::for_deletion(async { None }, client(github), spec, "me".into(), 0, Arc::new(|| {}))
+    ScaleSetListener::for_deletion(client(github), spec, "me".into(), Arc::new(|| {}))
 }
 
 async fn is_live(listener: &ScaleSetListener) {

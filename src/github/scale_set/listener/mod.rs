@@ -119,15 +119,8 @@ impl ScaleSetListener {
 
     /// Asks for the session only so that the set can be deleted. It never makes or alters the set, and one that is
     /// missing counts as deleted.
-    pub fn for_deletion(
-        predecessor: impl Future<Output = Option<UnclosedSession>> + Send + 'static,
-        client: Arc<Client>,
-        spec: SetSpec,
-        owner: String,
-        capacity: usize,
-        wake: Wake,
-    ) -> Self {
-        Self::spawn(predecessor, client, spec, owner, capacity, wake, false)
+    pub fn for_deletion(client: Arc<Client>, spec: SetSpec, owner: String, wake: Wake) -> Self {
+        Self::spawn(async { None }, client, spec, owner, 0, wake, false)
     }
 
     fn spawn(
