@@ -49,6 +49,8 @@ pub(crate) struct Advice {
     pub canary: Option<Canary>,
     /// Whether the spec's template has yet to show that it works.
     pub is_rolling_out: bool,
+    /// Whether the next canary waits for a listing to show a runner that stays idle.
+    pub awaits_listing: bool,
     pub forbid_creation: bool,
     /// When pods may be created while a quota is full.
     pub turn: Option<QuotaTurn>,

@@ -212,7 +212,7 @@ impl Reconciler {
         let seen = Observation { context, inputs: &inputs, decision: &decision, may_call };
         let jobs = self.jobs.follow(&seen, &outcomes, &mut advice, &mut queue);
         let awaits_version = self.jobs.awaits_version(clock.now);
-        let max_listing_age = max_listing_age(context, &decision, &self.subjects.runners, awaits_version);
+        let max_listing_age = max_listing_age(context, &decision, &self.subjects.runners, &advice, awaits_version);
         self.explanations.follow(&seen, &self.jobs, &jobs, &outcomes, &mut advice, &mut queue);
         shared.hook_cleanup.set_stranded(&pool.key, self.jobs.stranded());
         self.subjects.note_jobs(context, &jobs);

@@ -7,6 +7,7 @@ use crate::{
     pod::ContainerState,
     pool::{Mode, Pool},
     reconcile::{
+        advice::Advice,
         context::{Clock, Context},
         demand::Queue,
         runners::{PodState, RunnerPod, Runners, Stray, Visibility, WhichSet, lingers_at, patience},
@@ -26,6 +27,7 @@ pub(crate) fn max_listing_age(
     context: Context,
     decision: &Decision,
     runners: &Runners,
+    advice: &Advice,
     awaits_version: bool,
 ) -> SignedDuration {
     let Context { pool, clock, observed, .. } = context;
@@ -44,7 +46,7 @@ pub(crate) fn max_listing_age(
         runners.awaits_listing().then_some(SOON),
         (starts.failed.failures > 0 && starts.unproven + starts.undecided > 0).then_some(BRISK),
         (matches!(demand.queue, Queue::Estimated(1..)) && sizing.can_grow).then_some(BRISK),
-        may_place_job.then_some(BRISK),
+        (may_place_job || advice.awaits_listing).then_some(BRISK),
         (listing.is_cheap() && grows_by_spares && snapshot.runners.iter().any(RunnerPod::is_idle)).then_some(WATCHFUL),
         sizing.has_excess.then(|| during(pool.scale_down_delay)),
         snapshot.strays.iter().any(awaits_pruning).then(|| during(pool.orphan_grace_period)),

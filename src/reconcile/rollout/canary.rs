@@ -1,21 +1,21 @@
-//! One attempt at a new template: what its canary shows, and when there is room for one.
+//! One attempt at a new template, and what its canary shows.
 
 use std::sync::Arc;
 
 use jiff::SignedDuration;
 
+use super::view::{View, is_error};
 use crate::{
     clock::Instant,
     crd::Registration,
     fault::{Fault, FaultKind},
-    pod::Obstacle,
+    pod::ContainerState,
     pool::{Mode, Placement, PodTemplate, Pool},
     problem::Reason,
     reconcile::{
         actions::ActionKey,
         advice::{Advice, Canary},
         context::Context,
-        demand::Queue,
         runners::{
             Cause, FAILURES_TO_PROBE, Outdated, PodFailure, PodState, RunnerPod, Runners, Stall, Unplaced, Visibility,
             patience, stayed_idle,
@@ -25,12 +25,16 @@ use crate::{
 
 /// A template that fails every job mostly does so at once. This is well within Helm's five minutes.
 const TIME_IN_JOB: SignedDuration = SignedDuration::from_mins(2);
+/// One failed job may be chance, and the next may run for days.
+const TIME_IN_JOB_AFTER_FAILURE: SignedDuration = SignedDuration::from_mins(10);
 /// A job's result can come a moment after its pod's end, and may make another canary needless.
 const RESULT_LAG: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Debug)]
 pub(super) struct Attempt {
     pub began: Instant,
+    /// Whether an earlier leader began it, so that its canary may have failed already.
+    is_inherited: bool,
     /// Whether it began because a slot was free, and so ends when a job wants that slot.
     pub gives_way: bool,
     /// Since when the attempt has needed a canary, or one that a gate lets in.
@@ -43,82 +47,32 @@ pub(super) struct Attempt {
     in_job: Option<(Instant, Instant)>,
     /// Whether a canary has found no node with the template's own placement.
     has_fallen_back: bool,
-    /// Whether a canary has not started with its cache volume, which may be no fault of its template.
-    has_lost_volume: bool,
 }
 
 pub(super) enum Finding {
     Starts,
     /// With the evidence.
     DoesNotStart(String),
-}
-
-/// What an attempt goes by in one step.
-#[derive(Clone, Copy)]
-pub(super) struct View<'a> {
-    pub context: Context<'a>,
-    /// The pool as its spec wants it.
-    pub wanted: &'a Pool,
-    pub canaries: &'a [&'a RunnerPod],
-    pub runners: &'a Runners,
-    pub queue: Queue,
-    pub room: Room,
-    /// Whether the pods of the last working template no longer start, so that there is nothing to lose by hurrying.
-    pub is_urgent: bool,
-}
-
-/// What a canary would take from the pool.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Room {
-    /// A slot that no job wants, or one of several idle runners.
-    Spare,
-    /// The only runner of a pool that cannot see whether a job waits for it.
-    OnlyRunner,
-    Wanted,
-}
-
-impl<'a> View<'a> {
-    pub fn new(
-        context: Context<'a>,
-        wanted: &'a Pool,
-        canaries: &'a [&'a RunnerPod],
-        all: &[RunnerPod],
-        runners: &'a Runners,
-        queue: Queue,
-        advice: &Advice,
-    ) -> Self {
-        let others = || all.iter().filter(|runner| !runner.is_canary);
-        let troubles = || others().filter_map(RunnerPod::trouble);
-        let failures = runners.failed_starts(&advice.template(context.pool)).failures;
-        let is_urgent = failures >= FAILURES_TO_PROBE || troubles().any(is_error);
-        // Without a queue, only a spare runner shows that no job waits.
-        let spare = usize::from(!matches!(queue, Queue::Known { .. }));
-        let for_jobs = others().filter(|runner| runner.is_busy()).count() + queue.waiting() + spare;
-        let max = advice.bounds(context).max;
-        let room = match queue.waiting() == 0 && others().any(RunnerPod::is_idle) {
-            _ if is_urgent || troubles().next().is_some() || (for_jobs < max && advice.held_since.is_none()) => {
-                Room::Spare
-            }
-            true if spare == max => Room::OnlyRunner,
-            true => Room::Spare,
-            false => Room::Wanted,
-        };
-        Self { context, wanted, canaries, runners, queue, room, is_urgent }
-    }
+    /// The canary has not started with its cache volume, which may be no fault of its template.
+    LostVolume,
 }
 
 impl Attempt {
     pub fn new(now: Instant, gives_way: bool) -> Self {
         Self {
             began: now,
+            is_inherited: false,
             gives_way,
             awaits_room_since: None,
             not_created: None,
             has_had_turn: false,
             in_job: None,
             has_fallen_back: false,
-            has_lost_volume: false,
         }
+    }
+
+    pub fn inherited(now: Instant) -> Self {
+        Self { is_inherited: true, ..Self::new(now, false) }
     }
 
     pub fn note_creation(&mut self, is_canary: bool, fault: Option<&Fault>, now: Instant) {
@@ -133,18 +87,24 @@ impl Attempt {
         self.in_job = None;
     }
 
-    /// `None` while it is too early to say. Once a job has failed on the template, running one for a while proves nothing.
+    /// `None` while it is too early to say. Once a job has failed on the template, the next has to run for longer.
     pub fn judge(&mut self, view: View, has_failed_job: bool, advice: &mut Advice) -> Option<Finding> {
         let clock = view.context.clock;
+        let has_lost_volume = |canary| {
+            matches!(advice.failure_of(canary), Some(PodFailure::Advised { cause: Cause::VolumeUnusable, .. }))
+        };
+        if staying(view).any(has_lost_volume) {
+            return Some(Finding::LostVolume);
+        }
         if let Some(evidence) = self.failure(view, advice) {
             return Some(Finding::DoesNotStart(evidence));
         }
         if view.canaries.iter().any(|canary| canary.is_busy()) {
-            let since = self.in_job.filter(|_| !has_failed_job).map_or(clock.now, |(since, _)| since);
+            let since = self.in_job.map_or(clock.now, |(since, _)| since);
             self.in_job = Some((since, clock.now));
         }
-        let is_long_in_job =
-            self.in_job.is_some_and(|(since, _)| !has_failed_job && clock.has_come(since + TIME_IN_JOB));
+        let time_in_job = if has_failed_job { TIME_IN_JOB_AFTER_FAILURE } else { TIME_IN_JOB };
+        let is_long_in_job = self.in_job.is_some_and(|(since, _)| clock.has_come(since + time_in_job));
         // A runner that GitHub turns away comes online again with each restart.
         let has_stayed = |canary: &RunnerPod, since| matches!(canary.visibility, Visibility::Current(read_at) if stayed_idle(view.context.pool, since, read_at));
         let shows_start = |canary: &&RunnerPod| {
@@ -160,15 +120,18 @@ impl Attempt {
 
     fn failure(&mut self, view: View, advice: &mut Advice) -> Option<String> {
         let View { context: Context { pool, clock, .. }, wanted, runners, .. } = view;
-        for canary in view.canaries.iter().filter(|canary| !canary.is_leaving() && !canary.is_being_removed) {
-            if matches!(advice.failure_of(canary), Some(PodFailure::Advised { cause: Cause::VolumeUnusable, .. })) {
-                self.has_lost_volume = true;
-                continue;
-            }
+        for canary in staying(view) {
             if let Some(evidence) = takes_no_job(canary) {
                 return Some(evidence);
             }
+            let is_own = canary.created_at >= self.began || (self.is_inherited && canary.kept_since.is_none());
+            let keeps_restarting = !canary.is_established
+                && matches!(canary.pod.container, ContainerState::Restarting(exit) if exit.is_clean());
             let failure = match &canary.state {
+                // Each restart in place counts as progress, so such a pod is timed from its creation.
+                _ if keeps_restarting && clock.has_come(canary.created_at + pool.startup_timeout) => {
+                    Some(&PodFailure::EndedWithoutJob)
+                }
                 PodState::Starting { since, trouble: Some(trouble) }
                     if !advice.awaits_volume.contains(&canary.pod.name) =>
                 {
@@ -182,7 +145,7 @@ impl Attempt {
                     }
                     Some(trouble).filter(|_| is_error(trouble) || clock.has_come(*since + pool.startup_timeout))
                 }
-                PodState::Failed(failure) if !canary.is_established && canary.created_at >= self.began => Some(failure),
+                PodState::Failed(failure) if !canary.is_established && is_own => Some(failure),
                 _ => None,
             };
             if let Some(failure) = failure {
@@ -205,7 +168,7 @@ impl Attempt {
     }
 
     /// Asks for a canary, unless there is one.
-    pub fn advise(&mut self, view: View, is_first: bool, advice: &mut Advice) {
+    pub fn advise(&mut self, view: View, takes_volume: bool, advice: &mut Advice) {
         let View { context: Context { pool, clock, actions, .. }, wanted, canaries, runners, .. } = view;
         let expected = runners.expectations().count_of(|revision| pool.is_canary(revision));
         let is_in_the_way = |canary: &&RunnerPod| canary.is_serving() || canary.is_being_removed;
@@ -226,13 +189,14 @@ impl Attempt {
         advice.canary = Some(Canary {
             template: (is_needed && may_retry).then_some(template),
             has_had_turn: self.has_had_turn,
-            takes_volume: is_first && !self.has_lost_volume,
+            takes_volume,
             held_since: self.awaits_room_since.filter(|_| is_gated || advice.held_since.is_some()),
         });
-        // Scaling leaves a canary alone, so one that can take no job is replaced from here.
-        let unfit = canaries
-            .iter()
-            .filter(|it| it.is_idle() && (it.stall.is_some() || it.job_is_over || it.outdated.is_some()));
+        // Scaling leaves a canary alone, so one that can take no job is replaced from here. One that has yet to
+        // show anything outlives `maxRunnerAge`, or its successors could hold the slot for ever.
+        let is_too_old = |canary: &RunnerPod| canary.outdated.is_some() && canary.is_established;
+        let unfit =
+            canaries.iter().filter(|it| it.is_idle() && (it.stall.is_some() || it.job_is_over || is_too_old(it)));
         advice.unsafe_pods.extend(unfit.map(|canary| canary.pod.name.clone()));
     }
 
@@ -263,12 +227,11 @@ pub(super) fn why_no_job_runs(
     current().find_map(is_stuck).or(keeps_failing.map(|last| last.problem.message))
 }
 
+fn staying(view: View<'_>) -> impl Iterator<Item = &RunnerPod> {
+    view.canaries.iter().copied().filter(|canary| !canary.is_leaving() && !canary.is_being_removed)
+}
+
 fn takes_no_job(runner: &RunnerPod) -> Option<String> {
     (runner.stall == Some(Stall::TakesNoJob))
         .then(|| format!("The runner of pod {} was online, and did not take the job that waited.", runner.pod.name))
-}
-
-/// Whether the pod will not start by waiting.
-fn is_error(trouble: &PodFailure) -> bool {
-    matches!(trouble, PodFailure::NotStarting(Obstacle::ImagePull(_) | Obstacle::Other(_)) | PodFailure::Crashed(_))
 }

@@ -7,14 +7,16 @@ mod canary;
 mod progress;
 mod record;
 mod results;
+mod view;
 
 use std::sync::Arc;
 
 use self::{
-    canary::{Attempt, View},
+    canary::Attempt,
     progress::Progress,
     record::{Record, Stage, Working},
     results::Baseline,
+    view::View,
 };
 use crate::{
     clock::Instant,
@@ -42,6 +44,8 @@ pub(crate) struct Rollout {
     stored: Option<Revisions>,
     /// What ought to be stored. `None` until the pool has had a valid spec.
     record: Option<Record>,
+    /// Whether an earlier leader's record has come since this step's pool was chosen.
+    has_new_record: bool,
     pools: Option<Pools>,
     progress: Progress,
     baseline: Baseline,
@@ -66,6 +70,7 @@ impl Rollout {
                 self.baseline.add(true);
             }
             self.record = Some(record.clone());
+            self.has_new_record = true;
             self.pools = None;
         }
         self.stored = Some(revisions);
@@ -109,6 +114,7 @@ impl Rollout {
     /// The pool that a step goes by. `parser` is `None` while the namespace cannot be read.
     pub fn serving(&mut self, wanted: Arc<Pool>, parser: Option<Parser>, now: Instant) -> Arc<Pool> {
         self.follow_uid(&wanted.uid);
+        self.has_new_record = false;
         let Some(parser) = parser else { return wanted };
         if self.pools.as_ref().is_none_or(|pools| !Arc::ptr_eq(&pools.wanted, &wanted)) {
             self.follow_spec(wanted.clone(), parser, now);
@@ -153,6 +159,8 @@ impl Rollout {
             self.progress = Progress::default();
         } else if asks_to_retry && record.stage.as_ref().is_some_and(Stage::fails_jobs) {
             self.progress.attempt.get_or_insert(Attempt::new(now, false));
+        } else if self.pools.is_none() && record.stage == Some(Stage::Untried) {
+            self.progress.attempt = Some(Attempt::inherited(now));
         }
         self.pools = Some(Pools { wanted, held_back });
     }
@@ -187,7 +195,7 @@ impl Rollout {
             self.progress.follow(stage, view, &self.baseline, advice);
             advice.is_rolling_out = true;
         } else {
-            self.progress.suspend();
+            self.progress.end_attempt();
             let unwanted = canaries.iter().filter(|_| pool.mode == Mode::Active);
             advice.unsafe_pods.extend(unwanted.map(|canary| canary.pod.name.clone()));
         }
@@ -227,11 +235,12 @@ impl Rollout {
 
     /// Stores the record. A pool that has never had a pod has nothing to lose.
     pub fn plan(&self, context: Context, has_pods: bool, advice: &mut Advice, queue: &mut ActionQueue) {
-        let Context { pool, actions, .. } = context;
+        let Context { pool, clock, actions, .. } = context;
         if pool.mode == Mode::Deleted {
             return;
         }
         match (&self.stored, &self.record) {
+            _ if self.has_new_record => clock.requeue_now(),
             (None, _) => _ = queue.add(RevisionAction::Read),
             (Some(stored), Some(record)) => {
                 let is_worth_keeping =

@@ -3,9 +3,10 @@
 use jiff::SignedDuration;
 
 use super::{
-    canary::{Attempt, Finding, Room, View},
+    canary::{Attempt, Finding},
     record::{Failure, Stage},
     results::Baseline,
+    view::{Room, TIME_TO_SHOW_ROOM, View},
 };
 use crate::{
     backoff::Backoff,
@@ -31,8 +32,6 @@ const AFTER_FAILED_START: Backoff = Backoff::new(SignedDuration::from_secs(10), 
 /// Each of these attempts may cost someone a job. So it also waits for other jobs, or a quiet pool would fail them all.
 const AFTER_FAILED_JOBS: Backoff = Backoff::new(SignedDuration::from_mins(2), SignedDuration::from_hours(1));
 const MAX_JOBS_BETWEEN_ATTEMPTS: usize = 64;
-/// GitHub assigns a full pool its next job within this time.
-const TIME_TO_SHOW_ROOM: SignedDuration = SignedDuration::from_secs(10);
 /// A pool that is always full gives up a slot for another attempt after this long.
 const MAX_WAIT_FOR_ROOM: SignedDuration = SignedDuration::from_mins(30);
 
@@ -45,6 +44,9 @@ pub(super) struct Progress {
     failed_at: Option<Instant>,
     /// Whether the last attempt took all of `startupTimeout`.
     was_slow: bool,
+    /// When a canary did not start with its cache volume.
+    lost_volume_at: Option<Instant>,
+    /// It begins afresh when a canary ends, since a job may have waited for that one.
     has_room: Option<Lasting<()>>,
     /// The jobs that have failed on the template since it last halted, in words.
     failed_jobs: Vec<String>,
@@ -57,8 +59,7 @@ impl Progress {
         !self.failed_jobs.is_empty()
     }
 
-    /// For a pool that may make no pod.
-    pub fn suspend(&mut self) {
+    pub fn end_attempt(&mut self) {
         self.attempt = None;
         self.has_room = None;
     }
@@ -72,7 +73,7 @@ impl Progress {
         let is_online = view.canaries.iter().any(|canary| canary.is_idle() || canary.is_busy());
         self.attempt.take_if(|attempt| attempt.gives_way && is_slot_wanted && !is_online);
         if self.attempt.is_none() {
-            self.attempt = self.next_attempt(stage, view, baseline);
+            self.attempt = self.next_attempt(stage, view, baseline, advice);
         }
 
         let has_failed_job = stage.fails_jobs() || self.has_failed_job();
@@ -86,11 +87,16 @@ impl Progress {
                 self.fail(stage, false, evidence, clock.now);
                 clock.requeue_now();
             }
+            Some((Finding::LostVolume, _)) => {
+                self.lost_volume_at = Some(clock.now);
+                self.end_attempt();
+                clock.requeue_now();
+            }
             Some((Finding::Starts, _)) if !stage.fails_jobs() => return self.start(stage, clock),
             Some((Finding::Starts, _)) | None => {}
         }
         if let Some(attempt) = &mut self.attempt {
-            return attempt.advise(view, *stage == Stage::Untried, advice);
+            return attempt.advise(view, *stage == Stage::Untried && self.lost_volume_at.is_none(), advice);
         }
         advice.unsafe_pods.extend(view.canaries.iter().map(|canary| canary.pod.name.clone()));
         if let Stage::Failed(failure) = stage {
@@ -100,10 +106,11 @@ impl Progress {
     }
 
     /// `None` until one is due.
-    fn next_attempt(&mut self, stage: &Stage, view: View, baseline: &Baseline) -> Option<Attempt> {
+    fn next_attempt(&mut self, stage: &Stage, view: View, baseline: &Baseline, advice: &mut Advice) -> Option<Attempt> {
         let clock = view.context.clock;
         let Stage::Failed(Failure { attempts, fails_jobs, .. }) = *stage else {
-            return Some(Attempt::new(clock.now, false));
+            let Some(due) = self.lost_volume_at else { return Some(Attempt::new(clock.now, false)) };
+            return self.attempt_if_room(due, view, advice);
         };
         let backoff = if fails_jobs && !view.is_urgent { AFTER_FAILED_JOBS } else { AFTER_FAILED_START };
         let due = *self.failed_at.get_or_insert(clock.now) + backoff.after(attempts);
@@ -112,8 +119,17 @@ impl Progress {
         if (fails_jobs && self.jobs_since_attempt < jobs_to_await && !does_no_better) || !clock.has_come(due) {
             return None;
         }
+        self.attempt_if_room(due, view, advice)
+    }
+
+    /// Only the first canary may take a slot that a job wants.
+    fn attempt_if_room(&self, due: Instant, view: View, advice: &mut Advice) -> Option<Attempt> {
+        let clock = view.context.clock;
         let is_overdue = clock.has_come(due + MAX_WAIT_FOR_ROOM);
-        let has_room = self.has_room.is_some_and(|room| clock.has_come(room.since + TIME_TO_SHOW_ROOM));
+        let has_room = self.has_room.is_some_and(|room| {
+            advice.awaits_listing = view.listed_idle_at.is_some_and(|at| at < room.since);
+            clock.has_come(room.since + TIME_TO_SHOW_ROOM) && !advice.awaits_listing
+        });
         (has_room || is_overdue).then(|| Attempt::new(clock.now, !is_overdue))
     }
 
@@ -131,7 +147,7 @@ impl Progress {
         let attempts = earlier.filter(|it| it.fails_jobs == fails_jobs).map_or(0, |it| it.attempts).saturating_add(1);
         let is_halted = by_jobs || earlier.is_some_and(|it| it.is_halted);
         *stage = Stage::Failed(Failure { attempts, is_halted, fails_jobs, evidence });
-        self.attempt = None;
+        self.end_attempt();
         self.failed_at = Some(now);
         self.jobs_since_attempt = 0;
     }

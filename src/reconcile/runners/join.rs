@@ -108,6 +108,9 @@ fn joined(context: Context, record: &PodRecord, templates: &Templates) -> Runner
         is_current && !revision.map_or(pool, |revision| pool.for_revision(revision)).template_sets_grace;
     let grace_is_for_a_job =
         has_earlier_drain_timeout || pod.grace_period >= pool.drain_timeout.min(MIN_GRACE_FOR_A_JOB);
+    let is_canary = revision.is_some_and(|revision| pool.is_canary(revision));
+    // A template is the last working one only if one of its runners has been online.
+    let is_of_last_working = pool.canary.is_some() && is_current && !is_canary && record.lineage != Lineage::Garo;
     let mut joined = RunnerPod {
         pod: pod.clone(),
         state: PodState::Busy,
@@ -118,7 +121,7 @@ fn joined(context: Context, record: &PodRecord, templates: &Templates) -> Runner
         placement: record.placement(pool),
         unplaced: record.unplaced.map(|it| it.what),
         is_probe: false,
-        is_canary: revision.is_some_and(|revision| pool.is_canary(revision)),
+        is_canary,
         visibility: visibility(record, observed),
         needs_adoption: lacks_identity && !record.adopted.is_some_and(is_recent),
         alteration: record.alteration,
@@ -138,7 +141,9 @@ fn joined(context: Context, record: &PodRecord, templates: &Templates) -> Runner
             None
         },
         unfit: unfit(revision.map_or(pool, |revision| pool.for_revision(revision)), record, is_current),
-        name_is_trusted: registration.is_ephemeral() || templates.has_matched(pool, &record.lineage),
+        name_is_trusted: registration.is_ephemeral()
+            || is_of_last_working
+            || templates.has_matched(pool, &record.lineage),
         should_note_match: false,
         is_established: record.pickup != Pickup::Undecided,
         set: (registration == Registration::ScaleSet).then(|| {

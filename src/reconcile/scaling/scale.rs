@@ -133,7 +133,7 @@ impl<'a> Scale<'a> {
         }
         let Context { pool, clock, .. } = self.context;
         // A runner that keeps restarting in place shows no trouble, and is never idle for long enough to go.
-        let is_old = |runner: &RunnerPod| clock.now >= runner.created_at + pool.startup_timeout;
+        let is_old = |runner: &RunnerPod| clock.has_come(runner.created_at + pool.startup_timeout);
         let is_stuck = |runner: &&&RunnerPod| runner.trouble().is_some() || (runner.is_starting() && is_old(runner));
         let stuck = self.candidates.iter().filter(is_stuck);
         let idle = self.candidates.iter().filter(|runner| runner.is_established || self.queue.waiting() == 0);

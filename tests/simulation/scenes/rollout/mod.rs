@@ -1,5 +1,7 @@
 //! The last working template serves until a new one has shown that it works.
 
+mod slots;
+
 use gar_operator::crd::{RECONCILING, STALLED};
 
 use super::*;
@@ -162,25 +164,6 @@ fn a_halt_and_the_last_working_template_outlive_the_operator() {
 }
 
 #[test]
-fn the_only_slot_goes_to_one_failed_start_and_then_to_the_jobs_that_wait() {
-    let mut scene = at_zero_after_a_job(1);
-    let before = scene.creations.len();
-    scene.broken_start = Some(Start::waiting("ImagePullBackOff", "No such image."));
-    scene.edit(image("broken"));
-    scene.listener = live(1, 0);
-    for _ in 0..10 {
-        scene.run_until(10, |scene| pods_with(scene, "runner:1").iter().any(|pod| scene.is_registered(pod)));
-        let pod = scene.pod_names().remove(0);
-        scene.set_busy(&pod, true);
-        scene.listener = live(1, 1);
-        scene.run(30);
-        scene.finish_only_job(&pod);
-        scene.listener = live(1, 0);
-    }
-    assert_eq!((scene.creations.len(), scene.peak_pods, is_halted(&scene)), (before + 11, 1, true));
-}
-
-#[test]
 fn first_jobs_that_all_fail_halt_a_template_that_had_taken_over_until_one_passes() {
     let mut scene = in_use();
     scene.edit(image("runner:2"));
@@ -242,19 +225,6 @@ fn a_template_is_not_held_back_with_new_labels_another_registration_or_without_t
         scene.run(3);
         assert_eq!((pods_with(&scene, "runner:2").len(), scene.pod_names().len()), (3, 3), "{edit}");
     }
-}
-
-#[test]
-fn a_pool_that_is_full_of_pods_which_no_longer_start_makes_way_for_a_canary() {
-    let mut scene = Scene::running(
-        json!({ "registration": "JIT", "maxRunners": 1, "podTemplateSpec": template("broken", "Never") }),
-        1,
-    );
-    scene.broken_start = Some(Start::waiting("ImagePullBackOff", "No such image."));
-    scene.finish_only_job(&scene.first_pod());
-    scene.run(30);
-    scene.edit(image("runner:2"));
-    scene.run_until(5, |scene| pods_with(scene, "runner:2").len() == 1);
 }
 
 #[test]
@@ -338,19 +308,6 @@ fn jobs_that_are_newly_let_in_never_get_the_old_template() {
 }
 
 #[test]
-fn a_canary_that_a_quota_refuses_takes_turns_with_the_pods_that_jobs_wait_for() {
-    let mut scene = at_zero_after_a_job(10);
-    let words = "exceeded quota: team, requested: requests.cpu=8, used: requests.cpu=4, limited: requests.cpu=10";
-    scene.script.refusal = Some(("runner:large", words));
-    scene.edit(image("runner:large"));
-    scene.run(30);
-    scene.listener = live(3, 0);
-    scene.run_until(30, |scene| pods_with(scene, "runner:1").len() == 3);
-    scene.run_until(600, is_halted);
-    assert!(scene.says(Reason::RolloutHalted, "ResourceQuota team"));
-}
-
-#[test]
 fn a_service_account_that_comes_late_halts_nothing() {
     let mut scene = at_zero_after_a_job(10);
     scene.script.refusal = Some(("runner:2", "serviceaccount not found"));
@@ -359,18 +316,6 @@ fn a_service_account_that_comes_late_halts_nothing() {
     scene.script.refusal = None;
     scene.run_until(100, |scene| !scene.is(RECONCILING));
     assert!(!is_halted(&scene));
-}
-
-#[test]
-fn a_later_canary_that_is_stuck_gives_its_slot_to_a_job() {
-    let mut scene = at_zero_after_a_job(1);
-    scene.broken_start = Some(Start::unschedulable());
-    scene.edit(image("broken"));
-    scene.run_until(610, is_halted);
-    scene.run(60);
-    assert_eq!(pods_with(&scene, "broken").len(), 1);
-    scene.listener = live(1, 0);
-    scene.run_until(5, |scene| pods_with(scene, "runner:1").len() == 1);
 }
 
 #[test]
@@ -398,10 +343,24 @@ fn a_template_whose_runners_take_no_job_is_halted() {
 }
 
 #[test]
-fn an_unguarded_canary_whose_runner_never_appears_gives_the_only_slot_back() {
-    let mut scene = Scene::running(json!({ "maxRunners": 1, "drainTimeout": "0s", "scaleDownDelay": "0s" }), 1);
-    scene.broken_start = Some(Start::NeverRegisters);
-    scene.edit(image("broken"));
-    scene.run_until(300, |scene| pods_with(scene, "broken").len() == 1);
-    scene.run_until(900, |scene| is_halted(scene) && scene.online() == 1 && pods_with(scene, "broken").is_empty());
+fn one_failed_job_and_then_a_long_one_do_not_hold_a_rollout_up_for_ever() {
+    let mut scene = in_use();
+    scene.edit(image("runner:2"));
+    run_job_on(&mut scene, "runner:2", JobResult::Failed);
+    scene.run_until(20, |scene| pods_with(scene, "runner:2").iter().any(|pod| scene.is_registered(pod)));
+    scene.set_busy(&pods_with(&scene, "runner:2").remove(0), true);
+    scene.listener = live(1, 1);
+    assert!(scene.run_until(610, |scene| !scene.is(RECONCILING)) >= 600);
+}
+
+#[test]
+fn a_record_that_is_read_late_is_acted_on_at_once() {
+    let mut scene = in_use();
+    scene.script.failure = Some((|call| *call == Call::ListRevisions, FaultKind::Unsure));
+    scene.restart();
+    scene.edit(image("runner:2"));
+    scene.after(0);
+    scene.script.failure = None;
+    scene.after(5);
+    assert_eq!(scene.wakes_at(), scene.second());
 }
