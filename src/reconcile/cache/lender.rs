@@ -64,7 +64,7 @@ impl Volumes {
         let free = supply.free.len();
         let owed = self.successors.owed();
         let need_none = self.successors.owed_without_volume();
-        let awaited = self.awaited(clock);
+        let awaited = self.awaited(context);
         advice.creation_limit = Some(Box::new(move |wanted| {
             let served = free.min(wanted.saturating_sub(owed)) + makeable + need_none;
             wanted - wanted.saturating_sub(served).min(awaited)
@@ -118,9 +118,14 @@ impl Volumes {
         Supply { free: free.into_iter().rev().map(used).collect(), makeable, serves_canary: false }
     }
 
-    /// How many volumes are about to be returned or deleted.
-    fn awaited(&self, clock: &Clock) -> usize {
-        let deadlines = self.by_claim.values().filter_map(|volume| Some(volume.pod_done_at? + MAX_WAIT_FOR_RETURN));
+    /// How many volumes are about to be returned or deleted. No pod waits for a call that has failed once.
+    fn awaited(&self, Context { clock, actions, .. }: Context) -> usize {
+        let is_on_its_way = |volume: &&Volume| actions.retry(&ActionKey::Claim(volume.claim.name.clone())).is_none();
+        let deadlines = self
+            .by_claim
+            .values()
+            .filter(is_on_its_way)
+            .filter_map(|volume| Some(volume.pod_done_at? + MAX_WAIT_FOR_RETURN));
         deadlines.inspect(|at| clock.requeue_at(*at)).filter(|at| clock.now < *at).count()
     }
 
@@ -130,9 +135,10 @@ impl Volumes {
         let layouts = [context.pool, context.pool.for_revision(&template.revision)]
             .map(|it| it.cache.as_ref().map(|it| &it.layout));
         if context.pool.is_canary(&template.revision) && (layouts[0] != layouts[1] || !supply.serves_canary) {
-            return;
+            // The next pod may take the volume that this step's limit counted on for the canary.
+            return context.clock.requeue_now();
         }
-        // After a successor, the next pod may take a free volume, which this step's limit did not allow for.
+        // So it may after a successor.
         let used = match self.successors.assign(&pod.name).inspect(|_| context.clock.requeue_now()) {
             None => supply.free.pop(),
             Some(Successor::WithNewVolume) => None,

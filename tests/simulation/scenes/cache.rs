@@ -235,3 +235,15 @@ fn a_claim_whose_creation_lands_after_the_cache_has_left_the_spec_is_deleted() {
     scene.model_mut().claims.insert(name, late);
     scene.run_until(600, |scene| claims(scene).is_empty() && scene.status.cache.is_none());
 }
+
+#[test]
+fn a_pod_does_not_wait_for_a_volume_whose_return_has_failed() {
+    let mut scene = Scene::running(with_cache("JIT", 1), 1);
+    let name = scene.first_pod();
+    scene.set_busy(&name, true);
+    scene.run(2);
+    scene.begin(Fault::HangingClaims);
+    scene.finish_only_job(&name);
+    let next = successor(&mut scene, &name, 6);
+    assert_eq!((claim_of(&scene, &next), claims(&scene).len()), (None, 1));
+}
