@@ -66,6 +66,8 @@ pub struct PodFacts {
     pub ready: bool,
     /// Whether the pod's node has stopped reporting, so that its status is only the last that was known.
     pub is_unreachable: bool,
+    /// When the node controller found that, by its clock. The watch can show it much later.
+    pub unreachable_since: Option<Timestamp>,
     pub terminating: bool,
     pub has_garo_finalizer: bool,
     pub has_guard_hook: bool,
@@ -120,6 +122,7 @@ impl From<&WatchedPod> for PodFacts {
         let variable = |name| runner?.variable(name);
         let container = ContainerState::of(pod, status);
         let deletion = Deletion::of(pod);
+        let unready = pod.status.condition("Ready", "False");
         let drain_deadline = match deletion {
             Some(Deletion::Graceful { deadline }) if !container.is_over() => Some(deadline),
             _ => None,
@@ -157,6 +160,7 @@ impl From<&WatchedPod> for PodFacts {
                 || pod.status.all_containers().any(|it| it.state.running.is_some() || it.state.terminated.is_some()),
             ready: pod.status.condition("Ready", "True").is_some(),
             is_unreachable: is_unreachable(pod),
+            unreachable_since: unready.filter(|_| is_unreachable(pod)).and_then(|it| it.last_transition_time),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             has_garo_finalizer: pod.finalizers().iter().any(|finalizer| finalizer == keys::GARO_FINALIZER),
             has_guard_hook: runner.is_some_and(|runner| guard::is_in(&runner.lifecycle)),

@@ -189,11 +189,12 @@ pub(super) struct Status {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
+    pub last_transition_time: Option<Timestamp>,
     #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]
     pub reason: String,
     #[serde(deserialize_with = "bounded::text::<MAX_TEXT, _>")]

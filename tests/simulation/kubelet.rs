@@ -165,6 +165,7 @@ impl Model {
             facts.has_mounted_volumes = read.has_mounted_volumes;
             facts.ready = read.ready;
             facts.is_unreachable = read.is_unreachable;
+            facts.unreachable_since = read.unreachable_since;
             facts.last_crash = read.last_crash;
             facts.report = read.report;
         });
@@ -360,8 +361,14 @@ impl Model {
     /// The node controller marks the pod unready.
     pub fn silence_node(&mut self, name: &Name) {
         self.end_program(name, Program::Lost, false);
-        let mark = |facts: &mut PodFacts| (facts.ready, facts.is_unreachable) = (false, true);
-        self.in_pod(name, 40 * SECOND..=50 * SECOND, move |model, name| model.update_pod(name, mark));
+        self.in_pod(name, 40 * SECOND..=50 * SECOND, |model, name| {
+            let now = model.clock(model.weather.api_server_skew);
+            model.update_pod(name, |facts| {
+                facts.ready = false;
+                facts.is_unreachable = true;
+                facts.unreachable_since = Some(now);
+            });
+        });
     }
 
     /// The same, and then it deletes the pod. The object may stay for ever.

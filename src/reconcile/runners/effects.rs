@@ -82,7 +82,9 @@ impl Runners {
                 record.termination.begin(now);
                 record.ran_no_job |= record.facts.node.is_none() && record.unplaced.is_some();
                 record.has_no_job = *cause == Cause::Stalled && record.runner.is_busy_after_job();
-                if let Some(failure) = failed_start {
+                // A watch that lags can show the pod as pending after its only job.
+                let has_had_job = record.runner.registration.is_ephemeral() && record.runner.was_busy();
+                if let Some(failure) = failed_start.as_ref().filter(|_| !has_had_job) {
                     let own = record.facts.stamp.as_ref().and_then(|stamp| pool.template_of(&stamp.revision));
                     let attempt = record.attempt(&own.unwrap_or(pool.template_for(record.facts.placement)).revision);
                     self.fail_start(&attempt, failure.clone(), now);

@@ -27,6 +27,8 @@ pub(crate) struct RunnerRecord {
     pub last: Option<Arc<Runner>>,
     pub activity: Activity,
     pub last_busy: Option<Instant>,
+    /// The same, but for the message that its job is over. GitHub sends that too when it gives an offline runner up.
+    last_at_work: Option<Instant>,
     job: JobProgress,
     /// Whether GitHub has ever shown the runner as ephemeral. Such a runner is absent between jobs.
     pub was_ephemeral: bool,
@@ -86,6 +88,7 @@ impl RunnerRecord {
             last: None,
             activity: Activity::Offline { since: first_seen },
             last_busy: None,
+            last_at_work: None,
             job: JobProgress::Unknown,
             was_ephemeral: false,
             readings: Readings { relevant_from: first_seen, last_at: Instant::MIN, misses: 0, have_busy_flag: true },
@@ -155,12 +158,17 @@ impl RunnerRecord {
 
     /// The runner still counts as busy: the message has been known to come while the job ran.
     pub fn complete_job(&mut self, now: Instant) {
-        self.saw_busy(now);
+        self.count_as_busy(now);
         self.job = JobProgress::Completed { job: self.job().cloned().map(Box::new), at: now };
     }
 
-    /// Takes in any evidence of a job: the flag, a job message, a refusal, or the pod's mark.
+    /// Takes in any evidence of a job: the flag, the message of its start, a refusal, or the pod's mark.
     pub fn saw_busy(&mut self, at: Instant) {
+        self.last_at_work = Some(at);
+        self.count_as_busy(at);
+    }
+
+    fn count_as_busy(&mut self, at: Instant) {
         self.last_busy = Some(at);
         if !self.is_busy() {
             self.activity = Activity::Busy { since: at };
@@ -240,7 +248,7 @@ impl RunnerRecord {
 
     /// Whether the runner is online, as far as the newest evidence goes.
     pub fn is_connected(&self) -> bool {
-        let busy_after_reading = self.last_busy.is_some_and(|seen| seen > self.read_at());
+        let busy_after_reading = self.last_at_work.is_some_and(|seen| seen > self.read_at());
         busy_after_reading || (!self.is_absent() && self.last.as_ref().is_none_or(|runner| runner.online))
     }
 

@@ -183,6 +183,43 @@ fn a_job_that_ends_just_before_its_node_goes_silent_is_lost_though_a_restart_tak
 }
 
 #[test]
+fn a_shutdown_is_judged_by_when_the_node_was_missed_and_not_by_when_the_watch_shows_that() {
+    for (missed_after, expected) in [(45, json!([["NodeLost", 1, "Owed"]])), (290, json!([]))] {
+        let (mut scene, name) = in_an_unnamed_job();
+        let job = scene.model_mut().describe_job(&name.as_str().into());
+        scene.tell(JobEvent::Started { runner: name.clone(), job, waited: None });
+        scene.run(2);
+        scene.ignores_sigterm = true;
+        scene.lose_registration(&name);
+        scene.listener = live(0, 0);
+        scene.tell(JobEvent::Completed { runner: name.clone(), result: JobResult::Failed, took: None });
+        let missed_at = scene.in_seconds(missed_after).as_wall_time();
+        scene.script.holds = Some(is_removal);
+        scene.run(300);
+        let unready = json!({ "type": "Ready", "status": "False", "lastTransitionTime": missed_at });
+        let conditions = json!([unready, { "type": "ContainersReady", "status": "True" }]);
+        let runner = json!({ "name": "runner", "state": { "running": {} } });
+        scene.set_status(&name, json!({ "phase": "Running", "conditions": conditions, "containerStatuses": [runner] }));
+        scene.run(2);
+        assert_eq!(failed_jobs(&scene), expected);
+    }
+}
+
+#[test]
+fn a_runner_that_has_had_its_job_is_no_failed_start_though_the_watch_still_shows_its_pod_pending() {
+    let mut scene =
+        Scene::starting(json!({ "registration": "JIT", "maxRunners": 1 }), Start::waiting("ContainerCreating", ""));
+    scene.run(3);
+    let name = scene.first_pod();
+    scene.bring_online(&name);
+    scene.set_busy(&name, true);
+    scene.run(2);
+    scene.lose_registration(&name);
+    scene.run_until(30, |scene| scene.removals == [Cause::RegistrationGone]);
+    assert_eq!(scene.failed_pods(), 0);
+}
+
+#[test]
 fn a_failure_on_a_silent_node_is_a_loss_once_a_listing_shows_that_its_runner_was_left_behind() {
     let (mut scene, name) = in_an_unnamed_job();
     let job = scene.model_mut().describe_job(&name.as_str().into());

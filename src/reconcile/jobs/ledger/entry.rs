@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::TrackedPod;
+use super::{MAX_SILENCE, TrackedPod};
 use crate::{
     clock::Instant,
     crd::JobCause,
@@ -145,7 +145,9 @@ impl Entry {
         self.end = if is_presumed { end.or(self.end) } else { self.end.or(end) };
         self.container_end = self.container_end.or(end);
         let is_missed = self.container_end.map_or(pod.is_unreachable, |(end, _)| end == Ending::By(JobCause::NodeLost));
-        self.node_missed_at = is_missed.then(|| self.node_missed_at.unwrap_or(clock.now));
+        let ago = pod.unreachable_since.map(|since| clock.wall_time.duration_since(since)).unwrap_or_default();
+        let missed_at = clock.now - ago.clamp(SignedDuration::ZERO, MAX_SILENCE);
+        self.node_missed_at = is_missed.then(|| self.node_missed_at.unwrap_or(missed_at));
         self.has_job |= pod.marks.busy && self.restarted_at.is_none();
         self.read_report(&pod.report);
         self.pod = Some(pod.clone());

@@ -19,6 +19,19 @@ fn a_pod_on_a_lost_node_is_named_and_then_gives_up_its_slot() {
 }
 
 #[test]
+fn a_runner_on_a_lost_node_does_not_seem_to_work_because_github_ends_its_job() {
+    let (mut scene, name) = in_a_job("ScaleSet");
+    scene.lose_node(&name);
+    scene.kill_runner(&name);
+    scene.run(100);
+    scene.listing_takes = None;
+    scene.tell(JobEvent::Completed { runner: name, result: JobResult::Failed, took: None });
+    scene.run(1);
+    scene.listing_takes = Some(SignedDuration::ZERO);
+    scene.run_until(25, |scene| scene.says(Reason::RunnerStalled, "node"));
+}
+
+#[test]
 fn neither_a_silent_node_nor_an_offline_runner_alone_costs_a_job_its_pod() {
     let (mut scene, name) = in_a_job("JIT");
     scene.lose_node(&name);
