@@ -73,8 +73,9 @@ impl ScaleSets {
         shared: &mut SharedState,
     ) -> Option<Listener> {
         let Inputs { listeners, readings, .. } = inputs;
+        self.note_holders(listeners);
         if pool.mode == Mode::Deleted {
-            self.hand_over(|id| listeners.get(id).is_some_and(|listener| listener.status.set.is_some()));
+            self.hand_over();
         } else {
             // A set that the pool returns to while it is being deleted would take its new runners with it.
             let is_being_deleted = |id: &ScaleSetId| actions.in_flight().contains(&ActionKey::ScaleSet(id.clone()));

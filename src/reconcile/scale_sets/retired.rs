@@ -53,6 +53,8 @@ pub(super) struct RetiredScaleSet {
     pub spec: SetSpec,
     pub session: Session,
     pub listener: ListenerStatus,
+    /// Whether the last holder of its session that this process knows of is the pool. A new listener does not know.
+    was_held: bool,
     /// Since when the set has had no job, and the pool no pod that may be in it.
     pub empty_since: Option<Instant>,
     /// Since when only the statistics of its present session have kept the set from being deleted.
@@ -63,6 +65,8 @@ pub(super) struct RetiredScaleSet {
 #[derive(Debug, Default)]
 pub(crate) struct ScaleSets {
     current: Option<(ScaleSetId, SetSpec)>,
+    /// As [`RetiredScaleSet::was_held`], of the current set.
+    was_held: bool,
     retired: Vec<RetiredScaleSet>,
 }
 
@@ -83,17 +87,19 @@ impl ScaleSets {
             spec,
             session: Session::Kept,
             listener: ListenerStatus::default(),
+            was_held: self.was_held,
             empty_since: None,
             counts_jobs_since: None,
             first_released_at: None,
         }));
-        self.retired.retain(|set| self.current.as_ref().is_none_or(|(current, _)| *current != set.id));
+        let is_current = |set: &mut RetiredScaleSet| self.current.as_ref().is_some_and(|(id, _)| *id == set.id);
+        self.was_held = self.retired.extract_if(.., is_current).last().is_some_and(|set| set.was_held);
     }
 
     /// Gives up every session. The pool may not delete a set whose session it did not hold.
-    pub(super) fn hand_over(&mut self, holds_session: impl Fn(&ScaleSetId) -> bool) {
+    pub(super) fn hand_over(&mut self) {
         self.switch_to(None);
-        self.retired.retain(|set| set.session != Session::Kept || holds_session(&set.id));
+        self.retired.retain(|set| set.session != Session::Kept || set.was_held);
         for set in self.retired.iter_mut().filter(|set| set.session == Session::Kept) {
             set.session = Session::HandedOver;
         }
@@ -108,6 +114,17 @@ impl ScaleSets {
             has_reclaimed = true;
         }
         has_reclaimed
+    }
+
+    pub(super) fn note_holders(&mut self, listeners: &BTreeMap<ScaleSetId, Listener>) {
+        let current = self.current.as_ref().map(|(id, _)| (id, &mut self.was_held));
+        for (id, was_held) in self.retired.iter_mut().map(|set| (&set.id, &mut set.was_held)).chain(current) {
+            match listeners.get(id).map(|listener| &listener.status) {
+                Some(ListenerStatus { set: Some(_), .. }) => *was_held = true,
+                Some(ListenerStatus { state: ListenerState::StandingBy, .. }) => *was_held = false,
+                Some(_) | None => {}
+            }
+        }
     }
 
     pub(super) fn read_listeners(&mut self, listeners: &BTreeMap<ScaleSetId, Listener>) {
@@ -135,7 +152,11 @@ impl ScaleSets {
                 set.empty_since.get_or_insert(now);
             }
             let is_anothers = match set.session {
-                Session::Kept => set.empty_since.is_some() && set.listener.set.is_none(),
+                Session::Kept if set.empty_since.is_none() || set.listener.set.is_some() => false,
+                Session::Kept => {
+                    set.session = Session::Reclaimed;
+                    !set.was_held
+                }
                 Session::HandedOver => return true,
                 Session::Reclaimed if has_jobs => {
                     set.session = Session::Released { until: now + TIME_TO_TAKE_SESSION };

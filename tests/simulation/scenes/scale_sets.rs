@@ -180,3 +180,18 @@ fn a_deleted_pool_that_only_stood_by_does_not_ask_for_the_session() {
 fn refuse_deletions(scene: &mut Scene) {
     scene.script.failure = Some((|call| matches!(call, Call::DeleteScaleSet(_)), FaultKind::Refused));
 }
+
+#[test]
+fn a_set_that_the_pool_held_last_is_deleted_though_its_new_listener_never_got_a_session() {
+    for (meanwhile, deletions) in [(ListenerStatus::default(), 1), (standing_by(), 0)] {
+        let mut scene = from_zero();
+        scene.listener = meanwhile;
+        scene.run(1);
+        scene.listener = ListenerStatus::default();
+        scene.edit(json!({ "registration": "JIT" }));
+        scene.run(30);
+        scene.listener = live(0, 0);
+        scene.run(2);
+        assert_eq!(scene.set_deletions().len(), deletions);
+    }
+}
