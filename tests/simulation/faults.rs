@@ -331,6 +331,8 @@ impl Model {
         let has_daemon = self.pods[name].shape.has_docker;
         if matches!(fault, Fault::PodForceDeleted | Fault::NodeLost) {
             self.note_lost_pod(name);
+        } else if fault == Fault::PodDeleted && !self.pods[name].facts.has_guard_hook {
+            self.note_kill(name);
         }
         match (fault, self.runners.get_mut(name)) {
             (Fault::PodDeleted, _) => self.terminate(name, None),

@@ -277,6 +277,9 @@ impl Model {
         self.note_drain(name);
         self.end_program(name, Program::NotRunning, code != 137);
         let pod = &self.pods[name];
+        if pod.has_had_job {
+            self.sites[pod.site].slot_freed_at = self.now;
+        }
         let exit = Exit { code, out_of_memory: false };
         let terminating = pod.facts.terminating;
         let restarts = pod.shape.kind.restarts_in_place();

@@ -10,7 +10,7 @@
 //!
 //! `SIMULATION_SEED=n` replays one history with its whole trace. `SIMULATION_HISTORIES=n` runs more.
 //!
-//! `make test` plays 500 histories. `make simulation` plays 100,000, in about twenty minutes on two cores, and prints
+//! `make test` plays 500 histories. `make simulation` plays 100,000, in about half an hour on two cores, and prints
 //! how often it met each limit of the promises. A failure prints its seed and the end of its trace.
 //!
 //! A history has up to 14 faults. When they stop, the pools have 90 simulated minutes to come to rest, plus the

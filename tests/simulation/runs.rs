@@ -141,7 +141,7 @@ impl Model {
         }
     }
 
-    /// The grace period has run out.
+    /// The grace period has run out, or the pod has no guard to use it.
     pub fn note_kill(&mut self, name: &Name) {
         if let Some(attempt) = self.runs.last_attempt_on(name).filter(|attempt| attempt.fate == Some(Fate::Failed)) {
             attempt.is_pod_lost = true;

@@ -237,8 +237,10 @@ impl Model {
 
     pub fn judge_plan(&mut self, site: SiteId, seen: &StoredSpec, was_unprompted: bool, actions: &[Action]) {
         if actions.iter().any(|action| matches!(action, Action::Scaling(ScalingAction::Create(_)))) {
-            let watch = &mut self.sites[site].hooks.watch;
-            watch.was_freed_unseen = watch.freed_unseen();
+            // A quota is the namespace's, so a neighbour's watch counts too.
+            let sharing = (0..self.sites.len()).filter(|other| self.share_namespace(*other, site));
+            let freed = sharing.map(|other| self.sites[other].hooks.watch.freed_unseen()).sum();
+            self.sites[site].hooks.watch.was_freed_unseen = freed;
         }
         self.tally.reconciles += 1;
         let pace = &mut self.sites[site].pace;

@@ -83,6 +83,7 @@ impl Model {
             process: Process { id, ..Process::default() },
             wall_clock_skew: 0,
             ended_jobs: 0,
+            slot_freed_at: 0,
             reconcile: Default::default(),
             pace: Default::default(),
         });

@@ -24,26 +24,30 @@ impl Model {
         let has_cache = self.sites[site].stored.spec.shape.has_cache;
         let time = TIME_TO_CREATE + if has_cache { TIME_TO_HAND_OVER + HANDOVER_DEADLINE } else { 0 };
         let ended_jobs = self.sites[site].ended_jobs;
-        self.after(time..=time, move |model| {
-            let is_only_slow = |fault| {
-                matches!(
-                    fault,
-                    Fault::HangingDeletes | Fault::SlowListings | Fault::SchedulingGates | Fault::HangingClaims
-                )
-            };
-            let has_excuse = Fault::iter().any(|fault| model.weather.has_seen(fault) && !is_only_slow(fault));
-            let here = &model.sites[site];
-            if has_excuse || here.stored.spec.shape.image != Image::Good {
-                return;
-            }
-            let pods = model.pods_of(site).count();
-            // The job after one that has ended is announced anew, and is judged from then.
-            let has_ended_job =
-                here.ended_jobs > ended_jobs || model.pods_of(site).any(|pod| pod.has_had_job && pod.job.is_none());
-            if pods < assigned.min(here.queue.len()) && !has_ended_job {
-                model.fail(Check::SlowCallsDelayNoPod, format!("site {site} has {pods} pods for {assigned} jobs"));
-            }
-        });
+        self.after(time..=time, move |model| model.judge_pods(site, assigned, ended_jobs));
+    }
+
+    fn judge_pods(&mut self, site: SiteId, assigned: usize, ended_jobs: u32) {
+        let is_only_slow = |fault| {
+            matches!(fault, Fault::HangingDeletes | Fault::SlowListings | Fault::SchedulingGates | Fault::HangingClaims)
+        };
+        let has_excuse = Fault::iter().any(|fault| self.weather.has_seen(fault) && !is_only_slow(fault));
+        let here = &self.sites[site];
+        if has_excuse || here.stored.spec.shape.image != Image::Good {
+            return;
+        }
+        let pods = self.pods_of(site).count();
+        // The job after one that has ended is announced anew, and is judged from then.
+        let has_ended_job =
+            here.ended_jobs > ended_jobs || self.pods_of(site).any(|pod| pod.has_had_job && pod.job.is_none());
+        if pods >= assigned.min(here.queue.len()) || has_ended_job {
+            return;
+        }
+        // A pod holds its slot for a moment after its job, and the next cannot be made before.
+        match here.slot_freed_at + TIME_TO_CREATE - self.now {
+            left @ 1.. => self.after(left..=left, move |model| model.judge_pods(site, assigned, ended_jobs)),
+            _ => self.fail(Check::SlowCallsDelayNoPod, format!("site {site} has {pods} pods for {assigned} jobs")),
+        }
     }
 
     /// The job ends, and GitHub goes on showing its runner as online and busy.
