@@ -136,6 +136,8 @@ impl ScaleSets {
                 Session::Reclaimed => listener.is_for_deletion,
             };
             set.listener = listeners.get(&set.id).filter(is_wanted).map(|it| it.status.clone()).unwrap_or_default();
+            // No listener is started for a set that is only kept, so without one it could never be deleted.
+            set.was_held &= set.session != Session::Kept || listeners.contains_key(&set.id);
         }
     }
 
@@ -152,11 +154,7 @@ impl ScaleSets {
                 set.empty_since.get_or_insert(now);
             }
             let is_anothers = match set.session {
-                Session::Kept if set.empty_since.is_none() || set.listener.set.is_some() => false,
-                Session::Kept => {
-                    set.session = Session::Reclaimed;
-                    !set.was_held
-                }
+                Session::Kept => set.empty_since.is_some() && !set.was_held,
                 Session::HandedOver => return true,
                 Session::Reclaimed if has_jobs => {
                     set.session = Session::Released { until: now + TIME_TO_TAKE_SESSION };

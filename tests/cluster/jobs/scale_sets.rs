@@ -235,6 +235,24 @@ async fn deleting_a_pool_removes_its_set_after_its_last_job() {
 }
 
 #[tokio::test]
+async fn a_set_that_is_left_while_its_new_listener_can_get_no_session_is_deleted_once_it_can() {
+    let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
+    let asked = || env.github.requests_to(Route::CreateSession).len();
+    env.eventually("it has a session", async || {
+        env.github.scale_set("pool").is_some_and(|set| set.session_id.is_some())
+    })
+    .await;
+    let before = asked();
+    env.github.inject(Fault::status(502).on(Route::CreateSession));
+    env.edit("pool", json!({"labels": ["pool", "new"]})).await;
+    env.eventually("a new listener asks for the session", async || asked() > before).await;
+    env.edit("pool", json!({"registration": "JIT"})).await;
+    env.settled("pool", 1).await;
+    env.github.heal();
+    env.eventually("the set goes", async || env.github.scale_sets().is_empty()).await;
+}
+
+#[tokio::test]
 async fn a_pool_recreated_at_once_keeps_its_set() {
     let (env, _operator, _) = TestEnv::running(from_zero(5), 0).await;
     let id = env.github.scale_set("pool").unwrap().id;
