@@ -27,7 +27,7 @@ pub(crate) struct RunnerRecord {
     pub last: Option<Arc<Runner>>,
     pub activity: Activity,
     pub last_busy: Option<Instant>,
-    /// The same, but for the message that its job is over. GitHub sends that too when it gives an offline runner up.
+    /// Like `last_busy`, but not set by the message that the job is over. GitHub sends that of offline runners too.
     last_at_work: Option<Instant>,
     job: JobProgress,
     /// Whether GitHub has ever shown the runner as ephemeral. Such a runner is absent between jobs.

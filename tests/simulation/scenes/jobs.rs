@@ -184,7 +184,7 @@ fn a_job_that_ends_just_before_its_node_goes_silent_is_lost_though_a_restart_tak
 
 #[test]
 fn a_shutdown_is_judged_by_when_the_node_was_missed_and_not_by_when_the_watch_shows_that() {
-    for (missed_after, expected) in [(45, json!([["NodeLost", 1, "Owed"]])), (290, json!([]))] {
+    for (missed_after, expected) in [(45, json!([["NodeLost", 1, "Owed"]])), (290, json!([])), (-300, json!([]))] {
         let (mut scene, name) = in_an_unnamed_job();
         let job = scene.model_mut().describe_job(&name.as_str().into());
         scene.tell(JobEvent::Started { runner: name.clone(), job, waited: None });

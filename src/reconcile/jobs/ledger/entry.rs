@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{MAX_SILENCE, TrackedPod};
+use super::TrackedPod;
 use crate::{
     clock::Instant,
     crd::JobCause,
@@ -23,6 +23,8 @@ pub(super) const MESSAGE_LAG: SignedDuration = SignedDuration::from_secs(10);
 pub(super) struct Entry {
     /// As last seen.
     pub pod: Option<Arc<PodFacts>>,
+    /// Its pod's, by the operator's clock.
+    pub created_at: Option<Instant>,
     pub is_present: bool,
     /// False for a pod that ended before anything showed a job in it.
     pub has_job: bool,
@@ -105,6 +107,7 @@ impl Entry {
             *self = Self { pod: self.pod.take(), restarted_at: Some(now), updated_at: now, ..Self::default() };
         }
         self.is_present = true;
+        self.created_at = Some(joined.created_at);
         // A container that restarts in place can run again before its end is seen.
         let crash = self.pod.as_ref().and_then(|last| Ending::of_crash(pod, last)).map(|ending| (ending, now));
         // The busy flag and label of the job before a restart outlast it.
@@ -145,12 +148,20 @@ impl Entry {
         self.end = if is_presumed { end.or(self.end) } else { self.end.or(end) };
         self.container_end = self.container_end.or(end);
         let is_missed = self.container_end.map_or(pod.is_unreachable, |(end, _)| end == Ending::By(JobCause::NodeLost));
-        let ago = pod.unreachable_since.map(|since| clock.wall_time.duration_since(since)).unwrap_or_default();
-        let missed_at = clock.now - ago.clamp(SignedDuration::ZERO, MAX_SILENCE);
-        self.node_missed_at = is_missed.then(|| self.node_missed_at.unwrap_or(missed_at));
+        self.node_missed_at =
+            is_missed.then(|| self.node_missed_at.or(self.missed_after_job(pod, clock.now)).unwrap_or(clock.now));
         self.has_job |= pod.marks.busy && self.restarted_at.is_none();
         self.read_report(&pod.report);
         self.pod = Some(pod.clone());
+    }
+
+    /// When the node controller missed the pod's node, if that was after the job's end. The watch can show it much later.
+    fn missed_after_job(&self, pod: &PodFacts, now: Instant) -> Option<Instant> {
+        // The control plane's clock may differ from the operator's, so only the pod's age is taken from it.
+        let age = pod.unreachable_since?.duration_since(pod.created_at);
+        let created_at = self.created_at?;
+        let ages = self.completion?.at.duration_since(created_at)..=now.duration_since(created_at);
+        ages.contains(&age).then(|| created_at + age)
     }
 
     /// The hooks report only on a job.

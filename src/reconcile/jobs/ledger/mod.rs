@@ -45,6 +45,7 @@ pub(super) struct Records {
 /// What the ledger needs to know of one of the pool's pods.
 pub(super) struct TrackedPod<'a> {
     pub pod: &'a Arc<PodFacts>,
+    pub created_at: Instant,
     pub is_busy: bool,
     pub is_idle: bool,
     pub is_persistent: bool,
@@ -70,6 +71,7 @@ impl<'a> From<&'a RunnerPod> for TrackedPod<'a> {
         let is_told_by_message = joined.job.is_some() && joined.visibility == Visibility::Unlisted;
         Self {
             pod: &joined.pod,
+            created_at: joined.created_at,
             is_busy: joined.is_busy(),
             is_idle: joined.is_idle(),
             is_persistent: joined.registration == Registration::Token,

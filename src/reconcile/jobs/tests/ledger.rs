@@ -62,6 +62,7 @@ impl Story {
         let busy = self.is_busy;
         if let Some(pod) = self.pod.clone().map(Arc::new) {
             let joined = TrackedPod {
+                created_at: Instant::EPOCH,
                 pod: &pod,
                 is_busy: busy,
                 is_idle: !busy && self.is_online == Some(true),
