@@ -138,7 +138,7 @@ impl Volumes {
             // The next pod may take the volume that this step's limit counted on for the canary.
             return context.clock.requeue_now();
         }
-        // So it may after a successor.
+        // After a successor, the next pod may take a free volume, which this step's limit did not allow for.
         let used = match self.successors.assign(&pod.name).inspect(|_| context.clock.requeue_now()) {
             None => supply.free.pop(),
             Some(Successor::WithNewVolume) => None,

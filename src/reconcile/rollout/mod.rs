@@ -154,10 +154,12 @@ impl Rollout {
             Some(Stage::Untried | Stage::Started) => false,
             None => true,
         };
+        let awaits_attempt = record.stage.as_ref().is_some_and(Stage::fails_jobs)
+            || (record.stage == Some(Stage::Untried) && self.progress.lost_volume_at.is_some());
         if starts_afresh {
             record.stage = held_back.as_ref().map(|_| Stage::Untried);
             self.progress = Progress::default();
-        } else if asks_to_retry && record.stage.as_ref().is_some_and(Stage::fails_jobs) {
+        } else if asks_to_retry && awaits_attempt {
             self.progress.attempt.get_or_insert(Attempt::new(now, false));
         } else if self.pools.is_none() && record.stage == Some(Stage::Untried) {
             self.progress.attempt = Some(Attempt::inherited(now));

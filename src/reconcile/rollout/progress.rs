@@ -45,8 +45,8 @@ pub(super) struct Progress {
     /// Whether the last attempt took all of `startupTimeout`.
     was_slow: bool,
     /// When a canary did not start with its cache volume.
-    lost_volume_at: Option<Instant>,
-    /// It begins afresh when a canary ends, since a job may have waited for that one.
+    pub lost_volume_at: Option<Instant>,
+    /// Since when a canary would take no job's slot. It begins afresh after an attempt, for which a job may have waited.
     has_room: Option<Lasting<()>>,
     /// The jobs that have failed on the template since it last halted, in words.
     failed_jobs: Vec<String>,
@@ -119,10 +119,10 @@ impl Progress {
         if (fails_jobs && self.jobs_since_attempt < jobs_to_await && !does_no_better) || !clock.has_come(due) {
             return None;
         }
-        self.attempt_if_room(due, view, advice)
+        self.attempt_if_room(self.lost_volume_at.map_or(due, |at| at.max(due)), view, advice)
     }
 
-    /// Only the first canary may take a slot that a job wants.
+    /// A later canary waits for a slot that no job wants, until it is long overdue.
     fn attempt_if_room(&self, due: Instant, view: View, advice: &mut Advice) -> Option<Attempt> {
         let clock = view.context.clock;
         let is_overdue = clock.has_come(due + MAX_WAIT_FOR_ROOM);
@@ -130,7 +130,7 @@ impl Progress {
             advice.awaits_listing = view.listed_idle_at.is_some_and(|at| at < room.since);
             clock.has_come(room.since + TIME_TO_SHOW_ROOM) && !advice.awaits_listing
         });
-        (has_room || is_overdue).then(|| Attempt::new(clock.now, !is_overdue))
+        (has_room || is_overdue).then(|| Attempt::new(clock.now, !is_overdue && !view.is_urgent))
     }
 
     /// New pods get the template from the next step on.

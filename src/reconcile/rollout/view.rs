@@ -58,7 +58,8 @@ impl<'a> View<'a> {
         let troubles = || others().filter_map(RunnerPod::trouble);
         let failures = runners.failed_starts(&advice.template(pool)).failures;
         let is_urgent = failures >= FAILURES_TO_PROBE || troubles().any(is_error);
-        let is_in_trouble = is_urgent || troubles().next().is_some();
+        // A pod that only waits, as for a node, is still the best hope of a job that waits.
+        let is_in_trouble = is_urgent || (troubles().next().is_some() && queue.waiting() == 0);
 
         // Without a queue, only a spare runner shows that no job waits.
         let sees_queue = matches!(queue, Queue::Known { .. });

@@ -117,8 +117,8 @@ fn a_canary_that_failed_while_no_operator_ran_counts() {
     assert_eq!((pods_with(&scene, "runner:1").len(), scene.pod_names().len()), (1, 1));
 }
 
-#[test]
-fn a_canary_that_did_not_start_with_its_volume_halts_nothing_and_its_successor_waits_for_room() {
+/// A pool of one in which a job waits, and whose canary has not started with its cache volume.
+fn after_a_lost_volume() -> Scene {
     let mut scene = at_zero_after_a_job(1);
     scene.edit(json!({ "cache": { "size": "1Gi", "paths": ["/cache"] } }));
     scene.start = Start::waiting("ContainerCreating", "");
@@ -128,11 +128,29 @@ fn a_canary_that_did_not_start_with_its_volume_halts_nothing_and_its_successor_w
     scene.run_until(310, |scene| scene.removals.contains(&Cause::VolumeUnusable));
     scene.start = Start::ComesOnline;
     scene.run(5);
-    assert_eq!((pods_with(&scene, "runner:1").len(), scene.pod_names().len()), (1, 1));
+    scene
+}
 
+#[test]
+fn a_canary_that_did_not_start_with_its_volume_halts_nothing_and_its_successor_waits_for_room() {
+    let mut scene = after_a_lost_volume();
+    assert_eq!((pods_with(&scene, "runner:1").len(), scene.pod_names().len()), (1, 1));
     scene.listener = live(0, 0);
     scene.run_until(200, |scene| !scene.is(RECONCILING));
     assert!(!is_halted(&scene) && pods_with(&scene, "runner:2").len() == 1);
+}
+
+#[test]
+fn after_a_refresh_that_successor_gets_the_next_free_slot() {
+    let mut scene = after_a_lost_volume();
+    let pod = scene.first_pod();
+    scene.set_busy(&pod, true);
+    scene.listener = live(2, 1);
+    scene.refresh("now");
+    scene.run(5);
+    scene.finish_only_job(&pod);
+    scene.listener = live(1, 0);
+    scene.run_until(5, |scene| pods_with(scene, "runner:2").len() == 1);
 }
 
 #[test]
@@ -179,4 +197,30 @@ fn a_pool_wakes_when_a_pod_that_has_been_starting_for_too_long_has_to_make_way()
     scene.edit(image("runner:2"));
     scene.run(90);
     assert_eq!(scene.wakes_at(), scene.creations[1] + 100);
+}
+
+/// A pool of one whose first canary has failed, and whose job has a pod of the last working template that starts so.
+fn halting_with_a_job_behind(start: Start) -> Scene {
+    let mut scene = at_zero_after_a_job(1);
+    scene.broken_start = Some(Start::Exits(1));
+    scene.start = start;
+    scene.edit(image("broken"));
+    scene.listener = live(1, 0);
+    scene.run_until(10, |scene| pods_with(scene, "runner:1").len() == 1);
+    scene.broken_start = Some(Start::ComesOnline);
+    scene
+}
+
+#[test]
+fn a_pod_that_waits_for_a_node_for_a_job_does_not_make_way_for_a_later_canary() {
+    let mut scene = halting_with_a_job_behind(Start::unschedulable());
+    let pods = scene.pod_names();
+    scene.run(300);
+    assert_eq!(scene.pod_names(), pods);
+}
+
+#[test]
+fn a_later_canary_keeps_the_slot_of_a_pod_that_cannot_start_though_a_job_waits() {
+    let mut scene = halting_with_a_job_behind(Start::waiting("ImagePullBackOff", "No such image."));
+    scene.run_until(20, |scene| pods_with(scene, "broken").iter().any(|pod| scene.is_registered(pod)));
 }
