@@ -277,7 +277,8 @@ impl Model {
         self.note_drain(name);
         self.end_program(name, Program::NotRunning, code != 137);
         let pod = &self.pods[name];
-        if pod.has_had_job {
+        let holding_slots = self.pods_of(pod.site).filter(|pod| !pod.facts.has_ended).count();
+        if pod.has_had_job && holding_slots >= self.sites[pod.site].stored.spec.max {
             self.sites[pod.site].slot_freed_at = self.now;
         }
         let exit = Exit { code, out_of_memory: false };

@@ -82,7 +82,7 @@ pub struct Site {
     pub disruption_budget: Option<serde_json::Value>,
     pub queue: Vec<Job>,
     pub ended_jobs: u32,
-    /// When a runner container last ended after a job, and so gave up its slot.
+    /// When a runner container last ended after a job, and so freed a slot of a full pool.
     pub slot_freed_at: Millis,
     /// By the URL of their scope.
     pub scale_sets: BTreeMap<Arc<str>, ScaleSet>,
