@@ -5,7 +5,7 @@
 # Sets what the listener's log says of the job. Logs that the image came with are passed over.
 read_log() {
   local file line
-  job_name='' online_at='' taken_at='' result='' worker_code=100 is_dispatched=''
+  job_name='' online_at='' taken_at='' result='' worker_code=100 is_dispatched='' is_cancelled=''
   for file in "$gar_home"/_diag/Runner_*.log; do
     [[ $file -ot $gar_directory/hooks ]] && continue
     while IFS= read -r line; do
@@ -14,6 +14,7 @@ read_log() {
         *' Terminal] '*'Listening for Jobs') online_at=${line:12:8} ;;
         *' JobDispatcher] Worker finished for job '*) worker_code=${line##* } ;;
         *' JobDispatcher] finish job request for job '*) result=${line##* } ;;
+        *' JobDispatcher] Job cancellation request '*) is_cancelled=1 ;;
         *' JobDispatcher] Stop renew job request '*) is_dispatched='' ;;
       esac
     done < <(grep -aF -e 'Running job: ' -e 'Listening for Jobs' -e ' JobDispatcher] ' "$file")
@@ -56,7 +57,8 @@ report_end() {
     Succeeded*) result=passed ;;
     Canceled) result=cancelled ;;
     ?*) result=failed ;;
-    *) [[ $is_dispatched ]] && result=crashed ;;
+    # A job that is cancelled before its worker starts gets no result in the log.
+    *) result=${is_cancelled:+cancelled}; [[ $is_dispatched ]] && result=crashed ;;
   esac
   # The worker's own exit codes are 100 and up, one for each result.
   [[ $worker_code == 10[0-9] ]] || result=crashed

@@ -148,6 +148,19 @@ fn each_ending_is_reported_and_only_a_crash_changes_the_exit_code() {
 }
 
 #[test]
+fn a_job_that_is_cancelled_before_its_worker_starts_is_cancelled_unless_its_listener_dies() {
+    let stopped = "JobDispatcher] Stop renew job request for job 1.";
+    for (last, result, code) in [(stopped, ReportedResult::Cancelled, 0), ("", ReportedResult::Crashed, 1)] {
+        let lines = ["Terminal] Running job: Unit tests", "JobDispatcher] Job cancellation request 1 received.", last];
+        let log = lines.map(|line| format!("[2027-01-15 08:00:00Z INFO {line}\n")).concat();
+        let container = Container::of(json!({}));
+        let log = container.write("_diag/to-log", &log);
+        container.write("run.sh", &format!("#!/bin/bash\ncp {log} $(dirname {log})/Runner_1.log"));
+        assert_eq!((container.run().0, container.report().unwrap().result), (code, Some(result)));
+    }
+}
+
+#[test]
 fn a_runner_that_had_no_job_reports_none_whatever_its_image_has_logged() {
     let container = Container::of(json!({}));
     let old_log = container.write("_diag/Runner_0.log", "[2020-01-01 00:00:00Z INFO Terminal] Running job: old\n");
