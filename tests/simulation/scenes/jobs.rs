@@ -160,17 +160,23 @@ fn a_lost_job_gets_its_run_and_is_owed_however_late_a_message_names_it_and_to_wh
     }
 }
 
+/// The runner has ended its job so at GitHub, and its pod is still said to run.
+fn after_a_last_word(result: JobResult) -> (Scene, String) {
+    let (mut scene, name) = in_an_unnamed_job();
+    let job = scene.model_mut().describe_job(&name.as_str().into());
+    scene.tell(JobEvent::Started { runner: name.clone(), job, waited: None });
+    scene.run(2);
+    scene.ignores_sigterm = true;
+    scene.lose_registration(&name);
+    scene.listener = live(0, 0);
+    scene.tell(JobEvent::Completed { runner: name.clone(), result, took: None });
+    (scene, name)
+}
+
 #[test]
 fn a_job_that_ends_just_before_its_node_goes_silent_is_lost_though_a_restart_takes_the_message() {
     for restarts in [false, true] {
-        let (mut scene, name) = in_an_unnamed_job();
-        let job = scene.model_mut().describe_job(&name.as_str().into());
-        scene.tell(JobEvent::Started { runner: name.clone(), job, waited: None });
-        scene.run(2);
-        scene.ignores_sigterm = true;
-        scene.lose_registration(&name);
-        scene.listener = live(0, 0);
-        scene.tell(JobEvent::Completed { runner: name.clone(), result: JobResult::Canceled, took: None });
+        let (mut scene, name) = after_a_last_word(JobResult::Canceled);
         scene.run(1);
         if restarts {
             scene.restart();
@@ -185,14 +191,7 @@ fn a_job_that_ends_just_before_its_node_goes_silent_is_lost_though_a_restart_tak
 #[test]
 fn a_shutdown_is_judged_by_when_the_node_was_missed_and_not_by_when_the_watch_shows_that() {
     for (missed_after, expected) in [(45, json!([["NodeLost", 1, "Owed"]])), (290, json!([])), (-300, json!([]))] {
-        let (mut scene, name) = in_an_unnamed_job();
-        let job = scene.model_mut().describe_job(&name.as_str().into());
-        scene.tell(JobEvent::Started { runner: name.clone(), job, waited: None });
-        scene.run(2);
-        scene.ignores_sigterm = true;
-        scene.lose_registration(&name);
-        scene.listener = live(0, 0);
-        scene.tell(JobEvent::Completed { runner: name.clone(), result: JobResult::Failed, took: None });
+        let (mut scene, name) = after_a_last_word(JobResult::Failed);
         let missed_at = scene.in_seconds(missed_after).as_wall_time();
         scene.script.holds = Some(is_removal);
         scene.run(300);

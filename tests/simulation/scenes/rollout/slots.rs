@@ -141,7 +141,7 @@ fn a_canary_that_did_not_start_with_its_volume_halts_nothing_and_its_successor_w
 }
 
 #[test]
-fn after_a_refresh_that_successor_gets_the_next_free_slot() {
+fn after_a_lost_volume_and_a_refresh_a_canary_gets_the_next_free_slot() {
     let mut scene = after_a_lost_volume();
     let pod = scene.first_pod();
     scene.set_busy(&pod, true);
